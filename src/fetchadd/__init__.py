@@ -1,0 +1,39 @@
+"""A Python kernel compiler with one complete atomics model.
+
+The names in `__all__` are the whole public interface.
+"""
+
+from fetchadd import atomic, subgroup
+from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
+from fetchadd._kernel.compiled import Compiled
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._language.core import (
+    barrier,
+    bitcast,
+    fence,
+    global_id,
+    global_size,
+    group_count,
+    group_id,
+    group_size,
+    leading_zeros,
+    local_array,
+    local_id,
+    popcount,
+    private_array,
+    trailing_zeros,
+)
+from fetchadd._language.reference import AtomicRef
+from fetchadd._model.memory import Order, Scope, Space
+from fetchadd._runtime.device import Device
+from fetchadd._runtime.devices import device, devices
+from fetchadd._targets import target
+from fetchadd._targets.rules import Plan, Target
+
+__version__ = "0.1.0"
+__all__ = [
+    "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Kernel", "Order", "Plan", "Scope",
+    "Space", "Target", "UnsupportedError", "atomic", "barrier", "bitcast", "device", "devices", "fence",
+    "global_id", "global_size", "group_count", "group_id", "group_size", "kernel", "leading_zeros", "local_array",
+    "local_id", "popcount", "private_array", "subgroup", "target", "trailing_zeros",
+]  # fmt: skip

@@ -1,0 +1,92 @@
+"""The only module that calls llvmlite."""
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+VERSION = llvm.llvm_version_info
+
+# A child forked while another thread is inside LLVM would inherit its locks held, and hang.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    processor: str
+    features: str = ""
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+
+@cache
+def host() -> Machine:
+    with lock:
+        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@cache
+def _target_machine(machine: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc="pic", codemodel="default")
+
+
+def _parse(text: str, machine: Machine) -> Any:
+    layout = f'target triple = "{machine.triple}"\ntarget datalayout = "{_target_machine(machine).target_data}"\n'
+    module = llvm.parse_assembly(layout + text, llvm.create_context())
+    module.verify()
+    return module
+
+
+def _optimize(module: Any, machine: Machine, vectorize: bool) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = vectorize
+    builder = llvm.create_pass_builder(_target_machine(machine), tuning)
+    builder.getModulePassManager().run(module, builder)
+
+
+def emit(text: str, machine: Machine, *outputs: str, optimize: bool = True, vectorize: bool = True) -> list[bytes]:
+    """Each of `outputs` is "llvm", "assembly" or "object"."""
+    with lock:
+        module = _parse(text, machine)
+        if optimize:
+            _optimize(module, machine, vectorize)
+        generator = _target_machine(machine)
+        writers = {
+            "llvm": lambda: str(module).encode(),
+            "assembly": lambda: generator.emit_assembly(module.clone()).encode(),  # emitting changes a module
+            "object": lambda: generator.emit_object(module.clone()),
+        }
+        return [writers[output]() for output in outputs]  # type: ignore[no-untyped-call]
+
+
+def link(code: bytes, *symbols: str, imports: dict[str, int] | None = None) -> list[int]:
+    """Loads object code into this process for good, since another thread may be running it at any time."""
+    with lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        for symbol, address in (imports or {}).items():
+            builder.import_symbol(symbol, address)
+        _libraries.append(library := builder.link(_linker(), f"library{len(_libraries)}"))
+        return [library[symbol] for symbol in symbols]
+
+
+_libraries: list[Any] = []
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()

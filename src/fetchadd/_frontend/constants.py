@@ -1,0 +1,57 @@
+"""Remembers which outside values a kernel read, so that it is never run after one has changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_MISSING = object()
+
+
+class Constants:
+    def __init__(self) -> None:
+        self._reads: dict[tuple[int, str], tuple[Callable[..., Any], Any, str, Any]] = {}
+        self._all = self._reads.values()
+
+    def _read(self, fetch: Callable[..., Any], owner: Any, name: str) -> Any:
+        value = fetch(owner, name, _MISSING)
+        self._reads[id(owner), name] = fetch, owner, name, value
+        if value is _MISSING:
+            raise LookupError(name)
+        return value
+
+    def entry(self, namespace: dict[str, Any], name: str) -> Any:
+        return self._read(dict.get, namespace, name)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return self._read(getattr, owner, name)
+
+    def cell(self, cell: Any) -> Any:
+        return self._read(_cell_contents, cell, "cell_contents")
+
+    def unchanged(self) -> bool:
+        for fetch, owner, name, value in self._all:
+            now = fetch(owner, name, _MISSING)
+            if now is not value and not same(now, value):
+                return False
+        return True
+
+
+def _cell_contents(cell: Any, name: str, missing: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return missing
+
+
+def same(a: Any, b: Any) -> bool:
+    """Unlike ==, this tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, float | np.generic):
+        return np.array(a).tobytes() == np.array(b).tobytes()
+    return isinstance(a, int | str | np.dtype) and a == b

@@ -1,0 +1,140 @@
+"""Finds a function's syntax tree, and makes sure that it is the code Python has loaded."""
+
+import __future__
+
+import ast
+import dis
+import linecache
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType
+
+from fetchadd._errors import CompileError, Source
+
+SOURCE_LIMIT = 200_000  # characters of one function
+
+Definition = ast.FunctionDef | ast.Lambda
+
+# How a call is prepared depends on whether the module imported the name, which a lone function cannot tell.
+_INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
+
+
+@dataclass(frozen=True)
+class Text:
+    """The lines of one file."""
+
+    file: str
+    lines: tuple[str, ...]
+
+    def locate(self, node: ast.AST) -> Source:
+        assert isinstance(node, ast.expr | ast.stmt | ast.arg)
+        line = self.lines[node.lineno - 1].rstrip()
+        raw = line.encode()  # the tree counts columns in bytes
+        end = node.end_col_offset if node.end_lineno == node.lineno else len(raw)
+        return Source(self.file, node.lineno, line, len(raw[: node.col_offset].decode()), len(raw[:end].decode()))
+
+
+def snapshot(function: FunctionType) -> Text:
+    """The function's file as it reads now."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    return Text(file, tuple(linecache.getlines(file, function.__globals__)))
+
+
+def definition(function: FunctionType, earlier: Text | None) -> tuple[Definition, Text]:
+    """`earlier` is a snapshot from when the kernel was defined, in case the file has been edited since."""
+    code = function.__code__
+    if earlier and earlier.file == code.co_filename and (node := _match(code, earlier)):
+        return node, earlier
+    text = snapshot(function)
+    if node := _match(code, text):
+        return node, text
+    where = f"{code.co_filename}:{code.co_firstlineno}"
+    if text.lines:
+        raise CompileError(
+            f"{where}: the source of '{code.co_name}' has changed since Python loaded it\n"
+            "Reload the module, or restart Python."
+        )
+    raise CompileError(
+        f"{where}: Python keeps no source code for '{code.co_name}', so it cannot be compiled\n"
+        "Define it in a file, or in IPython or Jupyter, rather than with exec, `python -c` or the plain prompt."
+    )
+
+
+@lru_cache(maxsize=512)
+def _match(code: CodeType, text: Text) -> Definition | None:
+    for node in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
+        if sum(map(len, text.lines[node.lineno - 1 : node.end_lineno])) > SOURCE_LIMIT:
+            problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
+            raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
+        # pytest rewrites asserts, and the front end refuses them with a better message anyway.
+        if any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
+            return node
+        if _fingerprint(_recompile(node, code)) == _fingerprint(code):
+            return node
+    return None
+
+
+@lru_cache(maxsize=32)
+def _definitions(text: Text) -> dict[tuple[int, str], list[Definition]]:
+    found: dict[tuple[int, str], list[Definition]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse("".join(text.lines))
+    except SyntaxError:
+        return found
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            found.setdefault((first, node.name), []).append(node)
+        elif isinstance(node, ast.Lambda):
+            found.setdefault((node.lineno, "<lambda>"), []).append(node)
+    return found
+
+
+def _recompile(node: Definition, like: CodeType) -> CodeType:
+    module = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    outer = module.body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    outer.body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
+    if isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars:
+        outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
+    with warnings.catch_warnings(action="ignore"):
+        code = compile(module, "", "exec", like.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
+    for _ in ("module", "outer"):  # a function's code comes after that of any lambda among its defaults
+        code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+    return code
+
+
+def _fingerprint(code: CodeType) -> list[object]:
+    steps: list[object] = [code.co_varnames]
+    for step in dis.get_instructions(code):
+        value = step.argval
+        if step.opname not in _INCIDENTAL:
+            value = _fingerprint(value) if isinstance(value, CodeType) else None if step.opcode in dis.hasjrel else value
+            steps.append((step.opname.replace("METHOD", "ATTR"), type(value), value if value == value else "nan"))
+    return steps
+
+
+def assignments(node: Definition) -> Counter[str]:
+    """How many places in the function assign each of its local names."""
+    arguments = node.args
+    named = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg)
+    return Counter(each.arg for each in named if each) + stored(node.body if isinstance(node.body, list) else [])
+
+
+def stored(nodes: Iterable[ast.AST]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    pending = list(nodes)
+    while pending:
+        inner = pending.pop()
+        if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
+            counts[inner.id] += 1
+        elif isinstance(inner, ast.FunctionDef):
+            counts[inner.name] += 1
+        elif not isinstance(inner, ast.Lambda):
+            pending.extend(ast.iter_child_nodes(inner))
+    return counts

@@ -1,0 +1,169 @@
+"""Walking and rebuilding the tree. These functions are the only ones that know every statement's fields."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
+from fetchadd._model.atomics import Op
+
+S = TypeVar("S", bound=s.Statement)
+
+_EXPRESSIONS: dict[type, tuple[str, ...]] = {
+    s.Assign: ("value",),
+    s.Load: ("place",),
+    s.Store: ("place", "value"),
+    s.Prefetch: ("place",),
+    s.Atomic: ("place", "operands"),
+    s.Update: ("place", "new"),
+    s.Collective: ("operands",),
+    s.If: ("condition",),
+    s.For: ("start", "stop"),
+    s.Require: ("value",),
+    s.Fail: ("value",),
+}
+_BODIES: dict[type, tuple[str, ...]] = {
+    s.If: ("body", "otherwise"),
+    s.Block: ("body",),
+    s.Loop: ("body",),
+    s.For: ("body",),
+    s.Update: ("body",),
+}
+
+
+def bodies(statement: s.Statement) -> list[s.Body]:
+    return [getattr(statement, name) for name in _BODIES.get(type(statement), ())]
+
+
+def walk(body: Iterable[s.Statement]) -> Iterator[s.Statement]:
+    """Every statement, parents first, in source order."""
+    pending = list(body)[::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for inner in reversed(bodies(statement)):
+            pending.extend(reversed(inner))
+
+
+def find(body: Iterable[s.Statement], kind: type[S]) -> list[S]:
+    return [statement for statement in walk(body) if isinstance(statement, kind)]
+
+
+def contains(body: Iterable[s.Statement], *kinds: type) -> bool:
+    return any(isinstance(statement, kinds) for statement in walk(body))
+
+
+def expressions(statement: s.Statement) -> Iterator[Expr]:
+    """The expressions that the statement itself evaluates."""
+    for name in _EXPRESSIONS.get(type(statement), ()):
+        field = getattr(statement, name)
+        yield from field.indices if name == "place" else field if name == "operands" else (field,)
+
+
+def nodes(*roots: Expr) -> Iterator[Expr]:
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, Apply):
+            pending.extend(node.args)
+
+
+def all_nodes(body: Iterable[s.Statement]) -> Iterator[Expr]:
+    for statement in walk(body):
+        yield from nodes(*expressions(statement))
+
+
+def results(statement: s.Statement) -> tuple[Var, ...]:
+    """The variables that the statement itself assigns."""
+    if isinstance(statement, s.Assign | s.Load | s.Update | s.Collective):
+        return (statement.result,)
+    if isinstance(statement, s.For):
+        return (statement.counter,)
+    return statement.results if isinstance(statement, s.Atomic) else ()
+
+
+def assigned(body: Iterable[s.Statement]) -> Counter[Var]:
+    return Counter(result for statement in walk(body) for result in results(statement))
+
+
+def read(body: Iterable[s.Statement]) -> Counter[Var]:
+    return Counter(node for node in all_nodes(body) if isinstance(node, Var))
+
+
+def definitions(body: s.Body) -> dict[Var, Expr]:
+    """The value of each variable that has just one assignment."""
+    counts = assigned(body)
+    return {each.result: each.value for each in find(body, s.Assign) if counts[each.result] == 1}
+
+
+def accesses(body: Iterable[s.Statement]) -> list[s.Access]:
+    return [statement for statement in walk(body) if isinstance(statement, s.Access)]
+
+
+def writes(access: s.Access) -> bool:
+    return not (isinstance(access, s.Load) or (isinstance(access, s.Atomic) and access.op is Op.LOAD))
+
+
+def written_arrays(body: s.Body) -> set[Array]:
+    return {access.place.array for access in accesses(body) if writes(access)}
+
+
+def declared_arrays(body: s.Body) -> list[Array]:
+    """The local and private arrays in use, in order of first use."""
+    arrays = dict.fromkeys(access.place.array for access in accesses(body))
+    return [array for array in arrays if array.memory is not Memory.GLOBAL]
+
+
+def escapes(body: Iterable[s.Statement]) -> set[s.Label]:
+    """The labels outside `body` that it breaks to."""
+    statements = list(walk(body))
+    inner = {each.label for each in statements if isinstance(each, s.Block)}
+    return {each.label for each in statements if isinstance(each, s.Break)} - inner
+
+
+def with_bodies(statement: S, change: Callable[[s.Body], s.Body]) -> S:
+    changes: dict[str, Any] = {}
+    for name in _BODIES.get(type(statement), ()):
+        changes[name] = change(getattr(statement, name))
+    return replace(statement, **changes) if changes else statement
+
+
+def rewrite(body: s.Body, change: Callable[[s.Statement], Iterable[s.Statement] | None]) -> s.Body:
+    """Replaces each statement, innermost first, with what `change` returns; None keeps it."""
+
+    def visit(body: s.Body) -> s.Body:
+        changed: list[s.Statement] = []
+        for statement in body:
+            statement = with_bodies(statement, visit)
+            replacement = change(statement)
+            changed.extend((statement,) if replacement is None else replacement)
+        return tuple(changed)
+
+    return visit(body)
+
+
+def transform(expr: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
+    """Replaces each node, innermost first, with what `change` returns; None keeps it."""
+    if isinstance(expr, Apply):
+        args = tuple(transform(arg, change) for arg in expr.args)
+        if args != expr.args:
+            expr = Apply(expr.op, args, expr.dtype)
+    return change(expr) or expr
+
+
+def with_expressions(statement: S, change: Callable[[Expr], Expr | None]) -> S:
+    changes: dict[str, Any] = {}
+    for name in _EXPRESSIONS.get(type(statement), ()):
+        field = getattr(statement, name)
+        old = field.indices if name == "place" else field if name == "operands" else (field,)
+        new = tuple(transform(expr, change) for expr in old)
+        if new != old:
+            changes[name] = replace(field, indices=new) if name == "place" else new if name == "operands" else new[0]
+    return replace(statement, **changes) if changes else statement
+
+
+def substitute(body: s.Body, change: Callable[[Expr], Expr | None]) -> s.Body:
+    return rewrite(body, lambda statement: (with_expressions(statement, change),))

@@ -1,0 +1,213 @@
+"""Statements, and the program that holds them. Every memory access is a statement of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fetchadd._errors import Source
+from fetchadd._ir.expressions import Array, Expr, Var
+from fetchadd._model.atomics import Op
+from fetchadd._model.memory import Order, Scope
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Guard:
+    """Something checked while the kernel runs. A failure reports this number and one 64-bit value."""
+
+    number: int
+    at: Source
+    signed: bool  # whether the value is; a negative index counts from the end
+    array: Array | None = None  # set for an index, with its axis
+    axis: int = 0
+    error: type[Exception] = IndexError
+    problem: str = ""  # for other checks, with {} where the value goes
+    advice: str = ""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Place:
+    """An element of an array. An axis with no guard has an index known to lie in range."""
+
+    array: Array
+    indices: tuple[Expr, ...]
+    guards: tuple[Guard | None, ...] = ()
+    flat: bool = False  # one index that counts elements from the array's first, whatever its strides
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Statement:
+    at: Source | None = field(default=None, kw_only=True)
+
+
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Assign(Statement):
+    result: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Load(Statement):
+    result: Var
+    place: Place
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Store(Statement):
+    place: Place
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Prefetch(Statement):
+    """A hint with no effect. The place may lie outside its array."""
+
+    place: Place
+    write: bool
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Reload(Statement):
+    """A hint to read a private array again rather than reuse what was loaded from it before."""
+
+    array: Array
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Atomic(Statement):
+    """`results` is empty when the old value is unused. An add of several operands updates neighbours.
+
+    After emulation the operands may be the element's bits as an unsigned integer. If they are wider than the
+    element, the access covers the aligned word that holds it.
+    """
+
+    op: Op
+    place: Place
+    operands: tuple[Expr, ...]
+    results: tuple[Var, ...] = ()
+    order: Order = Order.relaxed
+    scope: Scope = Scope.device
+    failure_order: Order = Order.relaxed
+
+    @property
+    def width(self) -> int:
+        return len(self.operands) if self.op is Op.ADD else 1
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Update(Statement):
+    """Atomically replaces the element with `new`, which the pure `body` computes from `result`, the old value."""
+
+    place: Place
+    result: Var
+    body: Body
+    new: Expr
+    order: Order
+    scope: Scope
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fence(Statement):
+    order: Order
+    scope: Scope
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Barrier(Statement):
+    pass
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Collective(Statement):
+    """A "shuffle", "ballot" or "sum" in which a whole sub-group takes part."""
+
+    op: str
+    result: Var
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class If(Statement):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+    rare: bool = False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Block(Statement):
+    """`Break(label)` goes on after this statement."""
+
+    label: Label
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Loop(Statement):
+    """Repeats until a `Break` leaves it."""
+
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class For(Statement):
+    """Counts up by one. The body assigns neither the counter nor anything that `stop` reads."""
+
+    counter: Var
+    start: Expr
+    stop: Expr
+    body: Body
+    hint: str = ""  # "vector" to vectorise rather than unroll, "scalar" for neither
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Break(Statement):
+    label: Label
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Require(Statement):
+    """Fails the launch unless `low <= value <= high`."""
+
+    value: Expr
+    low: int
+    high: int
+    guard: Guard
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fail(Statement):
+    """Records that a guard failed and, if `stops`, ends the work-item."""
+
+    guard: Guard
+    value: Expr
+    stops: bool = True
+
+
+Access = Load | Store | Atomic | Update
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Program:
+    """What one work-item does."""
+
+    name: str
+    parameters: tuple[Array | Var, ...]
+    body: Body
+    guards: tuple[Guard, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The arguments of `@kernel`."""
+
+    bounds_check: bool = True
+    native_floats: bool = True
+    privatize: bool = True

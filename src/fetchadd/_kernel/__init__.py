@@ -1,0 +1,1 @@
+"""The `@kernel` decorator, and the object that it returns."""

@@ -1,0 +1,34 @@
+"""`Kernel.compile`."""
+
+from dataclasses import dataclass
+
+from fetchadd._codegen import cpu, llvm
+from fetchadd._model.grid import Grid
+from fetchadd._passes.cpu.pipeline import Variant, make_task
+from fetchadd._runtime.cpu.device import host_target
+from fetchadd._runtime.specialization import Specialization
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled:
+    """A kernel at each stage of compilation. The texts are for reading; their form may change."""
+
+    __module__ = "fetchadd"
+
+    ir: str
+    """fetchadd's own typed IR."""
+    llvm: str
+    """Optimised LLVM IR."""
+    assembly: str
+    binary: bytes
+    """An object file."""
+
+
+def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
+    target = kernel.target
+    if target._family != "cpu":
+        raise ValueError(f"the target {target} has no machine code")
+    machine = llvm.host() if target is host_target() else cpu.BASELINES[target.name]
+    task = make_task(kernel.program, {}, kernel.options, Variant(len(grid.size), grid.group), target._lanes)
+    text, assembly, binary = llvm.emit(cpu.write_module(task, target, machine), machine, "llvm", "assembly", "object")
+    return Compiled(kernel.text, text.decode(), assembly.decode(), binary)

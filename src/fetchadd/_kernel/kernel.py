@@ -1,0 +1,176 @@
+"""Specialises a Python function for its arguments' types, and launches it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import update_wrapper
+from types import FunctionType
+from typing import Any, overload
+
+import numpy as np
+
+from fetchadd import _targets
+from fetchadd._errors import UnsupportedError
+from fetchadd._frontend.context import Dialect
+from fetchadd._frontend.source import snapshot
+from fetchadd._frontend.translate import ScalarType, translate
+from fetchadd._ir.statements import Options
+from fetchadd._kernel.compiled import Compiled, compile_for
+from fetchadd._model.dtypes import FLOAT32, FLOAT64
+from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
+from fetchadd._runtime import devices
+from fetchadd._runtime.arguments import Arguments, unwritable
+from fetchadd._runtime.device import Device, Shortcut
+from fetchadd._runtime.settings import native_floats_allowed
+from fetchadd._runtime.specialization import Specialization
+from fetchadd._targets.rules import Target
+
+Size = int | tuple[int, ...]
+_ndarray = np.ndarray
+
+
+class Kernel:
+    """A function that `@fetchadd.kernel` has made launchable."""
+
+    __module__ = "fetchadd"
+
+    def __init__(self, function: Callable[..., None], options: Options) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"@kernel takes a Python function, not a {type(function).__name__}")
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        for parameter in self._signature.parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                raise TypeError(f"a kernel's parameters are positional, but {function.__name__} has '{parameter}'")
+        update_wrapper(self, function, updated=())
+        self._function, self._options, self._source = function, options, snapshot(function)
+        self._names = tuple(self._signature.parameters)
+        self._specializations: dict[object, Specialization] = {}
+        self._known: dict[object, tuple[Specialization, Shortcut | None]] = {}  # by arguments that need no conversion
+
+    def __repr__(self) -> str:
+        return f"<fetchadd kernel {self._function.__qualname__}>"
+
+    def __call__(self, *args: Any, **keywords: Any) -> None:
+        raise TypeError(f"a kernel is launched, not called: write {self._function.__name__}.launch(size, ...)")
+
+    def launch(
+        self,
+        size: Size,
+        *args: Any,
+        group_size: Size | None = None,
+        device: Device | str | None = None,
+        exact: bool = False,
+    ) -> None:
+        """Runs exactly `size` work-items: an integer, or a tuple of up to three.
+
+        `size` must be a multiple of `group_size`. Without `device`, the kernel runs where the arrays live.
+        """
+        if device is not None or exact:
+            return self._launch(size, args, group_size, device, exact, None)
+        key = tuple([(a.dtype, a.ndim, a.flags.num) if type(a) is _ndarray else type(a) for a in args])
+        known = self._known.get(key)
+        if known is None or not known[0].unchanged():
+            return self._launch(size, args, group_size, None, False, key)
+        kernel, shortcut = known
+        if shortcut and group_size is None and type(size) is int and shortcut(size, args):
+            return None
+        if int in key and not all(-(1 << 63) <= a < 1 << 63 for a in args if type(a) is int):
+            return self._launch(size, args, group_size, None, False, None)
+        return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), args)
+
+    def _launch(self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: bool, key: object) -> None:
+        if exact:
+            raise UnsupportedError("exact sums are not available in this release")
+        device = devices.cpu() if where is None else devices.device(where)
+        grid = as_grid(size, group_size, device.target._group_limit)
+        arguments = self._bind(args)
+        kernel = self._specialize(arguments, device.target)
+        for array in kernel.written:
+            if obstacle := arguments.obstacles[array.name]:
+                raise unwritable(array.name, obstacle)
+        values = arguments.values
+        if key and len(values) == len(args) and all(a is b for a, b in zip(values, args, strict=True)):
+            self._known[key] = kernel, device._shortcut(kernel)
+        _run(device, kernel, grid, values)
+
+    def compile(self, *example_args: Any, target: Target | str | None = None, group_size: Size | None = None) -> Compiled:
+        """Compiles for arguments of these types, with one instruction or loop for each atomic. Needs no device.
+
+        `target` defaults to this machine's processor.
+        """
+        rules = devices.cpu().target if target is None else _targets.target(target)
+        kernel = self._specialize(self._bind(example_args), rules)
+        group = None if group_size is None else as_group(group_size, rules._group_limit)
+        size = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
+        return compile_for(kernel, kernel.arrange(Grid(size, group)))
+
+    def explain(self, size: Size, *args: Any, group_size: Size | None = None, target: Target | str | None = None) -> str:
+        """Says what a launch would make of each atomic, and why nothing faster was chosen. Runs nothing."""
+        from fetchadd._kernel.explain import explain
+
+        rules = devices.cpu().target if target is None else _targets.target(target)
+        arguments = self._bind(args)
+        kernel = self._specialize(arguments, rules)
+        return explain(kernel, kernel.arrange(as_grid(size, group_size, rules._group_limit)), arguments.values)
+
+    def _bind(self, args: tuple[Any, ...]) -> Arguments:
+        if len(args) != len(self._names):
+            try:
+                bound = self._signature.bind(*args)
+            except TypeError as error:
+                raise TypeError(
+                    f"{self._function.__name__}({', '.join(self._names)}) was given {len(args)} arguments "
+                    f"after the size: {error}"
+                ) from None
+            bound.apply_defaults()
+            args = bound.args
+        return Arguments(self._names, args)
+
+    def _specialize(self, arguments: Arguments, target: Target) -> Specialization:
+        options = self._options if native_floats_allowed() else replace(self._options, native_floats=False)
+        key = (target, options, *arguments.types.values())
+        kernel = self._specializations.get(key)
+        if kernel is None or not kernel.unchanged():
+            dialect = Dialect(FLOAT64 if target.has("float64") else FLOAT32, target._lanes)
+            python_float = ScalarType(FLOAT64, True)
+            types = {
+                name: ScalarType(dialect.float, True) if kind == python_float else kind
+                for name, kind in arguments.types.items()
+            }
+            translation = translate(self._function, types, dialect, self._source)
+            kernel = self._specializations[key] = Specialization(translation, options, target)
+        return kernel
+
+
+def _run(device: Device, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
+    grid = kernel.arrange(grid)
+    if grid.total:
+        device._launch(kernel, grid, values)
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> Kernel: ...
+
+
+@overload
+def kernel(
+    *, bounds_check: bool = True, native_floats: bool = True, privatize: bool = True
+) -> Callable[[Callable[..., None]], Kernel]: ...
+
+
+def kernel(
+    function: Callable[..., None] | None = None,
+    /,
+    *,
+    bounds_check: bool = True,
+    native_floats: bool = True,
+    privatize: bool = True,
+) -> Kernel | Callable[[Callable[..., None]], Kernel]:
+    """Makes a function a kernel, which is compiled at its first launch for the types of its arguments.
+
+    `bounds_check=False` drops index checks: an index out of range then corrupts memory.
+    `native_floats=False` replaces hardware float atomics with retry loops.
+    `privatize=False` performs every atomic as written, with no updates combined.
+    """
+    options = Options(bool(bounds_check), bool(native_floats), bool(privatize))
+    return (lambda function: Kernel(function, options)) if function is None else Kernel(function, options)

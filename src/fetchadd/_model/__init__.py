@@ -1,0 +1,1 @@
+"""The vocabulary shared by every layer: types, operations, orders, scopes and spaces."""

@@ -1,0 +1,1 @@
+"""Analyses of the IR, and rewrites from IR to IR."""

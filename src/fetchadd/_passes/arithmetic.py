@@ -1,0 +1,114 @@
+"""Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Apply, Const, Expr, const, select
+from fetchadd._ir.rewrite import rewrite, with_expressions
+from fetchadd._model.dtypes import BOOL, FLOAT32, UINT8, DType
+from fetchadd._passes import halves
+
+
+def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
+    """`converts_float16` says that the hardware converts between float16 and float32."""
+
+    def change(statement: s.Statement) -> s.Body:
+        code = Builder(statement.at)
+
+        def expand(node: Expr) -> Expr | None:
+            if not isinstance(node, Apply):
+                return None
+            if node.op == "cast":
+                return _cast(code, node.args[0], node.dtype, converts_float16)
+            rule = (_FLOAT_RULES if node.dtype.is_float else _INTEGER_RULES).get(node.op)
+            return rule(code, node.op, *map(code.let, node.args)) if rule else None
+
+        changed = with_expressions(statement, expand)
+        return (*code.body, changed)
+
+    return rewrite(body, change)
+
+
+def _cast(code: Builder, value: Expr, dtype: DType, converts_float16: bool) -> Expr:
+    if value.dtype.is_half:
+        value = halves.widen(code, code.let(value), converts_float16)
+    if dtype is BOOL:
+        return value.ne(0)
+    if value.dtype is BOOL:
+        value = value.to(UINT8)
+    if dtype.is_half:
+        return halves.narrow(code, code.let(value if value.dtype.is_float else value.to(FLOAT32)), dtype, converts_float16)
+    if not value.dtype.is_float or dtype.is_float:
+        return value.to(dtype)
+    value = code.let(value)
+    low, high = dtype.limits
+    below = select(value.eq(value), const(low, dtype), 0)
+    inside = select(value > float(low), Apply("truncate", (value,), dtype), below)
+    return select(value >= float(high + 1), const(high, dtype), inside)
+
+
+def _divide_integers(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    if isinstance(b, Const) and b.value > 0 and b.bits.bit_count() == 1 and op != "fmod":
+        return a >> b.bits.bit_length() - 1 if op == "floor_divide" else a & b.bits - 1
+    # Dividing by zero, or the smallest integer by -1, would trap.
+    trapping = b.eq(0) | b.eq(-1) if a.dtype.is_signed else b.eq(0)
+    divisor = code.let(select(trapping, 1, b))
+    rest = code.let(a % divisor)
+    if not a.dtype.is_signed:
+        return select(b.eq(0), 0, a // divisor) if op == "floor_divide" else rest
+    overshot = rest.ne(0) & ((rest ^ b) < 0)
+    if op == "floor_divide":
+        return select(trapping, a * b, a // divisor - overshot.to(a.dtype))
+    return select(overshot, rest + b, rest) if op == "remainder" else rest
+
+
+def _divide_floats(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    """Python's rule: the remainder is exact and has the divisor's sign, and the quotient agrees with it."""
+    rest = code.let(a.apply("fmod", b))
+    overshot = code.let(rest.ne(0) & (rest < 0).ne(b < 0))
+    zero = a.like(0)
+    if op == "remainder":
+        return select(rest.eq(0), zero.apply("copysign", b), select(overshot, rest + b, rest))
+    near = code.let((a - rest) / b - select(overshot, a.like(1), 0))
+    floor = code.let(near.apply("floor"))
+    whole = select(near.eq(0), zero.apply("copysign", a / b), select(near - floor > 0.5, floor + 1, floor))
+    return select(b.eq(0), a / b, whole)
+
+
+def _shift(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    last = a.dtype.bits - 1
+    inside = code.let(b.view(b.dtype.unsigned) <= last)
+    if op == "right_shift" and a.dtype.is_signed:
+        return a >> select(inside, b, last)
+    return select(inside, a << (b & last) if op == "left_shift" else a >> (b & last), 0)
+
+
+def _power(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    result, base, exponent = code.variable(a.like(1)), code.variable(a), code.variable(b)
+    with code.loop() as done:
+        code.leave(done, exponent <= 0)
+        code.assign(result, select((exponent & 1).ne(0), result * base, result))
+        code.assign(base, base * base)
+        code.assign(exponent, exponent >> 1)
+    return result
+
+
+def _extreme_float(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    smaller, unsigned = op in ("minimum", "fmin"), a.dtype.unsigned
+    # Equal values differ at most in the sign of zero.
+    tie = a.view(unsigned).apply("bitwise_or" if smaller else "bitwise_and", b.view(unsigned)).view(a.dtype)
+    keeps_a = (a < b if smaller else a > b) | (a.ne(a) if op in ("minimum", "maximum") else b.ne(b))
+    return select(a.eq(b), tie, select(keeps_a, a, b))
+
+
+def _extreme_integer(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
+    return select(a < b if op in ("minimum", "fmin") else a > b, a, b)
+
+
+_EXTREMES = ("minimum", "maximum", "fmin", "fmax")
+_FLOAT_RULES = dict.fromkeys(("floor_divide", "remainder"), _divide_floats) | dict.fromkeys(_EXTREMES, _extreme_float)
+_INTEGER_RULES = (
+    dict.fromkeys(("floor_divide", "remainder", "fmod"), _divide_integers)
+    | dict.fromkeys(("left_shift", "right_shift"), _shift)
+    | dict.fromkeys(_EXTREMES, _extreme_integer)
+    | {"power": _power}
+)

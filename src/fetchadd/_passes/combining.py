@@ -1,0 +1,152 @@
+"""Which updates may be combined before they reach their array, and the algebra for doing so."""
+
+from dataclasses import dataclass
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, extents, ravel, select, unravel
+from fetchadd._ir.rewrite import accesses, rewrite, walk
+from fetchadd._model.atomics import EXTREMES, Op
+from fetchadd._model.dtypes import BOOL, INT32, UINT8, DType, accumulator
+from fetchadd._model.memory import RELEASING, Order, Scope
+from fetchadd._passes.addresses import split_tuple
+from fetchadd._passes.emulation import FUNCTIONS, new_value, to_bits, without_atomicity
+
+
+def combinable(program: s.Program) -> tuple[dict[Array, Op], dict[Array, str]]:
+    """The operation of each array whose updates may be combined, and the obstacle for each other one with atomics.
+
+    Whether an array overlaps another is known only at launch.
+    """
+    releases = [
+        each
+        for each in walk(program.body)
+        if isinstance(each, s.Atomic | s.Update | s.Fence) and each.order in RELEASING
+    ]
+    uses: dict[Array, list[s.Access]] = {}
+    for access in accesses(program.body):
+        uses.setdefault(access.place.array, []).append(access)
+    operations, obstacles = {}, {}
+    for array, all_uses in uses.items():
+        atomics = [each for each in all_uses if isinstance(each, s.Atomic | s.Update)]
+        if array.memory is not Memory.GLOBAL or not atomics:
+            continue
+        op = _operation(atomics[0])
+        obstacle = next(filter(None, (_obstacle(use, op) for use in all_uses)), "")
+        if not obstacle and releases:
+            obstacle = f"the release {_where(releases[0])} could publish them"
+        if obstacle:
+            obstacles[array] = obstacle
+        else:
+            operations[array] = op
+    return operations, obstacles
+
+
+def _where(statement: s.Statement) -> str:
+    return f"on line {statement.at.line}" if statement.at else "in generated code"
+
+
+def _operation(atomic: s.Atomic | s.Update) -> Op:
+    return Op.UPDATE if isinstance(atomic, s.Update) else Op.ADD if atomic.op is Op.SUB else atomic.op
+
+
+def _obstacle(access: s.Access, op: Op) -> str:
+    where = _where(access)
+    if isinstance(access, s.Load | s.Store):
+        return f"the array is also {'read' if isinstance(access, s.Load) else 'written'} {where}"
+    own = _operation(access)
+    if own not in FUNCTIONS:
+        return f"the result of atomic.{own} {where} depends on the order of the updates"
+    if own is not op:
+        return f"atomic.{own} {where} does not commute with atomic.{op}"
+    if isinstance(access, s.Atomic) and access.results:
+        return f"the old value is used {where}"
+    if access.order is not Order.relaxed:
+        return f"the order {where} is {access.order}, not relaxed"
+    return f"the scope {where} is system" if access.scope is Scope.system else ""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Updates to `target`, held as partial results by the row-major number of their element, its slot.
+
+    Halves are summed in float32. Floats are compared as integer keys, in which NaN and -0.0 need no special care.
+    """
+
+    target: Array
+    op: Op
+    narrow: bool = False  # 64-bit integer sums that are known to fit in 32
+
+    @property
+    def keyed(self) -> bool:
+        return self.op in EXTREMES and self.target.dtype.is_float
+
+    @property
+    def dtype(self) -> DType:
+        wide = accumulator(self.target.dtype)
+        return wide.signed if self.keyed else INT32 if self.narrow else UINT8 if wide is BOOL else wide
+
+    @property
+    def partial_op(self) -> Op:
+        return {Op.NANMIN: Op.MIN, Op.NANMAX: Op.MAX}.get(self.op, self.op)
+
+    @property
+    def identity(self) -> Expr:
+        if self.dtype.is_float:
+            return const(-0.0 if self.op is Op.ADD else 1, self.dtype)
+        low, high = self.dtype.limits
+        return const({Op.MUL: 1, Op.AND: -1, Op.MIN: high, Op.MAX: low}.get(self.partial_op, 0), self.dtype)
+
+    def encode(self, atomic: s.Atomic) -> Expr:
+        value = atomic.operands[0]
+        if not self.keyed:
+            return -value.to(self.dtype) if atomic.op is Op.SUB else value.to(self.dtype)
+        value = value.to(accumulator(value.dtype))
+        nan_key = self.identity if self.op in (Op.NANMIN, Op.NANMAX) else ~self.identity
+        return select(value.ne(value), nan_key, _flip(value.view(self.dtype)))
+
+    def decode(self, partial: Expr) -> Expr:
+        wide = accumulator(self.target.dtype)
+        return _flip(partial).view(wide) if self.keyed else partial.to(wide)
+
+    def merge(self, a: Expr, b: Expr, regroup: bool = False) -> Expr:
+        """`regroup` lets a loop of these be vectorised."""
+        loose = {Op.ADD: "sum", Op.MUL: "product"} if regroup else {}
+        return a.apply((FUNCTIONS | loose)[self.partial_op], b)
+
+    def changes(self, partial: Expr) -> Expr:
+        return to_bits(partial).ne(to_bits(self.identity))
+
+    def place(self, slot: Expr) -> s.Place:
+        if self.target.contiguous:
+            return s.Place(self.target, (slot,), flat=True)
+        return s.Place(self.target, unravel(slot, extents(self.target)))
+
+    def commit(self, code: Builder, slot: Expr, partial: Expr, atomically: bool = True) -> None:
+        """Applies a partial result to the target itself."""
+        place, value = self.place(slot), code.let(self.decode(partial))
+        update: s.Atomic | s.Update = s.Atomic(self.op, place, (value.to(self.target.dtype),), at=code.at)
+        if self.target.dtype.is_half and not self.keyed:  # so as to round once
+            old = Var("old", self.target.dtype)
+            update = s.Update(place, old, (), new_value(self.op, old, value), Order.relaxed, Scope.device, at=code.at)
+        code.emit(*((update,) if atomically else without_atomicity(update)))
+
+    def redirect(self, body: s.Body, table: Array) -> s.Body:
+        """Makes every update of the target an update of `table[slot]` instead."""
+
+        def change(atomic: s.Statement) -> s.Body | None:
+            if not isinstance(atomic, s.Atomic) or atomic.place.array is not self.target:
+                return None
+            if atomic.width > 1:
+                return rewrite(split_tuple(atomic), change)
+            code = Builder(atomic.at)
+            slot = code.let(ravel(atomic.place.indices, extents(self.target)), "slot")
+            code.atomic(self.partial_op, s.Place(table, (slot,)), code.let(self.encode(atomic)))
+            return code.body
+
+        return rewrite(body, change)
+
+
+def _flip(bits: Expr) -> Expr:
+    """A float's bits to an integer that sorts as the float does, and back."""
+    return bits ^ (bits >> bits.dtype.bits - 1 & bits.dtype.limits[1])

@@ -1,0 +1,100 @@
+"""From the front end's program to a task that the CPU back end can spell."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from fetchadd._errors import Source
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Array, Expr, Var
+from fetchadd._ir.rewrite import find, rewrite
+from fetchadd._ir.verifier import verify
+from fetchadd._model.atomics import Op
+from fetchadd._model.dtypes import INT64
+from fetchadd._model.grid import Shape
+from fetchadd._passes.addresses import flatten_places
+from fetchadd._passes.arithmetic import expand_arithmetic
+from fetchadd._passes.bounds import lower_guards
+from fetchadd._passes.cpu.batches import batch_loops
+from fetchadd._passes.cpu.groups import cut_into_regions
+from fetchadd._passes.cpu.items import TOTAL, loop_over_items
+from fetchadd._passes.cpu.sinks import Sink, make_sink
+from fetchadd._passes.cpu.tactics import Tactic
+from fetchadd._passes.emulation import emulate_atomics, without_atomicity
+from fetchadd._targets.rules import Target
+
+
+class Variant(NamedTuple):
+    """All that a launch decides about the code. Arrays go by their position among the parameters."""
+
+    rank: int = 1
+    group: Shape | None = None  # None if the kernel does not use groups
+    proven: tuple[int, ...] = ()  # guards
+    unshared: tuple[int, ...] = ()  # arrays that one thread has to itself, in a launch too small for more
+    tactics: tuple[tuple[int, Tactic], ...] = ()
+    short_loops: tuple[int, ...] = ()  # by their order in the program
+    wide: bool = False
+
+
+def sinks_of(program: s.Program, operations: Mapping[Array, Op], variant: Variant) -> list[Sink]:
+    arrays = {at: each for at, each in enumerate(program.parameters) if isinstance(each, Array)}
+    return [make_sink(arrays[at], operations[arrays[at]], tactic) for at, tactic in variant.tactics]
+
+
+def make_task(
+    program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, lanes: int
+) -> s.Program:
+    """The task's parameters are the kernel's, then each sink's, then the number of units on each of several axes."""
+    sinks = sinks_of(program, operations, variant)
+    counts = tuple(Var("count", INT64) for _ in range(variant.rank)) if variant.rank > 1 else ()
+    units: tuple[Expr, ...] = counts or (TOTAL,)
+    loops = find(program.body, s.For)
+
+    if variant.group:
+        body = cut_into_regions(program.body, variant.group, lanes).loop_over_groups(units)
+    else:
+        body = loop_over_items(program.body, units)
+    body = lower_guards(body, options.bounds_check, set(variant.proven))
+    body = _unshare(body, {program.parameters[at] for at in variant.unshared})
+    for sink in sinks:
+        body = sink.reduction.redirect(body, sink.table)
+    tables = {sink.table: sink for sink in sinks}
+    if not variant.group:
+        body = batch_loops(body, tables, {loops[at].counter for at in variant.short_loops}, variant.wide)
+    body = _fill_sinks(body, tables)
+
+    scratch = (each for sink in sinks for each in sink.scratch)
+    return replace(program, parameters=(*program.parameters, *scratch, *counts), body=body)
+
+
+def batched_lines(
+    program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, lanes: int
+) -> set[Source | None]:
+    """Where the atomics are that `make_task` runs in batches."""
+    return {each.at for each in find(make_task(program, operations, options, variant, lanes).body, s.Reload)}
+
+
+def lower_task(task: s.Program, target: Target, converts_float16: bool) -> s.Program:
+    body = flatten_places(task.body)
+    body = emulate_atomics(body, target)
+    body = expand_arithmetic(body, converts_float16)
+    verify(task := replace(task, body=body))
+    return task
+
+
+def _unshare(body: s.Body, arrays: set[Array | Var]) -> s.Body:
+    return rewrite(
+        body, lambda each: without_atomicity(each) if isinstance(each, s.Atomic) and each.place.array in arrays else None
+    )
+
+
+def _fill_sinks(body: s.Body, sinks: Mapping[Array, Sink]) -> s.Body:
+    def change(update: s.Statement) -> s.Body | None:
+        if not isinstance(update, s.Atomic) or update.place.array not in sinks:
+            return None
+        code = Builder(update.at)
+        sinks[update.place.array].update(code, code.let(update.place.indices[0]), code.let(update.operands[0]))
+        return code.body
+
+    return rewrite(body, change)

@@ -1,0 +1,112 @@
+"""Chooses how a launch runs: on how many threads, and what becomes of each array's updates."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from fetchadd._ir.expressions import Array
+from fetchadd._model.atomics import Op
+from fetchadd._model.grid import Shape
+from fetchadd._passes.combining import Reduction
+from fetchadd._passes.ranges import Estimate
+
+SMALL_WORK = 160_000  # instructions, some 40 µs: below this, waking another thread does not pay
+WORK_PER_THREAD = 80_000
+SCRATCH_LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger
+TINY_TABLE = 4 << 10  # eight of these fit a core's first cache
+CACHED_TABLE = 512 << 10  # fits a core's second cache
+LARGEST_TABLE = 8 << 20  # beyond this, sorting the updates is faster than missing the cache
+PADDING = 128  # bytes between tables, so that no two share a cache line or a cache set
+
+
+class Kind(StrEnum):
+    DIRECT = "direct updates"
+    PRIVATE = "private copies"
+    PARTITION = "partitioning"
+    ATOMIC = "plain atomics"
+
+
+class Tactic(NamedTuple):
+    """What the generated code depends on."""
+
+    kind: Kind
+    copies: int = 1  # interleaved tables of each thread
+    adaptive: bool = False  # whether the extra tables are used only while indices repeat
+    narrow: bool = False
+    prefetch: bool = False
+    exclusive: bool = False  # no one else touches the target, so it is written without atomics
+
+
+@dataclass(frozen=True)
+class Choice:
+    tactic: Tactic
+    reason: str
+    slots: int = 0
+    stride: int = 0  # elements in one table, or updates in one bucket
+    buckets: int = 0
+    shift: int = 0  # from a slot to its bucket
+
+
+def count_threads(estimate: Estimate, items: int, units: int, available: int) -> int:
+    """`units` is how many pieces the launch can be cut into."""
+    work = estimate.work * items
+    if estimate.open_ended:
+        return min(available, units)
+    return 1 if work < SMALL_WORK else min(available, units, int(work // WORK_PER_THREAD))
+
+
+def choose(
+    operations: Mapping[Array, Op],
+    shapes: Mapping[Array, Shape],
+    estimate: Estimate,
+    items: int,
+    threads: int,
+    exclusive: bool,
+) -> dict[Array, Choice]:
+    room = max(SCRATCH_LIMIT, sum(math.prod(shapes[array]) * array.dtype.size for array in operations))
+    choices = {}
+    for array, op in operations.items():
+        slots, updates = math.prod(shapes[array]), estimate.updates[array] * items
+        narrow = op is Op.ADD and array.dtype.is_integer and array.dtype.bits == 64 and not estimate.open_ended
+        reduction = Reduction(array, op, narrow and estimate.growth[array] * items < 1 << 31)
+        share = room // len(operations) // threads
+        choices[array] = _choose(reduction, slots, updates, threads, share, exclusive, estimate.open_ended)
+    return choices
+
+
+def _choose(
+    reduction: Reduction, slots: int, updates: int, threads: int, share: int, exclusive: bool, guessed: bool
+) -> Choice:
+    size, narrow = reduction.dtype.size, reduction.narrow
+    stride = slots + 1 + -(slots + 1) % (64 // size) + PADDING // size  # one more slot takes the updates not made
+    table = stride * size
+    per_slot = updates / max(slots * threads, 1)
+    alone = threads == 1 and exclusive
+    large = slots * reduction.target.dtype.size > CACHED_TABLE
+    # Filling and merging a slot streams through memory, and costs a fraction of one update.
+    pays = per_slot >= (4 if alone else 0.25) or (guessed and table <= CACHED_TABLE)
+    if table <= min(share, CACHED_TABLE if alone and not reduction.target.dtype.is_half else LARGEST_TABLE) and pays:
+        copies = 8 if table <= TINY_TABLE + 2 * PADDING else 4 if table <= CACHED_TABLE + 2 * PADDING else 1
+        while copies > 1 and (per_slot < 8 * copies or copies * table > share):
+            copies //= 2
+        adaptive = copies > 1 and table > TINY_TABLE + 2 * PADDING
+        tactic = Tactic(Kind.PRIVATE, copies, adaptive, narrow, table > CACHED_TABLE, exclusive)
+        return Choice(tactic, f"each thread has its own {slots:,} slots, merged at the end", slots, stride)
+    if table > min(share, LARGEST_TABLE):
+        declined = f"private copies of {table / 2**20:,.1f} MiB for each of {threads} threads would be too large"
+    else:
+        declined = f"private copies of {slots:,} slots would cost more than about {updates:,} updates do"
+    if alone:
+        return Choice(Tactic(Kind.DIRECT, prefetch=large, exclusive=True), "one thread has the array to itself", slots)
+    if updates >= 1 << 14 and 0 < slots < 1 << 32:
+        wanted = max(slots * reduction.target.dtype.size // (1 << 20), 4 * threads, 16)
+        shift = max((slots // min(wanted, 256)).bit_length() - 1, 6)
+        buckets = (slots - 1 >> shift) + 1
+        entry = 8 if size <= 4 else 16
+        stride = max(min(share // entry, updates * 9 // (8 * threads)) // buckets // 16 * 16 - 8, 24)
+        tactic = Tactic(Kind.PARTITION, narrow=narrow, exclusive=exclusive)
+        reason = f"updates are sorted into {buckets} ranges, each applied by one thread at a time; {declined}"
+        return Choice(tactic, reason, slots, stride, buckets, shift)
+    return Choice(Tactic(Kind.ATOMIC, prefetch=large), declined, slots)

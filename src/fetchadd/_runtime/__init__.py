@@ -1,0 +1,1 @@
+"""Everything that happens at launch: arguments, caches, thread pool and drivers."""

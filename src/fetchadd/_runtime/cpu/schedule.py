@@ -1,0 +1,63 @@
+"""Everything about a CPU launch that follows from its sizes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fetchadd._ir.expressions import Array
+from fetchadd._ir.rewrite import find
+from fetchadd._ir.statements import For
+from fetchadd._model.atomics import Op
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.cpu.batches import BATCH
+from fetchadd._passes.cpu.pipeline import Variant
+from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, choose, count_threads
+from fetchadd._runtime.specialization import Specialization
+
+_CHUNKS_PER_THREAD = 64  # so that uneven work evens out
+_LEAST_CHUNK_WORK = 10_000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    variant: Variant
+    counts: Shape  # units on each axis: groups if the kernel uses them, else work-items
+    threads: int
+    chunk: int
+    choices: Mapping[Array, Choice]
+    small: bool = False
+
+
+def plan_launch(
+    kernel: Specialization,
+    grid: Grid,
+    values: tuple[Any, ...],
+    operations: Mapping[Array, Op],
+    available: int,
+    exclusive: bool,
+) -> Schedule:
+    estimate = kernel.estimate(grid, values)
+    counts = tuple(a // b for a, b in zip(grid.size, grid.group, strict=True)) if grid.group else grid.size
+    items, units = grid.total, math.prod(counts)
+    if estimate.work * items < SMALL_WORK and not estimate.open_ended:
+        unshared = tuple(kernel.positions[array] for array in operations) if exclusive else ()
+        return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, 1, units, {}, small=True)
+    threads = max(count_threads(estimate, items, units, available), 1)
+    shapes = kernel.shapes(values)
+    choices = choose(operations, shapes, estimate, items, threads, exclusive)
+    chunk = max(units // (threads * _CHUNKS_PER_THREAD), 1)
+    if not estimate.open_ended:
+        chunk = max(chunk, int(_LEAST_CHUNK_WORK * units / (estimate.work * items)))
+    if chunk > BATCH // 2:
+        chunk += -chunk % BATCH
+    loops = enumerate(find(kernel.program.body, For))
+    variant = Variant(
+        len(counts),
+        grid.group,
+        tuple(sorted(estimate.proven)),
+        tactics=tuple((kernel.positions[array], choice.tactic) for array, choice in choices.items()),
+        short_loops=tuple(at for at, loop in loops if choices and loop.counter in estimate.short_loops),
+        wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
+    )
+    return Schedule(variant, counts, threads, chunk, choices)

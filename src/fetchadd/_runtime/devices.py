@@ -1,0 +1,54 @@
+"""Finds devices by name."""
+
+from dataclasses import replace
+from functools import cache
+
+from fetchadd import _targets
+from fetchadd._errors import DeviceError
+from fetchadd._runtime.cpu.device import Cpu
+from fetchadd._runtime.device import Device
+from fetchadd._targets.interpreter import INTERPRETER
+from fetchadd._targets.rules import Target
+
+cpu = cache(Cpu)
+
+
+@cache
+def _interpreter(target: Target, lanes: int, seed: int) -> Device:
+    from fetchadd._runtime.interpreter import Interpreter
+
+    return Interpreter(_with_lanes(target, lanes), seed)
+
+
+@cache
+def _with_lanes(target: Target, lanes: int) -> Target:
+    return target if lanes == target._lanes else replace(target, _lanes=lanes)
+
+
+def devices() -> list[Device]:
+    """What can run kernels here. A missing driver only makes the list shorter."""
+    return [cpu(), device("interpreter")]
+
+
+def device(
+    name: str | Device = "cpu", *, target: str | Target | None = None, subgroup_size: int | None = None, seed: int = 0
+) -> Device:
+    """The device called `name`: `"cpu"` or `"interpreter"`.
+
+    The keywords are for the interpreter. It can follow the rules of any `target`, emulations included, with a
+    `subgroup_size` of 32 or 64. The `seed` decides how it interleaves work-items.
+    """
+    if name == "interpreter":
+        rules = INTERPRETER if target is None else _targets.target(target)
+        if subgroup_size not in (None, 32, 64):
+            raise ValueError(f"subgroup_size is {subgroup_size!r}; use 32 or 64")
+        return _interpreter(rules, subgroup_size or rules._lanes, seed)
+    if target is not None or subgroup_size is not None or seed:
+        raise ValueError("target, subgroup_size and seed are only for the device 'interpreter'")
+    if isinstance(name, Device):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f"a device is a name or comes from fetchadd.device, not a {type(name).__name__}")
+    if name == "cpu":
+        return cpu()
+    raise DeviceError(f"there is no device {name!r} here; use one of {', '.join(map(str, devices()))}")

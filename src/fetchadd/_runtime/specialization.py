@@ -1,0 +1,91 @@
+"""A kernel for one set of argument types, and what every device needs to know about it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array, Memory, Position, Var
+from fetchadd._ir.printer import show
+from fetchadd._ir.rewrite import all_nodes, written_arrays
+from fetchadd._ir.statements import Options
+from fetchadd._model.atomics import Op
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.combining import combinable
+from fetchadd._passes.dead_code import remove_dead_code
+from fetchadd._passes.ranges import Estimate, Ranges
+from fetchadd._passes.support import check_support, uses_groups
+from fetchadd._passes.uniformity import check_convergence
+from fetchadd._runtime.overlap import overlap, overlaps_itself
+from fetchadd._targets.rules import Target
+
+
+class Specialization:
+    def __init__(self, translation: Translation, options: Options, target: Target) -> None:
+        self.program = program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        check_support(program, target)
+        self.unchanged = translation.constants.unchanged
+        self.options, self.target = options, target
+        self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
+        self.written = [array for array in self.positions if array in written_arrays(program.body)]
+        self.uses_groups = uses_groups(program.body)
+        self.operations, self.obstacles = combinable(program)
+        if not options.privatize:
+            self.obstacles |= dict.fromkeys(self.operations, "privatize=False")
+            self.operations = {}
+        self.ranges = Ranges(program)
+        self._convergent: set[Shape] = set()
+        self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
+
+    @cached_property
+    def text(self) -> str:
+        return show(self.program)
+
+    @property
+    def rank(self) -> int:
+        """How many axes the kernel asks about."""
+        return 1 + max((node.axis for node in all_nodes(self.program.body) if isinstance(node, Position)), default=0)
+
+    def arrange(self, grid: Grid) -> Grid:
+        """The grid to run: with a group size exactly if the kernel uses groups."""
+        if not self.uses_groups:
+            return Grid(grid.size)
+        grid = grid.grouped()
+        assert grid.group
+        if grid.group not in self._convergent:
+            check_convergence(self.program.body, grid.group, self.target._lanes)
+            self._convergent.add(grid.group)
+        return grid
+
+    def shapes(self, values: Sequence[Any]) -> dict[Array, Shape]:
+        return {array: values[at].shape for array, at in self.positions.items()}
+
+    def estimate(self, grid: Grid, values: Sequence[Any]) -> Estimate:
+        pairs = zip(self.program.parameters, values, strict=True)
+        integers = {var: int(value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
+        return self.ranges.estimate(grid, self.shapes(values), integers)
+
+    def separate(self, values: Sequence[Any]) -> tuple[dict[Array, Op], dict[Array, str]]:
+        """`operations` and `obstacles`, given what overlaps what in these arguments."""
+        obstacles = dict(self.obstacles)
+        for array in self.operations:
+            mine = values[self.positions[array]]
+            if not array.contiguous and overlaps_itself(mine.shape, mine.strides, mine.itemsize):
+                obstacles[array] = "the array overlaps itself"
+            for other, at in self.positions.items():
+                if other is not array and overlap(mine, values[at]):
+                    obstacles[array] = f"the array overlaps '{other.name}'"
+        return {array: op for array, op in self.operations.items() if array not in obstacles}, obstacles
+
+    def fault(self, number: int, value: int, shapes: dict[Array, Shape]) -> Exception:
+        """The exception for a failed guard."""
+        guard = self.program.guards[number]
+        value = int(np.uint64(value % (1 << 64)).view(np.int64 if guard.signed else np.uint64))
+        if not guard.array:
+            return guard.error(guard.at.describe(guard.problem.format(value), guard.advice))
+        shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
+        where = f"axis {guard.axis} of " * (len(shape) > 1) + f"'{guard.array.name}'"
+        return IndexError(guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}"))
