@@ -1,0 +1,1 @@
+"""Times fetchadd beside its peers. Run `python -m benchmarks` on a quiet machine."""

@@ -1,0 +1,68 @@
+"""Launch cost, start-up time, scratch memory, and growth with the size of the input."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks.kernels import COUNT, launcher
+from benchmarks.timing import Row, best_times
+from benchmarks.workloads import indices, normal, scatter, short
+
+_FIRST_RESULT = """
+import time
+start = time.perf_counter()
+import numpy as np
+from benchmarks.workloads import scatter
+out = np.zeros(256, np.float32)
+scatter.launch(1_000_000, out, np.arange(1_000_000) & 255, np.ones(1_000_000, np.float32))
+assert out.sum() == 1_000_000
+print(time.perf_counter() - start)
+"""
+_PEAK_MEMORY = """
+import re, sys
+import numpy as np
+from benchmarks.workloads import indices, normal, scatter
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+slots, count = map(int, sys.argv[1:])
+out, index, values = np.ones(slots, np.float32), indices("uniform", slots, count), normal(count)
+scatter.launch(1, out, index, values)
+before = peak()
+scatter.launch(count, out, index, values)
+print(peak() - before)
+"""
+
+
+def _in_new_process(program: str, *arguments: object, **environment: str) -> float:
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return float(subprocess.check_output(command, env=os.environ | environment))
+
+
+def run() -> Iterator[Row]:
+    out, index, values = np.zeros(4, np.float32), np.arange(4), np.ones(4, np.float32)
+    cost = best_times({"": lambda: scatter.launch(4, out, index, values)}, 10_000)[""]
+    yield Row("launch on tiny arrays", cost, {}, 5e-6, "µs")
+
+    starts = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            starts.append([_in_new_process(_FIRST_RESULT, FETCHADD_CACHE_DIR=cache) for _ in ("cold", "warm")])
+    cold, warm = np.min(starts, axis=0)
+    yield Row("import to first result, cold cache", cold, {}, 0.8, "s")
+    yield Row("import to first result, warm cache", warm, {}, 0.4, "s")
+
+    for slots in (1 << 16, 1 << 20, 1 << 24) if sys.platform == "linux" else ():
+        for threads in (2, 64):
+            extra = _in_new_process(_PEAK_MEMORY, slots, COUNT, FETCHADD_NUM_THREADS=str(threads))
+            yield Row(f"extra memory, {short(slots)} slots, {threads} threads", extra, {}, max(128, 8e-6 * slots), "MB")
+
+    values = normal(10 * COUNT)
+    for slots in (1 << 16, 1 << 24):
+        index = indices("uniform", slots, 10 * COUNT)
+        times = best_times({str(n): launcher(slots, index[:n], values[:n]) for n in (COUNT, 10 * COUNT)}, rounds=2)
+        small, large = times.values()
+        yield Row(f"200M into {short(slots)}, over the time of 20M", large / small, {}, 12, "x")

@@ -1,0 +1,3 @@
+from fetchadd._cli import main
+
+raise SystemExit(main())
