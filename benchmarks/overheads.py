@@ -1,5 +1,6 @@
 """Launch cost, start-up time, scratch memory, and growth with the size of the input."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+import fetchadd
 from benchmarks.kernels import COUNT, launcher
 from benchmarks.timing import Row, best_times
 from benchmarks.workloads import indices, normal, scatter, short
@@ -47,6 +49,7 @@ def run() -> Iterator[Row]:
     cost = best_times({"": lambda: scatter.launch(4, out, index, values)}, 10_000)[""]
     yield Row("launch on tiny arrays", cost, {}, 5e-6, "µs")
 
+    compileall.compile_dir(fetchadd.__path__[0], quiet=1)  # as pip does, except for an editable install
     starts = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as cache:

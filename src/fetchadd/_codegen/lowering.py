@@ -33,10 +33,11 @@ _METADATA = """
 !1 = !{!"llvm.loop.unroll.disable"}
 !2 = !{!"llvm.loop.vectorize.width", i32 1}
 !3 = !{!"llvm.loop.interleave.count", i32 1}
-!4 = !{!"llvm.loop.unroll.runtime.disable"}
-!5 = !{}
+!4 = !{!"llvm.loop.interleave.count", i32 2}
+!5 = !{!"llvm.loop.unroll.full"}
+!6 = !{}
 """
-_HINTS = {"scalar": "!1, !2, !3", "vector": "!1"}
+_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "unroll": "!5"}
 
 
 def type_of(dtype: DType) -> str:

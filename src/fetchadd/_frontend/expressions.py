@@ -315,6 +315,8 @@ class Expressions(Variables):
     def handler(self, function: Value) -> scalar_functions.Handler | None:
         if isinstance(function, Reference) and function.method:
             return memory.reference_method(function)
+        if isinstance(function, type) and function.__module__.startswith("ml_dtypes"):
+            return scalar_functions.from_ml_dtypes().get(function)
         return HANDLERS.get(function) if callable(function) and type(function).__hash__ else None
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:

@@ -54,7 +54,7 @@ def type_of(context: Context, value: Value) -> Type:
             "Kernels compute with one number at a time; index an array or a tuple to get one.",
         )
     if isinstance(value, np.generic):
-        return Type(dtypes.BY_NUMPY[value.dtype])
+        return Type(dtypes.as_dtype(value.dtype))
     if isinstance(value, int):
         if 1 << 63 <= value < 1 << 64:
             return Type(UINT64, Strength.WEAK)
@@ -87,7 +87,7 @@ def _promote(a: Type, b: Type) -> Type:
     if pair == {FLOAT16, BFLOAT16}:
         return Type(FLOAT32)
     # bfloat16 promotes as float16 does.
-    result = dtypes.BY_NUMPY[np.result_type(*(FLOAT16.numpy if t is BFLOAT16 else t.numpy for t in pair))]
+    result = dtypes.as_dtype(np.result_type(*(FLOAT16.numpy if t is BFLOAT16 else t.numpy for t in pair)))
     return Type(BFLOAT16 if result is FLOAT16 and BFLOAT16 in pair else result)
 
 

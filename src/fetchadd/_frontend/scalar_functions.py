@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fetchadd._frontend import numbers as n
@@ -248,9 +247,9 @@ def _table() -> dict[Any, Handler]:
         ),
         core.bitcast: _bitcast,
     }
-    for describer in (np.dtype, np.iinfo, np.finfo, ml_dtypes.iinfo, ml_dtypes.finfo):
+    for describer in (np.dtype, np.iinfo, np.finfo):
         table[describer] = partial(_describe_type, describer)
-    for dtype in dtypes.ALL:
+    for dtype in set(dtypes.ALL) - {dtypes.BFLOAT16}:
         table[dtype.numpy.type] = partial(_cast, dtype)
     for alias in (np.longlong, np.ulonglong):
         table[alias] = partial(_cast, dtypes.as_dtype(alias))
@@ -287,6 +286,15 @@ def _table() -> dict[Any, Handler]:
     for op in ("popcount", "leading_zeros", "trailing_zeros"):
         table[getattr(core, op)] = partial(_count_bits, op)
     return table
+
+
+@cache
+def from_ml_dtypes() -> dict[Any, Handler]:
+    """Apart from the rest, so that only kernels that use ml_dtypes wait for it to load."""
+    import ml_dtypes
+
+    describers: dict[Any, Handler] = {each: partial(_describe_type, each) for each in (ml_dtypes.iinfo, ml_dtypes.finfo)}
+    return describers | {ml_dtypes.bfloat16: partial(_cast, dtypes.BFLOAT16)}
 
 
 HANDLERS = _table()

@@ -59,6 +59,7 @@ def counted(context: Context, *bounds: Value) -> Steps:
         count: Expr = const(len(known[: 1 << 62]))
     else:
         low, high = code.let(select(step > 0, start, stop)), code.let(select(step > 0, stop, start))
-        whole = (high - low - 1).to(UINT64) // abs(step).to(UINT64).apply("maximum", 1)
+        span = high.apply("maximum", low) - low  # as an unsigned number, it cannot overflow
+        whole = (span.to(UINT64).apply("maximum", 1) - 1) // abs(step).to(UINT64).apply("maximum", 1)
         count = code.let(select(low < high, whole.to(INT64) + 1, 0))
     return Steps(const(0), count, lambda counter: Scalar(code.let(start + counter * step), strength), bool(known))

@@ -96,7 +96,7 @@ class Rejected(Exception):
 
 def is_number(value: Value) -> bool:
     if isinstance(value, np.generic):
-        return value.dtype in dtypes.BY_NUMPY
+        return dtypes.find_dtype(value.dtype) is not None
     return isinstance(value, Scalar | int | float)
 
 

@@ -1,7 +1,7 @@
 """Walking and rebuilding the tree. These functions are the only ones that know every statement's fields."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -154,6 +154,23 @@ def transform(expr: Expr, change: Callable[[Expr], Expr | None]) -> Expr:
     return change(expr) or expr
 
 
+def inline(expr: Expr, known: Mapping[Var, Expr], limit: int = 32) -> Expr | None:
+    """`expr` with the variables in `known` spelt out, unless it would be large or could trap where it is moved to."""
+
+    def visit(node: Expr) -> Expr:
+        nonlocal limit
+        limit -= 1
+        if limit < 0:
+            return node
+        if isinstance(node, Apply):
+            limit = -1 if node.op in ("quotient", "rest") else limit
+            return Apply(node.op, tuple(map(visit, node.args)), node.dtype)
+        return visit(known[node]) if isinstance(node, Var) and node in known else node
+
+    formula = visit(expr)
+    return formula if limit >= 0 else None
+
+
 def with_expressions(statement: S, change: Callable[[Expr], Expr | None]) -> S:
     changes: dict[str, Any] = {}
     for name in _EXPRESSIONS.get(type(statement), ()):
@@ -167,3 +184,20 @@ def with_expressions(statement: S, change: Callable[[Expr], Expr | None]) -> S:
 
 def substitute(body: s.Body, change: Callable[[Expr], Expr | None]) -> s.Body:
     return rewrite(body, lambda statement: (with_expressions(statement, change),))
+
+
+def renamed(body: s.Body, variables: Iterable[Var]) -> s.Body:
+    """A copy of `body` with statements and labels of its own, and new variables in place of `variables`."""
+    fresh: dict[Any, Any] = {var: Var(var.name, var.dtype) for var in variables}
+    fresh |= {block.label: s.Label(block.label.name) for block in find(body, s.Block)}
+
+    def change(statement: s.Statement) -> s.Body:
+        changes: dict[str, Any] = {}
+        for name in ("result", "counter", "label"):
+            if (old := getattr(statement, name, None)) in fresh:
+                changes[name] = fresh[old]
+        if isinstance(statement, s.Atomic):
+            changes["results"] = tuple(fresh.get(result, result) for result in statement.results)
+        return (replace(with_expressions(statement, fresh.get), **changes),)
+
+    return rewrite(body, change)

@@ -164,7 +164,7 @@ class For(Statement):
     start: Expr
     stop: Expr
     body: Body
-    hint: str = ""  # "vector" to vectorise rather than unroll, "scalar" for neither
+    hint: str = ""  # "vector", "unroll", or "scalar" for neither
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -34,7 +34,7 @@ def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
             if array.memory is not Memory.GLOBAL:
                 contention = f"none to remove: '{array.name}' is already {array.memory} memory"
             elif array in obstacles:
-                contention = f"plain atomics, so work-items that share an element slow each other down\n"
+                contention = "plain atomics, so work-items that share an element slow each other down\n"
                 contention += f"  not combined because {obstacles[array]}. {_ADVICE}"
             else:
                 contention = notes.get(atomic, "plain atomics")

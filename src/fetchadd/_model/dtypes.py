@@ -1,18 +1,26 @@
 """The thirteen element types."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class DType:
     name: str
     kind: str  # "b", "i", "u" or "f"; NumPy itself files bfloat16 under "V"
     bits: int
-    numpy: np.dtype[Any]
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # which can take longer to load than all the rest
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
 
     def __repr__(self) -> str:
         return self.name
@@ -55,32 +63,40 @@ class DType:
         return low, low + (1 << self.bits) - 1
 
 
-def _define(scalar: Any, kind: str) -> DType:
-    dtype = np.dtype(scalar)
-    return DType(dtype.name, kind, dtype.itemsize * 8, dtype)
-
-
-BOOL = _define(np.bool_, "b")
-SIGNED = INT8, INT16, INT32, INT64 = tuple(_define(f"i{size}", "i") for size in (1, 2, 4, 8))
-UNSIGNED = UINT8, UINT16, UINT32, UINT64 = tuple(_define(f"u{size}", "u") for size in (1, 2, 4, 8))
-FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = tuple(_define(t, "f") for t in ("f2", ml_dtypes.bfloat16, "f4", "f8"))
+BOOL = DType("bool", "b", 8)
+SIGNED = INT8, INT16, INT32, INT64 = tuple(DType(f"int{bits}", "i", bits) for bits in (8, 16, 32, 64))
+UNSIGNED = UINT8, UINT16, UINT32, UINT64 = tuple(DType(f"uint{bits}", "u", bits) for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (DType(f"float{bits}", "f", bits) for bits in (16, 32, 64))
+BFLOAT16 = DType("bfloat16", "f", 16)
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 HALVES = (FLOAT16, BFLOAT16)
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = INTEGERS + FLOATS
 ALL = (BOOL, *NUMBERS)
 
-BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not BFLOAT16}
 NAMES = ", ".join(dtype.name for dtype in ALL)
+
+
+def find_dtype(numpy: np.dtype[Any]) -> DType | None:
+    """Whatever its byte order."""
+    if found := _BY_NUMPY.get(numpy):
+        return found
+    if numpy.type.__name__ == "bfloat16":
+        return BFLOAT16
+    return None if numpy.isnative else _BY_NUMPY.get(numpy.newbyteorder())
 
 
 def as_dtype(spec: Any) -> DType:
     """The type that `spec` names, in any spelling that NumPy accepts."""
     if isinstance(spec, DType):
         return spec
-    try:
-        return BY_NUMPY[np.dtype("V" if spec is None else spec)]
-    except (TypeError, KeyError):
-        raise TypeError(f"{spec!r} is not a supported type; use one of {NAMES}") from None
+    if isinstance(spec, str) and spec == "bfloat16":
+        return BFLOAT16
+    with suppress(TypeError):
+        if spec is not None and (found := find_dtype(np.dtype(spec))):
+            return found
+    raise TypeError(f"{spec!r} is not a supported type; use one of {NAMES}")
 
 
 def accumulator(dtype: DType) -> DType:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._errors import UnsupportedError
-from fetchadd._model.dtypes import BY_NUMPY
+from fetchadd._model.dtypes import as_dtype
 from fetchadd._runtime.arguments import HostArray, as_host_array, unwritable
 from fetchadd._runtime.overlap import overlaps_itself
 
@@ -37,7 +37,7 @@ def writable(name: str, value: Any) -> HostArray:
 def values_for(target: HostArray, value: Any) -> HostArray:
     """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
     array = readable("values", value)
-    given, wanted = BY_NUMPY[array.dtype], BY_NUMPY[target.dtype]
+    given, wanted = as_dtype(array.dtype), as_dtype(target.dtype)
     if given is wanted or not array.size:
         return array if given is wanted else array.astype(target.dtype)
     if not wanted.is_float and (given.is_float or (wanted.kind == "b")):

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._model.dtypes import BY_NUMPY, accumulator
+from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import inputs
 from fetchadd._ops.positions import here, launch_size
 from fetchadd._runtime.arguments import HostArray
@@ -102,7 +102,7 @@ def _check_shapes(target: HostArray, index: HostArray, values: HostArray, axis: 
 
 
 def _add(target: HostArray, index: HostArray, values: HostArray, axis: int, drop: bool, device: Any) -> None:
-    scatter, size, dtype = _scatter(axis, drop), launch_size(index.shape), BY_NUMPY[target.dtype]
+    scatter, size, dtype = _scatter(axis, drop), launch_size(index.shape), as_dtype(target.dtype)
     # A small target is cheaper to add to afterwards than all the indices are to check beforehand.
     if dtype.is_half or (not drop and index.size > 8 * target.size + 4096):
         partial = np.full(target.shape, -0.0, accumulator(dtype).numpy)

@@ -27,7 +27,7 @@ class Estimate:
     open_ended: bool = False  # some loop's length depends on the data, so `work` and `updates` are guesses
     updates: Counter[Array] = field(default_factory=Counter)
     growth: Counter[Array] = field(default_factory=Counter)  # the most that integer adds can change an array by
-    short_loops: set[Var] = field(default_factory=set)  # by their counters
+    trips: dict[Var, int] = field(default_factory=dict)  # the most, by the counters of the loops that have a bound
 
 
 class Ranges:
@@ -80,8 +80,8 @@ class _Walker:
         trips = max(most - first, 0)
         if trips > _PLAUSIBLE_TRIPS and (first, least) != (last_first, most):
             trips, self.result.open_ended = GUESSED_TRIPS, True
-        elif trips < 64:
-            self.result.short_loops.add(loop.counter)
+        else:
+            self.result.trips[loop.counter] = trips
         self.body(loop.body, times * trips)
 
     def access(self, access: s.Access, times: int) -> None:
@@ -117,7 +117,10 @@ class _Walker:
         if isinstance(expr, Position) and self.grid:
             return self.position(expr, self.grid)
         if isinstance(expr, Apply) and not any(arg.dtype.is_float for arg in expr.args):
-            return _apply(expr.op, [self.range(arg) for arg in expr.args])
+            low, high = found = _apply(expr.op, [self.range(arg) for arg in expr.args]) or expr.dtype.limits
+            left, right = expr.args[0], expr.args[-1]
+            gap = expr.op == "subtract" and isinstance(left, Apply) and left.op == "maximum" and right in left.args
+            return (max(low, 0), high) if gap else found
         return None
 
     def position(self, position: Position, grid: Grid) -> Range | None:
@@ -133,6 +136,10 @@ class _Walker:
 def _apply(op: str, ranges: list[Range]) -> Range | None:
     if op == "cast":
         return ranges[0]
+    if op == "absolute" and ranges[0][0] >= 0:
+        return ranges[0]
+    if op == "select" and ranges[0] != (0, 1):
+        return ranges[1 if ranges[0][0] else 2]
     if op == "select":
         return min(ranges[1][0], ranges[2][0]), max(ranges[1][1], ranges[2][1])
     if len(ranges) != 2:
@@ -146,7 +153,11 @@ def _apply(op: str, ranges: list[Range]) -> Range | None:
         return min(corners := (a * c, a * d, b * c, b * d)), max(corners)
     if op in ("minimum", "maximum"):
         return (min(a, c), min(b, d)) if op == "minimum" else (max(a, c), max(b, d))
-    if op == "floor_divide" and c > 0:
+    if op in ("lt", "le"):
+        return (int(b < c), int(a < d)) if op == "lt" else (int(b <= c), int(a <= d))
+    if op == "ne" and (b < c or d < a):
+        return 1, 1
+    if op in ("floor_divide", "quotient") and c > 0:
         return min(a // c, a // d), max(b // c, b // d)
     if op == "remainder" and c > 0:
         return 0, d - 1

@@ -13,6 +13,12 @@ from fetchadd._model import dtypes
 HostArray = NDArray[Any]
 
 
+def dtype_of(name: str, value: Any) -> dtypes.DType:
+    if dtype := dtypes.find_dtype(value.dtype):
+        return dtype
+    raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
+
+
 def as_host_array(name: str, value: Any) -> tuple[HostArray, str]:
     """`value` as an aligned NumPy array in native byte order, and why a kernel cannot write to it, if it cannot."""
     obstacle = ""
@@ -22,8 +28,7 @@ def as_host_array(name: str, value: Any) -> tuple[HostArray, str]:
         if isinstance(value, list | tuple | range | np.generic | int | float):
             obstacle = f"is a {type(value).__name__}, not an array"
         value = _convert(name, value)
-    if value.dtype.newbyteorder("=") not in dtypes.BY_NUMPY:
-        raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
+    dtype_of(name, value)
     if not value.flags.writeable:
         obstacle = "is read-only"
     if not value.dtype.isnative or not value.flags.aligned:
@@ -47,9 +52,7 @@ def unwritable(name: str, obstacle: str) -> Exception:
 def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType] | None:
     """None if `value` is not a number."""
     if isinstance(value, np.generic):
-        if value.dtype not in dtypes.BY_NUMPY:
-            raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
-        return value, ScalarType(dtypes.BY_NUMPY[value.dtype], False)
+        return value, ScalarType(dtype_of(name, value), False)
     if isinstance(value, bool):
         return value, ScalarType(dtypes.BOOL, True)
     if isinstance(value, float):
@@ -77,7 +80,7 @@ class Arguments:
                 raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes arrays, numbers and None")
             else:
                 value, self.obstacles[name] = as_host_array(name, value)
-                self.types[name] = ArrayType(dtypes.BY_NUMPY[value.dtype], value.ndim, value.flags.c_contiguous)
+                self.types[name] = ArrayType(dtype_of(name, value), value.ndim, value.flags.c_contiguous)
             if value is not None:
                 values.append(value)
         self.values = tuple(values)  # one for each parameter of the program

@@ -15,6 +15,7 @@ from fetchadd._ir.statements import Options
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.combining import combinable
+from fetchadd._passes.cpu.lockstep import striding_loops
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.ranges import Estimate, Ranges
 from fetchadd._passes.support import check_support, uses_groups
@@ -31,7 +32,7 @@ class Specialization:
         self.options, self.target = options, target
         self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
         self.written = [array for array in self.positions if array in written_arrays(program.body)]
-        self.uses_groups = uses_groups(program.body)
+        self.uses_groups = uses_groups(program.body) or (target._family == "cpu" and bool(striding_loops(program.body)))
         self.operations, self.obstacles = combinable(program)
         if not options.privatize:
             self.obstacles |= dict.fromkeys(self.operations, "privatize=False")

@@ -16,6 +16,7 @@ from fetchadd._ir.rewrite import (
     declared_arrays,
     definitions,
     find,
+    inline,
     nodes,
     read,
     rewrite,
@@ -221,12 +222,6 @@ class Regions:
 def _formulas(body: s.Body) -> dict[Var, Expr]:
     """The variables that are cheaper to work out again from positions and arguments than to keep."""
     changing: Counter[Var] = assigned(body)
-    found: dict[Var, Expr] = {}
-    for var, value in definitions(body).items():
-        formula = transform(value, found.get)  # type: ignore[arg-type]
-        parts = list(nodes(formula))
-        # A division may be safe only where it stands.
-        risky = any(getattr(part, "op", "") in ("quotient", "rest") for part in parts)
-        if len(parts) <= 12 and not risky and not any(part in changing for part in parts):
-            found[var] = formula
-    return found
+    known = definitions(body)
+    formulas = ((var, inline(var, known, 20)) for var in known)
+    return {var: formula for var, formula in formulas if formula and not any(part in changing for part in nodes(formula))}

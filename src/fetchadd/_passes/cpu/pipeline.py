@@ -19,6 +19,7 @@ from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.cpu.batches import batch_loops
 from fetchadd._passes.cpu.groups import cut_into_regions
 from fetchadd._passes.cpu.items import TOTAL, loop_over_items
+from fetchadd._passes.cpu.lockstep import run_in_lockstep
 from fetchadd._passes.cpu.sinks import Sink, make_sink
 from fetchadd._passes.cpu.tactics import Tactic
 from fetchadd._passes.emulation import emulate_atomics, without_atomicity
@@ -34,6 +35,7 @@ class Variant(NamedTuple):
     unshared: tuple[int, ...] = ()  # arrays that one thread has to itself, in a launch too small for more
     tactics: tuple[tuple[int, Tactic], ...] = ()
     short_loops: tuple[int, ...] = ()  # by their order in the program
+    lockstep: bool = False
     wide: bool = False
 
 
@@ -50,9 +52,11 @@ def make_task(
     counts = tuple(Var("count", INT64) for _ in range(variant.rank)) if variant.rank > 1 else ()
     units: tuple[Expr, ...] = counts or (TOTAL,)
     loops = find(program.body, s.For)
+    short = {loops[at].counter for at in variant.short_loops}
 
     if variant.group:
-        body = cut_into_regions(program.body, variant.group, lanes).loop_over_groups(units)
+        body = run_in_lockstep(program.body, variant.group, lanes, short) if variant.lockstep else program.body
+        body = cut_into_regions(body, variant.group, lanes).loop_over_groups(units)
     else:
         body = loop_over_items(program.body, units)
     body = lower_guards(body, options.bounds_check, set(variant.proven))
@@ -61,7 +65,7 @@ def make_task(
         body = sink.reduction.redirect(body, sink.table)
     tables = {sink.table: sink for sink in sinks}
     if not variant.group:
-        body = batch_loops(body, tables, {loops[at].counter for at in variant.short_loops}, variant.wide)
+        body = batch_loops(body, tables, short, variant.wide)
     body = _fill_sinks(body, tables)
 
     scratch = (each for sink in sinks for each in sink.scratch)

@@ -15,7 +15,7 @@ from fetchadd._passes.ranges import Estimate
 SMALL_WORK = 160_000  # instructions, some 40 µs: below this, waking another thread does not pay
 WORK_PER_THREAD = 80_000
 SCRATCH_LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger
-TINY_TABLE = 4 << 10  # eight of these fit a core's first cache
+TINY_TABLE = 4 << 10  # four of these fit a core's first cache
 CACHED_TABLE = 512 << 10  # fits a core's second cache
 LARGEST_TABLE = 8 << 20  # beyond this, sorting the updates is faster than missing the cache
 PADDING = 128  # bytes between tables, so that no two share a cache line or a cache set
@@ -88,7 +88,7 @@ def _choose(
     # Filling and merging a slot streams through memory, and costs a fraction of one update.
     pays = per_slot >= (4 if alone else 0.25) or (guessed and table <= CACHED_TABLE)
     if table <= min(share, CACHED_TABLE if alone and not reduction.target.dtype.is_half else LARGEST_TABLE) and pays:
-        copies = 8 if table <= TINY_TABLE + 2 * PADDING else 4 if table <= CACHED_TABLE + 2 * PADDING else 1
+        copies = 4 if table <= CACHED_TABLE + 2 * PADDING else 1
         while copies > 1 and (per_slot < 8 * copies or copies * table > share):
             copies //= 2
         adaptive = copies > 1 and table > TINY_TABLE + 2 * PADDING

@@ -51,13 +51,15 @@ def plan_launch(
         chunk = max(chunk, int(_LEAST_CHUNK_WORK * units / (estimate.work * items)))
     if chunk > BATCH // 2:
         chunk += -chunk % BATCH
+    shortest = 4 if grid.group else 64 if choices else 0
     loops = enumerate(find(kernel.program.body, For))
     variant = Variant(
         len(counts),
         grid.group,
         tuple(sorted(estimate.proven)),
         tactics=tuple((kernel.positions[array], choice.tactic) for array, choice in choices.items()),
-        short_loops=tuple(at for at, loop in loops if choices and loop.counter in estimate.short_loops),
+        short_loops=tuple(at for at, loop in loops if estimate.trips.get(loop.counter, shortest) < shortest),
+        lockstep=bool(grid.group),
         wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
     )
     return Schedule(variant, counts, threads, chunk, choices)

@@ -1,0 +1,39 @@
+"""How a loop walks through memory."""
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
+from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes, walk
+
+
+def streams(loop: s.For) -> list[s.Prefetch]:
+    """A prefetch for each array that the loop reads at a place which follows from its counter alone."""
+    known, changing = definitions(loop.body), assigned(loop.body)
+    found: dict[Array, s.Prefetch] = {}
+    for load in find(loop.body, s.Load):
+        array = load.place.array
+        indices = tuple(inline(index, known) or index for index in load.place.indices)
+        parts = set(nodes(*indices))
+        if array.memory is Memory.GLOBAL and loop.counter in parts and parts.isdisjoint(changing):
+            found.setdefault(array, s.Prefetch(s.Place(array, indices), write=False))
+    return list(found.values())
+
+
+def is_consecutive(index: Expr, loop: s.For) -> bool:
+    """Whether `index` is the loop's counter plus something that the loop leaves alone."""
+    changing, known = assigned([loop]), definitions(loop.body)
+
+    def steady(expr: Expr) -> bool:
+        return all(node not in changing or (node in fixed) for node in nodes(expr))
+
+    fixed: set[Expr] = set()
+    for statement in walk(loop.body):
+        if isinstance(statement, s.Assign) and statement.result in known and steady(statement.value):
+            fixed.add(statement.result)
+    while index is not loop.counter:
+        if isinstance(index, Var) and index in known:
+            index = known[index]
+        elif isinstance(index, Apply) and index.op == "add" and any(map(steady, index.args)):
+            index = index.args[steady(index.args[0])]
+        else:
+            return False
+    return True
