@@ -65,7 +65,9 @@ class _CpuLowering(Lowering):
 
     def special(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Prefetch):
-            self.call("void", "llvm.prefetch.p0", self.address(statement.place), f"i32 {statement.write:d}", "i32 3", "i32 1")
+            self.call(
+                "void", "llvm.prefetch.p0", self.address(statement.place), f"i32 {statement.write:d}", "i32 3", "i32 1"
+            )
         else:
             assert isinstance(statement, s.Reload)
             self.emit(f'call void asm sideeffect "", "r,~{{memory}}"(ptr {self.names[statement.array]})')

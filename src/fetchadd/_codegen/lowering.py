@@ -193,7 +193,9 @@ class Lowering(ABC):
                 loaded = self.value(f"load {stored_type(dtype)}, {self.address(place)}, align {dtype.size}")
                 self.assign(result, self.value(f"icmp ne i8 {loaded}, 0") if dtype is BOOL else loaded)
             case s.Store(place, value):
-                stored = f"i8 {self.value(f'zext {self.typed(value)} to i8')}" if value.dtype is BOOL else self.typed(value)
+                stored = (
+                    f"i8 {self.value(f'zext {self.typed(value)} to i8')}" if value.dtype is BOOL else self.typed(value)
+                )
                 self.emit(f"store {stored}, {self.address(place)}, align {value.dtype.size}")
             case s.Atomic():
                 self.atomic(statement)
@@ -261,7 +263,9 @@ class Lowering(ABC):
             old = self.value(f"load atomic {type_of(dtype)}, {address} {scope} {ORDERS[atomic.order]}, {tail}")
         elif atomic.op is Op.COMPARE_EXCHANGE:
             order = covering(atomic.order, atomic.failure_order)
-            pair = self.value(f"cmpxchg {address}, {operands} {scope} {ORDERS[order]} {ORDERS[reading_part(order)]}, {tail}")
+            pair = self.value(
+                f"cmpxchg {address}, {operands} {scope} {ORDERS[order]} {ORDERS[reading_part(order)]}, {tail}"
+            )
             old = self.value(f"extractvalue {{{type_of(dtype)}, i1}} {pair}, 0")
         else:
             op = {Op.EXCHANGE: "xchg", Op.INC: "uinc_wrap", Op.DEC: "udec_wrap"}.get(atomic.op, atomic.op.rstrip("_"))

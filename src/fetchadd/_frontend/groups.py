@@ -27,7 +27,9 @@ def _declare(memory: Memory, context: Context, shape: Value, dtype: Value) -> Vi
     parts = shape if isinstance(shape, tuple) else (shape,)
     sizes = tuple(static_integer(part, f"the shape of a {memory} array", "shape") for part in parts)
     if not sizes or min(sizes) < 1:
-        raise Rejected(f"a {memory} array cannot have the shape {sizes}", "Give each axis a size of 1 or more.", "shape")
+        raise Rejected(
+            f"a {memory} array cannot have the shape {sizes}", "Give each axis a size of 1 or more.", "shape"
+        )
     return View(Array("", static_dtype(dtype, "dtype"), len(sizes), True, memory, sizes))
 
 

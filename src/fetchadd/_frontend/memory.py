@@ -80,7 +80,9 @@ def _operand(context: Context, op: Op, element: View, value: Value, argument: st
         if given.dtype.is_float and not dtype.is_float:
             verb = f"add {given} to" if op is Op.ADD else f"use {given} in atomic.{op} on"
             problem = f"cannot {verb} '{name}', {'an' if dtype.is_signed else 'a'} {dtype} array"
-            raise Rejected(problem, f"Convert the value with {'bool' if dtype is BOOL else 'int'}(...), or pass a float array.")
+            raise Rejected(
+                problem, f"Convert the value with {'bool' if dtype is BOOL else 'int'}(...), or pass a float array."
+            )
         return n.convert(context, value, dtype, storing=True)
     except Rejected as rejection:
         rejection.argument = argument

@@ -74,7 +74,9 @@ def _len(context: Context, x: Value) -> Value:
 
 def shape_of(view: View) -> tuple[Value, ...]:
     axes = range(len(view.indices), view.array.ndim)
-    return tuple(view.array.shape[a] if view.array.shape else Scalar(extent(view.array, a), Strength.WEAK) for a in axes)
+    return tuple(
+        view.array.shape[a] if view.array.shape else Scalar(extent(view.array, a), Strength.WEAK) for a in axes
+    )
 
 
 def _extreme(op: str, context: Context, *values: Value) -> Value:
@@ -293,7 +295,9 @@ def from_ml_dtypes() -> dict[Any, Handler]:
     """Apart from the rest, so that only kernels that use ml_dtypes wait for it to load."""
     import ml_dtypes
 
-    describers: dict[Any, Handler] = {each: partial(_describe_type, each) for each in (ml_dtypes.iinfo, ml_dtypes.finfo)}
+    describers: dict[Any, Handler] = {
+        each: partial(_describe_type, each) for each in (ml_dtypes.iinfo, ml_dtypes.finfo)
+    }
     return describers | {ml_dtypes.bfloat16: partial(_cast, dtypes.BFLOAT16)}
 
 

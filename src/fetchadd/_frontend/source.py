@@ -114,7 +114,9 @@ def _fingerprint(code: CodeType) -> list[object]:
     for step in dis.get_instructions(code):
         value = step.argval
         if step.opname not in _INCIDENTAL:
-            value = _fingerprint(value) if isinstance(value, CodeType) else None if step.opcode in dis.hasjrel else value
+            value = (
+                _fingerprint(value) if isinstance(value, CodeType) else None if step.opcode in dis.hasjrel else value
+            )
             steps.append((step.opname.replace("METHOD", "ATTR"), type(value), value if value == value else "nan"))
     return steps
 

@@ -130,7 +130,9 @@ class Variables(Context):
             except LookupError:
                 return vars(builtins)[name]
         except LookupError:
-            raise Rejected(f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument.") from None
+            raise Rejected(
+                f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument."
+            ) from None
 
 
 def contents(value: Value) -> Value:

@@ -36,12 +36,16 @@ def cast(value: Scalar, source: DType, dtype: DType) -> Scalar:
         step = max(math.frexp(value)[1], -125) - 8
         return dtype.numpy.type(np.ldexp(np.rint(np.ldexp(value, -step)), step))
     if dtype.is_float:
-        return dtype.numpy.type(np.float32(value) if source.is_half or (dtype.is_half and source is not FLOAT64) else value)
+        return dtype.numpy.type(
+            np.float32(value) if source.is_half or (dtype.is_half and source is not FLOAT64) else value
+        )
     if not source.is_float:
         return wrap(int(value), dtype)
     low, high = dtype.limits
     number = float(value)
-    return dtype.numpy.type(0 if number != number else low if number <= low else high if number >= high else int(number))
+    return dtype.numpy.type(
+        0 if number != number else low if number <= low else high if number >= high else int(number)
+    )
 
 
 def _extreme(larger: bool, nan_wins: bool) -> Function:

@@ -45,7 +45,9 @@ def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
 def _entry(kernel: Specialization, atomic: s.Atomic | s.Update, contention: str) -> str:
     plan, array = plan_for(atomic, kernel.target, kernel.options.native_floats), atomic.place.array
     op = atomic.op if isinstance(atomic, s.Atomic) else Op.UPDATE
-    how = f"native, {plan.instruction}" if plan.strategy == "native" else f"emulated, a retry loop on {plan.instruction}"
+    how = (
+        f"native, {plan.instruction}" if plan.strategy == "native" else f"emulated, a retry loop on {plan.instruction}"
+    )
     return "\n".join((
         f"{atomic.at}: {atomic.at.text.strip() if atomic.at else ''}",
         f"  atomic.{op} on '{array.name}': {array.dtype}, {array.memory} memory, {atomic.order}, {atomic.scope} scope",

@@ -93,7 +93,9 @@ class Kernel:
             self._known[key] = kernel, device._shortcut(kernel)
         _run(device, kernel, grid, values)
 
-    def compile(self, *example_args: Any, target: Target | str | None = None, group_size: Size | None = None) -> Compiled:
+    def compile(
+        self, *example_args: Any, target: Target | str | None = None, group_size: Size | None = None
+    ) -> Compiled:
         """Compiles for arguments of these types, with one instruction or loop for each atomic. Needs no device.
 
         `target` defaults to this machine's processor.
@@ -104,7 +106,9 @@ class Kernel:
         size = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
         return compile_for(kernel, kernel.arrange(Grid(size, group)))
 
-    def explain(self, size: Size, *args: Any, group_size: Size | None = None, target: Target | str | None = None) -> str:
+    def explain(
+        self, size: Size, *args: Any, group_size: Size | None = None, target: Target | str | None = None
+    ) -> str:
         """Says what a launch would make of each atomic, and why nothing faster was chosen. Runs nothing."""
         from fetchadd._kernel.explain import explain
 

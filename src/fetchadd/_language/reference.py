@@ -10,7 +10,9 @@ class AtomicRef:
     As in SYCL, a load uses the reading half of `acq_rel` and a store the writing half.
     """
 
-    def __init__(self, array: Array, index: Index, order: Order | str = "relaxed", scope: Scope | str = "device") -> None:
+    def __init__(
+        self, array: Array, index: Index, order: Order | str = "relaxed", scope: Scope | str = "device"
+    ) -> None:
         raise outside_kernel("AtomicRef")
 
     def load(self, order: Order | str | None = None, scope: Scope | str | None = None) -> Scalar:
@@ -25,7 +27,15 @@ class AtomicRef:
         """As `fetchadd.atomic.exchange`."""
         raise outside_kernel("AtomicRef")
 
-    def compare_exchange(self, expected: Scalar, desired: Scalar, failure_order: Order | str | None = None, *, order: Order | str | None = None, scope: Scope | str | None = None) -> Scalar:
+    def compare_exchange(
+        self,
+        expected: Scalar,
+        desired: Scalar,
+        failure_order: Order | str | None = None,
+        *,
+        order: Order | str | None = None,
+        scope: Scope | str | None = None,
+    ) -> Scalar:
         """As `fetchadd.atomic.compare_exchange`."""
         raise outside_kernel("AtomicRef")
 

@@ -98,7 +98,9 @@ def _check_shapes(target: HostArray, index: HostArray, values: HostArray, axis: 
         problem = f"'index' must not be larger than 'target', except on axis {axis}"
     else:
         return
-    raise ValueError(f"shape mismatch: 'target' is {target.shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}")
+    raise ValueError(
+        f"shape mismatch: 'target' is {target.shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}"
+    )
 
 
 def _add(target: HostArray, index: HostArray, values: HostArray, axis: int, drop: bool, device: Any) -> None:

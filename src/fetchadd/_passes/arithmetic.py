@@ -36,7 +36,9 @@ def _cast(code: Builder, value: Expr, dtype: DType, converts_float16: bool) -> E
     if value.dtype is BOOL:
         value = value.to(UINT8)
     if dtype.is_half:
-        return halves.narrow(code, code.let(value if value.dtype.is_float else value.to(FLOAT32)), dtype, converts_float16)
+        return halves.narrow(
+            code, code.let(value if value.dtype.is_float else value.to(FLOAT32)), dtype, converts_float16
+        )
     if not value.dtype.is_float or dtype.is_float:
         return value.to(dtype)
     value = code.let(value)

@@ -133,7 +133,11 @@ def _retry(update: s.Update, target: Target, settles: bool, only_reads: bool = F
         if settles:
             code.leave(done, wanted.eq(seen))
         found, order = Var("found", unit), update.order
-        code.emit(s.Atomic(Op.COMPARE_EXCHANGE, place, (seen, wanted), (found,), order, scope, reading_part(order), at=update.at))
+        code.emit(
+            s.Atomic(
+                Op.COMPARE_EXCHANGE, place, (seen, wanted), (found,), order, scope, reading_part(order), at=update.at
+            )
+        )
         code.leave(done, found.eq(seen))
         code.assign(seen, found)
     return code.body

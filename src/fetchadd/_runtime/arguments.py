@@ -46,7 +46,9 @@ def _convert(name: str, value: Any) -> HostArray:
 
 def unwritable(name: str, obstacle: str) -> Exception:
     error = TypeError if obstacle.endswith("not an array") else ValueError
-    return error(f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)")
+    return error(
+        f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)"
+    )
 
 
 def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType] | None:

@@ -53,7 +53,9 @@ class Suite:
         target = self.device.target
         orders = [order for order in orders_of(op) if order in target.orders]
         scopes, shift = target.scopes, dtypes.ALL.index(dtype)
-        pairs = [(orders[k % len(orders)], scopes[(k + shift) % len(scopes)]) for k in range(max(len(scopes), len(orders)))]
+        pairs = [
+            (orders[k % len(orders)], scopes[(k + shift) % len(scopes)]) for k in range(max(len(scopes), len(orders)))
+        ]
         return tuple(
             (order, scope)
             for order, scope in pairs

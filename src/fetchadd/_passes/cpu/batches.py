@@ -139,7 +139,9 @@ class _Batcher:
                         code.at = update.at
                         if site.only_slot:
                             with code.when(site.sink.reduction.changes(site.total)):
-                                code.emit(s.Reload(site.slots, at=code.at), self._update(site, site.only_slot, site.total))
+                                code.emit(
+                                    s.Reload(site.slots, at=code.at), self._update(site, site.only_slot, site.total)
+                                )
                             continue
                         if light or site in self.spread:
                             repeats = self._sample(site)

@@ -108,7 +108,11 @@ class Regions:
     @property
     def _present(self) -> Expr:
         """How many work-items the sub-group in hand has."""
-        return (const(self.items) - self.base).apply("minimum", self.lanes) if self.items % self.lanes else const(self.lanes)
+        return (
+            (const(self.items) - self.base).apply("minimum", self.lanes)
+            if self.items % self.lanes
+            else const(self.lanes)
+        )
 
     def _outside(self, body: s.Body) -> s.Body:
         code = self.code
@@ -224,4 +228,6 @@ def _formulas(body: s.Body) -> dict[Var, Expr]:
     changing: Counter[Var] = assigned(body)
     known = definitions(body)
     formulas = ((var, inline(var, known, 20)) for var in known)
-    return {var: formula for var, formula in formulas if formula and not any(part in changing for part in nodes(formula))}
+    return {
+        var: formula for var, formula in formulas if formula and not any(part in changing for part in nodes(formula))
+    }

@@ -89,7 +89,8 @@ def lower_task(task: s.Program, target: Target, converts_float16: bool) -> s.Pro
 
 def _unshare(body: s.Body, arrays: set[Array | Var]) -> s.Body:
     return rewrite(
-        body, lambda each: without_atomicity(each) if isinstance(each, s.Atomic) and each.place.array in arrays else None
+        body,
+        lambda each: without_atomicity(each) if isinstance(each, s.Atomic) and each.place.array in arrays else None,
     )
 
 

@@ -91,7 +91,9 @@ class _Pool:
         number = len(self.workers) + 1
         at = number * _RECORD
         self.memory[at + 1], self.memory[at + 3] = _held_lock(), number
-        worker = threading.Thread(target=native().serve, args=(self.address + 8 * at,), name=f"fetchadd-{number}", daemon=True)
+        worker = threading.Thread(
+            target=native().serve, args=(self.address + 8 * at,), name=f"fetchadd-{number}", daemon=True
+        )
         try:
             worker.start()
         except RuntimeError:  # the system allows no more threads, or Python is shutting down
