@@ -13,7 +13,9 @@ VERSION = llvm.llvm_version_info
 # A child forked while another thread is inside LLVM would inherit its locks held, and hang.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    # Finalisers and Numba take only llvmlite's own lock. Hooks run in reverse, so it is taken after ours.
+    for held in (llvm.ffi.lib._lock._lock, lock):
+        os.register_at_fork(before=held.acquire, after_in_parent=held.release, after_in_child=held.release)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -271,7 +271,7 @@ class Expressions(Variables):
     def pick(self, items: tuple[Value, ...], node: ast.expr) -> Value:
         if isinstance(node, ast.Slice):
             parts = (node.lower, node.upper, node.step)
-            start, stop, step = (part and static_integer(self.visit(part), "a slice of a tuple") for part in parts)
+            start, stop, step = (static_integer(self.visit(p), "a slice of a tuple") if p else None for p in parts)
             if step == 0:
                 raise Rejected("a slice cannot have a step of zero", "Use another step.")
             return items[start:stop:step]
@@ -317,7 +317,7 @@ class Expressions(Variables):
             return memory.reference_method(function)
         if isinstance(function, type) and function.__module__.startswith("ml_dtypes"):
             return scalar_functions.from_ml_dtypes().get(function)
-        return HANDLERS.get(function) if callable(function) and type(function).__hash__ else None
+        return HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         if handler := self.handler(function):

@@ -58,7 +58,7 @@ def place(element: View) -> s.Place:
 
 def choice(kind: type[C], value: Value, argument: str) -> C:
     try:
-        return kind(value if isinstance(value, str) else None)
+        return kind(value if isinstance(value, str) else "")
     except ValueError:
         what = kind.__name__.lower()
         problem = f"unknown {what} {value!r}" if isinstance(value, str) else f"the {what} must be a constant string"

@@ -241,7 +241,9 @@ def _table() -> dict[Any, Handler]:
         np.round: _round_places,
         np.sign: _sign,
         np.clip: _clip,
-        np.square: lambda context, x: _numpy("power", context, x, 2),
+        np.square: lambda context, x: _numpy(
+            "power", context, x, np.int8(2) if n.type_of(context, x).dtype is BOOL else 2
+        ),
         np.where: lambda context, condition, x, y: _strong(context, n.choose(context, condition, x, y)),
         np.logical_not: lambda context, x: _strong(context, n.negation(context, x)),
         np.bitwise_count: lambda context, x: _cast(

@@ -88,7 +88,7 @@ def _definitions(text: Text) -> dict[tuple[int, str], list[Definition]]:
         return found
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             found.setdefault((first, node.name), []).append(node)
         elif isinstance(node, ast.Lambda):
             found.setdefault((node.lineno, "<lambda>"), []).append(node)
@@ -102,6 +102,7 @@ def _recompile(node: Definition, like: CodeType) -> CodeType:
     outer.body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
     if isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars:
         outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
+    code: CodeType
     with warnings.catch_warnings(action="ignore"):
         code = compile(module, "", "exec", like.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
     for _ in ("module", "outer"):  # a function's code comes after that of any lambda among its defaults

@@ -219,7 +219,7 @@ class Statements(Expressions):
     def capture(self, function: FunctionType) -> Function:
         self.constants.attribute(function, "__code__")  # reloading tools replace it in place
         node, text = source.definition(function, self.snapshot)
-        defaults = {}
+        defaults: dict[str, Value] = {}
         if function.__defaults__:
             names = [argument.arg for argument in (*node.args.posonlyargs, *node.args.args)]
             values = self.constants.attribute(function, "__defaults__")

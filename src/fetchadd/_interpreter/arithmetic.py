@@ -101,10 +101,12 @@ _FUNCTIONS: dict[str, Function] = {
     "fmin": _extreme(False, False),
     "fmax": _extreme(True, False),
     "fma": _fused,
+    "power": lambda a, b: a**b,  # np.power takes a square root for 0.5, which differs at -inf and -0.0
     "popcount": lambda x: type(x)(bits_of(x).bit_count()),
     "leading_zeros": lambda x: type(x)(8 * x.itemsize - bits_of(x).bit_length()),
     "trailing_zeros": lambda x: type(x)((int(x) & -int(x)).bit_length() - 1 if x else 8 * x.itemsize),
-} | {name: _through_math(name) for name in ("erf", "erfc", "gamma", "lgamma")}
+    **{name: _through_math(name) for name in ("erf", "erfc", "gamma", "lgamma")},
+}
 
 
 def function(op: str, operand: DType, result: DType) -> Function:

@@ -25,7 +25,7 @@ class Buffer:
         self.start: int = data.ctypes.data
         self.bounds: tuple[int, int] = np.lib.array_utils.byte_bounds(data)
         low, high = self.bounds
-        self.bytes = np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
+        self.bytes = np.frombuffer(memoryview((ctypes.c_char * (high - low)).from_address(low)), np.uint8)
         self.elements = self.bytes.view(array.dtype.numpy)
 
     def address(self, indices: Sequence[int], flat: bool) -> int:

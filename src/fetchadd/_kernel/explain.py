@@ -8,7 +8,8 @@ from fetchadd._ir.expressions import Array, Memory
 from fetchadd._ir.rewrite import accesses
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
-from fetchadd._passes.cpu.pipeline import batched_lines
+from fetchadd._passes.cpu.batches import batched_updates
+from fetchadd._passes.cpu.pipeline import make_task
 from fetchadd._passes.cpu.tactics import Choice
 from fetchadd._passes.support import plan_for
 from fetchadd._runtime.cpu.schedule import plan_launch
@@ -61,7 +62,9 @@ def _on_cpu(
 ) -> tuple[int, dict[s.Statement, str]]:
     exclusive = all(belongs_to_process(values[kernel.positions[array]]) for array in kernel.operations)
     schedule = plan_launch(kernel, grid, values, operations, thread_count(), exclusive)
-    batched = batched_lines(kernel.program, operations, kernel.options, schedule.variant, kernel.target._lanes)
+    batched = batched_updates(
+        make_task(kernel.program, operations, kernel.options, schedule.variant, kernel.target._lanes).body
+    )
     notes: dict[s.Statement, str] = {}
     for atomic in accesses(kernel.program.body):
         if choice := schedule.choices.get(atomic.place.array):

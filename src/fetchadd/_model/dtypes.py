@@ -2,10 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  It tells NumPy the name, and can take longer to load than all the rest.
+    return np.dtype(name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,13 +21,9 @@ class DType:
     kind: str  # "b", "i", "u" or "f"; NumPy itself files bfloat16 under "V"
     bits: int
 
-    @cached_property
+    @property
     def numpy(self) -> np.dtype[Any]:
-        if self.name == "bfloat16":
-            import ml_dtypes  # which can take longer to load than all the rest
-
-            return np.dtype(ml_dtypes.bfloat16)
-        return np.dtype(self.name)
+        return _numpy_dtype(self.name)
 
     def __repr__(self) -> str:
         return self.name

@@ -125,5 +125,5 @@ def _check_indices(target: HostArray, index: HostArray, axis: int, device: Any) 
     _find_stray.launch(launch_size(index.shape), stray, index, target.shape[axis], device=device)
     if stray[0]:
         raise IndexError(
-            f"'index' holds {stray[1]}, which is out of range for axis {axis} of 'target', whose shape is {target.shape}"
+            f"'index' holds {stray[1]}, out of range for axis {axis} of 'target', whose shape is {target.shape}"
         ) from None

@@ -1,11 +1,10 @@
 """Turns each place's indices into one offset in elements."""
 
 from dataclasses import replace
-from functools import reduce
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Expr, Layout, const, extents, ravel
+from fetchadd._ir.expressions import Expr, Layout, const, extents, index, ravel
 from fetchadd._ir.rewrite import rewrite
 
 
@@ -15,8 +14,8 @@ def offset(place: s.Place) -> Expr:
         return place.indices[0]
     if array.contiguous:
         return ravel(place.indices, extents(array))
-    terms = (index * Layout("stride", array, axis) for axis, index in enumerate(place.indices))
-    return reduce(Expr.__add__, terms, const(0))
+    terms = (at * Layout("stride", array, axis) for axis, at in enumerate(place.indices))
+    return sum(terms, index(0))
 
 
 def flatten_places(body: s.Body) -> s.Body:

@@ -61,7 +61,7 @@ class Uniformity:
 
     def _origin(self, expr: Expr) -> Expr:
         while expr in self.definitions:
-            expr = self.definitions[expr]  # type: ignore[index]
+            expr = self.definitions[expr]
         return expr
 
     def _selects_sub_groups(self, expr: Apply) -> bool:

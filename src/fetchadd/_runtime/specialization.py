@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ class Specialization:
     def __init__(self, translation: Translation, options: Options, target: Target) -> None:
         self.program = program = replace(translation.program, body=remove_dead_code(translation.program.body))
         check_support(program, target)
+        self.text = show(program)
         self.unchanged = translation.constants.unchanged
         self.options, self.target = options, target
         self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
@@ -40,10 +40,6 @@ class Specialization:
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
         self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
-
-    @cached_property
-    def text(self) -> str:
-        return show(self.program)
 
     @property
     def rank(self) -> int:

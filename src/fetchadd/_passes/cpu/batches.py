@@ -11,6 +11,7 @@ then to look at the indices, and in between updates as it reads.
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
+from fetchadd._errors import Source
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var, const, select
@@ -52,6 +53,12 @@ def batch_loops(body: s.Body, sinks: Mapping[Array, Sink], short_loops: Containe
         return None
 
     return rewrite(body, change)
+
+
+def batched_updates(body: s.Body) -> set[Source | None]:
+    """Where in the source the updates are that `batch_loops` has batched."""
+    batches = [block for block in find(body, s.Block) if block.label.name == "batch"]
+    return {statement.at for statement in walk(batches)}
 
 
 def _suits(loop: s.For, sinks: Mapping[Array, Sink]) -> bool:
@@ -139,9 +146,7 @@ class _Batcher:
                         code.at = update.at
                         if site.only_slot:
                             with code.when(site.sink.reduction.changes(site.total)):
-                                code.emit(
-                                    s.Reload(site.slots, at=code.at), self._update(site, site.only_slot, site.total)
-                                )
+                                code.emit(self._update(site, site.only_slot, site.total))
                             continue
                         if light or site in self.spread:
                             repeats = self._sample(site)

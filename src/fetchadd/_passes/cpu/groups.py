@@ -103,7 +103,7 @@ class Regions:
             code.emit(*self._outside(self.body))
         size = tuple(count * each for count, each in zip(counts, group, strict=True))
         known = {"group_id": ids, "group_count": counts, "group_size": group, "global_size": size}
-        return with_positions(code.body, known)  # type: ignore[arg-type]
+        return with_positions(code.body, known)
 
     @property
     def _present(self) -> Expr:
@@ -189,7 +189,8 @@ class Regions:
             return self.code.load(element(self.stored[node], item))
         if isinstance(node, Position) or (isinstance(node, Var) and node in self.formulas):
             copy = Var("", node.dtype)
-            self.code.emit(*self._placed((s.Assign(copy, self.formulas.get(node, node)),), self._local(item)))  # type: ignore[call-overload]
+            formula = self.formulas[node] if isinstance(node, Var) else node
+            self.code.emit(*self._placed((s.Assign(copy, formula),), self._local(item)))
             return copy
         return None
 

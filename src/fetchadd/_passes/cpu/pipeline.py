@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from fetchadd._errors import Source
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Var
@@ -70,13 +69,6 @@ def make_task(
 
     scratch = (each for sink in sinks for each in sink.scratch)
     return replace(program, parameters=(*program.parameters, *scratch, *counts), body=body)
-
-
-def batched_lines(
-    program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, lanes: int
-) -> set[Source | None]:
-    """Where the atomics are that `make_task` runs in batches."""
-    return {each.at for each in find(make_task(program, operations, options, variant, lanes).body, s.Reload)}
 
 
 def lower_task(task: s.Program, target: Target, converts_float16: bool) -> s.Program:

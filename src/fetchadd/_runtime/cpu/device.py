@@ -74,7 +74,7 @@ def _words(*parameters: Array | Var) -> int:
 
 
 def _compile_phase(program: Program | None) -> Task | None:
-    return program and _compile(lambda: program, _words(*program.parameters), show(program))
+    return _compile(lambda: program, _words(*program.parameters), show(program)) if program else None
 
 
 class _Code:
@@ -171,7 +171,8 @@ class _Loaded:
             raise self.fail(fault, values)
 
     def _run(self, code: _Code, schedule: Schedule, values: tuple[Any, ...], arrays: list[Any]) -> bytes | None:
-        threads, extra, finish = schedule.threads, [], []
+        threads, extra = schedule.threads, []
+        finish: list[tuple[Task, tuple[Any, ...], int, int, int]] = []
         for sink, (before, after) in zip(code.sinks, code.phases, strict=True):
             target = sink.reduction.target
             choice, own = schedule.choices[target], values[self.kernel.positions[target]]

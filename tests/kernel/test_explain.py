@@ -1,0 +1,32 @@
+"""`explain` answers "why is my kernel slow?", and `compile` shows the code."""
+
+import numpy as np
+import pytest
+
+from tests.support.programs import kernel_of
+
+INDEX = np.zeros(1 << 20, np.int64)
+
+
+def test_each_atomic_has_an_entry():
+    body = "fa.atomic.add(sums, index[i], 0.5)\nindex[i] = fa.atomic.add(tickets, 0, 1)"
+    arguments = np.zeros(256, np.float32), np.zeros(1, np.int64), INDEX
+    heading, first, second = (
+        kernel_of("sums, tickets, index", body).explain(1 << 20, *arguments, target="x86-64").split("\n\n")
+    )
+    assert "1,048,576 work-items, on 4 threads" in heading
+    assert ".py:3: fa.atomic.add(sums" in first and "retry loop on lock cmpxchg" in first and "private copies" in first
+    assert ".py:4: " in second and "native, lock xadd" in second and "the old value is used on line 4" in second
+    assert not INDEX.any()
+
+
+def test_it_says_why_private_copies_were_declined():
+    text = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)").explain(1 << 20, np.zeros(1 << 23), INDEX)
+    assert "partitioning" in text and "would be too large" in text
+
+
+@pytest.mark.parametrize(("target", "instruction"), [("x86-64", "lock"), ("aarch64", "ldadd")])
+def test_compile(target, instruction):
+    compiled = kernel_of("a", "fa.atomic.add(a, i, 1)").compile(np.zeros(1, np.int32), target=target)
+    assert "atomic.add a[" in compiled.ir and "atomicrmw add" in compiled.llvm and instruction in compiled.assembly
+    assert compiled.binary.startswith(b"\x7fELF")

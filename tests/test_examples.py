@@ -1,0 +1,17 @@
+import pytest
+
+from tests.support import examples
+from tests.support.programs import ROOT, run_python
+
+
+@pytest.mark.parametrize("name", examples.NAMES)
+def test_as_a_script(tmp_path, name):
+    printed = run_python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
+    assert "agrees" in printed or "all equal" in printed
+    if name in ("hough", "cloud_in_cell"):
+        assert (tmp_path / "output" / f"{name}.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("name", examples.NAMES)
+def test_on_each_device(device, name):
+    examples.run_small(name, device)
