@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/has-examples
 	$(BIN)/python examples/hough.py
 
-test: .venv/has-test
+test: .venv/has-torch .venv/has-test
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/has-test

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from tests.support.devices import is_slow
 from tests.support.programs import define, kernel_of
 from tests.support.values import ALL, BFLOAT16, FLOATS, INTEGERS, assert_same, awkward
 
@@ -65,7 +66,7 @@ def test_random_expressions(device, seed):
 
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16], ids=str)
 def test_halves_round_once_to_nearest_even(device, dtype):
-    step = 1 if device.name == "cpu" else 251
+    step = 251 if is_slow(device) else 1
     every = np.arange(0, 1 << 16, step, dtype=np.uint16)
     with np.errstate(invalid="ignore"):
         exact = every.view(dtype).astype(np.float64)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.devices import is_slow
 from tests.support.programs import kernel_of
 from tests.support.values import BFLOAT16, assert_same
 
@@ -62,7 +63,7 @@ def test_compare_exchange_compares_bits(device, dtype, pairs, history):
 
 @pytest.mark.parametrize(("dtype", "step"), [("int64", 1), ("float64", 0.5)])
 def test_no_update_is_lost(device, dtype, step):
-    total, count = np.zeros(1, dtype), 100_000 if device.name == "cpu" else 512
+    total, count = np.zeros(1, dtype), 256 if is_slow(device) else 100_000
     kernel_of("a, step", "fa.atomic.add(a, 0, step)", privatize=False).launch(count, total, step, device=device)
     assert total[0] == count * step
 

@@ -13,6 +13,15 @@ from fetchadd._model.atomics import Op, types_of
 from fetchadd._passes.emulation import without_atomicity
 from fetchadd._runtime import specialization
 from fetchadd._selftest.suite import Suite
+from tests.support.devices import is_slow
+
+
+def suite_for(device, native_floats=True):
+    return (
+        Suite(device, 96, 48, native_floats)
+        if is_slow(device)
+        else replace(Suite.sized_for(device), native_floats=native_floats)
+    )
 
 
 def failures(suite, dtype, space, ops=tuple(Op)):
@@ -24,14 +33,20 @@ def failures(suite, dtype, space, ops=tuple(Op)):
 @pytest.mark.parametrize("space", fa.Space)
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_device(device, dtype, space):
-    assert not failures(Suite.sized_for(device), dtype, space)
+    assert not failures(suite_for(device), dtype, space)
 
 
 @pytest.mark.parametrize("dtype", [dtypes.BOOL, dtypes.UINT16, dtypes.INT64, *dtypes.FLOATS], ids=str)
-@pytest.mark.parametrize("target", ["x86-64", "aarch64"])
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "sm_90"])
 def test_emulations_in_the_interpreter(target, dtype):
     suite = Suite.sized_for(fa.device("interpreter", target=target))
     assert not failures(suite, dtype, "global") + failures(suite, dtype, "local", (Op.ADD, Op.MAX, Op.XOR))
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
+def test_without_native_floats(gpu, dtype):
+    suite, ops = suite_for(gpu, native_floats=False), (Op.ADD, Op.SUB, Op.MIN, Op.NANMAX)
+    assert not failures(suite, dtype, "global", ops) + failures(suite, dtype, "local", ops)
 
 
 def plant(monkeypatch, op, fault):
@@ -63,7 +78,7 @@ def test_it_catches_a_returned_new_value(monkeypatch, device):
         return add, *(s.Assign(old, old + value) for old, value in zip(add.results, add.operands, strict=False))
 
     plant(monkeypatch, Op.ADD, fault)
-    assert "form no sequence" in failures(Suite.sized_for(device), dtypes.INT32, "global", (Op.ADD,))[0]
+    assert "form no sequence" in failures(suite_for(device), dtypes.INT32, "global", (Op.ADD,))[0]
 
 
 def test_it_catches_a_clobbered_neighbour(monkeypatch, device):
@@ -73,5 +88,5 @@ def test_it_catches_a_clobbered_neighbour(monkeypatch, device):
         return atomic, *code.body
 
     plant(monkeypatch, Op.XOR, fault)
-    found = failures(Suite.sized_for(device), dtypes.UINT8, "global", (Op.XOR,))
+    found = failures(suite_for(device), dtypes.UINT8, "global", (Op.XOR,))
     assert any("a neighbouring element changed" in each for each in found)

@@ -1,7 +1,5 @@
 """Every CPU strategy gives what the plain variant gives."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,7 @@ from fetchadd._model.atomics import Op, types_of
 from fetchadd._model.dtypes import FLOAT32
 from fetchadd._passes.cpu import tactics
 from fetchadd._passes.emulation import FUNCTIONS
+from fetchadd._passes.ranges import Estimate
 from tests.support.programs import kernel_of
 from tests.support.workloads import SHAPES, compare_with_plain, indices, terms
 
@@ -85,7 +84,7 @@ def test_a_proof_for_one_launch_is_not_reused_for_another():
 @pytest.mark.parametrize("slots", [256, 1 << 16, 1 << 20, 1 << 24, 1 << 28])
 def test_scratch_memory_is_bounded_on_any_number_of_threads(threads, slots):
     array = Array("a", FLOAT32, 1)
-    estimate = SimpleNamespace(updates={array: 1}, open_ended=False)
+    estimate = Estimate(updates={array: 1})
     choice = tactics.choose({array: Op.ADD}, {array: (slots,)}, estimate, 200_000_000, threads, True)[array]
     assert choice.tactic.kind is not tactics.Kind.ATOMIC
     used = threads * choice.stride * (8 * choice.buckets or 4 * choice.tactic.copies)

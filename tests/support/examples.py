@@ -2,8 +2,35 @@
 
 import importlib
 
+import numpy as np
+import pytest
+
+import fetchadd as fa
+
 NAMES = ["hough", "block_histogram", "word_count", "breadth_first", "last_group", "cloud_in_cell"]
 
 
 def run_small(name, device):
     importlib.import_module(f"examples.{name}").run(device, 24)
+
+
+def launches(work):
+    """Does the work on the CPU, and returns one launch of each specialisation: kernel, size, arguments, group size."""
+    found, launch = {}, fa.Kernel.launch
+
+    def record(kernel, size, *args, group_size=None, **keywords):
+        copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
+        types = tuple((np.asarray(each).dtype, np.ndim(each)) for each in args)
+        found.setdefault((kernel, types), (kernel, size, copies, group_size))
+        launch(kernel, size, *args, group_size=group_size, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fa.Kernel, "launch", record)
+        work()
+    assert found
+    return list(found.values())
+
+
+def compiled(name, target):
+    recorded = launches(lambda: run_small(name, None))
+    return [kernel.compile(*args, target=target, group_size=group) for kernel, _, args, group in recorded]

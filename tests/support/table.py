@@ -26,9 +26,9 @@ def entries(dtype, scopes=tuple(fa.Scope)):
         yield from product([op], orders_of(op), scopes, uses)
 
 
-def compile_lines(lines, dtype, space, target, **options):
+def compile_lines(lines, dtype, space, target, group=1, **options):
     """Each line stands behind an atomic store to `marks[FIRST_MARK + its position]`, by which it can be found."""
-    body = ["k, v, w = np.uint32(marks[1]), out[1], out[2]"]
+    body = ["k, v, w = np.uint32(marks[i]), out[i], out[i + 1]"]
     if space == "local":
         body += ["a = fa.local_array(64, out.dtype)", "a[np.uint32(marks[2])] = w", "fa.barrier()"]
     for number, line in enumerate([*lines, "pass"]):
@@ -39,4 +39,23 @@ def compile_lines(lines, dtype, space, target, **options):
         f"{'a' if space == 'global' else '_'}, out, marks", "\n".join(body), bounds_check=False, **options
     )
     array = np.zeros(4, dtype.numpy)
-    return kernel.compile(array, array, np.zeros(4, np.uint32), target=target, group_size=1)
+    return kernel.compile(array, array, np.zeros(4, np.uint32), target=target, group_size=group)
+
+
+def trace(lines, marks, jumps, count):
+    """The code that can be reached from each mark without passing another, and whether it has a cycle.
+
+    `marks` goes from line numbers to marks. Each of `jumps` is None, or a line number and whether it is always taken.
+    """
+    seen, looped = [{} for _ in range(count + 1)], [False] * (count + 1)
+    for start, number in marks.items():
+        paths = [(start + 1, frozenset())]
+        while paths and number < count:
+            at, before = paths.pop()
+            looped[number] |= at in before
+            if at not in marks and at < len(lines) and at not in seen[number]:
+                seen[number][at] = lines[at]
+                destination, always = jumps[at] or (at + 1, True)
+                paths += [(each, before | {at}) for each in ([destination] if always else [destination, at + 1])]
+    assert all(number in marks.values() for number in range(count))
+    return [("\n".join(line for _, line in sorted(seen[k].items())), looped[k]) for k in range(count)]

@@ -10,7 +10,7 @@ from fetchadd._codegen import cpu, llvm
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from tests.support.programs import kernel_of
-from tests.support.table import FIRST_MARK, call, compile_lines, entries
+from tests.support.table import FIRST_MARK, call, compile_lines, entries, trace
 
 ATOMIC = {
     "x86-64": r"lock\s+[a-z]+|xchg[bwlq](?=.*\()",
@@ -19,26 +19,12 @@ ATOMIC = {
 
 
 def pieces(assembly, count):
-    """The code that can be reached from each mark without passing the next, and whether it has a cycle."""
     lines = [line.strip() for line in assembly.splitlines() if re.match(r"\s+[a-z]|\.LBB", line)]
     labels = {line.split(":")[0]: at for at, line in enumerate(lines) if line.startswith(".LBB")}
     stores = [re.match(r"(?:movl\s+%\w+, |str\s+w\d+, \[x\d+, #)(\d{4})[(\]](?!%rsp)", line) for line in lines]
     marks = {at: int(found[1]) // 4 - FIRST_MARK for at, found in enumerate(stores) if found}
-    result = {}
-    for start, number in marks.items():
-        seen, looped = result.setdefault(number, ({}, set()))
-        paths = [(start + 1, frozenset())]
-        while paths:
-            at, before = paths.pop()
-            if at in before:
-                looped.add(at)
-            elif at not in marks and at < len(lines) and number < count:
-                seen[at] = line = lines[at]
-                jump = re.match(r"(j\w+|b|b\.\w+|[ct]bn?z)\s.*(\.LBB\w+)", line)
-                following = [labels[jump[2]]] if jump else []
-                following += [at + 1] * (not jump or jump[1] not in ("jmp", "b"))
-                paths += [(each, before | {at}) for each in following]
-    return [("\n".join(result[k][0].values()), bool(result[k][1])) for k in range(count)]
+    jumps = [re.match(r"(?:(jmp|b)|j\w+|b\.\w+|[ct]bn?z)\s.*(\.LBB\w+)", line) for line in lines]
+    return trace(lines, marks, [jump and (labels[jump[2]], bool(jump[1])) for jump in jumps], count)
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)

@@ -49,7 +49,7 @@ class _CpuLowering(Lowering):
     def declare_array(self, array: Array) -> str:
         return self.allocate_array(array, 64)
 
-    def fail(self, failure: s.Fail) -> None:
+    def _fail(self, failure: s.Fail) -> None:
         value, record, done = self.expr(failure.value), self.fresh("record"), self.fresh("failed")
         pair = self.value(f"cmpxchg ptr %fault, i64 0, i64 {failure.guard.number + 1} monotonic monotonic")
         self.emit(f"br i1 {self.value(f'extractvalue {{i64, i1}} {pair}, 1')}, label %{record}, label %{done}")
@@ -64,7 +64,9 @@ class _CpuLowering(Lowering):
         return self.call(type_of(dtype), name, *args, attributes="nounwind willreturn memory(none)")
 
     def special(self, statement: s.Statement) -> None:
-        if isinstance(statement, s.Prefetch):
+        if isinstance(statement, s.Fail):
+            self._fail(statement)
+        elif isinstance(statement, s.Prefetch):
             self.call(
                 "void", "llvm.prefetch.p0", self.address(statement.place), f"i32 {statement.write:d}", "i32 3", "i32 1"
             )

@@ -78,9 +78,6 @@ class Lowering(ABC):
         """The address of a local or private array."""
 
     @abstractmethod
-    def fail(self, failure: s.Fail) -> None: ...
-
-    @abstractmethod
     def library_call(self, op: str, dtype: DType, args: list[str]) -> str: ...
 
     @abstractmethod
@@ -224,8 +221,6 @@ class Lowering(ABC):
                 self.leave(f"br label %{top}")
             case s.For():
                 self._count(statement)
-            case s.Fail():
-                self.fail(statement)
             case _:
                 self.special(statement)
 
@@ -253,7 +248,7 @@ class Lowering(ABC):
         self.emit(f"fence {self.sync_scope(fence.scope)} {ORDERS[fence.order]}")
 
     def atomic(self, atomic: s.Atomic, metadata: str = "") -> None:
-        dtype = (*atomic.operands, *atomic.results)[0].dtype
+        dtype = atomic.dtype
         address, operands = self.address(atomic.place, dtype), ", ".join(map(self.typed, atomic.operands))
         scope, tail = self.sync_scope(atomic.scope), f"align {dtype.size}{metadata}"
         if atomic.op is Op.STORE:

@@ -21,7 +21,7 @@ from fetchadd._frontend.values import (
     static_integer,
 )
 from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, extent, select
-from fetchadd._language import core
+from fetchadd._language import core, intrinsic
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BOOL, FLOAT16, INT64, UINT8, DType
 
@@ -250,7 +250,10 @@ def _table() -> dict[Any, Handler]:
             UINT8, context, _count_bits("popcount", context, n.arithmetic(context, "absolute", x))
         ),
         core.bitcast: _bitcast,
+        intrinsic.fma: lambda context, x, y, z: _floating("fma", context, x, y, z),
     }
+    if hasattr(math, "fma"):
+        table[math.fma] = lambda context, x, y, z: _math("fma", context, x, y, z)
     for describer in (np.dtype, np.iinfo, np.finfo):
         table[describer] = partial(_describe_type, describer)
     for dtype in set(dtypes.ALL) - {dtypes.BFLOAT16}:

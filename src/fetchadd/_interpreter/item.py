@@ -143,7 +143,7 @@ class Item:
                     buffer.write(address, array.dtype, self.evaluate(access.new))
                     break
         else:
-            dtype = (*access.operands, *access.results)[0].dtype
+            dtype = access.dtype
             operands: list[Any] = [self.evaluate(operand) for operand in access.operands]
             for k, own in enumerate([[each] for each in operands] if access.width > 1 else [operands]):
                 if k:

@@ -13,6 +13,7 @@ from fetchadd._interpreter.memory import Buffer
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._model.memory import Scope
 
 __all__ = ["Fault", "Machine"]
 
@@ -100,7 +101,11 @@ class Machine:
             self._admit()
 
     def _wait(self, thread: _Thread, statement: s.Statement) -> None:
-        team = thread.group if isinstance(statement, s.Barrier) else thread.sub_group
+        team = (
+            thread.group
+            if isinstance(statement, s.Barrier) and statement.scope is Scope.work_group
+            else thread.sub_group
+        )
         team.waiting.append(thread)
         if isinstance(statement, s.Collective) and len(team.waiting) == team.size:
             self._exchange(statement, {each.lane: each.item for each in team.waiting})

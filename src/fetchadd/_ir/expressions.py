@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -205,6 +206,10 @@ def extent(array: Array, axis: int) -> Expr:
 
 def extents(array: Array) -> tuple[Expr, ...]:
     return tuple(extent(array, axis) for axis in range(array.ndim))
+
+
+def product(factors: tuple[Expr, ...]) -> Expr:
+    return math.prod(factors[1:], start=factors[0]) if factors else const(1)
 
 
 def ravel(indices: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:

@@ -70,8 +70,8 @@ class _Printer:
                 return f"fence {order} {scope}"
             case s.Reload(array):
                 return f"reload {self.name(array)}"
-            case s.Barrier():
-                return "barrier"
+            case s.Barrier(scope):
+                return f"barrier {scope}"
             case s.Collective(op, result, operands):
                 return f"{self.typed(result)} = subgroup.{op}({self.expr(*operands)})"
             case s.If(condition, _, _, rare):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fetchadd._errors import Source
 from fetchadd._ir.expressions import Array, Expr, Var
 from fetchadd._model.atomics import Op
+from fetchadd._model.dtypes import DType
 from fetchadd._model.memory import Order, Scope
 
 
@@ -85,7 +86,7 @@ class Atomic(Statement):
     """`results` is empty when the old value is unused. An add of several operands updates neighbours.
 
     After emulation the operands may be the element's bits as an unsigned integer. If they are wider than the
-    element, the access covers the aligned word that holds it.
+    element, the access covers the aligned word that holds it. A strategy may also use an integer of the element's size.
     """
 
     op: Op
@@ -95,6 +96,10 @@ class Atomic(Statement):
     order: Order = Order.relaxed
     scope: Scope = Scope.device
     failure_order: Order = Order.relaxed
+
+    @property
+    def dtype(self) -> DType:
+        return (*self.operands, *self.results)[0].dtype
 
     @property
     def width(self) -> int:
@@ -121,7 +126,7 @@ class Fence(Statement):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Barrier(Statement):
-    pass
+    scope: Scope = Scope.work_group  # or sub_group
 
 
 @dataclass(frozen=True, eq=False, slots=True)

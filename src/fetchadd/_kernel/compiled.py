@@ -18,16 +18,26 @@ class Compiled:
     ir: str
     """fetchadd's own typed IR."""
     llvm: str
-    """Optimised LLVM IR."""
+    """Optimised LLVM IR. It is empty for SPIR-V, which is written without LLVM."""
     assembly: str
     binary: bytes
-    """An object file."""
+    """What the device loads: an object file for a CPU, PTX for NVIDIA, a code object for AMD, a SPIR-V module."""
 
 
 def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
     target = kernel.target
-    if target._family != "cpu":
+    if target._family == "interpreter":
         raise ValueError(f"the target {target} has no machine code")
+    if target._family != "cpu":
+        from fetchadd._codegen.backends import generate
+        from fetchadd._passes.gpu import pipeline
+        from fetchadd._runtime.gpu.schedule import plain_launch
+
+        plain = pipeline.make_task(
+            kernel.program, {}, kernel.options, plain_launch(grid, target._group_limit).variant, target
+        )
+        text, assembly, binary = generate(plain, "llvm", "assembly", "object")
+        return Compiled(kernel.text, text.decode(), assembly.decode(), binary)
     machine = llvm.host() if target is host_target() else cpu.BASELINES[target.name]
     task = make_task(kernel.program, {}, kernel.options, Variant(len(grid.size), grid.group), target._lanes)
     text, assembly, binary = llvm.emit(cpu.write_module(task, target, machine), machine, "llvm", "assembly", "object")

@@ -1,6 +1,7 @@
 """Specialises a Python function for its arguments' types, and launches it."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import update_wrapper
@@ -19,8 +20,9 @@ from fetchadd._kernel.compiled import Compiled, compile_for
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, unwritable
+from fetchadd._runtime.arguments import Arguments, choose_device, unwritable
 from fetchadd._runtime.device import Device, Shortcut
+from fetchadd._runtime.libraries import library_of
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
@@ -81,16 +83,18 @@ class Kernel:
     def _launch(self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: bool, key: object) -> None:
         if exact:
             raise UnsupportedError("exact sums are not available in this release")
-        device = devices.cpu() if where is None else devices.device(where)
-        grid = as_grid(size, group_size, device.target._group_limit)
         arguments = self._bind(args)
+        device = choose_device(arguments.arrays, where)
+        grid = as_grid(size, group_size, device.target._group_limit)
         kernel = self._specialize(arguments, device.target)
         for array in kernel.written:
             if obstacle := arguments.obstacles[array.name]:
                 raise unwritable(array.name, obstacle)
         values = arguments.values
-        if key and len(values) == len(args) and all(a is b for a, b in zip(values, args, strict=True)):
+        if key and device is devices.cpu() and len(values) == len(args) and all(map(operator.is_, values, args)):
             self._known[key] = kernel, device._shortcut(kernel)
+        for array in kernel.written:
+            library_of(given := arguments.given[array.name]).changed(given)
         _run(device, kernel, grid, values)
 
     def compile(
@@ -112,8 +116,8 @@ class Kernel:
         """Says what a launch would make of each atomic, and why nothing faster was chosen. Runs nothing."""
         from fetchadd._kernel.explain import explain
 
-        rules = devices.cpu().target if target is None else _targets.target(target)
         arguments = self._bind(args)
+        rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         kernel = self._specialize(arguments, rules)
         return explain(kernel, kernel.arrange(as_grid(size, group_size, rules._group_limit)), arguments.values)
 

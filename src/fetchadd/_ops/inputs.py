@@ -6,7 +6,9 @@ import numpy as np
 
 from fetchadd._errors import UnsupportedError
 from fetchadd._model.dtypes import as_dtype
-from fetchadd._runtime.arguments import HostArray, as_host_array, unwritable
+from fetchadd._runtime.arguments import as_array as as_host_array
+from fetchadd._runtime.arguments import unwritable
+from fetchadd._runtime.arrays import HostArray
 from fetchadd._runtime.overlap import overlaps_itself
 
 

@@ -11,7 +11,7 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import inputs
 from fetchadd._ops.positions import here, launch_size
-from fetchadd._runtime.arguments import HostArray
+from fetchadd._runtime.arrays import HostArray
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.overlap import overlap
 

@@ -76,6 +76,7 @@ class Reduction:
     target: Array
     op: Op
     narrow: bool = False  # 64-bit integer sums that are known to fit in 32
+    whole_words: bool = False  # small integers are held in 32 bits, where a GPU's atomics are native
 
     @property
     def keyed(self) -> bool:
@@ -84,6 +85,8 @@ class Reduction:
     @property
     def dtype(self) -> DType:
         wide = accumulator(self.target.dtype)
+        if self.whole_words and wide.bits < 32:
+            return INT32
         return wide.signed if self.keyed else INT32 if self.narrow else UINT8 if wide is BOOL else wide
 
     @property

@@ -3,6 +3,7 @@
 What is left for a back end is native. Loads, stores and exchanges move bits, as unsigned integers.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 
 from fetchadd._ir import statements as s
@@ -68,30 +69,40 @@ def without_atomicity(atomic: s.Atomic | s.Update) -> s.Body:
 def _as_update(atomic: s.Atomic | s.Update) -> s.Update:
     if isinstance(atomic, s.Update):
         return atomic
-    old = atomic.results[0] if atomic.results else Var("old", atomic.place.array.dtype)
+    old = atomic.results[0] if atomic.results else Var("old", atomic.dtype)
     order = covering(atomic.order, atomic.failure_order) if atomic.op is Op.COMPARE_EXCHANGE else atomic.order
     new = new_value(atomic.op, old, *atomic.operands)
     return s.Update(atomic.place, old, (), new, order, atomic.scope, at=atomic.at)
 
 
-def emulate_atomics(body: s.Body, target: Target, native_floats: bool = True, interleaved: bool = False) -> s.Body:
+def emulate_atomics(
+    body: s.Body, target: Target, native_floats: bool = True, interleaved: bool = False, fine: Container[object] = ()
+) -> s.Body:
     """`interleaved` says that a group's work-items may alternate even where the target runs them one by one."""
     fenced = contains(body, s.Fence)
 
     def change(atomic: s.Statement) -> s.Body | None:
         if not isinstance(atomic, s.Atomic | s.Update):
             return None
-        method = plan_for(atomic, target, native_floats)._method
+        plan = plan_for(atomic, target, native_floats, fine)
+        method = plan._method
         if method is Method.PLAIN:
             return None if interleaved else without_atomicity(atomic)
         if isinstance(atomic, s.Update):
             return _retry(atomic, target, False)
         if atomic.width > 1:
-            return rewrite(split_tuple(atomic), change)
-        if method is Method.NEGATED:
+            singly = rewrite(split_tuple(atomic), change)
+            if method is not Method.PACKED:
+                return singly
+            return (
+                s.If(_is_aligned(atomic.place, plan._width), split_tuple(atomic, plan._width), singly, at=atomic.at),
+            )
+        if method is Method.DIRECT and atomic.op is Op.SUB and target._family != "cpu":
             (value,) = atomic.operands
             negated = (-value.to(accumulator(value.dtype))).to(value.dtype)
             return (replace(atomic, op=Op.ADD, operands=(negated,)),)
+        if method is Method.UNLESS_ZERO:
+            return (s.If(atomic.operands[0].eq(0), _retry(_as_update(atomic), target, False), (atomic,), at=atomic.at),)
         if method is Method.DIRECT:
             return _on_bits(atomic) if atomic.op in MOVES or atomic.place.array.dtype is BOOL else None
         # Skipping a write that changes nothing is invisible, unless that write was meant to release something.
@@ -102,8 +113,20 @@ def emulate_atomics(body: s.Body, target: Target, native_floats: bool = True, in
     return rewrite(body, change)
 
 
+def _address(place: s.Place) -> Expr:
+    """Local and private arrays start at a multiple of 16 bytes, so counting from there gives the same alignment."""
+    start = Layout("address", place.array) if place.array.memory is Memory.GLOBAL else const(0)
+    return start + place.indices[0] * place.array.dtype.size
+
+
+def _is_aligned(place: s.Place, width: int) -> Expr:
+    array = place.array
+    aligned = (_address(place) & width * array.dtype.size - 1).eq(0)
+    return aligned if array.contiguous else aligned & Layout("stride", array, array.ndim - 1).eq(1)
+
+
 def _on_bits(atomic: s.Atomic) -> s.Body:
-    dtype = atomic.place.array.dtype
+    dtype = atomic.dtype
     raw = tuple(Var("bits", dtype.unsigned) for _ in atomic.results)
     moved = replace(atomic, operands=tuple(map(to_bits, atomic.operands)), results=raw)
     return (moved, *(s.Assign(a, from_bits(b, dtype), at=atomic.at) for a, b in zip(atomic.results, raw, strict=True)))
@@ -115,8 +138,7 @@ def _retry(update: s.Update, target: Target, settles: bool, only_reads: bool = F
     place, dtype, scope = update.place, update.result.dtype, update.scope
     unit, shift = dtype.unsigned, None
     if dtype.bits < target._narrowest_swap:
-        start = Layout("address", place.array) if place.array.memory is Memory.GLOBAL else const(0)
-        unit, shift = UINT32, code.let((((start + place.indices[0] * dtype.size) & 3) * 8).to(UINT32), "shift")
+        unit, shift = UINT32, code.let(((_address(place) & 3) * 8).to(UINT32), "shift")
     seen = Var("seen", unit)
     old = from_bits(seen if shift is None else (seen >> shift).to(dtype.unsigned), dtype)
     code.emit(s.Atomic(Op.LOAD, place, (), (seen,), update.order if only_reads else Order.relaxed, scope, at=update.at))

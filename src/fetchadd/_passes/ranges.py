@@ -28,6 +28,12 @@ class Estimate:
     updates: Counter[Array] = field(default_factory=Counter)
     growth: Counter[Array] = field(default_factory=Counter)  # the most that integer adds can change an array by
     trips: dict[Var, int] = field(default_factory=dict)  # the most, by the counters of the loops that have a bound
+    tuples: set[Array] = field(default_factory=set)  # those that take tuple adds
+
+    def fits_32_bits(self, array: Array, op: Op, items: int) -> bool:
+        """Whether sums for a 64-bit integer array can be formed in int32."""
+        wide_sum = op is Op.ADD and array.dtype.is_integer and array.dtype.bits == 64
+        return wide_sum and not self.open_ended and self.growth[array] * items < 1 << 31
 
 
 class Ranges:
@@ -96,6 +102,8 @@ class _Walker:
             self.body(access.body, times)
         elif isinstance(access, s.Atomic):
             self.result.updates[array] += times * width
+            if width > 1:
+                self.result.tuples.add(array)
             if access.op in (Op.ADD, Op.SUB) and array.dtype.is_integer:
                 self.result.growth[array] += times * sum(max(map(abs, self.range(each))) for each in access.operands)
 

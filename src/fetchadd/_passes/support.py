@@ -1,6 +1,7 @@
 """Asks the capability table about a program, and refuses what its target cannot give."""
 
 import math
+from collections.abc import Container
 
 from fetchadd._errors import Source, UnsupportedError
 from fetchadd._ir import statements as s
@@ -11,7 +12,10 @@ from fetchadd._model.memory import Space
 from fetchadd._targets.rules import ASPECTS, Method, Plan, Query, Target, native
 
 
-def plan_for(atomic: s.Atomic | s.Update, target: Target, native_floats: bool = True) -> Plan:
+def plan_for(
+    atomic: s.Atomic | s.Update, target: Target, native_floats: bool = True, fine: Container[object] = ()
+) -> Plan:
+    """`fine` holds the arrays that may be in fine-grained memory."""
     array = atomic.place.array
     if array.memory is Memory.PRIVATE:
         return native("load and store", "no one else can reach a private array", method=Method.PLAIN)
@@ -19,7 +23,9 @@ def plan_for(atomic: s.Atomic | s.Update, target: Target, native_floats: bool = 
     if isinstance(atomic, s.Update):
         return target._plan(Query(Op.UPDATE, array.dtype, space, atomic.order, atomic.scope, True))
     order = covering(atomic.order, atomic.failure_order) if atomic.op is Op.COMPARE_EXCHANGE else atomic.order
-    query = Query(atomic.op, array.dtype, space, order, atomic.scope, bool(atomic.results), atomic.width)
+    query = Query(
+        atomic.op, atomic.dtype, space, order, atomic.scope, bool(atomic.results), atomic.width, array not in fine
+    )
     return target._plan(query, native_floats)
 
 

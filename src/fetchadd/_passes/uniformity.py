@@ -44,6 +44,10 @@ class Uniformity:
     def level(self, *exprs: Expr) -> Level:
         return max(map(self._level, exprs), default=Level.GROUP)
 
+    def diverges(self, statement: s.Statement) -> bool:
+        """Whether it is a loop that each work-item goes through on its own."""
+        return self._loops.get(statement, Flow()).level is Level.ITEM
+
     def _level(self, expr: Expr) -> Level:
         if isinstance(expr, Var):
             return self.variables[expr]

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
+from fetchadd._runtime import devices
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_contiguous
+from fetchadd._runtime.device import Device
+from fetchadd._runtime.libraries import library_of
 
-HostArray = NDArray[Any]
+_NUMBERS = (np.generic, int, float)
 
 
 def dtype_of(name: str, value: Any) -> dtypes.DType:
@@ -19,29 +22,29 @@ def dtype_of(name: str, value: Any) -> dtypes.DType:
     raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
 
 
-def as_host_array(name: str, value: Any) -> tuple[HostArray, str]:
-    """`value` as an aligned NumPy array in native byte order, and why a kernel cannot write to it, if it cannot."""
-    obstacle = ""
-    if type(value) is not np.ndarray:
-        if hasattr(value, "mask") and isinstance(value, np.ndarray):
+def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
+    """`value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
+    obstacle, array = "", value
+    if type(value) is not np.ndarray and type(value) is not DeviceArray:
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
-        if isinstance(value, list | tuple | range | np.generic | int | float):
+        if isinstance(value, (list, tuple, range, *_NUMBERS)):
             obstacle = f"is a {type(value).__name__}, not an array"
-        value = _convert(name, value)
-    dtype_of(name, value)
-    if not value.flags.writeable:
+        try:
+            array = library_of(value).view(value)
+        except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
+            raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
+    size = dtype_of(name, array).size
+    if isinstance(array, DeviceArray):
+        if not array.dtype.isnative or any([each % size for each in (array.address, *array.strides)]):  # noqa: C419
+            raise ValueError(f"'{name}' is misaligned or byte-swapped on {array.queue.device}; pass a clean copy")
+        return array, "" if array.writable else "is read-only"
+    if not array.flags.writeable:
         obstacle = "is read-only"
-    if not value.dtype.isnative or not value.flags.aligned:
-        obstacle = "is not aligned in memory" if value.dtype.isnative else "is not in this machine's byte order"
-        value = value.astype(value.dtype.newbyteorder("="))
-    return value, obstacle
-
-
-def _convert(name: str, value: Any) -> HostArray:
-    try:
-        return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
-    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
-        raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
+    if not array.dtype.isnative or not array.flags.aligned:
+        obstacle = "is not aligned in memory" if array.dtype.isnative else "is not in this machine's byte order"
+        array = array.astype(array.dtype.newbyteorder("="))
+    return array, obstacle
 
 
 def unwritable(name: str, obstacle: str) -> Exception:
@@ -51,16 +54,13 @@ def unwritable(name: str, obstacle: str) -> Exception:
     )
 
 
-def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType] | None:
-    """None if `value` is not a number."""
+def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:
     if isinstance(value, np.generic):
         return value, ScalarType(dtype_of(name, value), False)
     if isinstance(value, bool):
         return value, ScalarType(dtypes.BOOL, True)
     if isinstance(value, float):
         return float(value), ScalarType(dtypes.FLOAT64, True)
-    if not isinstance(value, int):
-        return None
     if not -(1 << 63) <= value < 1 << 64:
         raise ValueError(f"'{name}' does not fit in 64 bits")
     if value >= 1 << 63:
@@ -68,21 +68,44 @@ def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType] | None:
     return operator.index(value), ScalarType(dtypes.INT64, True)
 
 
+def choose_device(arrays: dict[str, AnyArray], wanted: Any) -> Device:
+    """Where the arrays live. Those in the host's memory go anywhere that is `wanted`."""
+    device = None if wanted is None else devices.device(wanted)
+    first = f"device= is {device}"
+    for name, array in arrays.items():
+        if isinstance(array, DeviceArray):
+            if device is None:
+                device, first = array.queue.device, f"'{name}' is on {array.queue.device}"
+            elif array.queue.device is not device:
+                raise ValueError(f"{first}, but '{name}' is on {array.queue.device}; move them to one device")
+    for name, array in arrays.items() if wanted is None and device else ():
+        if not isinstance(array, DeviceArray):
+            raise ValueError(
+                f"{first}, but '{name}' is in the host's memory; move it, or pass device='{device}' to copy it"
+            )
+    return device or devices.cpu()
+
+
 class Arguments:
     def __init__(self, names: Sequence[str], given: Sequence[Any]) -> None:
+        self.given = dict(zip(names, given, strict=True))
         self.types: dict[str, ArgumentType] = {}
         self.obstacles: dict[str, str] = {}  # to writing
+        self.arrays: dict[str, AnyArray] = {}  # without lists and the like, which go wherever the rest are
         values = []
-        for name, value in zip(names, given, strict=True):
+        for name, value in self.given.items():
             if value is None:
                 self.types[name] = None
-            elif scalar := as_scalar(name, value):
-                value, self.types[name] = scalar
-            elif isinstance(value, str | dict | set | complex) or callable(value):
+                continue
+            if isinstance(value, _NUMBERS):
+                value, self.types[name] = as_scalar(name, value)
+            elif isinstance(value, (str, dict, set, complex)) or callable(value):
                 raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes arrays, numbers and None")
             else:
-                value, self.obstacles[name] = as_host_array(name, value)
-                self.types[name] = ArrayType(dtype_of(name, value), value.ndim, value.flags.c_contiguous)
-            if value is not None:
-                values.append(value)
+                listed = isinstance(value, (list, tuple, range))
+                value, self.obstacles[name] = as_array(name, value)
+                self.types[name] = ArrayType(dtype_of(name, value), value.ndim, is_contiguous(value))
+                if not listed:
+                    self.arrays[name] = value
+            values.append(value)
         self.values = tuple(values)  # one for each parameter of the program

@@ -1,7 +1,11 @@
-"""Finds devices by name."""
+"""Finds devices by name. A driver's module is imported only when it is asked for."""
 
+import importlib
+import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from fetchadd import _targets
 from fetchadd._errors import DeviceError
@@ -10,7 +14,23 @@ from fetchadd._runtime.device import Device
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
+if TYPE_CHECKING:
+    from fetchadd._runtime.gpu.queue import Queue
+
+DRIVERS = ("cuda", "opencl")
+
 cpu = cache(Cpu)
+
+
+@cache
+def _module(kind: str) -> Any:
+    """Its `driver()` has a `count`, and a `device(ordinal)`."""
+    return importlib.import_module(f"fetchadd._runtime.gpu.{kind}")
+
+
+def stream(kind: str, ordinal: int, handle: int) -> "Queue":
+    queue: Queue = _module(kind).driver().device(ordinal)._stream(handle)
+    return queue
 
 
 @cache
@@ -27,13 +47,19 @@ def _with_lanes(target: Target, lanes: int) -> Target:
 
 def devices() -> list[Device]:
     """What can run kernels here. A missing driver only makes the list shorter."""
-    return [cpu(), device("interpreter")]
+    found: list[Device] = [cpu()]
+    for kind in DRIVERS:
+        with suppress(DeviceError):
+            for ordinal in range(_module(kind).driver().count):
+                with suppress(DeviceError):
+                    found.append(device(f"{kind}:{ordinal}"))
+    return [*found, device("interpreter")]
 
 
 def device(
     name: str | Device = "cpu", *, target: str | Target | None = None, subgroup_size: int | None = None, seed: int = 0
 ) -> Device:
-    """The device called `name`: `"cpu"` or `"interpreter"`.
+    """The device called `name`: `"cpu"`, `"cuda:0"`, `"hip:0"`, `"opencl:0"` or `"interpreter"`.
 
     The keywords are for the interpreter. It can follow the rules of any `target`, emulations included, with a
     `subgroup_size` of 32 or 64. The `seed` decides how it interleaves work-items.
@@ -51,4 +77,7 @@ def device(
         raise TypeError(f"a device is a name or comes from fetchadd.device, not a {type(name).__name__}")
     if name == "cpu":
         return cpu()
+    if (parts := re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", name)) and parts[1] in DRIVERS:
+        found: Device = _module(parts[1]).driver().device(int(parts[2] or 0))
+        return found
     raise DeviceError(f"there is no device {name!r} here; use one of {', '.join(map(str, devices()))}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._runtime.arguments import HostArray
+from fetchadd._runtime.arrays import AnyArray, Borrowed, DeviceArray, bounds
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
@@ -18,7 +18,12 @@ def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int)
     return False
 
 
-def overlap(a: HostArray, b: Any) -> bool:
+def overlap(a: AnyArray, b: Any) -> bool:
+    if isinstance(a, DeviceArray):
+        if not isinstance(b, DeviceArray):
+            return False
+        (low, high), (start, end) = bounds(a), bounds(b)
+        return max(low, start) < min(high, end)
     if not isinstance(b, np.ndarray) or not np.may_share_memory(a, b):
         return False
     try:
@@ -29,8 +34,8 @@ def overlap(a: HostArray, b: Any) -> bool:
 
 def belongs_to_process(array: Any) -> bool:
     """False for memory that another process might have mapped."""
-    while isinstance(array, np.ndarray):
-        if array.flags.owndata:
-            return True
-        array = array.base
-    return False
+    while array is not None and not (isinstance(array, np.ndarray) and array.flags.owndata):
+        if isinstance(array, Borrowed):
+            return array.private
+        array = getattr(array, "base", None)
+    return array is not None

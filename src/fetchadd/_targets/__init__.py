@@ -1,13 +1,13 @@
 """What each kind of hardware can do. Pure data: nothing here touches LLVM or a driver."""
 
-from fetchadd._targets import cpu
+from fetchadd._targets import cpu, nvidia, spirv
 from fetchadd._targets.rules import Target
 
-TARGETS = {each.name: each for each in (cpu.X86_64, cpu.AARCH64)}
+TARGETS = {each.name: each for each in (cpu.X86_64, cpu.AARCH64, *nvidia.TARGETS, spirv.SPIRV)}
 
 
 def target(name: str | Target) -> Target:
-    """The capabilities of a kind of hardware, such as `"x86-64"` or `"aarch64"`. Needs no device."""
+    """The capabilities of a kind of hardware, such as `"x86-64"` or `"sm_90"`. Needs no device."""
     if isinstance(name, Target):
         return name
     if not isinstance(name, str) or name not in TARGETS:

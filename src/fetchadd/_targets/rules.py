@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import MOVES, Op, orders_of, types_of
@@ -16,8 +16,9 @@ ASPECTS = ("atomic64", "float16", "float64")
 class Method(Enum):
     """How the compiler carries out a plan."""
 
-    DIRECT = auto()  # the back end spells it
-    NEGATED = auto()  # a subtraction, as an addition of the negated value
+    DIRECT = auto()  # the back end spells it; a GPU's subtraction is an addition of the negated value
+    PACKED = auto()  # likewise, for a whole tuple that is aligned
+    UNLESS_ZERO = auto()  # likewise, but an operand of zero takes the retry loop
     PLAIN = auto()  # an ordinary load and store, where no other thread can reach the memory
     LOOP = auto()  # the retry loop
     NONE = auto()
@@ -33,6 +34,7 @@ class Plan:
     """The instruction, or the one that the retry loop is built on. Empty if unsupported."""
     caveats: tuple[str, ...] = ()
     _method: Method = Method.DIRECT
+    _width: int = 1  # the elements that one instruction updates
 
     def __repr__(self) -> str:
         return f"Plan(strategy={self.strategy!r}, instruction={self.instruction!r}, caveats={self.caveats!r})"
@@ -47,6 +49,7 @@ class Query:
     scope: Scope
     old_value: bool
     width: int = 1
+    coarse: bool = True  # the memory is known to be coarse-grained
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,14 @@ def unsupported(reason: str) -> Plan:
     return Plan("unsupported", "", (reason,), Method.NONE)
 
 
+class Hardware(NamedTuple):
+    """What the choice of a strategy needs to know about a device that runs work-groups."""
+
+    units: int = 128  # multiprocessors, or cores
+    is_cpu: bool = False  # a group runs on one core, so a group of one needs no atomics on what is its own
+    few_updates: int = 1 << 15  # even on one address, these take about as long as one more launch
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Target:
     """The capabilities of one kind of hardware. Get one from `fetchadd.target` or a device's `.target`."""
@@ -93,6 +104,9 @@ class Target:
     _group_limit: int = 1024
     _local_limit: int = 48 << 10
     _private_limit: int = 16 << 10
+    _hardware: Hardware = Hardware()  # noqa: RUF009
+    _shuffles: bool = True  # else sub-groups exchange values through local memory
+    _narrowest_scope: Scope = Scope.work_item  # narrower ones are served as this
     _narrowest_swap: int = 8  # bits; smaller elements are updated through the word that holds them
     orders: tuple[Order, ...] = tuple(Order)
     """The orders that this target can give."""
@@ -104,6 +118,27 @@ class Target:
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def _identity(self) -> object:
+        """What tells two targets apart in the disk cache."""
+        rules = [(rule.plan, sorted(rule.ops), sorted(map(str, rule.types)), rule.space) for rule in self._rules]
+        return repr(
+            (
+                self.name,
+                self._lanes,
+                self._shuffles,
+                self._narrowest_scope,
+                self.orders,
+                self.scopes,
+                sorted(self._aspects),
+                rules,
+            )
+        )
+
+    def _exchange_bytes(self, threads: int) -> int:
+        """The local memory that sub-group operations may need."""
+        return 0 if self._shuffles else 4 * threads + 32
 
     def has(self, aspect: str) -> bool:
         """Whether the target has `"atomic64"`, `"float16"` or `"float64"`."""
@@ -120,13 +155,17 @@ class Target:
         order: Order | str = "relaxed",
         scope: Scope | str = "device",
         old_value: bool = True,
+        width: int = 1,
     ) -> Plan:
         """What becomes of `fetchadd.atomic.<op>` on an array of `dtype`.
 
-        Pass `old_value=False` for a call whose result is unused, which some hardware does faster.
+        Pass `old_value=False` for a call whose result is unused, which some hardware does faster, and a `width` of 2 or 4
+        for the add of an aligned tuple.
         """
         operation = Op(f"{op}_" if op in ("and", "or") else op)
-        query = Query(operation, dtypes.as_dtype(dtype), Space(space), Order(order), Scope(scope), old_value)
+        query = Query(operation, dtypes.as_dtype(dtype), Space(space), Order(order), Scope(scope), old_value, width)
+        if width not in ((1, 2, 4) if operation is Op.ADD else (1,)):
+            raise ValueError(f"width is {width!r}; use 1, or 2 or 4 for an add")
         if query.order not in orders_of(operation):
             raise ValueError(f"a {op} cannot be {query.order}; use one of {', '.join(orders_of(operation))}")
         return self._plan(query)
@@ -135,8 +174,10 @@ class Target:
         if reason := self._lack(query):
             return unsupported(reason)
         plan = next(rule.plan for rule in self._rules if rule.matches(query))
-        plan = replace(plan, instruction=plan.instruction.format_map(self._spelling(query)))
-        hardware = plan._method in (Method.DIRECT, Method.NEGATED)
+        if query.width > 1 and plan._method is not Method.PACKED:  # it is done in pieces
+            return self._plan(replace(query, width=query.width // 2), native_floats)
+        plan = replace(plan, instruction=plan.instruction.format_map(self._spelling(query)), _width=query.width)
+        hardware = plan._method in (Method.DIRECT, Method.PACKED, Method.UNLESS_ZERO)
         if hardware and query.dtype.is_float and query.op not in MOVES and not native_floats:
             swap = self._plan(replace(query, op=Op.COMPARE_EXCHANGE, old_value=True, width=1))
             return emulated(swap.instruction, "native float atomics are turned off")

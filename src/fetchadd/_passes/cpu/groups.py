@@ -27,10 +27,11 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import UINT64
 from fetchadd._model.grid import Shape
-from fetchadd._passes.cpu.items import FIRST, LAST, with_positions
+from fetchadd._passes.cpu.items import FIRST, LAST
 from fetchadd._passes.cpu.regions import Cutter
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.emulation import new_value
+from fetchadd._passes.positions import with_positions
 from fetchadd._passes.support import footprint
 from fetchadd._passes.uniformity import Level, Uniformity
 

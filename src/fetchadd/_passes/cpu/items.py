@@ -2,21 +2,11 @@
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Expr, Position, const, unravel
-from fetchadd._ir.rewrite import substitute
+from fetchadd._ir.expressions import Expr, Position, unravel
+from fetchadd._passes.positions import with_positions
 
 # What the thread pool tells a task: its range of the launch's `TOTAL` units, and which thread it is on.
 FIRST, LAST, TOTAL, THREAD = map(Position, ("first", "last", "total", "thread"))
-
-
-def with_positions(body: s.Body, known: dict[str, tuple[Expr, ...]]) -> s.Body:
-    def change(node: Expr) -> Expr | None:
-        if not isinstance(node, Position) or node.kind not in known:
-            return None
-        axes = known[node.kind]
-        return axes[node.axis] if node.axis < len(axes) else const(0 if node.kind.endswith("id") else 1)
-
-    return substitute(body, change)
 
 
 def loop_over_items(body: s.Body, size: tuple[Expr, ...]) -> s.Body:

@@ -1,10 +1,8 @@
 """Where combined updates go: private tables, buckets, or the target itself."""
 
-from functools import reduce
-
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Array, Expr, Var, const, extent, extents
+from fetchadd._ir.expressions import Array, Expr, Var, const, extent, extents, product
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT32, INT64, UINT32, UINT64
 from fetchadd._model.memory import Order
@@ -24,7 +22,7 @@ class Sink:
     def __init__(self, reduction: Reduction, tactic: Tactic) -> None:
         self.reduction, self.tactic = reduction, tactic
         self.table = Array("updates", reduction.dtype, 1)  # stands for the sink until `update` spells it out
-        self.slots = reduce(Expr.__mul__, extents(reduction.target), const(1))  # type: ignore[arg-type]
+        self.slots = product(extents(reduction.target))
 
     def update(self, code: Builder, slot: Expr, value: Expr) -> None:
         self.reduction.commit(code, slot, value, atomically=self.tactic.kind is not Kind.DIRECT)

@@ -69,8 +69,7 @@ def choose(
     choices = {}
     for array, op in operations.items():
         slots, updates = math.prod(shapes[array]), estimate.updates[array] * items
-        narrow = op is Op.ADD and array.dtype.is_integer and array.dtype.bits == 64 and not estimate.open_ended
-        reduction = Reduction(array, op, narrow and estimate.growth[array] * items < 1 << 31)
+        reduction = Reduction(array, op, estimate.fits_32_bits(array, op, items))
         share = room // len(operations) // threads
         choices[array] = _choose(reduction, slots, updates, threads, share, exclusive, estimate.open_ended)
     return choices

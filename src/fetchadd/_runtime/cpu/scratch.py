@@ -6,7 +6,7 @@ import numpy as np
 
 from fetchadd._model.dtypes import DType
 from fetchadd._passes.cpu.tactics import SCRATCH_LIMIT
-from fetchadd._runtime.arguments import HostArray
+from fetchadd._runtime.arrays import HostArray
 
 _ALIGNMENT = 128
 _spare: list[HostArray] = []  # at most one block; popping it hands it to one thread

@@ -1,0 +1,111 @@
+"""From the front end's program to a task that a GPU back end can spell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Array
+from fetchadd._ir.verifier import verify
+from fetchadd._model.atomics import Op
+from fetchadd._model.grid import Shape
+from fetchadd._passes.addresses import flatten_places
+from fetchadd._passes.arithmetic import expand_arithmetic
+from fetchadd._passes.combining import Reduction
+from fetchadd._passes.emulation import emulate_atomics
+from fetchadd._passes.gpu.exchange import converge, exchange_locally
+from fetchadd._passes.gpu.failures import Failures
+from fetchadd._passes.gpu.items import Items
+from fetchadd._passes.gpu.sinks import Sink
+from fetchadd._passes.gpu.subgroups import lower_collectives
+from fetchadd._passes.gpu.tactics import Tactic
+from fetchadd._targets.rules import Target
+
+
+class Variant(NamedTuple):
+    """All that a launch decides about the code. Arrays go by their position among the parameters."""
+
+    threads: int
+    rank: int = 1
+    group: Shape | None = None  # None if the kernel does not use groups
+    proven: tuple[int, ...] = ()  # guards
+    tactics: tuple[tuple[int, Tactic], ...] = ()
+    fine: tuple[int, ...] = ()  # arrays that may be in fine-grained memory
+
+    @property
+    def loops(self) -> bool:
+        """Whether each thread runs several work-items."""
+        return bool(self.tactics) and not self.group
+
+
+@dataclass(frozen=True)
+class Task:
+    """A program for a one-axis launch of groups of `threads`.
+
+    Its parameters are the kernel's, each sink's scratch, the lock, record and ticket of `Failures`, then the counts,
+    rounds, steps and first block of `Items`.
+    """
+
+    program: s.Program
+    target: Target
+    threads: int
+    native_floats: bool
+    fine: frozenset[object]
+
+    def lowered(self) -> "Task":
+        """With only native atomics, and only the arithmetic that machines have."""
+        body = emulate_atomics(flatten_places(self.program.body), self.target, self.native_floats, fine=self.fine)
+        verify(program := replace(self.program, body=expand_arithmetic(body, self.target._family != "spirv")))
+        return replace(self, program=program)
+
+
+def sinks_of(
+    program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, target: Target
+) -> list[Sink]:
+    arrays = {at: each for at, each in enumerate(program.parameters) if isinstance(each, Array)}
+    return [
+        Sink(
+            Reduction(arrays[at], operations[arrays[at]], tactic.narrow, True),
+            tactic,
+            target,
+            options.native_floats,
+            variant.threads,
+        )
+        for at, tactic in variant.tactics
+    ]
+
+
+def make_task(
+    program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, target: Target
+) -> Task:
+    code, lanes = Builder(), target._lanes
+    items, failures = Items(code, variant.rank, variant.threads, lanes), Failures(code)
+    sinks = sinks_of(program, operations, options, variant, target)
+
+    body = failures.lower(program.body, options.bounds_check, set(variant.proven), variant.group, lanes)
+    if variant.group and not target._shuffles:
+        body = converge(body, variant.group, lanes)
+    body = items.as_groups(body, variant.group) if variant.group else items.as_items(body)
+    body = lower_collectives(body, variant.threads, lanes)
+    for sink in sinks:
+        body = sink.redirect(code, body)
+    if variant.group:
+        code.emit(*body)
+    elif variant.loops:
+        with items.several_each(body):
+            for sink in sinks:
+                sink.after_item(code)
+    else:
+        items.one_each(body)
+    for sink in sinks:
+        sink.finish(code)
+    failures.report()
+    body = code.body if target._shuffles else exchange_locally(code.body, variant.threads, lanes)
+
+    scratch = (each for sink in sinks for each in sink.scratch)
+    parameters = (*program.parameters, *scratch, *failures.parameters, *items.parameters)
+    fine = frozenset(program.parameters[at] for at in variant.fine)
+    return Task(
+        replace(program, parameters=parameters, body=body), target, variant.threads, options.native_floats, fine
+    )

@@ -1,0 +1,95 @@
+"""Chooses what becomes of each array's updates on a device that runs work-groups."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fetchadd._ir.expressions import Array
+from fetchadd._model.atomics import Op
+from fetchadd._model.grid import Shape
+from fetchadd._passes.combining import Reduction
+from fetchadd._passes.ranges import Estimate
+from fetchadd._targets.rules import Hardware
+
+THREADS = 256
+BINS_LIMIT = 32 << 10  # bytes; more would leave room for too few groups on a multiprocessor
+COPIES_LIMIT = 16 << 20  # bytes; the copies must stay in the second cache
+MOST_COPIES = 32
+SINGLE_COPY_LIMIT = 96 << 20  # bytes, unless the target is as large as half of it
+
+
+class Tactic(NamedTuple):
+    """What the generated code depends on. An update passes through the stages in this order."""
+
+    runs: bool = False
+    merge: bool = False
+    bins: int = 0  # the capacity of the table in local memory
+    copies: bool = False
+    narrow: bool = False
+    owned: bool = False  # each thread has a copy to itself
+
+
+@dataclass(frozen=True)
+class Choice:
+    tactic: Tactic
+    slots: int
+    replicas: int  # of each bin, a power of two
+    copies: int  # likewise
+    declined: tuple[str, ...]
+
+
+def choose(
+    operations: Mapping[Array, Op],
+    shapes: Mapping[Array, Shape],
+    estimate: Estimate,
+    items: int,
+    blocks: int,
+    local_room: int | None,
+    hardware: Hardware,
+) -> dict[Array, Choice]:
+    """`local_room` is None if the kernel arranges its own groups. An array that is left out keeps its plain atomics."""
+    choices = {}
+    for array, op in operations.items():
+        slots, updates = math.prod(shapes[array]), estimate.updates[array] * items
+        if updates < hardware.few_updates or not slots:
+            continue
+        reduction = Reduction(array, op, estimate.fits_32_bits(array, op, items), whole_words=True)
+        size, declined = reduction.dtype.size, []
+        capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
+        replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
+        if not replicas:
+            why = f"{slots:,} slots do not fit" if slots > capacity else "each group has too few updates to repay them"
+            declined.append(f"no bins in local memory: {why if local_room else 'the kernel arranges its own groups'}")
+        room = min(COPIES_LIMIT // len(operations) // size, updates // 4) // slots
+        copies = 0 if replicas else _power_of_two(room, MOST_COPIES)
+        if owned := hardware.is_cpu and bool(local_room) and not replicas:
+            copies = blocks if blocks * slots <= min(SINGLE_COPY_LIMIT // len(operations) // size, 2 * updates) else 0
+        elif copies < 2:
+            copies = 0
+        # Sums of small types are kept wide until the end, where the atomics are native and the rounding is single.
+        if (
+            not copies
+            and array.dtype.bits < 32
+            and updates >= 2 * slots
+            and slots * size <= SINGLE_COPY_LIMIT // len(operations)
+        ):
+            copies, owned = 1, False
+        if not (copies or replicas):
+            declined.append("no copies of the target: they would be too large, or cost more than the updates do")
+        staged = bool(local_room) and not hardware.is_cpu and array not in estimate.tuples
+        tactic = Tactic(
+            staged,
+            staged and not replicas,
+            capacity * bool(replicas),
+            bool(copies),
+            reduction.narrow,
+            owned and bool(copies),
+        )
+        if staged or copies or replicas or reduction.keyed:
+            choices[array] = Choice(tactic, slots, replicas, copies, tuple(declined))
+    return choices
+
+
+def _power_of_two(most: int, limit: int) -> int:
+    return min(1 << most.bit_length() >> 1, limit)

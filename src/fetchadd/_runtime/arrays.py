@@ -1,0 +1,120 @@
+"""Arrays in a device's memory, and what they have in common with NumPy's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from fetchadd._model.grid import Shape
+
+if TYPE_CHECKING:
+    from fetchadd._runtime.gpu.queue import Queue
+
+HostArray = NDArray[Any]
+
+
+class Block(NamedTuple):
+    """An allocation. Where the driver has handles rather than pointers, `start` is made up, but unique."""
+
+    handle: Any
+    start: int
+    size: int
+
+
+@dataclass(eq=False, slots=True)
+class DeviceArray:
+    """Memory that the host cannot read. Strides are in bytes, as NumPy's are."""
+
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+    queue: Queue
+    owner: Any  # keeps the memory alive
+    block: Block | None = None
+    writable: bool = True
+    queued: bool = True  # its library orders its own work on `queue`, so a launch need not wait
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+AnyArray = HostArray | DeviceArray
+
+
+def row_major(shape: Shape, itemsize: int) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_contiguous(array: AnyArray) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.flags.c_contiguous
+    step = array.dtype.itemsize
+    for extent, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
+        if stride != step and extent > 1:
+            return 0 in array.shape
+        step *= extent
+    return True
+
+
+def byte_range(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    if 0 in shape:
+        return address, address
+    spans = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
+    return address + sum(min(span, 0) for span in spans), address + sum(max(span, 0) for span in spans) + itemsize
+
+
+def bounds(array: AnyArray) -> tuple[int, int]:
+    address = array.ctypes.data if isinstance(array, np.ndarray) else array.address
+    return byte_range(address, array.shape, array.strides, array.itemsize)
+
+
+def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
+    """Another view that starts at the same element."""
+    if (shape, strides) == (array.shape, array.strides):
+        return array
+    if isinstance(array, DeviceArray):
+        return replace(array, shape=shape, strides=strides)
+    if array.flags.c_contiguous and strides == row_major(shape, array.itemsize):
+        return array.reshape(-1)[: math.prod(shape)].reshape(shape)
+    return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it cannot take bfloat16
+
+
+class Borrowed:
+    """Shows NumPy some host memory that `owner` keeps alive."""
+
+    def __init__(self, interface: dict[str, Any], owner: Any, private: bool) -> None:
+        self.__array_interface__, self.owner = interface, owner
+        self.private = private  # no other process has it mapped
+
+
+def borrow(
+    address: int,
+    shape: Shape,
+    strides: Shape,
+    dtype: np.dtype[Any],
+    owner: Any,
+    writable: bool = True,
+    private: bool = False,
+) -> HostArray:
+    if not address:
+        return np.empty(shape, dtype)
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
+    return np.asarray(Borrowed(interface | {"typestr": f"=u{dtype.itemsize}"}, owner, private)).view(dtype)

@@ -1,0 +1,1 @@
+"""Devices that a driver runs: what they share, and one module for each driver."""

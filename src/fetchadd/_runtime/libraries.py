@@ -1,0 +1,154 @@
+"""The array libraries: how to see an array of theirs with no copy, and how to make a new one."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fetchadd._model import dtypes
+from fetchadd._model.dtypes import DType
+from fetchadd._model.grid import Shape
+from fetchadd._runtime import devices, dlpack
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow
+
+
+class Library:
+    """NumPy, and whatever it can read."""
+
+    def view(self, value: Any) -> AnyArray:
+        return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        """A new array of this library, on the device of `like`."""
+        return np.empty(shape, dtype.numpy)
+
+    def from_host(self, like: Any, array: HostArray) -> Any:
+        """`array` as one of this library, where `like` is in the host's memory."""
+        return array
+
+    def changed(self, value: Any) -> None:
+        """A kernel has written to it."""
+
+
+class Dlpack(Library):
+    def view(self, value: Any) -> AnyArray:
+        kind, ordinal = value.__dlpack_device__()
+        if kind in dlpack.HOST_KINDS:
+            return borrow(*dlpack.export(value))
+        if kind not in dlpack.DRIVERS:
+            raise TypeError(f"it is on a device of DLPack type {int(kind)}, which fetchadd cannot use")
+        # The producer makes the default stream wait for it. Its own stream is unknown, so the launch must wait.
+        *layout, owner, writable = dlpack.export(value, stream=int(dlpack.DRIVERS[kind] == "cuda"))
+        queue = devices.stream(dlpack.DRIVERS[kind], ordinal, 0)
+        return DeviceArray(*layout, queue, owner, writable=writable, queued=False)  # type: ignore[arg-type, call-arg, misc]
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"cannot make a result like this {type(like).__name__}, which has no __array_namespace__")
+        space = like.__array_namespace__()
+        return space.empty(shape, dtype=getattr(space, dtype.name), device=like.device)
+
+    def from_host(self, like: Any, array: HostArray) -> Any:
+        return like.__array_namespace__().from_dlpack(array) if hasattr(like, "__array_namespace__") else array
+
+
+class Jax(Dlpack):
+    def view(self, value: Any) -> AnyArray:
+        if next(iter(value.devices())).platform == "cpu":
+            return np.asarray(value)
+        array = super().view(value)
+        assert isinstance(array, DeviceArray)
+        array.writable = False
+        return array
+
+    def from_host(self, like: Any, array: HostArray) -> Any:
+        return sys.modules["jax"].device_put(array, next(iter(like.devices())))
+
+
+class Torch(Library):
+    def view(self, value: Any) -> AnyArray:
+        dtype, torch = _torch_dtype(value.dtype), sys.modules["torch"]
+        if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
+            raise TypeError(f"it is a {value.layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
+        tensor = value.resolve_neg() if value.is_neg() else value
+        layout = tensor.data_ptr(), tuple(tensor.shape), tuple([s * dtype.itemsize for s in tensor.stride()]), dtype
+        if tensor.is_cpu:
+            return borrow(*layout, tensor, tensor is value, not tensor.is_shared())
+        ordinal = tensor.get_device()
+        # The public current_stream costs more than all the rest of a launch; PyTorch's own compiler uses this too.
+        queue = devices.stream(
+            "hip" if torch.version.hip else "cuda", ordinal, torch._C._cuda_getCurrentRawStream(ordinal)
+        )
+        return DeviceArray(*layout, queue, tensor, None, tensor is value)
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+
+    def from_host(self, like: Any, array: HostArray) -> Any:
+        torch = sys.modules["torch"]
+        return (
+            torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+            if array.dtype.kind == "V"
+            else torch.from_numpy(array)
+        )
+
+    def changed(self, value: Any) -> None:
+        if not value.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+@cache
+def _torch_dtype(dtype: Any) -> np.dtype[Any]:
+    return dtypes.as_dtype(str(dtype).removeprefix("torch.")).numpy
+
+
+class Cupy(Library):
+    def view(self, value: Any) -> AnyArray:
+        cuda, ordinal = sys.modules["cupy"].cuda, value.device.id
+        queue = devices.stream("hip" if cuda.runtime.is_hip else "cuda", ordinal, cuda.get_current_stream(ordinal).ptr)
+        return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, queue, value)
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        with like.device:
+            return sys.modules["cupy"].empty(shape, dtype.numpy)
+
+
+class PyOpenCl(Library):
+    def view(self, value: Any) -> AnyArray:
+        from fetchadd._runtime.gpu import opencl
+
+        return opencl.view(value)
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        return sys.modules["pyopencl.array"].Array(like.queue or like.context, shape, dtype.numpy)
+
+
+class Sycl(Library):
+    def view(self, value: Any) -> AnyArray:
+        from fetchadd._runtime.gpu import sycl
+
+        return sycl.view(value)
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        return like.__array_namespace__().empty(
+            shape, dtype=dtype.numpy, usm_type=like.usm_type, sycl_queue=like.sycl_queue
+        )
+
+
+NUMPY = Library()
+_BY_MODULE = {"torch": Torch(), "cupy": Cupy(), "jax": Jax(), "jaxlib": Jax(), "numpy": NUMPY, "pyopencl": PyOpenCl()}
+
+
+def library_of(value: Any) -> Library:
+    return _library_of_type(value.__class__)
+
+
+@cache
+def _library_of_type(kind: type) -> Library:
+    for ancestor in kind.__mro__:
+        if library := _BY_MODULE.get(ancestor.__module__.split(".")[0]):
+            return library
+    if hasattr(kind, "__sycl_usm_array_interface__"):
+        return Sycl()
+    return Dlpack() if hasattr(kind, "__dlpack__") else NUMPY

@@ -1,0 +1,90 @@
+"""Every GPU strategy gives what the plain variant gives."""
+
+import numpy as np
+import pytest
+
+from fetchadd._model import dtypes
+from fetchadd._model.atomics import Op, types_of
+from fetchadd._passes.emulation import FUNCTIONS
+from tests.support.devices import make_eager
+from tests.support.programs import kernel_of
+from tests.support.values import assert_same
+from tests.support.workloads import SHAPES, compare_with_plain, indices, terms
+
+# Slots, updates, and what `explain` must say.
+STRATEGIES = [
+    (11, 3301, "private bins"),
+    (301, 3001, "copies of the target"),
+    (9001, 1801, "merged within each sub-group"),
+]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_operations_and_types(monkeypatch, gpu, seed):
+    make_eager(monkeypatch, gpu)
+    random, op = np.random.default_rng(seed), list(FUNCTIONS)[seed // 3]
+    slots, count, name = STRATEGIES[seed % 3]
+    dtype = random.choice(types_of(op))
+    target = terms(random, op, dtype, slots)[:: random.choice([1, 1, -1])]
+    arguments = indices(random, slots, count), terms(random, op, dtype, count, 100 / count)
+    compare_with_plain(f"fa.atomic.{op}(a, index[i], values[i])", count, target, *arguments, name, gpu)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_shapes_of_kernel(monkeypatch, gpu, shape):
+    make_eager(monkeypatch, gpu)
+    random, (slots, count, _) = np.random.default_rng(0), STRATEGIES[list(SHAPES).index(shape) % 3]
+    arguments = indices(random, slots, count - 1), random.integers(-9, 9, count - 1)
+    compare_with_plain(SHAPES[shape], count - 1, np.zeros(slots, np.int64), *arguments, "contention", gpu)
+
+
+@pytest.mark.parametrize("dtype", [dtypes.FLOAT32, dtypes.FLOAT64], ids=str)
+@pytest.mark.parametrize("op", [Op.MIN, Op.MAX, Op.NANMIN, Op.NANMAX])
+def test_extremes_on_bits(monkeypatch, gpu, op, dtype):
+    make_eager(monkeypatch, gpu)
+    edges = np.array([0.0, -0.0, 1, -1, 2, -2, np.inf, -np.inf, np.nan, -np.nan], dtype.numpy)
+    start, values = np.meshgrid(edges, edges)
+    body = f"fa.atomic.{op}(a, index[i], values[i])"
+    compare_with_plain(body, 100, start.ravel(), np.arange(100), values.ravel(), "on the float's bits", gpu)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_lone_halves_at_both_ends(monkeypatch, gpu, start):
+    make_eager(monkeypatch, gpu)
+    memory, index = np.full(12, -0.0, np.float16), np.array([0, 3, 3, 6, 7, 8])
+    packs = gpu.target.atomic("add", "float16", width=2, old_value=False)._width == 2
+    body, saying = "fa.atomic.add(a, index[i], values[i])", "packed adds" if packs else "runs"
+    compare_with_plain(body, 6, memory[start : start + 9], index, np.ones(6, np.float16), saying, gpu)
+    assert_same(memory[9 + start :], np.full(3 - start, -0.0, np.float16))
+
+
+def test_halves_are_summed_wide(monkeypatch, gpu):
+    make_eager(monkeypatch, gpu)
+    a = np.full(1, 2048, np.float16)
+    kernel_of("a", "fa.atomic.add(a, 0, 0.25)").launch(800, a, device=gpu)
+    assert a[0] == 2248
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES, ids=lambda each: each[-1])
+def test_a_stray_index(monkeypatch, gpu, strategy):
+    make_eager(monkeypatch, gpu)
+    slots, count, _ = strategy
+    kernel, index = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)"), np.arange(count) % slots
+    index[77] = slots
+    with pytest.raises(IndexError, match=f"index {slots} is out of range"):
+        kernel.launch(count, np.zeros(slots, np.int32), index, device=gpu)
+
+
+def test_an_overlapping_argument_sees_each_update(monkeypatch, gpu):
+    make_eager(monkeypatch, gpu)
+    kernel = kernel_of("a, alias, seen", "fa.atomic.add(a, 0, 1)\nseen[i] = fa.atomic.load(alias, 0)")
+    a, seen = np.zeros(2, np.int32), np.zeros(300, np.int32)
+    kernel.launch(300, a.copy(), a[:1], seen, device=gpu)
+    kernel.launch(300, a, a[:1], seen, device=gpu)
+    assert seen.min() >= 1 and seen.max() == 300
+
+
+def test_a_search_that_runs_off_the_end_stops(gpu):
+    body = "k = i\nwhile a[k] == 0:\n    k += 1\nfa.barrier()\na[i] = k"
+    with pytest.raises(IndexError, match="index 8 is out of range"):
+        kernel_of("a", body).launch(4, np.zeros(8, np.int32), device=gpu)

@@ -1,0 +1,141 @@
+"""The NVIDIA tables against PTX, and against the machine code that ptxas makes of it."""
+
+import re
+
+import numpy as np
+import pytest
+
+import fetchadd as fa
+from fetchadd._model import dtypes
+from fetchadd._model.atomics import Op
+from fetchadd._runtime.gpu import cuda, streams
+from tests.standins.cuda import header
+from tests.support import examples, tools
+from tests.support.programs import kernel_of
+from tests.support.table import FIRST_MARK, call, compile_lines, entries, trace
+
+TARGETS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+SCOPES = {"work_item": "cta", "sub_group": "cta", "work_group": "cta", "device": "gpu", "system": "sys"}
+MACHINE_SCOPES = {"cta": "(CTA|SM)", "gpu": "GPU", "sys": "SYS"}
+
+
+def assemble(folder, ptx, target):
+    (folder / "code.ptx").write_text(ptx)
+    tools.run("ptxas", f"-arch={target}", "code.ptx", "-o", "code.cubin", folder=folder)
+
+
+def machine_code(folder, ptx, target, count):
+    assemble(folder, ptx, target)
+    text = tools.run("nvdisasm", "-c", "code.cubin", folder=folder)
+    lines = [a or b for a, b in re.findall(r"^(\.L_\w+):|^\s+/\*\w+\*/\s+(.*?)\s*;", text, re.M)]
+    labels = {line: at for at, line in enumerate(lines) if line.startswith(".L_")}
+    stores = [re.match(r"STG\.E\.STRONG\.SYS .*\+0x(\w{3,})\]", line) for line in lines]
+    marks = {at: int(found[1], 16) // 4 - FIRST_MARK for at, found in enumerate(stores) if found}
+    jumps = [re.match(r"(@\S+ )?BRA\S* (.*)`\((\S+)\)", line) for line in lines]
+    return trace(lines, marks, [jump and (labels[jump[3]], not (jump[1] or jump[2])) for jump in jumps], count)
+
+
+@pytest.mark.parametrize("space", fa.Space)
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_the_table(tmp_path, dtype, space):
+    table = list(entries(dtype))
+    ptx = compile_lines([call(*entry) for entry in table], dtype, space, "sm_75", 32).assembly
+    pieces = re.split(r"st\.relaxed\.sys\.global\.b32 \[%rd\d+\], (?=%r\d+;)" + "(?=" + mark_register(ptx) + ")", ptx)[
+        1:
+    ]
+    assert len(pieces) == len(table) + 1
+    for (op, order, scope, used), piece in zip(table, pieces, strict=False):
+        plans = {
+            fa.target(name).atomic(op, dtype, space=space, order=order, scope=scope, old_value=used) for name in TARGETS
+        }
+        (plan,) = plans  # so the same PTX serves every architecture
+        # nvcc's mapping: seq_cst is a fence, then an acquire, or a relaxed store.
+        given = ("relaxed" if op is Op.STORE else "acquire") if order == "seq_cst" else order
+        assert f".{given}.{SCOPES[scope]}.{'shared' if space == 'local' else 'global'}." in plan.instruction
+        assert plan.instruction + " " in piece, (op, order, scope, piece)
+        assert re.findall(r"fence\S+;", piece) == [f"fence.sc.{SCOPES[scope]};"] * (order == "seq_cst")
+        assert plan.instruction.startswith("red") == (
+            not used and given in ("relaxed", "release") and not re.search("cas|exch|^st", plan.instruction)
+        )
+    # The architectures share out the entries, and take other ones for each type.
+    for turn, name in enumerate(TARGETS):
+        some = [entry for at, entry in enumerate(table) if (at + turn + dtypes.ALL.index(dtype)) % 7 == 0]
+        ptx = compile_lines([call(*entry) for entry in some], dtype, space, name, 32).assembly
+        for (op, order, scope, used), (code, looped) in zip(
+            some, machine_code(tmp_path, ptx, name, len(some)), strict=True
+        ):
+            plan = fa.target(name).atomic(op, dtype, space=space, order=order, scope=scope, old_value=used)
+            context, wide = f"{name} {op} {order} {scope} {plan}\n{code}", MACHINE_SCOPES[SCOPES[scope]]
+            assert looped == (plan.strategy == "emulated"), context
+            assert bool(re.search(rf"MEMBAR\.SC\.{wide}", code)) >= (order == "seq_cst"), context
+            assert "MEMBAR" in code or order in ("relaxed", "acquire") or SCOPES[scope] == "cta", context
+            assert not (order == "relaxed" and "MEMBAR" in code), context
+            if space == "global":
+                assert re.search(rf"\b(ATOM|RED|LD|ST)G?\.E\S*\.STRONG\.{wide}", code), context
+                assert (
+                    "CCTL.IVALL" in code or order in ("relaxed", "release") or op is Op.STORE or SCOPES[scope] == "cta"
+                ), context
+            if plan.strategy == "native" and op not in (Op.LOAD, Op.STORE):
+                assert len(re.findall(r"\b(?:ATOM[GS]?|REDG?)\.", code)) == 1, context
+
+
+def mark_register(ptx):
+    return re.search(r"st\.relaxed\.sys\.global\.b32 \[%rd\d+\], (%r\d+;)", ptx)[1]
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_packed_adds(tmp_path, name):
+    hopper = int(name[3:]) >= 90
+    for dtype, width, machine, available in [
+        (dtypes.FLOAT16, 2, r"F16(x2)?\.RN", True),
+        (dtypes.BFLOAT16, 2, "BF16x2", hopper),
+        (dtypes.FLOAT16, 4, "F16x4" if hopper else r"F16(x2)?\.RN", True),
+        (dtypes.FLOAT32, 2, "F32x2", hopper),
+        (dtypes.FLOAT32, 4, "F32x4", hopper),
+    ]:
+        values = ", ".join("vwvw"[:width])
+        lines = [f"fa.atomic.add(a, k, ({values}))", f"out[0] = fa.atomic.add(a, k, ({values}))[1]"]
+        plan = fa.target(name).atomic("add", dtype, width=width)
+        assert (plan.strategy == "native") == (available or dtype is dtypes.FLOAT32)
+        for code, _ in machine_code(tmp_path, compile_lines(lines, dtype, "global", name, 32).assembly, name, 2):
+            assert bool(re.search(rf"ADD\.{machine}", code)) == available, code
+
+
+@pytest.mark.parametrize("example", examples.NAMES)
+def test_examples_assemble(tmp_path, example):
+    for name in TARGETS:
+        for compiled in examples.compiled(example, name):
+            assemble(tmp_path, compiled.assembly, name)
+
+
+def test_fences_and_caveats():
+    body = "fa.fence('acquire', 'work_group')\na[0] = a[1] * a[2] + a[3]\nfa.fence('seq_cst', 'system')"
+    ptx = kernel_of("a", body).compile(np.zeros(4, np.float32), target="sm_80").assembly
+    assert re.findall(r"fence\S+;", ptx) == ["fence.acq_rel.cta;", "fence.sc.sys;"]
+    assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx  # which ptxas does not fuse
+    assert "subnormals" in fa.target("sm_80").atomic("add", "float32").caveats[0]
+
+
+def test_native_floats_can_be_turned_off(monkeypatch):
+    kernel, a = kernel_of("a", "fa.atomic.add(a, 0, 1)"), np.zeros(1, np.float32)
+    assert "cas" not in kernel.compile(a, target="sm_90").assembly
+    assert "cas" in kernel_of("a", "fa.atomic.add(a, 0, 1)", native_floats=False).compile(a, target="sm_90").assembly
+    monkeypatch.setenv("FETCHADD_NATIVE_FLOATS", "0")
+    assert "cas" in kernel.compile(a, target="sm_90").assembly
+
+
+def test_constants_against_the_header():
+    constants = {
+        "CUDA_ERROR_OUT_OF_MEMORY": streams.OUT_OF_MEMORY,
+        "CUDA_ERROR_NO_DEVICE": streams.NO_DEVICE,
+        "CU_MEMHOSTALLOC_PORTABLE": streams.HOST_PORTABLE,
+        "CU_MEMHOSTALLOC_DEVICEMAP": streams.HOST_MAPPED,
+        "CU_LAUNCH_PARAM_BUFFER_POINTER": streams.PARAMETER_BUFFER,
+        "CU_LAUNCH_PARAM_BUFFER_SIZE": streams.PARAMETER_SIZE,
+        "CU_LAUNCH_PARAM_END": cuda.Cuda.parameters_end,
+        "CU_STREAM_PER_THREAD": streams.STREAM_PER_THREAD,
+        "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT": cuda.MULTIPROCESSOR_COUNT,
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": cuda.CAPABILITY_MAJOR,
+        "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": cuda.CAPABILITY_MINOR,
+    }
+    assert header().values(*constants) == list(constants.values())
