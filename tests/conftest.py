@@ -12,6 +12,7 @@ os.environ.pop("FETCHADD_NATIVE_FLOATS", None)
 # The wheel's own .icd file names a folder that does not exist.
 os.environ.setdefault("OCL_ICD_FILENAMES", f"{sys.prefix}/lib/libintelocl.so")
 os.environ.setdefault("OCL_ICD_VENDORS", str(tools.CONDA / "etc/OpenCL/vendors"))
+os.environ.setdefault("ROCM_PATH", str(tools.CONDA))
 _cache = tempfile.TemporaryDirectory()
 os.environ["FETCHADD_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = _cache.name
 

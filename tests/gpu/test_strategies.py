@@ -84,7 +84,18 @@ def test_an_overlapping_argument_sees_each_update(monkeypatch, gpu):
     assert seen.min() >= 1 and seen.max() == 300
 
 
-def test_a_search_that_runs_off_the_end_stops(gpu):
-    body = "k = i\nwhile a[k] == 0:\n    k += 1\nfa.barrier()\na[i] = k"
-    with pytest.raises(IndexError, match="index 8 is out of range"):
-        kernel_of("a", body).launch(4, np.zeros(8, np.int32), device=gpu)
+@pytest.mark.parametrize(
+    "search",
+    [
+        "k = i\nwhile a[k] == 0:\n    k += 1",
+        "k = fa.local_id() // 64\nwhile a[k] == 0:\n    k += 1",
+        "k = i\nwhile fa.subgroup.ballot(a[k] != 0) == 0:\n    k += 64",
+        "k = i\nwhile a[0] == 0:\n    fa.barrier()\n    if a[k]:\n        a[0] = 1\n    k += 64\n    fa.barrier()",
+    ],
+    ids=["alone", "by sub-group", "by ballot", "by group"],
+)
+def test_a_search_that_runs_off_the_end_stops(gpu, search):
+    with pytest.raises(IndexError, match="is out of range for 'a'"):
+        kernel_of("a", search + "\nfa.barrier()\na[i] = k").launch(
+            128, np.zeros(130, np.int32), group_size=128, device=gpu
+        )

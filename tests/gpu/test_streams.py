@@ -102,6 +102,17 @@ def test_memory_is_pooled_and_comes_back(monkeypatch, driver):
     assert not leaked(driver, device)
 
 
+def test_a_captured_launch_keeps_no_scratch_memory(monkeypatch, driver, cupy):
+    make_eager(monkeypatch, fa.device(driver.kind))
+    counts, index = cupy.array(np.zeros(200, np.int32)), cupy.array(np.arange(2000) % 200)
+    cupy.stream, driver.capturing = driver.new_stream(), True
+    with pytest.raises(fa.DeviceError, match="run it once before capturing"):
+        count.launch(2000, counts, index)
+    for driver.capturing in (False, True):
+        count.launch(2000, counts, index)
+    assert (counts.get() == 20).all() and len(driver.launches) == 3 + 1
+
+
 def test_out_of_memory(driver):
     counts, driver.capacity = np.zeros(3, np.int32), 100_000
     with pytest.raises(fa.DeviceError, match="is out of memory"):

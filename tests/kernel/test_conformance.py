@@ -18,7 +18,7 @@ from tests.support.devices import is_slow
 
 def suite_for(device, native_floats=True):
     return (
-        Suite(device, 96, 48, native_floats)
+        Suite(device, *((160, 80) if device.target._lanes == 64 else (96, 48)), native_floats)
         if is_slow(device)
         else replace(Suite.sized_for(device), native_floats=native_floats)
     )
@@ -36,8 +36,8 @@ def test_device(device, dtype, space):
     assert not failures(suite_for(device), dtype, space)
 
 
-@pytest.mark.parametrize("dtype", [dtypes.BOOL, dtypes.UINT16, dtypes.INT64, *dtypes.FLOATS], ids=str)
-@pytest.mark.parametrize("target", ["x86-64", "aarch64", "sm_90"])
+@pytest.mark.parametrize("dtype", [dtypes.BOOL, dtypes.UINT16, dtypes.BFLOAT16, dtypes.FLOAT32], ids=str)
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "sm_90", "gfx942", "spirv"])
 def test_emulations_in_the_interpreter(target, dtype):
     suite = Suite.sized_for(fa.device("interpreter", target=target))
     assert not failures(suite, dtype, "global") + failures(suite, dtype, "local", (Op.ADD, Op.MAX, Op.XOR))

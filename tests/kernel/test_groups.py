@@ -140,3 +140,25 @@ def test_limits_name_what_is_allowed(device):
             fa.UnsupportedError, match=rf"{kind} arrays take 80000000 bytes, but the limit .* \d+ bytes"
         ):
             kernel_of("a", f"t = fa.{kind}_array(10**7, np.int64)\nt[i] = 1").launch(1, a, device=device)
+
+
+def test_sub_groups_that_go_their_own_ways(device):
+    body = """
+        team, total = fa.local_id() // fa.subgroup.size(), 0
+        for k in range(team + 1):
+            if team == 2 and k == 1:
+                continue
+            total += fa.subgroup.sum(i + k)
+        out[i] = total
+        fa.barrier()
+        if team == 1:
+            return
+        out[i] += fa.subgroup.shuffle(i, 3)
+    """
+    lanes = device.target._lanes
+    ids, out = np.arange(3 * lanes).reshape(3, lanes), np.zeros((3, lanes), np.int64)
+    kernel_of("out", body.replace("out[i]", "out[team, i % fa.subgroup.size()]")).launch(
+        out.size, out, group_size=out.size, device=device
+    )
+    first, second, third = ids.sum(axis=1)
+    assert ([first + 3, 2 * second + lanes, 2 * third + 2 * lanes + ids[2, 3]] == out.T).all()

@@ -23,6 +23,7 @@ ADD = "fa.atomic.add(a, i % 2, 1)"
         (f"{ADD}\nfa.atomic.exchange(a, 2, 0)", "depends on the order"),
         ("fa.atomic.add(a, i % 2, 1, order='acquire')", "is acquire, not relaxed"),
         ("fa.atomic.add(a, i % 2, 1, scope='system')", "is system"),
+        (f"{ADD}\nfa.fence('acquire')", "the fence on line 4 could acquire through them"),
         (f"{ADD}\nfa.fence('release')", "the release on line 4 could publish them"),
         (f"{ADD}\nfa.atomic.store(b, i, 1, order='release')", "the release on line 4 could publish them"),
     ],

@@ -20,7 +20,8 @@ class Cuda(StandIn):
         "cuMemHostAlloc": "allocate_host", "cuMemHostGetDevicePointer_v2": "map_host",
         "cuMemcpyHtoDAsync_v2": "upload", "cuMemcpyDtoHAsync_v2": "download", "cuModuleLoadData": "load",
         "cuModuleGetFunction": "function", "cuLaunchKernel": "launch", "cuStreamSynchronize": "wait",
-        "cuCtxSynchronize": "wait_all", "cuDriverGetVersion": "version", "cuGetErrorString": "error",
+        "cuCtxSynchronize": "wait_all", "cuStreamIsCapturing": "is_capturing",
+        "cuDriverGetVersion": "version", "cuGetErrorString": "error",
         "cuDeviceGet": "device", "cuDeviceGetName": "name", "cuDeviceGetAttribute": "attribute",
         "cuDevicePrimaryCtxRetain": "retain", "cuCtxPushCurrent_v2": "push", "cuCtxPopCurrent_v2": "pop",
     }  # fmt: skip

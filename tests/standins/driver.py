@@ -61,7 +61,7 @@ class StandIn:
     """A subclass gives `SYMBOLS`, from each exported name to a method, and `parse`, which makes a runnable module."""
 
     def __init__(self, header, cards=2):
-        self.cards, self.capacity, self.status = cards, 1 << 28, 0
+        self.cards, self.capacity, self.status, self.capturing = cards, 1 << 28, 0, False
         self.memories = [Memory(each) for each in range(cards)]
         self.queues = defaultdict(list)  # by card and stream
         self.streams = {0: None}  # the card of each
@@ -160,6 +160,9 @@ class StandIn:
     def wait(self, stream):
         while self.queue(stream):
             self.queue(stream).pop(0)()
+
+    def is_capturing(self, stream, result):
+        give(result, self.capturing, ctypes.c_int)
 
     def wait_all(self):
         self.finish(self.card)

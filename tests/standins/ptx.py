@@ -180,10 +180,7 @@ class Module:
     def run(self, memory, blocks, threads, arguments):
         def make_group(block, ready):
             spaces = {"param": memoryview(arguments), "shared": memoryview(bytearray(b"\xcd") * self.sizes["shared"])}
-            group = [
-                Thread(self, memory, spaces, ready, {"%tid.x": k, "%ctaid.x": block, "%nctaid.x": blocks})
-                for k in range(threads)
-            ]
+            group = [Thread(self, memory, spaces, ready, {"%tid.x": k, "%ctaid.x": block}) for k in range(threads)]
             teams = [Team(group[k : k + 32]) for k in range(0, threads, 32)], Team(group)
             for k, thread in enumerate(group):
                 thread.teams = teams[1], teams[0][k // 32]

@@ -11,7 +11,7 @@ import fetchadd as fa
 from fetchadd._targets.rules import Hardware
 from tests.support import tools
 
-STAND_INS = ["cuda"]
+STAND_INS = ["cuda", "hip"]
 OPENCL = {"intel": "Intel(R) OpenCL)", "pocl": "Portable Computing Language"}
 HARDWARE = [f"{kind}:0" for kind in STAND_INS]
 GPUS = [*(f"{kind}-stand-in" for kind in STAND_INS), *OPENCL, *HARDWARE]

@@ -1,10 +1,12 @@
 """Every entry of a target's capability table, as kernels."""
 
+import os
 from itertools import product
 
 import numpy as np
 
 import fetchadd as fa
+from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, orders_of, types_of
 from tests.support.programs import kernel_of
 
@@ -24,6 +26,17 @@ def entries(dtype, scopes=tuple(fa.Scope)):
     for op in (op for op in Op if dtype in types_of(op)):
         uses = (op is Op.LOAD,) if op in (Op.LOAD, Op.STORE) else (True, False)
         yield from product([op], orders_of(op), scopes, uses)
+
+
+def share_of(dtype, targets):
+    """Lists of entries for each target. Each gets every operation, order and scope, in a seventh of their pairings.
+
+    Which seventh shifts with the target and the type. FULL_TABLES=1 gives every target all seven.
+    """
+    table = list(entries(dtype))
+    for turn, name in enumerate(targets):
+        for part in range(7 if os.environ.get("FULL_TABLES") else 1):
+            yield name, table[(turn + part + dtypes.ALL.index(dtype)) % 7 :: 7]
 
 
 def compile_lines(lines, dtype, space, target, group=1, **options):

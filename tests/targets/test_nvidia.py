@@ -12,7 +12,7 @@ from fetchadd._runtime.gpu import cuda, streams
 from tests.standins.cuda import header
 from tests.support import examples, tools
 from tests.support.programs import kernel_of
-from tests.support.table import FIRST_MARK, call, compile_lines, entries, trace
+from tests.support.table import FIRST_MARK, call, compile_lines, entries, share_of, trace
 
 TARGETS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 SCOPES = {"work_item": "cta", "sub_group": "cta", "work_group": "cta", "device": "gpu", "system": "sys"}
@@ -57,9 +57,7 @@ def test_the_table(tmp_path, dtype, space):
         assert plan.instruction.startswith("red") == (
             not used and given in ("relaxed", "release") and not re.search("cas|exch|^st", plan.instruction)
         )
-    # The architectures share out the entries, and take other ones for each type.
-    for turn, name in enumerate(TARGETS):
-        some = [entry for at, entry in enumerate(table) if (at + turn + dtypes.ALL.index(dtype)) % 7 == 0]
+    for name, some in share_of(dtype, TARGETS):
         ptx = compile_lines([call(*entry) for entry in some], dtype, space, name, 32).assembly
         for (op, order, scope, used), (code, looped) in zip(
             some, machine_code(tmp_path, ptx, name, len(some)), strict=True
@@ -113,6 +111,8 @@ def test_fences_and_caveats():
     ptx = kernel_of("a", body).compile(np.zeros(4, np.float32), target="sm_80").assembly
     assert re.findall(r"fence\S+;", ptx) == ["fence.acq_rel.cta;", "fence.sc.sys;"]
     assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx  # which ptxas does not fuse
+    acquiring = kernel_of("a", "fa.atomic.add(a, 0, 1)\nfa.fence('acquire')").compile(np.zeros(1, int), target="sm_80")
+    assert "atom.relaxed.gpu.global.add" in acquiring.assembly
     assert "subnormals" in fa.target("sm_80").atomic("add", "float32").caveats[0]
 
 

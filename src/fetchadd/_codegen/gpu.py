@@ -36,7 +36,9 @@ class GpuLowering(Lowering):
         return f"define {convention} void @{ENTRY}({parameters}) convergent nounwind {attributes} {{\n{body}\n}}"
 
     def pointer_type(self, memory: Memory) -> str:
-        return {Memory.GLOBAL: "ptr addrspace(1)", Memory.LOCAL: "ptr addrspace(3)"}.get(memory, "ptr")
+        return {Memory.GLOBAL: "ptr addrspace(1)", Memory.LOCAL: "ptr addrspace(3)"}.get(
+            memory
+        ) or super().pointer_type(memory)
 
     def declare_array(self, array: Array) -> str:
         if array.memory is Memory.PRIVATE:

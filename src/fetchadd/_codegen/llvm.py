@@ -35,6 +35,13 @@ def host() -> Machine:
 
 
 @cache
+def set_option(option: str) -> None:
+    """Options hold for the whole process, so this is only for those of one GPU back end."""
+    with lock:
+        llvm.set_option("fetchadd", option)
+
+
+@cache
 def _target_machine(machine: Machine) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

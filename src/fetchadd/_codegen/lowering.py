@@ -53,6 +53,8 @@ def words_of(parameter: Array | Var) -> int:
 
 
 class Lowering(ABC):
+    stack = 0  # the address space of variables and private arrays
+
     def __init__(self, program: s.Program) -> None:
         self.program = program
         self.prologue: list[str] = []
@@ -85,7 +87,7 @@ class Lowering(ABC):
         """A statement that only some targets have."""
 
     def pointer_type(self, memory: Memory) -> str:
-        return "ptr"
+        return f"ptr addrspace({self.stack})" if self.stack else "ptr"
 
     def sync_scope(self, scope: Scope) -> str:
         return ""
@@ -146,23 +148,30 @@ class Lowering(ABC):
 
     def allocate(self, kind: str, alignment: int = 8) -> str:
         name = self.fresh("%s")
-        self.prologue.append(f"  {name} = alloca {kind}, align {alignment}")
+        self.prologue.append(f"  {name} = alloca {kind}, align {alignment}, addrspace({self.stack})")
         return name
 
     def allocate_array(self, array: Array, alignment: int) -> str:
         """Cleared, since LLVM may drop the bounds check on an index read from undefined memory."""
         address = self.allocate(f"[{footprint(array)} x i8]", alignment)
-        self.call("void", "llvm.memset.p0.i64", f"ptr {address}", "i8 0", f"i64 {footprint(array)}", "i1 false")
+        self.call(
+            "void",
+            f"llvm.memset.p{self.stack}.i64",
+            f"{self.pointer_type(Memory.PRIVATE)} {address}",
+            "i8 0",
+            f"i64 {footprint(array)}",
+            "i1 false",
+        )
         return address
 
     def slot(self, var: Var) -> str:
         if var not in self.names:
-            self.names[var] = self.allocate(type_of(var.dtype))
-            self.prologue.append(f"  store {type_of(var.dtype)} zeroinitializer, ptr {self.names[var]}")
+            self.names[var] = f"{self.pointer_type(Memory.PRIVATE)} {self.allocate(type_of(var.dtype))}"
+            self.prologue.append(f"  store {type_of(var.dtype)} zeroinitializer, {self.names[var]}")
         return self.names[var]
 
     def assign(self, var: Var, value: str) -> None:
-        self.emit(f"store {type_of(var.dtype)} {value}, ptr {self.slot(var)}")
+        self.emit(f"store {type_of(var.dtype)} {value}, {self.slot(var)}")
 
     def typed(self, expr: Expr) -> str:
         return f"{type_of(expr.dtype)} {self.expr(expr)}"
@@ -263,7 +272,9 @@ class Lowering(ABC):
             )
             old = self.value(f"extractvalue {{{type_of(dtype)}, i1}} {pair}, 0")
         else:
-            op = {Op.EXCHANGE: "xchg", Op.INC: "uinc_wrap", Op.DEC: "udec_wrap"}.get(atomic.op, atomic.op.rstrip("_"))
+            op = {Op.EXCHANGE: "xchg", Op.INC: "uinc_wrap", Op.DEC: "udec_wrap"}.get(
+                atomic.op, atomic.op.rstrip("_").removeprefix("nan")
+            )
             prefix = "f" if dtype.is_float else "u" if op in ("min", "max") and not dtype.is_signed else ""
             old = self.value(f"atomicrmw {prefix}{op} {address}, {operands} {scope} {ORDERS[atomic.order]}, {tail}")
         for result in atomic.results:
@@ -272,7 +283,7 @@ class Lowering(ABC):
     def expr(self, expr: Expr) -> str:
         match expr:
             case Var():
-                return self.value(f"load {type_of(expr.dtype)}, ptr {self.slot(expr)}")
+                return self.value(f"load {type_of(expr.dtype)}, {self.slot(expr)}")
             case Const():
                 return _literal(expr)
             case Position():

@@ -11,7 +11,7 @@ from fetchadd._passes.gpu.pipeline import Task
 from fetchadd._passes.support import plan_for
 from fetchadd._targets.nvidia import ARCHITECTURES, SCOPES
 
-_REGISTERS = {"local_id": "tid", "group_id": "ctaid", "group_count": "nctaid"}
+_REGISTERS = {"local_id": "tid", "group_id": "ctaid"}
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _ALL_LANES = "i32 -1"  # lanes that do not exist count as having exited
 

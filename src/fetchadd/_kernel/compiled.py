@@ -1,5 +1,6 @@
 """`Kernel.compile`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fetchadd._codegen import cpu, llvm
@@ -21,7 +22,7 @@ class Compiled:
     """Optimised LLVM IR. It is empty for SPIR-V, which is written without LLVM."""
     assembly: str
     binary: bytes
-    """What the device loads: an object file for a CPU, PTX for NVIDIA, a code object for AMD, a SPIR-V module."""
+    """An object file for a CPU, PTX for NVIDIA, a SPIR-V module, or an AMD code object (unlinked if no linker is here)."""
 
 
 def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
@@ -29,7 +30,8 @@ def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
     if target._family == "interpreter":
         raise ValueError(f"the target {target} has no machine code")
     if target._family != "cpu":
-        from fetchadd._codegen.backends import generate
+        from fetchadd._codegen.backends import generate, loadable
+        from fetchadd._codegen.rocm import NoLinker
         from fetchadd._passes.gpu import pipeline
         from fetchadd._runtime.gpu.schedule import plain_launch
 
@@ -37,6 +39,8 @@ def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
             kernel.program, {}, kernel.options, plain_launch(grid, target._group_limit).variant, target
         )
         text, assembly, binary = generate(plain, "llvm", "assembly", "object")
+        with suppress(NoLinker):
+            binary = loadable(binary, target)
         return Compiled(kernel.text, text.decode(), assembly.decode(), binary)
     machine = llvm.host() if target is host_target() else cpu.BASELINES[target.name]
     task = make_task(kernel.program, {}, kernel.options, Variant(len(grid.size), grid.group), target._lanes)

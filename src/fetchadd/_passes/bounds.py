@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import FALSE, TRUE, Expr, Var, const, extent, select
+from fetchadd._ir.expressions import FALSE, TRUE, Const, Expr, Var, const, extent, select
 from fetchadd._ir.rewrite import results, rewrite
 from fetchadd._model.dtypes import INT64, UINT64
 
@@ -33,7 +33,7 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
             if checked:
                 width = statement.width if isinstance(statement, s.Atomic) and axis == len(indices) - 1 else 1
                 indices[axis] = _check(code, indices[axis], size, width, guard, valid)
-            elif guard.signed:
+            elif guard.signed and not (isinstance(given := indices[axis], Const) and given.value >= 0):
                 indices[axis] = code.let(select(indices[axis] < 0, indices[axis] + size, indices[axis]))
         access = replace(statement, place=s.Place(place.array, tuple(indices)))
         if valid is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, extents, ravel, select, unravel
-from fetchadd._ir.rewrite import accesses, rewrite, walk
+from fetchadd._ir.rewrite import accesses, find, rewrite, walk
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import BOOL, INT32, UINT8, DType, accumulator
 from fetchadd._model.memory import RELEASING, Order, Scope
@@ -35,6 +35,8 @@ def combinable(program: s.Program) -> tuple[dict[Array, Op], dict[Array, str]]:
         obstacle = next(filter(None, (_obstacle(use, op) for use in all_uses)), "")
         if not obstacle and releases:
             obstacle = f"the release {_where(releases[0])} could publish them"
+        if not obstacle and (fences := find(program.body, s.Fence)):
+            obstacle = f"the fence {_where(fences[0])} could acquire through them"
         if obstacle:
             obstacles[array] = obstacle
         else:

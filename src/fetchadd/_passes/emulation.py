@@ -84,6 +84,11 @@ def emulate_atomics(
     def change(atomic: s.Statement) -> s.Body | None:
         if not isinstance(atomic, s.Atomic | s.Update):
             return None
+        if fenced and target._family == "nvidia" and isinstance(atomic, s.Atomic) and atomic.op is not Op.STORE:
+            # `red` does not count as a read, so a later fence could not acquire through it.
+            atomic = replace(
+                atomic, results=atomic.results or tuple(Var("", atomic.dtype) for _ in range(atomic.width))
+            )
         plan = plan_for(atomic, target, native_floats, fine)
         method = plan._method
         if method is Method.PLAIN:
@@ -104,7 +109,7 @@ def emulate_atomics(
         if method is Method.UNLESS_ZERO:
             return (s.If(atomic.operands[0].eq(0), _retry(_as_update(atomic), target, False), (atomic,), at=atomic.at),)
         if method is Method.DIRECT:
-            return _on_bits(atomic) if atomic.op in MOVES or atomic.place.array.dtype is BOOL else None
+            return _on_bits(atomic) if atomic.op in MOVES or atomic.place.array.dtype is BOOL else (atomic,)
         # Skipping a write that changes nothing is invisible, unless that write was meant to release something.
         settles = atomic.op in EXTREMES | BITWISE | {Op.COMPARE_EXCHANGE}
         settles = settles and covering(atomic.order, atomic.failure_order) is Order.relaxed and not fenced

@@ -44,9 +44,9 @@ class Uniformity:
     def level(self, *exprs: Expr) -> Level:
         return max(map(self._level, exprs), default=Level.GROUP)
 
-    def diverges(self, statement: s.Statement) -> bool:
-        """Whether it is a loop that each work-item goes through on its own."""
-        return self._loops.get(statement, Flow()).level is Level.ITEM
+    def loop_level(self, loop: s.Statement) -> Level:
+        """Who is sure to go through it together."""
+        return self._loops[loop].level
 
     def _level(self, expr: Expr) -> Level:
         if isinstance(expr, Var):

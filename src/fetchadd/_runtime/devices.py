@@ -17,7 +17,7 @@ from fetchadd._targets.rules import Target
 if TYPE_CHECKING:
     from fetchadd._runtime.gpu.queue import Queue
 
-DRIVERS = ("cuda", "opencl")
+DRIVERS = ("cuda", "hip", "opencl")
 
 cpu = cache(Cpu)
 

@@ -1,9 +1,9 @@
 """What each kind of hardware can do. Pure data: nothing here touches LLVM or a driver."""
 
-from fetchadd._targets import cpu, nvidia, spirv
+from fetchadd._targets import amd, cpu, nvidia, spirv
 from fetchadd._targets.rules import Target
 
-TARGETS = {each.name: each for each in (cpu.X86_64, cpu.AARCH64, *nvidia.TARGETS, spirv.SPIRV)}
+TARGETS = {each.name: each for each in (cpu.X86_64, cpu.AARCH64, *nvidia.TARGETS, *amd.TARGETS, spirv.SPIRV)}
 
 
 def target(name: str | Target) -> Target:

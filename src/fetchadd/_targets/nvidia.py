@@ -47,33 +47,17 @@ def _spelling(query: Query) -> dict[str, str]:
 
 def _rules(architecture: int) -> tuple[Rule, ...]:
     plain, packed, hopper = "{atom}.{how}.{op}.{type}", Method.PACKED, architecture >= 90
+    vector = native("{atom}.{how}.add.v{width}.f32", _FLUSHES, method=packed)
     vectors = (
-        Rule(
-            native("{atom}.{how}.add.v{width}.f32", _FLUSHES, method=packed),
-            {Op.ADD},
-            {FLOAT32},
-            Space.global_,
-            lambda query: query.width > 1,
-        ),
-        Rule(
-            native("{atom}.{how}.add.noftz.v2.{pair}", method=packed),
-            {Op.ADD},
-            HALVES,
-            Space.global_,
-            lambda query: query.width == 4,
-        ),
+        *(Rule(vector, {Op.ADD}, {FLOAT32}, Space.global_, width=width) for width in (2, 4)),
+        Rule(native("{atom}.{how}.add.noftz.v2.{pair}", method=packed), {Op.ADD}, HALVES, Space.global_, width=4),
     )
+    pair = native("{atom}.{how}.add.noftz.{pair}", method=packed)
     return (
         Rule(native("ld.{how}.{type}"), {Op.LOAD}),
         Rule(native("st.{how}.{type}"), {Op.STORE}),
         *(vectors if hopper else ()),
-        Rule(
-            native("{atom}.{how}.add.noftz.{pair}", method=packed),
-            {Op.ADD},
-            HALVES if hopper else {FLOAT16},
-            Space.global_,
-            lambda query: query.width == 2,
-        ),
+        Rule(pair, {Op.ADD}, HALVES if hopper else {FLOAT16}, Space.global_, width=2),
         Rule(
             emulated("{swap}", "works on the 32-bit word around the element"), when=lambda query: query.dtype.bits < 32
         ),

@@ -61,11 +61,13 @@ class Rule:
     types: Collection[DType] = dtypes.ALL
     space: Space | None = None
     when: Callable[[Query], bool] | None = None
+    width: int = 1
 
     def matches(self, query: Query) -> bool:
         return (
             query.op in self.ops
             and query.dtype in self.types
+            and query.width == self.width
             and self.space in (None, query.space)
             and (self.when is None or self.when(query))
         )
@@ -173,8 +175,8 @@ class Target:
     def _plan(self, query: Query, native_floats: bool = True) -> Plan:
         if reason := self._lack(query):
             return unsupported(reason)
-        plan = next(rule.plan for rule in self._rules if rule.matches(query))
-        if query.width > 1 and plan._method is not Method.PACKED:  # it is done in pieces
+        plan = next((rule.plan for rule in self._rules if rule.matches(query)), None)
+        if plan is None:  # a tuple that must be done in pieces
             return self._plan(replace(query, width=query.width // 2), native_floats)
         plan = replace(plan, instruction=plan.instruction.format_map(self._spelling(query)), _width=query.width)
         hardware = plan._method in (Method.DIRECT, Method.PACKED, Method.UNLESS_ZERO)

@@ -29,7 +29,7 @@ _SIGNED = _INTEGER | {
     "le": "SLessThanEqual",
 }
 _BOOL = {
-    "bitwise_and": "LogicalAnd", "bitwise_or": "LogicalOr", "bitwise_xor": "LogicalNotEqual", "invert": "LogicalNot",
+    "bitwise_and": "LogicalAnd", "bitwise_or": "LogicalOr", "bitwise_xor": "LogicalNotEqual",
     "eq": "LogicalEqual", "ne": "LogicalNotEqual",
 }  # fmt: skip
 _RENAMED = {"power": "pow", "gamma": "tgamma", "leading_zeros": "clz", "trailing_zeros": "ctz"}
@@ -52,6 +52,8 @@ class Expressions:
         op, source = expr.op, expr.args[0].dtype
         if op in ("cast", "truncate", "bitcast"):
             return self._convert(expr)
+        if source is BOOL and op == "invert":  # Intel's graphics compiler of 2022 exits on OpLogicalNot
+            return self.expr(expr.args[0].ne(True))
         if source is BOOL and op != "select" and op not in _BOOL:
             return self.expr(Apply(op, tuple(arg.to(UINT8) for arg in expr.args), expr.dtype))
         kind, values = self.module.type(expr.dtype), [self.expr(arg) for arg in expr.args]

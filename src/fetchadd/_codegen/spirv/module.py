@@ -8,7 +8,18 @@ from fetchadd._ir.expressions import Const
 from fetchadd._model.dtypes import BOOL, UINT16, DType
 
 _MAGIC = 0x07230203
-_SECTIONS = ("capabilities", "extensions", "imports", "entry", "decorations", "globals", "head", "variables", "code")
+_SECTIONS = (
+    "capabilities",
+    "extensions",
+    "imports",
+    "entry",
+    "names",
+    "decorations",
+    "globals",
+    "head",
+    "variables",
+    "code",
+)
 _TYPE_CAPABILITIES = {"i8": "Int8", "i16": "Int16", "i64": "Int64", "f16": "Float16", "f64": "Float64"}
 
 

@@ -1,7 +1,7 @@
 """The part of Khronos's SPIR-V grammar that we use."""
 
 OPCODES = {
-    "Extension": 10, "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15, "ExecutionMode": 16,
+    "Source": 3, "Name": 5, "Extension": 10, "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15, "ExecutionMode": 16,
     "Capability": 17, "TypeVoid": 19, "TypeBool": 20, "TypeInt": 21, "TypeFloat": 22, "TypeVector": 23,
     "TypeArray": 28, "TypePointer": 32, "TypeFunction": 33, "ConstantTrue": 41, "ConstantFalse": 42, "Constant": 43,
     "ConstantNull": 46, "Function": 54, "FunctionParameter": 55, "FunctionEnd": 56, "Variable": 59, "Load": 61,
@@ -9,7 +9,7 @@ OPCODES = {
     "ConvertFToU": 109, "ConvertFToS": 110, "ConvertSToF": 111, "ConvertUToF": 112, "UConvert": 113, "SConvert": 114,
     "FConvert": 115, "ConvertPtrToU": 117, "Bitcast": 124, "SNegate": 126, "FNegate": 127, "IAdd": 128, "FAdd": 129,
     "ISub": 130, "FSub": 131, "IMul": 132, "FMul": 133, "UDiv": 134, "SDiv": 135, "FDiv": 136, "UMod": 137, "SRem": 138,
-    "LogicalEqual": 164, "LogicalNotEqual": 165, "LogicalOr": 166, "LogicalAnd": 167, "LogicalNot": 168, "Select": 169,
+    "LogicalEqual": 164, "LogicalNotEqual": 165, "LogicalOr": 166, "LogicalAnd": 167, "Select": 169,
     "IEqual": 170, "INotEqual": 171, "ULessThan": 176, "SLessThan": 177, "ULessThanEqual": 178, "SLessThanEqual": 179,
     "FOrdEqual": 180, "FUnordNotEqual": 183, "FOrdLessThan": 184, "FOrdLessThanEqual": 188,
     "ShiftRightLogical": 194, "ShiftRightArithmetic": 195, "ShiftLeftLogical": 196, "BitwiseOr": 197,
@@ -26,11 +26,12 @@ ENUMS = {
     "MemoryModel": {"OpenCL": 2},
     "ExecutionModel": {"Kernel": 6},
     "ExecutionMode": {"LocalSize": 17, "ContractionOff": 31, "SubgroupSize": 35},
+    "SourceLanguage": {"OpenCL_CPP": 4},
     "FunctionControl": {"None": 0},
     "StorageClass": {"Input": 1, "Workgroup": 4, "CrossWorkgroup": 5, "Function": 7},
     "Decoration": {"BuiltIn": 11, "Constant": 22, "LinkageAttributes": 41, "Alignment": 44},
     "LinkageType": {"Import": 1},
-    "BuiltIn": {"NumWorkgroups": 24, "WorkgroupId": 26, "LocalInvocationId": 27},
+    "BuiltIn": {"WorkgroupId": 26, "LocalInvocationId": 27},
     "Scope": {"CrossDevice": 0, "Device": 1, "Workgroup": 2, "Subgroup": 3, "Invocation": 4},
     "MemorySemantics": {
         "Relaxed": 0, "Acquire": 2, "Release": 4, "AcquireRelease": 8, "SequentiallyConsistent": 0x10,

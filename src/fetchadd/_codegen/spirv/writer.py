@@ -21,7 +21,7 @@ from fetchadd._passes.support import footprint, plan_for
 _STORAGE = {Memory.GLOBAL: "CrossWorkgroup", Memory.LOCAL: "Workgroup", Memory.PRIVATE: "Function"}
 _SCOPES = dict(zip(Scope, ("Invocation", "Subgroup", "Workgroup", "Device", "CrossDevice"), strict=True))
 _ORDERS = dict(zip(Order, ("Relaxed", "Acquire", "Release", "AcquireRelease", "SequentiallyConsistent"), strict=True))
-_BUILT_INS = {"local_id": "LocalInvocationId", "group_id": "WorkgroupId", "group_count": "NumWorkgroups"}
+_BUILT_INS = {"local_id": "LocalInvocationId", "group_id": "WorkgroupId"}
 
 
 def write_module(task: Task) -> Module:
@@ -60,6 +60,8 @@ class _Writer(Expressions):
             modes["SubgroupSize"] = (self.task.target._lanes,)
         for mode, operands in modes.items():
             module.add("entry", "ExecutionMode", "%task", enum("ExecutionMode", mode), *operands)
+        # Otherwise drivers read the atomics as OpenCL 1.2's, which have no order, no scope and no halves.
+        module.add("entry", "Source", enum("SourceLanguage", "OpenCL_CPP"), 100_000)
         return module
 
     def _parameters(self) -> dict[str, str]:
@@ -91,6 +93,8 @@ class _Writer(Expressions):
         zeros = [module.once("globals", "ConstantNull", result=f"{words}_0", type=words)] if private else []
         section, kind = "variables" if private else "globals", module.pointer(storage, words)
         module.add(section, "Variable", enum("StorageClass", storage), *zeros, result=name, type=kind)
+        # PoCL gives each group its own copy only of variables that are named after the kernel.
+        module.add("names", "Name", name, string(f"{ENTRY}.array{name[1:]}"))
         module.add("decorations", "Decorate", name, enum("Decoration", "Alignment"), 16)
         self.names[array] = self._recast(name, array, array.dtype)
 

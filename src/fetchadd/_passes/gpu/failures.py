@@ -3,12 +3,13 @@
 from collections.abc import Container
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Var, const
-from fetchadd._ir.rewrite import contains, with_bodies
+from fetchadd._ir.builder import Builder, element
+from fetchadd._ir.expressions import Array, Expr, Memory, Var, const
+from fetchadd._ir.rewrite import contains, find, with_bodies
 from fetchadd._model.atomics import Op
-from fetchadd._model.dtypes import INT32
+from fetchadd._model.dtypes import INT32, UINT64
 from fetchadd._model.grid import Shape
+from fetchadd._model.memory import Scope
 from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.uniformity import Level, Uniformity
 
@@ -28,31 +29,51 @@ class Failures:
         self.possible = False
 
     def lower(self, body: s.Body, checked: bool, proven: Container[int], group: Shape | None, lanes: int) -> s.Body:
-        """One that fails alone skips the access and goes on, unless no one can be waiting for it."""
+        """One that fails alone skips the access and goes on, unless no one can be waiting for it.
+
+        It then reads zeros, which could keep a loop going for ever. So each such loop gets a way out, which those who
+        go through it together take together.
+        """
         waits = contains(body, s.Barrier, s.Collective)
         body = lower_guards(body, checked, proven, stops=not waits)
         uniformity = Uniformity(body, group, lanes) if group and waits else None
-        end = s.Label("end")
+        lonely = {each for each in find(body, s.Fail) if uniformity and uniformity.flows[each].level > Level.GROUP}
+        voters = {loop: _voters(loop, uniformity) for loop in find(body, s.Loop) if lonely and uniformity}
+        end, alarm = s.Label("end"), element(Array("alarm", INT32, 1, True, Memory.LOCAL, (1,)), 0)
 
-        def visit(body: s.Body, way_out: s.Label | None) -> s.Body:
-            code = Builder()
-            for statement in body:
-                if isinstance(statement, s.Fail):
-                    self.possible = True
-                    with code.when(self.guard.eq(0)):
-                        code.assign(self.guard, statement.guard.number + 1)
-                        code.assign(self.value, statement.value)
-                    together = not uniformity or uniformity.flows[statement].level is Level.GROUP
-                    if label := end if together else way_out:
-                        code.leave(label)
-                elif uniformity and not way_out and uniformity.diverges(statement):
-                    with code.block("failed") as label:  # the zeros that it reads could keep it looping for ever
-                        code.emit(with_bodies(statement, lambda inner: visit(inner, label)))
-                else:
-                    code.emit(with_bodies(statement, lambda inner: visit(inner, way_out)))
+        def visit(body: s.Body) -> s.Body:
+            return tuple(part for statement in body for part in change(statement))
+
+        def change(statement: s.Statement) -> s.Body:
+            code = Builder(statement.at)
+            if isinstance(statement, s.Fail):
+                self.possible = True
+                with code.when(self.guard.eq(0)):
+                    code.assign(self.guard, statement.guard.number + 1)
+                    code.assign(self.value, statement.value)
+                if statement not in lonely:
+                    code.leave(end)
+            elif isinstance(statement, s.Loop) and (level := voters.get(statement)) is not None:
+                with code.loop() as done:
+                    failed = self.guard.ne(0)
+                    if level is Level.GROUP:
+                        with code.when(failed):
+                            code.atomic(Op.STORE, alarm, const(1, INT32), scope=Scope.work_group)
+                        code.emit(s.Barrier())
+                        failed = code.load(alarm).ne(0)
+                        code.emit(s.Barrier())
+                    elif level is Level.SUB_GROUP:
+                        failed = code.collective("ballot", Var("", UINT64), failed).ne(0)
+                    code.leave(done, failed)
+                    code.emit(*visit(statement.body))
+            else:
+                code.emit(with_bodies(statement, visit))
             return code.body
 
-        return (s.Block(end, visit(body, None)),)
+        if Level.GROUP in voters.values():
+            self.code.atomic(Op.STORE, alarm, const(0, INT32), scope=Scope.work_group)
+            self.code.emit(s.Barrier())
+        return (s.Block(end, visit(body)),)
 
     def report(self) -> None:
         code = self.code
@@ -66,3 +87,11 @@ class Failures:
                     words: tuple[Expr, ...] = (self.guard, self.ticket, self.value, self.value >> 32)
                     for at, value in enumerate(words):
                         code.store(word(self.record, at), value.to(INT32))
+
+
+def _voters(loop: s.Loop, uniformity: Uniformity) -> Level | None:
+    """Who goes through the loop together. None if that is the group, and no memory can decide when it ends."""
+    level = uniformity.loop_level(loop)
+    if level is Level.GROUP and all(uniformity.level(load.result) for load in find(loop.body, s.Load)):
+        return None
+    return level

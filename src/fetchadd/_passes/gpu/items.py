@@ -10,7 +10,7 @@ from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Shape
 from fetchadd._passes.positions import with_positions
 
-THREAD, BLOCK, BLOCKS = map(Position, ("local_id", "group_id", "group_count"))
+THREAD, BLOCK = Position("local_id"), Position("group_id")
 
 
 class Items:
@@ -22,8 +22,9 @@ class Items:
     def __init__(self, code: Builder, rank: int, threads: int, lanes: int) -> None:
         self.code, self.threads, self.lanes = code, threads, lanes
         self.counts = tuple(Var("count", INT64) for _ in range(rank))
-        self.rounds, self.steps, self.first_block = (Var(name, INT64) for name in ("rounds", "steps", "first_block"))
-        self.parameters = (*self.counts, self.rounds, self.steps, self.first_block)
+        names = ("rounds", "steps", "blocks", "first_block")
+        self.rounds, self.steps, self.blocks, self.first_block = (Var(name, INT64) for name in names)
+        self.parameters = (*self.counts, self.rounds, self.steps, self.blocks, self.first_block)
         self.ids = tuple(Var("id", INT64) for _ in range(rank))
 
     def as_groups(self, body: s.Body, group: Shape) -> s.Body:
@@ -56,7 +57,7 @@ class Items:
         """
         code, width = self.code, min(self.lanes, self.threads)
         with code.count(0, self.rounds, "round", "scalar") as turn:
-            leader = (turn * BLOCKS + BLOCK) * self.threads + (THREAD & -width)
+            leader = (turn * self.blocks + BLOCK) * self.threads + (THREAD & -width)
             first = code.let(leader * self.steps + (THREAD & width - 1))
             with code.count(0, self.steps, "step", "scalar") as step:
                 self._item(body, first + step * width)

@@ -44,7 +44,7 @@ class Task:
     """A program for a one-axis launch of groups of `threads`.
 
     Its parameters are the kernel's, each sink's scratch, the lock, record and ticket of `Failures`, then the counts,
-    rounds, steps and first block of `Items`.
+    rounds, steps, blocks and first block of `Items`.
     """
 
     program: s.Program

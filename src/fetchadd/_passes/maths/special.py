@@ -71,8 +71,6 @@ def lgamma(x: Float) -> Float:
     if abs(x) < 1e-17:
         return -log(abs(x))
     z, _, correction = _raised(abs(x))
-    if z == abs(x):
-        value = (z - 0.5) * (log(z) - 1) + _LOG_FACTOR + correction
-    else:
-        value = log(gamma(abs(x)))  # the series and the product would cancel
+    # For a small argument the series and the product would cancel.
+    value = (z - 0.5) * (log(z) - 1) + _LOG_FACTOR + correction if z == abs(x) else log(gamma(abs(x)))
     return value if x > 0 else log(abs(_reflection(x))) - value

@@ -20,7 +20,7 @@ class Cuda(Driver):
     signatures: ClassVar[Signatures] = shared_signatures(
         "cuInit", "cuDeviceGetCount", "cuMemAlloc_v2", "cuMemFree_v2", "cuMemHostAlloc", "cuMemHostGetDevicePointer_v2",
         "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel",
-        "cuStreamSynchronize", "cuCtxSynchronize",
+        "cuStreamSynchronize", "cuCtxSynchronize", "cuStreamIsCapturing",
     ) | {
         "version": ("cuDriverGetVersion", (c_void_p,)),
         "error": ("cuGetErrorString", (c_int, c_void_p)),

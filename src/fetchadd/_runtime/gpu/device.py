@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._codegen.backends import generate
+from fetchadd._codegen.backends import generate, loadable
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.printer import show
 from fetchadd._ir.statements import Options, Program
@@ -25,7 +25,7 @@ from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
 _REMEMBERED_SCHEDULES = 64
-# A fault names its launch by a ticket. Drivers queue far fewer launches than this.
+# A fault names its kernel and shapes by a ticket. Drivers queue far fewer launches than this.
 _TICKETS = 1 << 16
 _launches: dict[int, tuple[Specialization, list[Any]]] = {}
 _tickets = itertools.count()
@@ -92,7 +92,7 @@ class Gpu(Device):
         key = (self.target._identity, text, options, variant)
         if (queue.context, key) not in self._functions:
             task = make_task(program, operations, options, variant, self.target)
-            binary = cached(lambda: generate(task, "object")[0], key)
+            binary = cached(lambda: loadable(generate(task, "object")[0], self.target), key)
             self._functions[queue.context, key] = queue.load(binary, task)
         return self._functions[queue.context, key]
 
@@ -118,32 +118,37 @@ class _Loaded:
     def __init__(self, kernel: Specialization, device: Gpu) -> None:
         self.kernel, self.device = kernel, device
         self.variants: dict[Variant, _Code] = {}
-        self.schedules: dict[object, Schedule] = {}
+        self.schedules: dict[object, tuple[Schedule, int, object]] = {}
         parameters = enumerate(kernel.program.parameters)
         self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
         self.atomic = [kernel.positions[array] for array in (*kernel.operations, *kernel.obstacles)]
 
-    def schedule(self, queue: Queue, grid: Grid, values: tuple[Any, ...], shapes: list[Any]) -> Schedule:
-        kernel = self.kernel
+    def schedule(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> tuple[Schedule, int]:
+        kernel, shapes = self.kernel, [values[at].shape for at in self.kernel.positions.values()]
         fine = tuple([at for at in self.atomic if not queue.is_coarse(values[at])])
-        key: object = (grid, fine, *shapes, *[values[at] for at in self.integers])
-        schedule = self.schedules.get(key)
-        if schedule is None:
+        key = (grid, fine, *shapes, *[values[at] for at in self.integers])
+        known = self.schedules.get(key)
+        if known is None or _launches[known[1]] is not known[2]:
             if len(self.schedules) >= _REMEMBERED_SCHEDULES:
                 self.schedules.clear()
-            schedule = self.schedules[key] = plan_launch(kernel, grid, values, kernel.operations, fine)
-        if schedule.choices and len(separate := kernel.separate(values)[0]) < len(kernel.operations):
-            return plan_launch(kernel, grid, values, separate, fine)
-        return schedule
+            _launches[ticket := next(_tickets) % _TICKETS] = entry = kernel, shapes
+            known = self.schedules[key] = plan_launch(kernel, grid, values, kernel.operations, fine), ticket, entry
+        schedule, ticket, _ = known
+        if schedule.choices:
+            operations = kernel.separate(values)[0]
+            if queue.is_recording() and any(choice.copies for choice in schedule.choices.values()):
+                operations = {}  # scratch memory goes back to the pool long before a replay
+            if len(operations) < len(kernel.operations):
+                schedule = plan_launch(kernel, grid, values, operations, fine)
+        return schedule, ticket
 
     def launch(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> None:
-        kernel, shapes = self.kernel, [values[at].shape for at in self.kernel.positions.values()]
-        schedule = self.schedule(queue, grid, values, shapes)
+        kernel = self.kernel
+        schedule, ticket = self.schedule(queue, grid, values)
         variant = schedule.variant
         code = self.variants.get(variant) or self.variants.setdefault(
             variant, _Code(self.device, queue, kernel, variant)
         )
-        _launches[ticket := next(_tickets) % _TICKETS] = kernel, shapes
 
         def run(function: Function, schedule: Schedule, arguments: Sequence[Any]) -> None:
             step = min(queue.most_threads // schedule.variant.threads, (1 << 31) - 1)
@@ -151,7 +156,7 @@ class _Loaded:
                 function(
                     queue,
                     min(step, schedule.blocks - first),
-                    (*arguments, *queue.fault_arrays(), ticket, *schedule.numbers, first),
+                    (*arguments, *queue.fault_arrays(), ticket, *schedule.numbers, schedule.blocks, first),
                 )
 
         def sweep(function: Function, size: int, *arguments: Any) -> None:

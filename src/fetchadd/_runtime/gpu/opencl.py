@@ -1,6 +1,7 @@
 """OpenCL devices that take SPIR-V, through pyopencl. A launch is waited for, so its errors are raised at once."""
 
 import ctypes
+import os
 import sys
 from functools import cache
 from typing import Any
@@ -93,11 +94,11 @@ def read_target(device: Any) -> Target:
 class _Queue(BufferQueue):
     def __init__(self, device: "OpenCl", context: Any) -> None:
         super().__init__(device)
-        self.native, self.card = cl.CommandQueue(context, device._card), device._card
+        self.native, self.card, self.home = cl.CommandQueue(context, device._card), device._card, context
 
     def allocate(self, size: int) -> Block:
         try:
-            buffer = cl.Buffer(self.native.context, cl.mem_flags.READ_WRITE, size)
+            buffer = cl.Buffer(self.home, cl.mem_flags.READ_WRITE, size)
         except cl.Error as error:  # too large for one buffer counts as a bad argument
             raise OutOfMemory(str(error)) from None
         return _block(buffer)
@@ -127,7 +128,7 @@ class _Queue(BufferQueue):
 
     def load(self, binary: bytes, task: Task) -> Function:
         exact = self.card.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        program = _call(cl._cl._create_program_with_il, self.native.context, binary)
+        program = _call(cl._cl._create_program_with_il, self.home, binary)
         try:
             program._build(b"-cl-fp32-correctly-rounded-divide-sqrt" if exact else b"", [self.card])
         except cl.Error as error:
@@ -165,6 +166,9 @@ class OpenCl(Gpu):
     def __init__(self, ordinal: int, card: Any) -> None:
         super().__init__(f"opencl:{ordinal}", read_target(card), f"{card.name.strip()} ({card.platform.name})")
         self._card, self._context = card, None
+        if card.platform.name == "Portable Computing Language":
+            # PoCL 7.1's default way of splitting a kernel at barriers loses stores that stand in a branch between two.
+            os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
     def _queue(self, context: Any) -> Queue:
         return self._queues.get(context) or self._queues.setdefault(context, _Queue(self, context))

@@ -62,7 +62,8 @@ class Queue(ABC):
     def allocate(self, size: int) -> Block: ...
 
     @abstractmethod
-    def free(self, block: Block) -> None: ...
+    def free(self, block: Block) -> None:
+        """Work that uses it may still be queued."""
 
     @abstractmethod
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
@@ -89,8 +90,16 @@ class Queue(ABC):
     def is_coarse(self, array: DeviceArray) -> bool:
         return True
 
+    def is_recording(self) -> bool:
+        """Whether launches go into a graph, to be replayed at any time."""
+        return False
+
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Its memory is reused once the array is dropped, which is safe since all work on a queue is in order."""
+        if self.is_recording():
+            raise DeviceError(
+                "this needs scratch memory, which a graph cannot capture; run it once before capturing, or outside"
+            )
         needed = max(math.prod(shape) * dtype.size, 256)
         size = needed + -needed % (1 << needed.bit_length() - 3)  # a few sizes for each power of two
         try:
@@ -104,9 +113,11 @@ class Queue(ABC):
     def _fresh(self, size: int) -> Block:
         token = self.enter()
         try:
+            self.trim()
             with suppress(OutOfMemory):
                 return self.allocate(size)
-            self.trim(0)
+            for queue in list(self.device._queues.values()):
+                queue.trim(0)
             return self.allocate(size)
         except OutOfMemory:
             raise DeviceError(f"{self.device} is out of memory: {size:,} more bytes were needed") from None
@@ -123,7 +134,6 @@ class Queue(ABC):
             except IndexError:
                 pools.pop()
                 continue
-            self.wait()
             self.free(block)
             excess -= block.size
 

@@ -47,6 +47,7 @@ def shared_signatures(*symbols: str) -> Signatures:
         "launch": (pointer, *(c_uint,) * 7, pointer, pointer, pointer),
         "wait": (pointer,),
         "wait_all": (),
+        "recording": (pointer, pointer),
     }
     return {name: (symbol, types) for (name, types), symbol in zip(parameters.items(), symbols, strict=True)}
 
@@ -135,6 +136,8 @@ class StreamGpu(Gpu):
         token = queue.enter()
         try:
             self._driver.call("wait_all")
+            for each in list(self._queues.values()):
+                each.trim()
             self._raise_fault(queue)
         finally:
             queue.leave(token)
@@ -159,6 +162,7 @@ class Stream(Queue):
         return Block(None, self.driver.fetch(c_uint64, "allocate", size), size)
 
     def free(self, block: Block) -> None:
+        self.driver.call("wait_all")
         self.driver.call("free", block.start)
 
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
@@ -171,6 +175,16 @@ class Stream(Queue):
 
     def wait(self) -> None:
         self.driver.call("wait", self.handle)
+
+    def is_recording(self) -> bool:
+        if self.handle in (0, 1):  # the default stream cannot be captured
+            return False
+        token = self.enter()
+        try:
+            self.driver.call("recording", self.handle, byref(status := c_int()))
+        finally:
+            self.leave(token)
+        return bool(status.value)
 
     def is_coarse(self, array: DeviceArray) -> bool:
         return self.device._is_coarse(array)
