@@ -3,7 +3,7 @@ import importlib
 
 from benchmarks.timing import ROUNDS
 
-SUITES = ("kernels", "groups", "overheads")
+SUITES = ("kernels", "groups", "overheads", "opencl")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")

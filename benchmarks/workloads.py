@@ -37,3 +37,16 @@ def short(count: int) -> str:
             if count >= size and count % size == 0:
                 return f"{count // size}{suffix}"
     return str(count)
+
+
+def boxes(count: int, per_cluster: int = 20) -> tuple[Any, Any]:
+    """Boxes that jitter around objects in a picture of 2,000 pixels square, as a detector's do, and their scores."""
+    random = np.random.default_rng(2)
+    objects = np.hstack(
+        [random.uniform(0, 2000, (count // per_cluster + 1, 2)), random.uniform(20, 120, (count // per_cluster + 1, 2))]
+    )
+    middle, size = np.hsplit(random.choice(objects, count), 2)
+    middle, size = middle + random.normal(0, 0.15, size.shape) * size, size * random.lognormal(0, 0.15, size.shape)
+    return np.hstack([middle - size / 2, middle + size / 2]).astype(np.float32), (
+        random.permutation(count) / count
+    ).astype(np.float32)

@@ -83,7 +83,7 @@ def test_the_real_library_loads(tmp_path):
     tools.existing(tools.CONDA / "lib/libamdhip64.so")
     script = "import os\nfrom fetchadd._runtime.gpu import hip\nhip.KERNEL_DRIVERS = ['/']\n"
     script += "print(hip.driver().count == 0 or os.path.exists('/dev/kfd'), hip.driver().describe(2))"
-    assert run_script(tmp_path, script) == "True out of memory (2)\n"
+    assert run_script(tmp_path, script, LD_PRELOAD=tools.CONDA / "lib/libstdc++.so.6") == "True out of memory (2)\n"
 
 
 @pytest.mark.parametrize("linker", ["comgr", "lld", None])

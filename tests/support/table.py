@@ -45,7 +45,10 @@ def compile_lines(lines, dtype, space, target, group=1, **options):
     if space == "local":
         body += ["a = fa.local_array(64, out.dtype)", "a[np.uint32(marks[2])] = w", "fa.barrier()"]
     for number, line in enumerate([*lines, "pass"]):
-        body += [f"fa.atomic.store(marks, {FIRST_MARK + number}, k, scope='system')", line]
+        body += [
+            f"fa.atomic.store(marks, {FIRST_MARK + number}, k, scope='system')",
+            line.replace("out[0]", f"out[k ^ {number}]"),
+        ]
     if space == "local":
         body += ["fa.barrier()", "out[3] = a[np.uint32(marks[3])]"]
     kernel = kernel_of(

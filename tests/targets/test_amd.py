@@ -20,7 +20,7 @@ MODELS = {
     "gfx942": (
         ["buffer_inv sc1", "buffer_inv sc0 sc1"],
         ["buffer_wbl2 sc1", "buffer_wbl2 sc0 sc1"],
-        [r"\d sc1", " sc0 sc1"],
+        ["(?<!sc0) sc1", " sc0 sc1"],
     ),
     "gfx1030": (["buffer_gl1_inv"] * 2, ["s_waitcnt_vscnt null, 0x0"] * 2, [" glc dlc"] * 2),
     "gfx1100": (["buffer_gl1_inv"] * 2, ["s_waitcnt_vscnt null, 0x0"] * 2, [" glc"] * 2),
@@ -54,7 +54,9 @@ def test_the_table(dtype, space):
             assert looped == (plan.strategy == "emulated"), context
             found = re.search(rf"^{plan.instruction}(_d16\w*)? .*", code, re.M)
             if op in (Op.LOAD, Op.STORE):
-                found = found or re.search(rf"^{plan.instruction.replace('_u', '_[usi]')}.*", code, re.M)
+                found = found or re.search(
+                    rf"^{re.sub('_[ub](?=[0-9])', '_(d16_)?(hi_)?[ub]', plan.instruction)} .*", code, re.M
+                )
             else:
                 assert looped or len(re.findall(r"^(global_atomic|ds_)", code, re.M)) == 1, context
             assert found, context

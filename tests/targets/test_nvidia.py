@@ -24,13 +24,22 @@ def assemble(folder, ptx, target):
     tools.run("ptxas", f"-arch={target}", "code.ptx", "-o", "code.cubin", folder=folder)
 
 
+def with_pauses(ptx):
+    """Marks become numbered pauses, since ptxas would rebase their addresses."""
+    offsets = dict(re.findall(r"add\.s64\s+(%rd\d+), %rd\d+, (\d{4});", ptx))
+
+    def pause(store):
+        return f"nanosleep.u32 {int(offsets[store[1]]) // 4 - FIRST_MARK + 1};" if store[1] in offsets else store[0]
+
+    return re.sub(r"st\.relaxed\.sys\.global\.b32 \[(%rd\d+)\], %r\d+;", pause, ptx)
+
+
 def machine_code(folder, ptx, target, count):
-    assemble(folder, ptx, target)
+    assemble(folder, with_pauses(ptx), target)
     text = tools.run("nvdisasm", "-c", "code.cubin", folder=folder)
     lines = [a or b for a, b in re.findall(r"^(\.L_\w+):|^\s+/\*\w+\*/\s+(.*?)\s*;", text, re.M)]
     labels = {line: at for at, line in enumerate(lines) if line.startswith(".L_")}
-    stores = [re.match(r"STG\.E\.STRONG\.SYS .*\+0x(\w{3,})\]", line) for line in lines]
-    marks = {at: int(found[1], 16) // 4 - FIRST_MARK for at, found in enumerate(stores) if found}
+    marks = {at: int(line.split()[1], 16) - 1 for at, line in enumerate(lines) if line.startswith("NANOSLEEP")}
     jumps = [re.match(r"(@\S+ )?BRA\S* (.*)`\((\S+)\)", line) for line in lines]
     return trace(lines, marks, [jump and (labels[jump[3]], not (jump[1] or jump[2])) for jump in jumps], count)
 
@@ -40,9 +49,7 @@ def machine_code(folder, ptx, target, count):
 def test_the_table(tmp_path, dtype, space):
     table = list(entries(dtype))
     ptx = compile_lines([call(*entry) for entry in table], dtype, space, "sm_75", 32).assembly
-    pieces = re.split(r"st\.relaxed\.sys\.global\.b32 \[%rd\d+\], (?=%r\d+;)" + "(?=" + mark_register(ptx) + ")", ptx)[
-        1:
-    ]
+    pieces = with_pauses(ptx).split("nanosleep")[1:]
     assert len(pieces) == len(table) + 1
     for (op, order, scope, used), piece in zip(table, pieces, strict=False):
         plans = {
@@ -75,10 +82,6 @@ def test_the_table(tmp_path, dtype, space):
                 ), context
             if plan.strategy == "native" and op not in (Op.LOAD, Op.STORE):
                 assert len(re.findall(r"\b(?:ATOM[GS]?|REDG?)\.", code)) == 1, context
-
-
-def mark_register(ptx):
-    return re.search(r"st\.relaxed\.sys\.global\.b32 \[%rd\d+\], (%r\d+;)", ptx)[1]
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -53,6 +53,7 @@ def _rules(architecture: int) -> tuple[Rule, ...]:
         Rule(native("{atom}.{how}.add.noftz.v2.{pair}", method=packed), {Op.ADD}, HALVES, Space.global_, width=4),
     )
     pair = native("{atom}.{how}.add.noftz.{pair}", method=packed)
+    expanded = emulated(plain, _EXPANDED, method=Method.DIRECT)
     return (
         Rule(native("ld.{how}.{type}"), {Op.LOAD}),
         Rule(native("st.{how}.{type}"), {Op.STORE}),
@@ -63,12 +64,11 @@ def _rules(architecture: int) -> tuple[Rule, ...]:
         ),
         Rule(native("atom.{how}.exch.{type}"), {Op.EXCHANGE}),
         Rule(native("{swap}"), {Op.COMPARE_EXCHANGE}),
-        Rule(emulated(plain, _EXPANDED, method=Method.DIRECT), _ADDS, {FLOAT32, FLOAT64}, Space.local),
-        Rule(
-            emulated(plain, _EXPANDED, method=Method.DIRECT),
-            {*_ADDS, Op.MIN, Op.MAX, *BITWISE},
-            {INT64, UINT64},
-            Space.local,
+        *(
+            Rule(plan, ops, types, Space.local, when)
+            for ops, types in ((_ADDS, {FLOAT32, FLOAT64}), ({*_ADDS, Op.MIN, Op.MAX, *BITWISE}, {INT64, UINT64}))
+            # ptxas's loop is the faster, but for sm_90 it comes without the order's barrier.
+            for plan, when in ((expanded, lambda query: query.order is Order.relaxed), (emulated("{swap}"), None))
         ),
         Rule(native(plain, _FLUSHES), _ADDS, {FLOAT32}),
         Rule(native(plain), _ADDS),
