@@ -26,7 +26,10 @@ from fetchadd._language.core import (
 from fetchadd._language.reference import AtomicRef
 from fetchadd._model.memory import Order, Scope, Space
 from fetchadd._ops.counting import bincount
-from fetchadd._ops.scatter import scatter_add
+from fetchadd._ops.histograms import histogram, histogram2d, histogramdd
+from fetchadd._ops.scatter import index_add, index_reduce, scatter_add, scatter_reduce
+from fetchadd._ops.searching import argwhere, nonzero
+from fetchadd._ops.suppression import nms
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.devices import device, devices
 from fetchadd._targets import target
@@ -34,8 +37,48 @@ from fetchadd._targets.rules import Plan, Target
 
 __version__ = "0.1.0"
 __all__ = [
-    "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Kernel", "Order", "Plan", "Scope",
-    "Space", "Target", "UnsupportedError", "atomic", "barrier", "bincount", "bitcast", "device", "devices", "fence",
-    "global_id", "global_size", "group_count", "group_id", "group_size", "kernel", "leading_zeros", "local_array",
-    "local_id", "popcount", "private_array", "scatter_add", "subgroup", "target", "trailing_zeros",
+    "AtomicRef",
+    "CompileError",
+    "Compiled",
+    "Device",
+    "DeviceError",
+    "Error",
+    "Kernel",
+    "Order",
+    "Plan",
+    "Scope",
+    "Space",
+    "Target",
+    "UnsupportedError",
+    "argwhere",
+    "atomic",
+    "barrier",
+    "bincount",
+    "bitcast",
+    "device",
+    "devices",
+    "fence",
+    "global_id",
+    "global_size",
+    "group_count",
+    "group_id",
+    "group_size",
+    "histogram",
+    "histogram2d",
+    "histogramdd",
+    "index_add",
+    "index_reduce",
+    "kernel",
+    "leading_zeros",
+    "local_array",
+    "local_id",
+    "nms",
+    "nonzero",
+    "popcount",
+    "private_array",
+    "scatter_add",
+    "scatter_reduce",
+    "subgroup",
+    "target",
+    "trailing_zeros",
 ]  # fmt: skip

@@ -203,7 +203,7 @@ class Wave:
         op, types = re.fullmatch(r"(.*?)((?:_[buif]\d+)*)", name).groups()
         kinds, result = types.split("_")[1:] or ["b32"], operands[0]
         kind, bits = kinds[-1], int(kinds[-1][1:])
-        carries = "co" in op.split("_") or op == "div_scale" or kinds[0][1:] == "64" != kind[1:] and op == "mad"
+        carries = "co" in op.split("_") or op == "div_scale" or (kinds[0][1:] == "64" != kind[1:] and op == "mad")
         sources = operands[1 + carries :] + [result] * (op in ("fmac", "mac"))
         wanted = [kind] * 3
         if op in ("ldexp", "cmp_class"):

@@ -1,5 +1,6 @@
 """The front end's entry: a Python function and the types of its arguments in, a program out."""
 
+import inspect
 from dataclasses import dataclass
 from types import FunctionType
 from typing import NamedTuple
@@ -40,7 +41,10 @@ class Translation:
 def translate(
     function: FunctionType, types: dict[str, ArgumentType], dialect: Dialect, snapshot: Text | None = None
 ) -> Translation:
-    """An argument whose type is None is the constant None, and no parameter of the program."""
+    """An argument whose type is None is the constant None, and no parameter of the program.
+
+    Those that go to `*rest` are called `rest[0]` and so on.
+    """
     parameters: list[Array | Var] = []
     arguments: dict[str, Value] = {}
     for name, kind in types.items():
@@ -52,6 +56,8 @@ def translate(
             arguments[name] = Scalar(scalar, Strength.WEAK if kind.weak else Strength.STRONG, name)
         else:
             arguments[name] = None
+    if rest := inspect.getfullargspec(function).varargs:
+        arguments[rest] = tuple(arguments.pop(name) for name in types if name.startswith(f"{rest}["))
     variable_types: dict[Key, Type] = {}
     while True:
         walker = Statements(dialect, variable_types)

@@ -10,7 +10,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.batches import batched_updates
 from fetchadd._passes.cpu.pipeline import make_task
-from fetchadd._passes.cpu.tactics import Choice
+from fetchadd._passes.cpu.tactics import Choice, Kind
 from fetchadd._passes.gpu import pipeline as gpu
 from fetchadd._passes.gpu.sinks import Sink
 from fetchadd._passes.gpu.tactics import Choice as GpuChoice
@@ -86,6 +86,8 @@ def _on_cpu(
 def _describe_cpu(choice: Choice, batched: bool) -> str:
     tactic = choice.tactic
     lines = [f"{tactic.kind}: {choice.reason}"]
+    if tactic.kind is Kind.OWNERS:
+        return lines[0]
     if not batched:
         lines.append("runs of equal indices are not merged: that needs a long loop with no other writes or inner loops")
     else:

@@ -41,13 +41,15 @@ class Kernel:
             raise TypeError(f"@kernel takes a Python function, not a {type(function).__name__}")
         self._signature = inspect.signature(function, follow_wrapped=False)
         for parameter in self._signature.parameters.values():
-            if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
                 raise TypeError(f"a kernel's parameters are positional, but {function.__name__} has '{parameter}'")
         update_wrapper(self, function, updated=())
         self._function, self._options, self._source = function, options, snapshot(function)
-        self._names = tuple(self._signature.parameters)
+        self._names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        self._rest = inspect.getfullargspec(function).varargs
         self._specializations: dict[object, Specialization] = {}
-        self._known: dict[object, tuple[Specialization, Shortcut | None]] = {}  # by arguments that need no conversion
+        # By the types of arguments that need no conversion. The flag says that some are None.
+        self._known: dict[object, tuple[Specialization, Shortcut | None, bool]] = {}
 
     def __repr__(self) -> str:
         return f"<fetchadd kernel {self._function.__qualname__}>"
@@ -73,12 +75,13 @@ class Kernel:
         known = self._known.get(key)
         if known is None or not known[0].unchanged():
             return self._launch(size, args, group_size, None, False, key)
-        kernel, shortcut = known
-        if shortcut and group_size is None and type(size) is int and shortcut(size, args):
+        kernel, shortcut, sparse = known
+        values = tuple([a for a in args if a is not None]) if sparse else args
+        if shortcut and group_size is None and shortcut(size, values):
             return None
         if int in key and not all(-(1 << 63) <= a < 1 << 63 for a in args if type(a) is int):
             return self._launch(size, args, group_size, None, False, None)
-        return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), args)
+        return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
 
     def _launch(self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: bool, key: object) -> None:
         if exact:
@@ -91,8 +94,14 @@ class Kernel:
             if obstacle := arguments.obstacles[array.name]:
                 raise unwritable(array.name, obstacle)
         values = arguments.values
-        if key and device is devices.cpu() and len(values) == len(args) and all(map(operator.is_, values, args)):
-            self._known[key] = kernel, device._shortcut(kernel)
+        present = [a for a in args if a is not None]
+        if (
+            key
+            and device is devices.cpu()
+            and len(args) == len(arguments.given)
+            and all(map(operator.is_, values, present))
+        ):
+            self._known[key] = kernel, device._shortcut(kernel), len(values) < len(args)
         for array in kernel.written:
             library_of(given := arguments.given[array.name]).changed(given)
         _run(device, kernel, grid, values)
@@ -122,6 +131,8 @@ class Kernel:
         return explain(kernel, kernel.arrange(as_grid(size, group_size, rules._group_limit)), arguments.values)
 
     def _bind(self, args: tuple[Any, ...]) -> Arguments:
+        if self._rest and len(args) >= len(self._names):
+            return Arguments((*self._names, *(f"{self._rest}[{k}]" for k in range(len(args) - len(self._names)))), args)
         if len(args) != len(self._names):
             try:
                 bound = self._signature.bind(*args)

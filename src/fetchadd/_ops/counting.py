@@ -6,17 +6,13 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._errors import DeviceError
 from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
-from fetchadd._ops import inputs
+from fetchadd._model.dtypes import INT64
+from fetchadd._ops.call import Call, integers
+from fetchadd._ops.extremes import extremes
 from fetchadd._runtime.device import Device
-
-
-@kernel
-def _extremes(low: Any, high: Any, x: Any) -> None:
-    value = x[global_id()]
-    atomic.min(low, 0, value)
-    atomic.max(high, 0, value)
 
 
 @kernel
@@ -36,11 +32,11 @@ def bincount(
     >>> fa.bincount([1, 3, 1], minlength=5)
     array([0, 2, 0, 1, 0])
     """
-    inputs.refuse_exact(exact)
-    x = inputs.integers("x", x, "iub")
+    call = Call(device, x=x, weights=weights)
+    x, weights = integers("x", call.arrays[0], x, "iub"), call.arrays[1]
     if x.ndim != 1:
         raise ValueError(f"'x' must have one axis, not {x.ndim}")
-    if weights is not None and (weights := inputs.readable("weights", weights)).shape != x.shape:
+    if weights is not None and weights.shape != x.shape:
         raise ValueError(f"'weights' has the shape {weights.shape}, but 'x' has {x.shape}")
     try:
         minlength = operator.index(minlength)
@@ -48,21 +44,18 @@ def bincount(
         raise TypeError(f"'minlength' must be an integer, not {type(minlength).__name__}") from None
     if minlength < 0:
         raise ValueError(f"'minlength' is {minlength}, but it must not be negative")
-    # Bytes need no search for their largest value.
-    trim = weights is None and x.dtype.kind != "i" and x.itemsize == 1
-    length = 256 if trim else _length(x, device)
+    # Many bytes are counted first and trimmed afterwards, which spares a pass over them.
+    trim = len(x) > 4096 and weights is None and x.dtype.kind != "i" and x.itemsize == 1 and not call.queue
+    low, high = (0, 255) if trim else extremes(call, x) if len(x) else (0, -1)
+    if low < 0:
+        raise ValueError(f"'x' holds {low}, but it must not be negative")
+    shape, dtype = (max(int(high) + 1, minlength),), INT64 if weights is None else call.float
     try:
-        bins = np.zeros(max(length, minlength), np.int64 if weights is None else np.float64)
-    except (MemoryError, ValueError):
-        cause = f"'x' holds {length - 1}" if length > minlength else f"'minlength' is {minlength}"
+        bins = call.result(shape, dtype) if call.queue else np.zeros(shape, dtype.numpy)
+    except (MemoryError, ValueError, RuntimeError, DeviceError):
+        cause = f"'x' holds {high}" if high >= minlength else f"'minlength' is {minlength}"
         raise MemoryError(f"{cause}, so the result would not fit in memory") from None
-    _count.launch(len(x), bins, x, weights, device=device)
-    return bins[: max(minlength, len(np.trim_zeros(bins[:256], "b")))] if trim else bins
-
-
-def _length(x: Any, device: Any) -> int:
-    low, high = np.zeros(1, np.int64), np.zeros(1, np.uint64)
-    _extremes.launch(len(x), low, high, x, device=device)
-    if x.dtype.kind == "i" and low[0] < 0:
-        raise ValueError(f"'x' holds {low[0]}, but it must have no negative values")
-    return int(high[0]) + 1 if len(x) else 0
+    if call.queue:
+        call.fill(bins, 0)
+    _count.launch(len(x), bins, x, weights, device=call.device, exact=exact)
+    return call.give(bins[: max(minlength, len(np.trim_zeros(bins[:256], "b")))] if trim else bins)

@@ -1,129 +1,220 @@
-"""`scatter_add`."""
+"""The four scatters: their arguments, and what is promised about the target."""
 
-from functools import cache
+import operator
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from fetchadd import atomic
-from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._model.dtypes import accumulator, as_dtype
-from fetchadd._ops import inputs
-from fetchadd._ops.positions import here, launch_size
-from fetchadd._runtime.arrays import HostArray
+from fetchadd._model.dtypes import as_dtype
+from fetchadd._model.grid import Shape
+from fetchadd._ops import reducing
+from fetchadd._ops.call import Call, integers
+from fetchadd._runtime.arguments import unwritable
+from fetchadd._runtime.arrays import is_contiguous, restrided
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.overlap import overlap
+from fetchadd._runtime.libraries import Jax, library_of
+from fetchadd._runtime.overlap import overlap, overlaps_itself
 
 T = TypeVar("T")
-
-
-@cache
-def _scatter(axis: int, drop: bool) -> Kernel:
-    @kernel
-    def scatter(target: Any, index: Any, values: Any) -> None:
-        at = here(index.shape)
-        k = index[at]
-        if not drop or 0 <= k < target.shape[axis]:
-            combine = atomic.or_ if target.dtype == np.bool_ else atomic.add
-            combine(target, (*at[:axis], k, *at[axis + 1 :]), values[at])
-
-    return scatter
-
-
-@kernel
-def _find_stray(stray: Any, index: Any, size: int) -> None:
-    k = index[here(index.shape)]
-    if k < -size or k >= size:
-        atomic.store(stray, 0, 1)
-        atomic.store(stray, 1, k)
-
-
-@kernel
-def _merge(target: Any, partial: Any) -> None:
-    at = here(target.shape)
-    value = partial[at]
-    if target.dtype == np.bool_:
-        atomic.or_(target, at, value)
-    elif target.dtype == partial.dtype:
-        atomic.add(target, at, value)
-    else:
-        atomic.update(target, at, lambda old: old + value)  # so as to round once
+Where = Device | str | None
 
 
 def scatter_add(
-    target: T,
-    index: Any,
-    values: Any,
-    axis: int = 0,
-    *,
-    mode: str = "raise",
-    exact: bool = False,
-    device: Device | str | None = None,
+    target: T, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False, device: Where = None
 ) -> T:
     """Adds each of `values` to `target`, at its own position but with `index` on `axis`. Returns `target`.
 
-    Replaces `torch.Tensor.scatter_add_` and, in one dimension, `np.add.at`.
+    Replaces `torch.Tensor.scatter_add_` and ONNX's ScatterElements.
 
     A negative index counts from the end. One out of range raises `IndexError` and leaves `target` unchanged.
-    `mode="drop"` skips every index outside `0..n-1` instead.
+    `mode="drop"` skips every index outside `0..n-1` instead. `exact=True` rounds each sum just once.
 
     >>> import numpy as np, fetchadd as fa
     >>> fa.scatter_add(np.zeros(3), [2, 0, 2], [1.0, 2.0, 4.0])
     array([2., 0., 5.])
     """
-    inputs.refuse_exact(exact)
+    return scatter(True, target, index, values, "sum", axis, True, mode, exact, device)
+
+
+def scatter_reduce(
+    target: T,
+    index: Any,
+    values: Any,
+    reduce: str,
+    axis: int = 0,
+    *,
+    include_self: bool = True,
+    mode: str = "raise",
+    exact: bool = False,
+    device: Where = None,
+) -> T:
+    """As `scatter_add`, with `reduce` one of "sum", "prod", "mean", "min", "max", "and", "or" and "xor".
+
+    Replaces `torch.Tensor.scatter_reduce_`. With `include_self=False`, an element that is hit forgets its old value.
+
+    >>> import numpy as np, fetchadd as fa
+    >>> fa.scatter_reduce(np.full(3, 9.0), [0, 0, 2], [2.0, 6.0, 5.0], "mean", include_self=False)
+    array([4., 9., 5.])
+    """
+    return scatter(True, target, index, values, reduce, axis, include_self, mode, exact, device)
+
+
+def index_add(
+    target: T, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False, device: Where = None
+) -> T:
+    """Adds `values` to the slices of `target` that `index` picks on `axis`, repeats included. Returns `target`.
+
+    Replaces `torch.Tensor.index_add_` and `np.add.at`. `values` broadcasts, and `index` may be a tuple of arrays for
+    the axes from `axis` on. `mode` and `exact` are as for `scatter_add`.
+
+    >>> import numpy as np, fetchadd as fa
+    >>> fa.index_add(np.zeros((2, 2), int), [1, 1, 0], [[1, 2], [3, 4], [5, 6]])
+    array([[5, 6],
+           [4, 6]])
+    """
+    return scatter(False, target, index, values, "sum", axis, True, mode, exact, device)
+
+
+def index_reduce(
+    target: T,
+    index: Any,
+    values: Any,
+    reduce: str,
+    axis: int = 0,
+    *,
+    include_self: bool = True,
+    mode: str = "raise",
+    exact: bool = False,
+    device: Where = None,
+) -> T:
+    """As `index_add`, with the `reduce` and `include_self` of `scatter_reduce`.
+
+    Replaces `torch.Tensor.index_reduce_`, and `np.maximum.at` and its kin.
+
+    >>> import numpy as np, fetchadd as fa
+    >>> fa.index_reduce(np.zeros((2, 2), int), ([0, 0, 1], [1, 1, 0]), [3, 7, -2], "max")
+    array([[0, 7],
+           [0, 0]])
+    """
+    return scatter(False, target, index, values, reduce, axis, include_self, mode, exact, device)
+
+
+def scatter(
+    elementwise: bool,
+    target: Any,
+    index: Any,
+    values: Any,
+    reduce: str,
+    axis: int,
+    include_self: bool,
+    mode: str,
+    exact: bool,
+    device: Where,
+) -> Any:
     if mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {mode!r}; use 'raise' or 'drop'")
-    clean = inputs.writable("target", target)
-    work, index = np.atleast_1d(clean, inputs.integers("index", index))
-    values = inputs.values_for(work, values)
-    axis = normalize_axis_index(axis, work.ndim)
-    values = values if values.ndim else np.broadcast_to(values, index.shape)
-    _check_shapes(work, index, values, axis)
-    if index.size:
-        index, values = (each.copy() if overlap(work, each) else each for each in (index, values))
-        _add(work, index, values, axis, mode == "drop", device)
-    if isinstance(target, np.ndarray) and not np.may_share_memory(clean, target):
-        target[...] = clean
+    several = not elementwise and type(index) is tuple
+    if several:
+        call = Call(device, target=target, values=values, **{f"index[{k}]": each for k, each in enumerate(index)})
+    else:
+        call = Call(device, target=target, values=values, index=index)
+    work, terms, *indices = call.arrays
+    if work is None or terms is None or index is None:
+        raise TypeError("'target', 'index' and 'values' must not be None")
+    library = None if work is target else library_of(target)
+    whole = work = (
+        call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
+        if isinstance(library, Jax)
+        else _writable(call, target, work)
+    )
+    if terms.dtype != work.dtype:
+        terms = _convertible(call, work, terms, values)
+    if not work.ndim:
+        work = restrided(work, (1,), (work.itemsize,))
+    for at, each in enumerate(indices):
+        each = integers("index", each, index[at] if several else index)
+        indices[at] = call.copy(each) if overlap(work, each) else each
+    if overlap(work, terms):
+        terms = call.copy(terms)
+    if not -work.ndim <= operator.index(axis) < work.ndim:
+        raise np.exceptions.AxisError(axis, work.ndim, "'target'")
+    arrange = arrange_elements if elementwise else arrange_slices
+    updates = reducing.Updates(
+        *arrange(work.shape, indices, terms, axis := int(axis) % work.ndim), axis, elementwise, mode == "drop"
+    )
+    reducing.apply(call, work, updates, reduce, include_self, exact)
+    if isinstance(library, Jax):
+        return call.give(whole)
+    if library:
+        library.changed(target)
+        if call.obstacle:
+            target[...] = whole
     return target
 
 
-def _check_shapes(target: HostArray, index: HostArray, values: HostArray, axis: int) -> None:
-    if not target.ndim == index.ndim == values.ndim:
+def _writable(call: Call, target: Any, array: Any) -> Any:
+    """The array itself, or a clean copy that must be written back."""
+    layout = target if isinstance(target, np.ndarray) else array
+    if not is_contiguous(layout) and overlaps_itself(layout.shape, layout.strides, layout.itemsize):
+        raise ValueError("'target' overlaps itself, as a broadcast array does; pass a copy")
+    if not target.flags.writeable if layout is target else call.obstacle:
+        raise unwritable("target", "is read-only" if layout is target else call.obstacle)
+    return array
+
+
+def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
+    """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
+    have, wanted = as_dtype(terms.dtype), as_dtype(target.dtype)
+    if terms.size and not wanted.is_float and (have.is_float or wanted.kind == "b"):
+        raise TypeError(f"'values' holds {have}, which 'target' of {wanted} cannot take; convert one with .astype")
+    if hasattr(given, "dtype") and terms.size:
+        return terms
+    if (
+        terms.size
+        and wanted.is_integer
+        and not wanted.limits[0] <= int(terms.min()) <= int(terms.max()) <= wanted.limits[1]
+    ):
+        raise ValueError(f"'values' holds an integer that does not fit in {wanted}, the type of 'target'")
+    with np.errstate(over="ignore"):
+        return call.fetch(terms).astype(wanted.numpy)
+
+
+def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
+    index = indices[0] if indices[0].ndim else _broadcast(indices[0], (1,))
+    if len(shape) == 1 == index.ndim and values.shape == index.shape:
+        return index.shape, (index,), values
+    if len(shape) != index.ndim or values.ndim not in (0, index.ndim):
         problem = "they must have the same number of axes"
-    elif any(mine > theirs for mine, theirs in zip(index.shape, values.shape, strict=True)):
+    elif any(map(operator.gt, index.shape, values.shape)):
         problem = "'index' must not be larger than 'values'"
-    elif any(index.shape[each] > target.shape[each] for each in range(index.ndim) if each != axis):
+    elif any(index.shape[each] > shape[each] for each in range(index.ndim) if each != axis):
         problem = f"'index' must not be larger than 'target', except on axis {axis}"
     else:
-        return
-    raise ValueError(
-        f"shape mismatch: 'target' is {target.shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}"
-    )
+        return index.shape, (index,), values
+    raise ValueError(f"shape mismatch: 'target' is {shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}")
 
 
-def _add(target: HostArray, index: HostArray, values: HostArray, axis: int, drop: bool, device: Any) -> None:
-    scatter, size, dtype = _scatter(axis, drop), launch_size(index.shape), as_dtype(target.dtype)
-    # A small target is cheaper to add to afterwards than all the indices are to check beforehand.
-    if dtype.is_half or (not drop and index.size > 8 * target.size + 4096):
-        partial = np.full(target.shape, -0.0, accumulator(dtype).numpy)
-        try:
-            scatter.launch(size, partial, index, values, device=device)
-        except IndexError:
-            _check_indices(target, index, axis, device)
-            raise
-        _merge.launch(launch_size(target.shape), target, partial, device=device)
-    else:
-        if not drop:
-            _check_indices(target, index, axis, device)
-        scatter.launch(size, target, index, values, device=device)
+def arrange_slices(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
+    if not 0 < len(indices) <= len(shape) - axis:
+        raise ValueError(
+            f"'index' is a tuple of {len(indices)}, but 'target' has {len(shape) - axis} axes from {axis} on"
+        )
+    try:
+        picked = indices[0].shape if len(indices) == 1 else np.broadcast_shapes(*(each.shape for each in indices))
+    except ValueError:
+        raise ValueError(f"shape mismatch: the arrays of 'index' are {[each.shape for each in indices]}") from None
+    whole = (*shape[:axis], *picked, *shape[axis + len(indices) :])
+    if values.ndim and values.shape != whole:
+        if not picked and values.shape == (lone := (*shape[:axis], 1, *shape[axis + len(indices) :])):
+            picked, whole = (1,), lone  # as PyTorch reads an index with no axes
+        elif values.ndim > len(whole) or any(
+            a not in (1, b) for a, b in zip(values.shape[::-1], whole[::-1], strict=False)
+        ):
+            raise ValueError(f"shape mismatch: 'index' picks {whole} from 'target', but 'values' is {values.shape}")
+        values = _broadcast(values, whole)
+    return whole, tuple([each if each.shape == picked else _broadcast(each, picked) for each in indices]), values
 
 
-def _check_indices(target: HostArray, index: HostArray, axis: int, device: Any) -> None:
-    stray = np.zeros(2, index.dtype)
-    _find_stray.launch(launch_size(index.shape), stray, index, target.shape[axis], device=device)
-    if stray[0]:
-        raise IndexError(
-            f"'index' holds {stray[1]}, out of range for axis {axis} of 'target', whose shape is {target.shape}"
-        ) from None
+def _broadcast(array: Any, shape: Shape) -> Any:
+    strides = (stride * (extent != 1) for extent, stride in zip(array.shape, array.strides, strict=True))
+    return restrided(array, shape, (0,) * (len(shape) - array.ndim) + tuple(strides))

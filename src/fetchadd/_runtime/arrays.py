@@ -97,6 +97,23 @@ def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
     return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it cannot take bfloat16
 
 
+def flattened(array: AnyArray) -> AnyArray:
+    """Of a contiguous array."""
+    return (
+        array.reshape(-1)
+        if isinstance(array, np.ndarray)
+        else replace(array, shape=(array.size,), strides=(array.itemsize,))
+    )
+
+
+def column(table: AnyArray, at: int) -> AnyArray:
+    if isinstance(table, np.ndarray):
+        return table[:, at]
+    return replace(
+        table, address=table.address + at * table.strides[1], shape=table.shape[:1], strides=table.strides[:1]
+    )
+
+
 class Borrowed:
     """Shows NumPy some host memory that `owner` keeps alive."""
 

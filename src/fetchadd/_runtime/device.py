@@ -9,8 +9,8 @@ from fetchadd._model.memory import Order, Scope
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
-# Launches a kernel over a one-axis size with arguments like earlier ones, or returns False.
-Shortcut = Callable[[int, tuple[Any, ...]], bool]
+# Launches a kernel with arguments like earlier ones, or returns False.
+Shortcut = Callable[[Any, tuple[Any, ...]], bool]
 
 
 class Device(ABC):

@@ -19,6 +19,7 @@ from fetchadd._passes.cpu.batches import batch_loops
 from fetchadd._passes.cpu.groups import cut_into_regions
 from fetchadd._passes.cpu.items import TOTAL, loop_over_items
 from fetchadd._passes.cpu.lockstep import run_in_lockstep
+from fetchadd._passes.cpu.owners import loop_over_own_rows
 from fetchadd._passes.cpu.sinks import Sink, make_sink
 from fetchadd._passes.cpu.tactics import Tactic
 from fetchadd._passes.emulation import emulate_atomics, without_atomicity
@@ -31,11 +32,12 @@ class Variant(NamedTuple):
     rank: int = 1
     group: Shape | None = None  # None if the kernel does not use groups
     proven: tuple[int, ...] = ()  # guards
-    unshared: tuple[int, ...] = ()  # arrays that one thread has to itself, in a launch too small for more
+    unshared: tuple[int, ...] = ()  # arrays in which no two threads update the same element
     tactics: tuple[tuple[int, Tactic], ...] = ()
     short_loops: tuple[int, ...] = ()  # by their order in the program
     lockstep: bool = False
     wide: bool = False
+    owners: bool = False
 
 
 def sinks_of(program: s.Program, operations: Mapping[Array, Op], variant: Variant) -> list[Sink]:
@@ -53,12 +55,14 @@ def make_task(
     loops = find(program.body, s.For)
     short = {loops[at].counter for at in variant.short_loops}
 
+    def guarded(body: s.Body) -> s.Body:
+        return lower_guards(body, options.bounds_check, set(variant.proven))
+
     if variant.group:
         body = run_in_lockstep(program.body, variant.group, lanes, short) if variant.lockstep else program.body
-        body = cut_into_regions(body, variant.group, lanes).loop_over_groups(units)
+        body = guarded(cut_into_regions(body, variant.group, lanes).loop_over_groups(units))
     else:
-        body = loop_over_items(program.body, units)
-    body = lower_guards(body, options.bounds_check, set(variant.proven))
+        body = (loop_over_own_rows if variant.owners else loop_over_items)(guarded(program.body), units)
     body = _unshare(body, {program.parameters[at] for at in variant.unshared})
     for sink in sinks:
         body = sink.reduction.redirect(body, sink.table)

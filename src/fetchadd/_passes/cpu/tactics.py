@@ -25,6 +25,7 @@ class Kind(StrEnum):
     DIRECT = "direct updates"
     PRIVATE = "private copies"
     PARTITION = "partitioning"
+    OWNERS = "row owners"
     ATOMIC = "plain atomics"
 
 
@@ -47,6 +48,10 @@ class Choice:
     stride: int = 0  # elements in one table, or updates in one bucket
     buckets: int = 0
     shift: int = 0  # from a slot to its bucket
+
+
+def fits_cache(choice: Choice) -> bool:
+    return choice.tactic.kind in (Kind.PRIVATE, Kind.DIRECT) and not choice.tactic.prefetch
 
 
 def count_threads(estimate: Estimate, items: int, units: int, available: int) -> int:

@@ -99,6 +99,7 @@ class _Loaded:
         self.kernel = kernel
         self.variants: dict[Variant, _Code] = {}
         self.schedules: dict[object, Schedule] = {}
+        self.small: dict[object, Task] = {}  # by size, shapes and integers: launches that need only the caller
         self.targets = tuple(kernel.positions[array] for array in kernel.operations)
         parameters = enumerate(kernel.program.parameters)
         self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
@@ -111,29 +112,40 @@ class _Loaded:
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
 
     def shortcut(self) -> Shortcut | None:
-        """The way of launches that are small whatever their arguments: no analysis, and no pool."""
-        kernel, targets = self.kernel, self.targets
-        estimate = kernel.ranges.estimate(None, {}, {})
-        if kernel.uses_groups or estimate.open_ended:
+        """The way of launches that are known to be small: no analysis, and no pool."""
+        kernel, targets, small = self.kernel, self.targets, self.small
+        if kernel.uses_groups:
             return None
-        limit, variant, run = SMALL_WORK / estimate.work, Variant(unshared=targets), pool.native().run
-        address = words = 0
+        estimate, arrays, integers = (
+            kernel.ranges.estimate(None, {}, {}),
+            tuple(kernel.positions.values()),
+            self.integers,
+        )
+        limit, run = 0 if estimate.open_ended else SMALL_WORK / estimate.work, pool.native().run
+        always: Task | None = None  # for sizes that are small whatever the arguments
 
-        def launch(size: int, values: tuple[Any, ...]) -> bool:
-            nonlocal address, words
-            if not 0 < size < limit:
-                return False
+        def launch(size: Any, values: tuple[Any, ...]) -> bool:
+            nonlocal always
+            if type(size) is int and 0 < size < limit:
+                always = task = always or self.code(Variant(unshared=targets)).main
+                total, words = size, values
+            else:
+                shape = (size,) if type(size) is int else size
+                if type(shape) is not tuple or not all([type(each) is int for each in shape]):  # noqa: C419
+                    return False
+                known = small.get((shape, *[values[at].shape for at in arrays], *[values[at] for at in integers]))
+                if not known:
+                    return False
+                task, total, words = known, math.prod(shape), values + shape if len(shape) > 1 else values
             for at in targets:
                 if values[at].base is not None and not belongs_to_process(values[at]):
                     return False
-            if not address:
-                words, address = self.code(variant).main[::-1]
             ticket = object()
             try:
                 running[ticket] = get_ident(), values, targets
                 if len(running) > 1:
                     return False
-                fault = run(address, values, words, size)
+                fault = run(task[0], words, task[1], total)
             except OverflowError:  # an integer argument needs uint64
                 return False
             finally:
@@ -153,7 +165,10 @@ class _Loaded:
         if schedule is None:
             if len(self.schedules) >= _REMEMBERED_SCHEDULES:
                 self.schedules.clear()
+                self.small.clear()
             schedule = self.schedules[key] = plan_launch(kernel, grid, values, operations, available, exclusive)
+            if exclusive and not schedule.choices and (schedule.small or schedule.units == 1):
+                self.small[grid.size, *shapes, *[values[at] for at in self.integers]] = self.code(schedule.variant).main
         return schedule
 
     def launch(self, grid: Grid, values: tuple[Any, ...]) -> None:
@@ -189,7 +204,7 @@ class _Loaded:
                 finish.append((after, (own, entries, filled, locks, choice.shift), choice.buckets, threads, 1))
                 extra += [entries, filled, locks, choice.shift]
         counts = schedule.counts if len(schedule.counts) > 1 else ()
-        fault = pool.run(code.main, (*values, *extra, *counts), math.prod(schedule.counts), threads, schedule.chunk)
+        fault = pool.run(code.main, (*values, *extra, *counts), schedule.units, threads, schedule.chunk)
         for phase in finish if not fault else ():
             pool.run(*phase)
         return fault

@@ -11,8 +11,9 @@ from fetchadd._ir.statements import For
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.cpu.batches import BATCH
+from fetchadd._passes.cpu.owners import updates_rows
 from fetchadd._passes.cpu.pipeline import Variant
-from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, choose, count_threads
+from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind, Tactic, choose, count_threads, fits_cache
 from fetchadd._runtime.specialization import Specialization
 
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
@@ -23,6 +24,7 @@ _LEAST_CHUNK_WORK = 10_000
 class Schedule:
     variant: Variant
     counts: Shape  # units on each axis: groups if the kernel uses them, else work-items
+    units: int  # of the task: all of those, or the owners of rows
     threads: int
     chunk: int
     choices: Mapping[Array, Choice]
@@ -42,10 +44,20 @@ def plan_launch(
     items, units = grid.total, math.prod(counts)
     if estimate.work * items < SMALL_WORK and not estimate.open_ended:
         unshared = tuple(kernel.positions[array] for array in operations) if exclusive else ()
-        return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, 1, units, {}, small=True)
+        return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, units, 1, units, {}, small=True)
     threads = max(count_threads(estimate, items, units, available), 1)
     shapes = kernel.shapes(values)
     choices = choose(operations, shapes, estimate, items, threads, exclusive)
+    if len(choices) == 1 and exclusive and not grid.group and grid.size[-1] > 1:
+        ((array, choice),) = choices.items()
+        if not fits_cache(choice) and updates_rows(kernel.program.body, len(counts)):
+            variant = Variant(
+                len(counts), None, tuple(sorted(estimate.proven)), (kernel.positions[array],), owners=True
+            )
+            owners = Choice(
+                Tactic(Kind.OWNERS, exclusive=True), "each thread applies the updates of its own rows, with no atomics"
+            )
+            return Schedule(variant, counts, threads, threads, 1, {array: owners})
     chunk = max(units // (threads * _CHUNKS_PER_THREAD), 1)
     if not estimate.open_ended:
         chunk = max(chunk, int(_LEAST_CHUNK_WORK * units / (estimate.work * items)))
@@ -62,4 +74,4 @@ def plan_launch(
         lockstep=bool(grid.group),
         wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
     )
-    return Schedule(variant, counts, threads, chunk, choices)
+    return Schedule(variant, counts, units, threads, chunk, choices)

@@ -1,0 +1,63 @@
+"""Temporary arrays beside a launch's arguments, wherever those live."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.positions import here, launch_size
+from fetchadd._model.dtypes import DType, as_dtype
+from fetchadd._model.grid import Shape
+from fetchadd._runtime.arrays import DeviceArray, HostArray
+from fetchadd._runtime.device import Device
+
+
+@kernel
+def _fill(array: Any, value: Any) -> None:
+    array[here(array.shape)] = value
+
+
+@kernel
+def _copy(destination: Any, source: Any) -> None:
+    at = here(destination.shape)
+    destination[at] = source[at]
+
+
+class Workspace:
+    """`device` is None for the CPU. `queue` is None if the arguments are in the host's memory."""
+
+    device: Device | None = None
+    queue: Any = None
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        return self.queue.empty(shape, dtype) if self.queue else np.empty(shape, dtype.numpy)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Any:
+        return self.full(shape, dtype, 0) if self.queue else np.zeros(shape, dtype.numpy)
+
+    def full(self, shape: Shape, dtype: DType, value: Any) -> Any:
+        self.fill(array := self.empty(shape, dtype), value)
+        return array
+
+    def fill(self, array: Any, value: Any) -> None:
+        if self.queue:
+            _fill.launch(launch_size(array.shape), array, array.dtype.type(value))
+        else:
+            array.fill(value)
+
+    def copy(self, source: Any, into: Any = None) -> Any:
+        into = self.empty(source.shape, as_dtype(source.dtype)) if into is None else into
+        if isinstance(into, np.ndarray):
+            into[...] = self.fetch(source)
+        elif math.prod(source.shape):
+            _copy.launch(launch_size(source.shape), into, source, device=self.device)
+        return into
+
+    def fetch(self, array: Any) -> HostArray:
+        """Waits for the device."""
+        if not isinstance(array, DeviceArray):
+            return array  # type: ignore[no-any-return]
+        from fetchadd._runtime.gpu.staging import to_host
+
+        return to_host(array)

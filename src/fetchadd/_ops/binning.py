@@ -1,0 +1,148 @@
+"""Finds each value's bin, exactly as comparing it with the edges would."""
+
+import operator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd import atomic
+from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.positions import here
+from fetchadd._model.dtypes import BFLOAT16, DType, as_dtype
+from fetchadd._ops.call import Call, on_host
+from fetchadd._ops.extremes import extremes
+from fetchadd._runtime.arrays import HostArray
+
+_CELLS_PER_BIN, _MOST_CELLS = 16, 1 << 16
+
+
+class Rule(NamedTuple):
+    """What the kernel needs for one axis. `(value - start) * scale` is about a bin if there is no table, else a cell."""
+
+    low: Any
+    high: Any
+    start: Any
+    scale: Any
+    step: Any = None
+    edges: HostArray | None = None
+    firsts: HostArray | None = None  # for each cell, the lowest bin that it meets
+
+
+def _locate(
+    value: Any, bins: int, low: Any, high: Any, start: Any, scale: Any, step: Any, edges: Any, firsts: Any
+) -> Any:
+    """The value must lie from `low` to `high`."""
+    if edges is None:
+        value = low.dtype.type(value)
+        nearest = np.rint((value - start) * scale)
+        return min(int(nearest) - (value < low.dtype.type(nearest * step + start)), bins - 1)
+    cell = min(max(int((start.dtype.type(value) - start) * scale), 0), len(firsts) - 2)
+    first, last = firsts[cell], firsts[cell + 1]
+    while first < last:
+        middle = first + last + 1 >> 1
+        first, last = (middle, last) if edges[middle] <= value else (first, middle - 1)
+    return first
+
+
+def _inside(at: Any, axes: Any) -> Any:
+    if not axes:
+        return True
+    x, low, high = axes[:3]
+    return (low <= x[at]) & (x[at] <= high) & _inside(at, axes[8:])
+
+
+def _bins(at: Any, shape: Any, axes: Any) -> Any:
+    return (_locate(axes[0][at], shape[0], *axes[1:8]), *_bins(at, shape[1:], axes[8:])) if axes else ()
+
+
+@kernel
+def count(totals: Any, weights: Any, *axes: Any) -> None:
+    """`axes` holds, for each axis, the values and then the fields of their `Rule`."""
+    at = here(axes[0].shape)
+    if _inside(at, axes):
+        atomic.add(totals, _bins(at, totals.shape, axes), 1 if weights is None else weights[at])
+
+
+def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[HostArray, Rule]:
+    """The edges that NumPy gives for `bins` and a range, and their rule.
+
+    `np.histogram` gives equal bins the values' own type. `np.histogramdd` does not, but it stacks the coordinates, so
+    that a range which it finds itself has their `common` type.
+    """
+    like_data = common is None
+    if type(bins) is not int:
+        if np.ndim(bins) if not hasattr(bins, "shape") else len(bins.shape):
+            edges = on_host(name, bins)
+            if edges.ndim != 1:
+                raise ValueError(f"'{name}' must be an integer or a 1d array of edges, not of shape {edges.shape}")
+            if not edges.size or not (edges[:-1] <= edges[1:]).all() or edges[0] != edges[0]:
+                raise ValueError(f"the edges in '{name}' must be monotonically increasing, with no NaN")
+            return edges, _tabulate(edges, x.size, call.float)
+        try:
+            bins = operator.index(bins)
+        except TypeError:
+            raise TypeError(f"'{name}' must be an integer, a string or an array of edges, not {bins!r}") from None
+    if bins < 1:
+        raise ValueError(f"'{name}' is {bins}, but it must be positive")
+    if limits is None:
+        low, high = extremes(call, x) if x.size else (0, 1)
+        if x.size and not like_data:
+            low, high = common.type(low), common.type(high)
+    elif len(limits) != 2:
+        raise ValueError(f"'range' must be a pair, not {limits!r}")
+    else:
+        low, high = (
+            each if isinstance(each, (int, float, np.generic)) else on_host("range", each)[()] for each in limits
+        )
+    dtype = np.dtype(np.float32) if as_dtype(x.dtype) is BFLOAT16 else x.dtype
+    equal = _equal_bins if bins <= _MOST_CELLS else _equal_bins.__wrapped__
+    edges, rule = equal(low, high, bins, dtype if like_data else None, call.float, limits is None)
+    if like_data and edges.dtype == np.float64 and call.float.bits == 32:
+        edges = edges.astype(np.float32)
+    return edges.copy(), rule or _tabulate(edges, x.size, call.float)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _equal_bins(
+    low: Any, high: Any, bins: int, data: Any, wide: DType, detected: bool
+) -> tuple[HostArray, Rule | None]:
+    """Working an edge out again is faster than looking it up. The rule is None where that would not be exact."""
+    low, high = (np.float32(each) if type(each).__name__ == "bfloat16" else each for each in (low, high))
+    if low > high:
+        raise ValueError(f"max must be larger than min in 'range', which is [{low}, {high}]")
+    if not (-np.inf < low and high < np.inf):
+        raise ValueError(f"{'autodetected' if detected else 'supplied'} range of [{low}, {high}] is not finite")
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    dtype = None if data is None else np.result_type(low, high, data)
+    with np.errstate(all="ignore"):
+        edges, step = np.linspace(
+            low, high, bins + 1, retstep=True, dtype=dtype if dtype is None or dtype.kind == "f" else float
+        )
+        if not (edges[:-1] < edges[1:] if data is not None else edges[:-1] <= edges[1:]).all():
+            raise ValueError(
+                f"Too many bins for data range: [{low}, {high}] cannot be cut into {bins} 'bins' of {edges.dtype}"
+            )
+        start, scale, numbers = type(step)(low), 1 / step, np.arange(bins + 1, dtype=step.dtype)
+        exact = (np.rint((edges - start) * scale) == numbers).all() and (
+            (numbers * step + start).astype(edges.dtype) == edges
+        )[:-1].all()
+    usable = exact and 4 <= step.itemsize <= wide.size and (data is not None or edges.itemsize == wide.size)
+    return edges, Rule(edges[0], edges[-1], start, scale, step) if usable else None
+
+
+def _tabulate(edges: HostArray, size: int, wide: DType) -> Rule:
+    """Equal cells narrow the search to a bin or two, however the edges are spaced."""
+    real = wide.numpy.type
+    with np.errstate(all="ignore"):
+        edges = edges.astype(real) if as_dtype(edges.dtype).is_float and edges.itemsize > wide.size else edges
+        finite = (rough := edges.astype(real))[np.isfinite(rough)]
+        start, cells = (
+            finite[0] if len(finite) else real(0),
+            min(_CELLS_PER_BIN * len(edges), _MOST_CELLS, size // 16 + 1),
+        )
+        scale = real(cells) / (finite[-1] - start) if len(finite) else real(1)
+        scale = scale if 0 < scale < np.inf else real(1)
+        theirs = np.clip((rough[1:-1] - start) * scale, 0, cells - 1).astype(np.int64)
+    return Rule(edges[0], edges[-1], start, scale, None, edges, np.searchsorted(theirs, np.arange(cells + 1)))

@@ -1,0 +1,83 @@
+"""One call of the library: its arguments as clean arrays, its device, and results of the kind that came in."""
+
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
+from fetchadd._model.grid import Shape
+from fetchadd._runtime import devices
+from fetchadd._runtime.arguments import as_array, choose_device
+from fetchadd._runtime.arrays import DeviceArray, HostArray
+from fetchadd._runtime.libraries import NUMPY, library_of
+
+_PLAIN = (list, tuple, range, int, float, np.generic)
+_CLEAN = frozenset(np.dtype(name) for name in "?bBhHiIlLefd")
+
+
+class Call(Workspace):
+    library, like = NUMPY, None
+
+    def __init__(self, device: Any, **given: Any) -> None:
+        """`given` are the array arguments, which `arrays` then holds in their order."""
+        self.arrays = arrays = list(given.values())
+        self.obstacle = ""  # to writing the first, other than a read-only flag on a NumPy array
+        for value in arrays:
+            if value is not None and not (type(value) is np.ndarray and value.dtype in _CLEAN and value.flags.aligned):
+                break
+        else:
+            if device is None:
+                return
+        placed = {}
+        for at, (name, value) in enumerate(given.items()):
+            if value is not None:
+                arrays[at], obstacle = as_array(name, value)
+                self.obstacle = self.obstacle if at else obstacle
+                if not isinstance(value, _PLAIN):
+                    placed[name] = arrays[at]
+                    if self.library is NUMPY and not (self.queue or isinstance(value, DeviceArray)):
+                        self.library, self.like = library_of(value), value
+                    if isinstance(arrays[at], DeviceArray) and not self.queue:
+                        self.queue, self.library, self.like = arrays[at].queue, library_of(value), value
+        chosen = choose_device(placed, device)
+        self.device = None if chosen is devices.cpu() else chosen
+
+    @property
+    def float(self) -> DType:
+        return FLOAT64 if self.device is None or self.device.has("float64") else FLOAT32
+
+    @property
+    def on_cores(self) -> bool:
+        """Whether a few long work-items suit the device better than many short ones."""
+        return self.device is None or self.device.target._hardware.is_cpu
+
+    def result(self, shape: Shape, dtype: DType = INT64) -> Any:
+        """An uninitialised array, for `give`."""
+        if not self.queue:
+            return np.empty(shape, dtype.numpy)
+        array = as_array("the result", made := self.library.empty(self.like, shape, dtype))[0]
+        assert isinstance(array, DeviceArray)
+        array.owner, array.writable = (made, array.owner), True
+        return array
+
+    def give(self, array: Any) -> Any:
+        """A `result`, or any array in the host's memory, as the caller's kind of array."""
+        if not self.queue:
+            return self.library.from_host(self.like, array)
+        if not isinstance(array, DeviceArray):
+            array = self.copy(array, self.result(array.shape, as_dtype(array.dtype)))
+        return array.owner[0]
+
+
+def integers(name: str, array: Any, given: Any, kinds: str = "iu") -> Any:
+    if array.dtype.kind in kinds:
+        return array
+    if array.size or hasattr(given, "dtype"):  # an empty list has no type of its own
+        raise TypeError(f"'{name}' must hold integers, not {array.dtype}")
+    return np.empty(array.shape, np.int64)
+
+
+def on_host(name: str, value: Any) -> HostArray:
+    """For small arguments, such as bin edges."""
+    return Workspace().fetch(as_array(name, value)[0])

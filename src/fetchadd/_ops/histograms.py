@@ -1,0 +1,162 @@
+"""`histogram`, `histogram2d` and `histogramdd`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.positions import launch_size
+from fetchadd._model.dtypes import INT64, DType, as_dtype
+from fetchadd._ops import binning
+from fetchadd._ops.call import Call
+from fetchadd._runtime.arrays import HostArray, column, flattened, is_contiguous
+from fetchadd._runtime.device import Device
+
+Where = Device | str | None
+
+
+def histogram(
+    a: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool = False,
+    weights: Any = None,
+    *,
+    exact: bool = False,
+    device: Where = None,
+) -> tuple[Any, Any]:
+    """The number of elements of `a` in each bin, or the sum of their `weights`, and the bins' edges.
+
+    Replaces `np.histogram`, edge for edge, and `torch.histc`. The last bin includes its upper edge, and NaN is in none.
+
+    >>> import fetchadd as fa
+    >>> fa.histogram([0.0, 1.5, 3.0, 3.0], bins=3)
+    (array([1, 1, 2]), array([0., 1., 2., 3.]))
+    """
+    call = Call(device, a=a, weights=weights)
+    a, weights = call.arrays
+    if isinstance(bins, str):
+        if weights is not None:
+            raise TypeError(f"'bins' cannot be {bins!r} for data that has 'weights'")
+        bins = np.histogram_bin_edges(call.fetch(a), bins, range)
+    edges, rule = binning.divide(call, a, bins, range, "bins")
+    dtype = INT64 if weights is None else as_dtype(weights.dtype)
+    totals = _totals(call, [a], [edges], [rule], weights, dtype, exact)
+    if density:
+        totals = call.fetch(totals)
+        totals = totals / np.diff(edges).astype(float) / totals.sum()
+    return call.give(totals), call.give(edges)
+
+
+def histogram2d(
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool = False,
+    weights: Any = None,
+    *,
+    exact: bool = False,
+    device: Where = None,
+) -> tuple[Any, Any, Any]:
+    """The histogram of the points `(x[i], y[i])`, and the edges along each axis.
+
+    Replaces `np.histogram2d`. Counts are int64 here, where NumPy's are float64.
+
+    >>> import fetchadd as fa
+    >>> fa.histogram2d([0, 1, 1], [0, 0, 1], bins=2)[0]
+    array([[1, 0],
+           [1, 1]])
+    """
+    call = Call(device, weights=weights, x=x, y=y)
+    if _length(bins) not in (None, 1, 2):
+        bins = [bins, bins]
+    totals, (first, second) = _several(call, call.arrays[1:], bins, range, density, exact)
+    return totals, first, second
+
+
+def histogramdd(
+    sample: Any,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool = False,
+    weights: Any = None,
+    *,
+    exact: bool = False,
+    device: Where = None,
+) -> tuple[Any, list[Any]]:
+    """The histogram of the rows of `sample`, or of a sequence of coordinate arrays, and the edges along each axis.
+
+    Replaces `np.histogramdd`. Counts are int64 here, where NumPy's are float64.
+
+    >>> import numpy as np, fetchadd as fa
+    >>> fa.histogramdd(np.eye(3), bins=(2, 1, 2))[0].ravel()
+    array([1, 1, 1, 0])
+    """
+    if isinstance(sample, list | tuple) and sample and _length(sample[0]) is not None:
+        call = Call(device, weights=weights, **{f"sample[{k}]": each for k, each in enumerate(sample)})
+        return _several(call, call.arrays[1:], bins, range, density, exact)
+    call = Call(device, weights=weights, sample=sample)
+    sample = call.arrays[1]
+    if sample.ndim not in (1, 2) or sample.shape[1:] == (0,):
+        raise ValueError(f"'sample' has the shape {sample.shape}, but it must have a row for each point")
+    columns = [sample] if sample.ndim == 1 else [column(sample, k) for k in np.arange(sample.shape[1]).tolist()]
+    return _several(call, columns, bins, range, density, exact)
+
+
+def _length(value: Any) -> int | None:
+    try:
+        return len(value)
+    except TypeError:
+        return None
+
+
+def _several(
+    call: Call, columns: list[Any], bins: Any, limits: Any, density: bool, exact: bool
+) -> tuple[Any, list[Any]]:
+    if any(each.ndim != 1 or each.shape != columns[0].shape for each in columns):
+        raise ValueError(
+            f"x and y must have the same length and one axis, as must all coordinates, not {[each.shape for each in columns]}"
+        )
+    bins, limits = (
+        [bins] * len(columns) if _length(bins) is None else bins,
+        [None] * len(columns) if limits is None else limits,
+    )
+    for name, each in (("bins", bins), ("range", limits)):
+        if len(each) != len(columns):
+            raise ValueError(f"'{name}' must have one entry for each of the {len(columns)} dimensions, not {len(each)}")
+    common = np.result_type(*(np.float32 if each.dtype.kind == "V" else each.dtype for each in columns))
+    divisions = [binning.divide(call, x, bins[k], limits[k], f"bins[{k}]", common) for k, x in enumerate(columns)]
+    edges, rules = zip(*divisions, strict=True)
+    totals = _totals(
+        call, columns, edges, rules, call.arrays[0], INT64 if call.arrays[0] is None else call.float, exact
+    )
+    if density:
+        counts = totals = call.fetch(totals)
+        for axis, each in enumerate(edges):
+            totals = totals / np.diff(each).reshape(-1, *(1,) * (len(edges) - 1 - axis))
+        totals = totals / counts.sum()
+    return call.give(totals), [call.give(each) for each in edges]
+
+
+def _totals(
+    call: Call,
+    columns: list[Any],
+    edges: Sequence[HostArray],
+    rules: Sequence[binning.Rule],
+    weights: Any,
+    dtype: DType,
+    exact: bool,
+) -> Any:
+    if weights is not None and weights.shape != columns[0].shape:
+        raise ValueError(f"'weights' should have the same shape as the data, {columns[0].shape}, not {weights.shape}")
+    if columns[0].ndim != 1 and is_contiguous(columns[0]) and (weights is None or is_contiguous(weights)):
+        columns, weights = [flattened(columns[0])], None if weights is None else flattened(weights)
+    shape = tuple([len(each) - 1 for each in edges])
+    summed = INT64 if not dtype.is_float else dtype if exact else call.float
+    totals = call.result(shape, summed)
+    call.fill(totals, 0)
+    if totals.size:
+        axes = [part for x, rule in zip(columns, rules, strict=True) for part in (x, *rule)]
+        binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=call.device, exact=exact)
+    return totals if summed is dtype else call.copy(totals, call.result(shape, dtype))
