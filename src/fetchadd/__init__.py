@@ -4,6 +4,7 @@ The names in `__all__` are the whole public interface.
 """
 
 from fetchadd import atomic, subgroup
+from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
 from fetchadd._kernel.compiled import Compiled
 from fetchadd._kernel.kernel import Kernel, kernel
@@ -37,48 +38,9 @@ from fetchadd._targets.rules import Plan, Target
 
 __version__ = "0.1.0"
 __all__ = [
-    "AtomicRef",
-    "CompileError",
-    "Compiled",
-    "Device",
-    "DeviceError",
-    "Error",
-    "Kernel",
-    "Order",
-    "Plan",
-    "Scope",
-    "Space",
-    "Target",
-    "UnsupportedError",
-    "argwhere",
-    "atomic",
-    "barrier",
-    "bincount",
-    "bitcast",
-    "device",
-    "devices",
-    "fence",
-    "global_id",
-    "global_size",
-    "group_count",
-    "group_id",
-    "group_size",
-    "histogram",
-    "histogram2d",
-    "histogramdd",
-    "index_add",
-    "index_reduce",
-    "kernel",
-    "leading_zeros",
-    "local_array",
-    "local_id",
-    "nms",
-    "nonzero",
-    "popcount",
-    "private_array",
-    "scatter_add",
-    "scatter_reduce",
-    "subgroup",
-    "target",
-    "trailing_zeros",
+    "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Plan",
+    "Scope", "Space", "Target", "UnsupportedError", "argwhere", "atomic", "barrier", "bincount", "bitcast", "device",
+    "devices", "fence", "global_id", "global_size", "group_count", "group_id", "group_size", "histogram", "histogram2d",
+    "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros", "local_array", "local_id", "nms", "nonzero",
+    "popcount", "private_array", "scatter_add", "scatter_reduce", "subgroup", "target", "trailing_zeros",
 ]  # fmt: skip

@@ -14,10 +14,10 @@ from tests.support.workloads import SHAPES, compare_with_plain, indices, terms
 
 # Slots, updates, threads, and what `explain` must say.
 STRATEGIES = [
-    (200, 150_001, 3, "interleaved tables"),
+    (200, 250_001, 3, "interleaved tables"),
     (5000, 400_003, 2, "interleaved tables"),
     (300_000, 400_003, 2, "private copies"),
-    (9_000_001, 150_001, 3, "partitioning"),
+    (9_000_001, 400_003, 3, "partitioning"),
     (9_000_001, 150_001, 1, "direct updates"),
 ]
 

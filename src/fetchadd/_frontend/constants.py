@@ -20,6 +20,10 @@ class Constants:
             raise LookupError(name)
         return value
 
+    def watching(self, function: Any) -> "Constants":
+        """What fetchadd's own functions read stays put, and watching it would cost every call of the library."""
+        return Constants() if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
+
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
         return self._read(dict.get, namespace, name)
 

@@ -244,7 +244,7 @@ class Expressions(Variables):
             dtype = owner.array.dtype
             known = {"shape": shape, "ndim": owner.ndim, "dtype": dtype.numpy, "itemsize": dtype.size}
         elif isinstance(owner, Scalar):
-            known = {"dtype": owner.expr.dtype.numpy}
+            known = {"dtype": owner.expr.dtype.numpy, "ndim": 0, "shape": ()}
         elif isinstance(owner, Reference):
             known = {each: Reference(owner.view, owner.order, owner.scope, each) for each in memory.REFERENCE_METHODS}
         else:

@@ -217,7 +217,7 @@ class Statements(Expressions):
         frame.reachable = False
 
     def capture(self, function: FunctionType) -> Function:
-        self.constants.attribute(function, "__code__")  # reloading tools replace it in place
+        self.constants.watching(function).attribute(function, "__code__")  # reloading tools replace it in place
         node, text = source.definition(function, self.snapshot)
         defaults: dict[str, Value] = {}
         if function.__defaults__:

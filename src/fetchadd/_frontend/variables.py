@@ -121,12 +121,13 @@ class Variables(Context):
                     "Give it a number before the `if` or loop that assigns it. An array cannot be chosen at run time.",
                 )
             scope = scope.function.outer
+        constants = self.constants.watching(scope)
         try:
             if name in scope.__code__.co_freevars:
                 assert scope.__closure__
-                return constant(name, self.constants.cell(scope.__closure__[scope.__code__.co_freevars.index(name)]))
+                return constant(name, constants.cell(scope.__closure__[scope.__code__.co_freevars.index(name)]))
             try:
-                return constant(name, self.constants.entry(scope.__globals__, name))
+                return constant(name, constants.entry(scope.__globals__, name))
             except LookupError:
                 return vars(builtins)[name]
         except LookupError:

@@ -12,6 +12,7 @@ from fetchadd._interpreter.arithmetic import Scalar, bits_of
 from fetchadd._interpreter.memory import Buffer
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var
+from fetchadd._model.grid import Shape
 
 # It yields the barrier or collective that it waits at, or None to offer a switch. It returns the label broken to.
 Steps = Generator[s.Statement | None, None, s.Label | None]
@@ -21,6 +22,34 @@ Evaluator = Callable[["Item"], Scalar]
 class Fault(Exception):
     def __init__(self, guard: s.Guard, value: int) -> None:
         self.guard, self.value = guard, value
+
+
+class Observer:
+    """Is told what happens, as it happens."""
+
+    def started(self, item: Item, sub_group: object, group: object) -> None:
+        pass
+
+    def ended(self, item: Item, error: Exception | None) -> None:
+        if error:
+            raise error
+
+    def met(self, items: list[Item], whole_group: bool) -> None:
+        pass
+
+    def fenced(self, item: Item, fence: s.Fence) -> None:
+        pass
+
+    def turned(self, item: Item, loop: s.Statement) -> None:
+        pass
+
+    def accessed(self, item: Item, access: s.Access, buffer: Buffer, address: int, index: Shape, writes: bool) -> None:
+        pass
+
+
+class Variables(dict[Var, Scalar]):
+    def __missing__(self, var: Var) -> Scalar:
+        return var.dtype.numpy.type(0)
 
 
 class Evaluators(dict[Expr, Evaluator]):
@@ -61,8 +90,10 @@ class Item:
         variables: dict[Var, Scalar],
         positions: dict[str, tuple[int, ...]],
         shared: dict[Array, Buffer],
+        observer: Observer,
     ) -> None:
-        self.evaluators, self.variables, self.positions = evaluators, variables, positions
+        self.observer = observer
+        self.evaluators, self.variables, self.positions = evaluators, Variables(variables), positions
         self.shared = shared  # the arguments, and the group's local arrays
         self.private: dict[Array, Buffer] = {}
 
@@ -73,7 +104,7 @@ class Item:
         buffers = self.private if array.memory is Memory.PRIVATE else self.shared
         return buffers.get(array) or buffers.setdefault(array, Buffer(array))
 
-    def locate(self, place: s.Place, width: int = 1) -> tuple[Buffer, int]:
+    def locate(self, place: s.Place, width: int = 1) -> tuple[Buffer, int, Shape]:
         buffer = self.buffer(place.array)
         indices = [int(self.evaluate(index)) for index in place.indices]
         for axis, guard in enumerate(place.guards):
@@ -84,7 +115,7 @@ class Item:
                     raise Fault(guard, given)
                 if axis == len(indices) - 1 and indices[axis] + width > size:
                     raise Fault(guard, size)
-        return buffer, buffer.address(indices, place.flat)
+        return buffer, buffer.address(indices, place.flat), tuple(indices)
 
     def run(self, body: s.Body) -> Steps:
         variables, evaluate = self.variables, self.evaluate
@@ -104,11 +135,14 @@ class Item:
                 case s.Break(destination):
                     return destination
                 case s.Loop(inner):
-                    while not (label := (yield from self.run(inner))):
+                    while not label:
+                        self.observer.turned(self, statement)
                         yield None
+                        label = yield from self.run(inner)
                 case s.For(counter, start, stop, inner):
                     for value in range(evaluate(start), evaluate(stop)):
                         variables[counter] = np.int64(value)
+                        self.observer.turned(self, statement)
                         if label := (yield from self.run(inner)):
                             break
                 case s.Barrier() | s.Collective():
@@ -118,8 +152,10 @@ class Item:
                         raise Fault(guard, value)
                 case s.Fail(guard, culprit):
                     raise Fault(guard, int(evaluate(culprit)))
-                case s.Fence():
-                    pass  # steps happen one at a time, which is stronger than any order
+                case s.Fence():  # steps happen one at a time, which is stronger than any order
+                    self.observer.fenced(self, statement)
+                case s.Prefetch() | s.Reload():
+                    pass
                 case _:
                     raise AssertionError(statement)
             if label:
@@ -128,9 +164,11 @@ class Item:
 
     def _access(self, access: s.Access) -> Steps:
         array, variables = access.place.array, self.variables
-        buffer, address = self.locate(access.place, access.width if isinstance(access, s.Atomic) else 1)
+        buffer, address, index = self.locate(access.place, access.width if isinstance(access, s.Atomic) else 1)
         if array.memory is not Memory.PRIVATE:
             yield None
+        if isinstance(access, s.Load | s.Store):
+            self.observer.accessed(self, access, buffer, address, index, isinstance(access, s.Store))
         if isinstance(access, s.Load):
             variables[access.result] = buffer.read(address, array.dtype)
         elif isinstance(access, s.Store):
@@ -141,17 +179,19 @@ class Item:
                 yield from self.run(access.body)
                 if bits_of(buffer.read(address, array.dtype)) == bits_of(old):
                     buffer.write(address, array.dtype, self.evaluate(access.new))
+                    self.observer.accessed(self, access, buffer, address, index, True)
                     break
         else:
             dtype = access.dtype
             operands: list[Any] = [self.evaluate(operand) for operand in access.operands]
             for k, own in enumerate([[each] for each in operands] if access.width > 1 else [operands]):
                 if k:
-                    address += buffer.strides[-1]
+                    address, index = address + buffer.strides[-1], (*index[:-1], index[-1] + 1)
                     yield None
                 old = buffer.read(address, dtype)
                 if (new := arithmetic.updated(access.op, old, *own)) is not None:
                     buffer.write(address, dtype, new)
+                self.observer.accessed(self, access, buffer, address, index, new is not None)
                 if access.results:
                     variables[access.results[k]] = old
         return None

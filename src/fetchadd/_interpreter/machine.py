@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._interpreter.item import Evaluators, Fault, Item, Steps
+from fetchadd._interpreter.item import Evaluators, Fault, Item, Observer, Steps
 from fetchadd._interpreter.memory import Buffer
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Var
@@ -28,6 +28,7 @@ class _Team:
 
     size: int = 0
     waiting: list["_Thread"] = field(default_factory=list)
+    statement: s.Statement | None = None  # at which they wait
 
 
 @dataclass(eq=False)
@@ -40,7 +41,16 @@ class _Thread:
 
 
 class Machine:
-    def __init__(self, program: s.Program, grid: Grid, values: Sequence[Any], lanes: int, seed: int) -> None:
+    def __init__(
+        self,
+        program: s.Program,
+        grid: Grid,
+        values: Sequence[Any],
+        lanes: int,
+        seed: int,
+        observer: Observer | None = None,
+    ) -> None:
+        self.observer = observer or Observer()
         assert grid.group
         self.program, self.lanes = program, lanes
         self.size, self.group = grid.size, grid.group
@@ -78,7 +88,8 @@ class Machine:
                 sub_group = _Team()
             position = tuple(a * b + c for a, b, c in zip(ids, self.group, local, strict=True))
             own = {"local_id": _padded(local, 0), "global_id": _padded(position, 0), "lane": (lane,)}
-            item = Item(self.evaluators, dict(self.scalars), common | own, shared)
+            item = Item(self.evaluators, self.scalars, common | own, shared, self.observer)
+            self.observer.started(item, sub_group, group)
             self.ready.append(_Thread(item, item.run(self.program.body), group, sub_group, lane))
             group.size += 1
             sub_group.size += 1
@@ -88,12 +99,15 @@ class Machine:
             try:
                 wait = next(thread.steps)
             except StopIteration:
-                return self._retire(thread)
+                return self._retire(thread, None)
+            except Exception as error:
+                return self._retire(thread, error)
             if wait:
                 return self._wait(thread, wait)
         return self.ready.append(thread)
 
-    def _retire(self, thread: _Thread) -> None:
+    def _retire(self, thread: _Thread, error: Exception | None) -> None:
+        self.observer.ended(thread.item, error)
         for team in (thread.group, thread.sub_group):
             team.size -= 1
             self._release(team)
@@ -107,13 +121,15 @@ class Machine:
             else thread.sub_group
         )
         team.waiting.append(thread)
-        if isinstance(statement, s.Collective) and len(team.waiting) == team.size:
-            self._exchange(statement, {each.lane: each.item for each in team.waiting})
+        team.statement = statement
         self._release(team)
 
     def _release(self, team: _Team) -> None:
-        """Only a kernel with a race can leave work-items waiting for one that has ended. They go on."""
-        if len(team.waiting) == team.size:
+        """Only a faulty kernel can leave work-items waiting for one that has ended. They go on."""
+        if team.waiting and len(team.waiting) == team.size:
+            if isinstance(team.statement, s.Collective):
+                self._exchange(team.statement, {each.lane: each.item for each in team.waiting})
+            self.observer.met([each.item for each in team.waiting], team is team.waiting[0].group)
             self.ready.extend(team.waiting)
             team.waiting.clear()
 

@@ -20,6 +20,7 @@ class Buffer:
             words = np.full(-(-int(np.prod(array.shape)) * array.dtype.size // 8) * 8, _GARBAGE, np.uint8)
             data = np.ndarray(array.shape, array.dtype.numpy, words)
         self.data = data
+        self.notes: dict[str, Any] = {}  # an observer's, which end with the array
         self.shape: tuple[int, ...] = data.shape
         self.strides: tuple[int, ...] = data.strides
         self.start: int = data.ctypes.data

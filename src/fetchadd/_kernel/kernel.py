@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from fetchadd import _targets
-from fetchadd._errors import UnsupportedError
+from fetchadd._checker.finding import Finding
 from fetchadd._frontend.context import Dialect
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import ScalarType, translate
@@ -25,6 +25,7 @@ from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import library_of
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
+from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
@@ -68,6 +69,7 @@ class Kernel:
         """Runs exactly `size` work-items: an integer, or a tuple of up to three.
 
         `size` must be a multiple of `group_size`. Without `device`, the kernel runs where the arrays live.
+        With `exact`, each float sum is the exact real sum rounded once, whatever the order of its terms.
         """
         if device is not None or exact:
             return self._launch(size, args, group_size, device, exact, None)
@@ -84,8 +86,6 @@ class Kernel:
         return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
 
     def _launch(self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: bool, key: object) -> None:
-        if exact:
-            raise UnsupportedError("exact sums are not available in this release")
         arguments = self._bind(args)
         device = choose_device(arguments.arrays, where)
         grid = as_grid(size, group_size, device.target._group_limit)
@@ -104,6 +104,11 @@ class Kernel:
             self._known[key] = kernel, device._shortcut(kernel), len(values) < len(args)
         for array in kernel.written:
             library_of(given := arguments.given[array.name]).changed(given)
+        if exact:
+            from fetchadd._kernel.exact import launch_exactly
+
+            if launch_exactly(device, kernel, grid, values):
+                return
         _run(device, kernel, grid, values)
 
     def compile(
@@ -129,6 +134,14 @@ class Kernel:
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         kernel = self._specialize(arguments, rules)
         return explain(kernel, kernel.arrange(as_grid(size, group_size, rules._group_limit)), arguments.values)
+
+    def check(self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0) -> list[Finding]:
+        """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds."""
+        from fetchadd._kernel.check import check
+
+        arguments = self._bind(args)
+        kernel = self._specialize(arguments, INTERPRETER)
+        return check(kernel, as_grid(size, group_size, INTERPRETER._group_limit), arguments.values, seed)
 
     def _bind(self, args: tuple[Any, ...]) -> Arguments:
         if self._rest and len(args) >= len(self._names):

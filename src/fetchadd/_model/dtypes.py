@@ -94,6 +94,8 @@ def as_dtype(spec: Any) -> DType:
     """The type that `spec` names, in any spelling that NumPy accepts."""
     if isinstance(spec, DType):
         return spec
+    if isinstance(spec, np.dtype) and (found := _BY_NUMPY.get(spec)):
+        return found
     if isinstance(spec, str) and spec == "bfloat16":
         return BFLOAT16
     with suppress(TypeError):

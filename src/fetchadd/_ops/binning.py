@@ -71,11 +71,13 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     that a range which it finds itself has their `common` type.
     """
     like_data = common is None
+    if isinstance(bins, float) and bins < 1:
+        raise ValueError(f"'{name}' is {bins}, but it must be a positive integer")
     if type(bins) is not int:
         if np.ndim(bins) if not hasattr(bins, "shape") else len(bins.shape):
             edges = on_host(name, bins)
             if edges.ndim != 1:
-                raise ValueError(f"'{name}' must be an integer or a 1d array of edges, not of shape {edges.shape}")
+                raise ValueError(f"'{name}' must be 1d if it is an array, but it has the shape {edges.shape}")
             if not edges.size or not (edges[:-1] <= edges[1:]).all() or edges[0] != edges[0]:
                 raise ValueError(f"the edges in '{name}' must be monotonically increasing, with no NaN")
             return edges, _tabulate(edges, x.size, call.float)

@@ -40,8 +40,8 @@ def bincount(
         raise ValueError(f"'weights' has the shape {weights.shape}, but 'x' has {x.shape}")
     try:
         minlength = operator.index(minlength)
-    except TypeError:
-        raise TypeError(f"'minlength' must be an integer, not {type(minlength).__name__}") from None
+    except TypeError as error:
+        raise TypeError(f"'minlength': {error}") from None
     if minlength < 0:
         raise ValueError(f"'minlength' is {minlength}, but it must not be negative")
     # Many bytes are counted first and trimmed afterwards, which spares a pass over them.

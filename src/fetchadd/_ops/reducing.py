@@ -23,7 +23,7 @@ _LOW = 0xFFFF_FFFF
 
 
 class Updates(NamedTuple):
-    """`values` has the shape of the whole job, or is a single number.
+    """`values` has the shape of the whole job, or is a NumPy scalar.
 
     If `elementwise`, the one index has that shape too. Otherwise the indices, which have one shape, stand for as many
     of the target's axes from `axis` on, and the target's other axes are taken whole.
@@ -61,7 +61,7 @@ def _updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") 
         chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
         if not drop or _within(chosen, target.shape[axis:]):
             place = (*at[:axis], *chosen, *at[len(at) - len(after) :])
-            combine(target, place, 1 if part == "count" else _part(values[at[: values.ndim]], part))
+            combine(target, place, 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part))
 
     return scatter
 
@@ -118,7 +118,30 @@ def operation(reduce: Any, dtype: DType) -> str:
     return _ON_BOOLS.get(OPERATIONS[reduce], OPERATIONS[reduce]) if dtype is BOOL else OPERATIONS[reduce]
 
 
-def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: bool, exact: bool) -> None:
+class Recipe(NamedTuple):
+    """How to repeat a call that took one kernel, for other NumPy arrays of the same types and shapes."""
+
+    kernel: Kernel
+    size: int | Shape
+    limit: int | None  # to check the indices against beforehand
+    backs_up: bool
+
+    def follow(self, target: Any, index: Any, values: Any) -> bool:
+        """Returns False, with the target unchanged, if an index is out of range."""
+        if self.limit is not None:
+            _find_stray.launch(launch_size(index.shape), found := np.zeros(1, np.int32), index, self.limit)
+            if found[0]:
+                return False
+        backup = target.copy() if self.backs_up else None
+        try:
+            self.kernel.launch(self.size, target, values, index)
+        except IndexError:
+            target[...] = target if backup is None else backup
+            return False
+        return True
+
+
+def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: bool, exact: bool) -> Recipe | None:
     """After any error the target is as it was."""
     dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(target.dtype), updates
     op, count, size = operation(reduce, dtype), math.prod(shape), launch_size(shape)
@@ -132,13 +155,13 @@ def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: 
     elif not drop and (call.device or not wide or not count):
         _check(call, target, updates)
     if not count:
-        return
+        return None
     try:
         if wide:
             _apply_widely(call, target, updates, op, reduce == "mean", include_self, exact)
-            return
+            return None
         if not include_self:
-            start = call.full((), dtype, identity(op, dtype))
+            start = dtype.numpy.type(identity(op, dtype))
             _updater("store", axis, elementwise, drop).launch(size, target, start, *indices, device=call.device)
         _updater(op, axis, elementwise, drop).launch(size, target, values, *indices, device=call.device, exact=exact)
     except BaseException as error:
@@ -147,6 +170,8 @@ def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: 
         if isinstance(error, IndexError):
             _check(call, target, updates)
         raise
+    limit = None if drop or backup is not None else target.shape[axis]
+    return Recipe(_updater(op, axis, elementwise, drop), size, limit, backup is not None) if include_self else None
 
 
 def _apply_widely(
@@ -157,7 +182,7 @@ def _apply_widely(
     if many and kind is INT64:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
     if kind is INT64 and values.dtype != target.dtype:
-        values = call.copy(values, call.empty(values.shape, dtype))
+        values = call.copy(values, call.empty(values.shape, dtype)) if values.ndim else values.astype(dtype.numpy)
     wide = call.full(target.shape, kind, identity(op, kind))
     high = call.zeros(target.shape, INT64) if kind is INT64 and dtype.bits == 64 else None
     if mean and include_self:

@@ -1,7 +1,7 @@
 """The four scatters: their arguments, and what is promised about the target."""
 
 import operator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from fetchadd._runtime.overlap import overlap, overlaps_itself
 
 T = TypeVar("T")
 Where = Device | str | None
+
+# On small arrays, working out what to do takes longer than doing it.
+_recipes: dict[object, reducing.Recipe] = {}
 
 
 def scatter_add(
@@ -101,7 +104,7 @@ def index_reduce(
 
 def scatter(
     elementwise: bool,
-    target: Any,
+    target: T,
     index: Any,
     values: Any,
     reduce: str,
@@ -110,7 +113,25 @@ def scatter(
     mode: str,
     exact: bool,
     device: Where,
-) -> Any:
+) -> T:
+    key = None
+    if (
+        type(target) is type(index) is type(values) is np.ndarray
+        and device is None
+        and not exact
+        and type(reduce) is type(mode) is str
+    ):
+        key = (
+            elementwise,
+            reduce,
+            axis,
+            include_self,
+            mode,
+            *[(a.dtype, a.shape, a.flags.num) for a in (target, index, values)],
+        )
+        recipe = _recipes.get(key)
+        if recipe and not (overlap(target, index) or overlap(target, values)) and recipe.follow(target, index, values):
+            return target
     if mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {mode!r}; use 'raise' or 'drop'")
     several = not elementwise and type(index) is tuple
@@ -134,7 +155,9 @@ def scatter(
     for at, each in enumerate(indices):
         each = integers("index", each, index[at] if several else index)
         indices[at] = call.copy(each) if overlap(work, each) else each
-    if overlap(work, terms):
+    if not terms.ndim and isinstance(terms, np.ndarray):
+        terms = terms[()]  # a scalar travels with the launch, where an array would have to be copied
+    elif overlap(work, terms):
         terms = call.copy(terms)
     if not -work.ndim <= operator.index(axis) < work.ndim:
         raise np.exceptions.AxisError(axis, work.ndim, "'target'")
@@ -142,13 +165,24 @@ def scatter(
     updates = reducing.Updates(
         *arrange(work.shape, indices, terms, axis := int(axis) % work.ndim), axis, elementwise, mode == "drop"
     )
-    reducing.apply(call, work, updates, reduce, include_self, exact)
+    recipe = reducing.apply(call, work, updates, reduce, include_self, exact)
+    if (
+        key
+        and recipe
+        and work is target
+        and updates.indices[0] is index
+        and updates.values is values
+        and is_contiguous(work)
+    ):
+        if len(_recipes) > 256:
+            _recipes.clear()
+        _recipes[key] = recipe
     if isinstance(library, Jax):
-        return call.give(whole)
+        return cast(T, call.give(whole))
     if library:
         library.changed(target)
         if call.obstacle:
-            target[...] = whole
+            cast(Any, target)[...] = whole
     return target
 
 
@@ -190,7 +224,7 @@ def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -
     elif any(index.shape[each] > shape[each] for each in range(index.ndim) if each != axis):
         problem = f"'index' must not be larger than 'target', except on axis {axis}"
     else:
-        return index.shape, (index,), values
+        return index.shape, (index,), _spread(values, index.shape)
     raise ValueError(f"shape mismatch: 'target' is {shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}")
 
 
@@ -212,7 +246,16 @@ def arrange_slices(shape: Shape, indices: list[Any], values: Any, axis: int) -> 
         ):
             raise ValueError(f"shape mismatch: 'index' picks {whole} from 'target', but 'values' is {values.shape}")
         values = _broadcast(values, whole)
-    return whole, tuple([each if each.shape == picked else _broadcast(each, picked) for each in indices]), values
+    return (
+        whole,
+        tuple([each if each.shape == picked else _broadcast(each, picked) for each in indices]),
+        _spread(values, whole),
+    )
+
+
+def _spread(values: Any, shape: Shape) -> Any:
+    """An array with no axes stands for all the values."""
+    return values if values.ndim or isinstance(values, np.generic) else _broadcast(values, shape or (1,))
 
 
 def _broadcast(array: Any, shape: Shape) -> Any:

@@ -24,12 +24,23 @@ def overlap(a: AnyArray, b: Any) -> bool:
             return False
         (low, high), (start, end) = bounds(a), bounds(b)
         return max(low, start) < min(high, end)
-    if not isinstance(b, np.ndarray) or not np.may_share_memory(a, b):
+    if not isinstance(b, np.ndarray) or (a.base is None is b.base and a is not b) or not np.may_share_memory(a, b):
         return False
     try:
         return np.shares_memory(a, b, max_work=1000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def clusters(values: Sequence[Any], kind: type[Any]) -> list[tuple[int, int, list[int]]]:
+    """The arrays of one kind, gathered where they share bytes: the range of each cluster, and its members' places."""
+    found: list[tuple[int, int, list[int]]] = []
+    for (low, high), at in sorted((bounds(each), at) for at, each in enumerate(values) if isinstance(each, kind)):
+        if found and low < found[-1][1]:
+            found[-1] = found[-1][0], max(high, found[-1][1]), [*found[-1][2], at]
+        else:
+            found.append((low, high, [at]))
+    return found
 
 
 def belongs_to_process(array: Any) -> bool:

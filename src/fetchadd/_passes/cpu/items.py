@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Expr, Position, Var, unravel
+from fetchadd._ir.expressions import Const, Expr, Position, Var, const, unravel
 from fetchadd._ir.rewrite import all_nodes, assigned, escapes, nodes, walk
 from fetchadd._model.dtypes import INT64
 from fetchadd._passes.positions import with_positions
@@ -19,6 +19,12 @@ def loop_over_items(body: s.Body, size: tuple[Expr, ...]) -> s.Body:
     code, item = Builder(), Var("item", INT64)
     if len(size) == 1:
         return (s.For(item, FIRST, LAST, with_positions(body, {"global_id": (item,), "global_size": size})),)
+    if isinstance(size[-1], Const):  # short rows, which are then the units
+        with code.count(FIRST, LAST, "row", "scalar") as number:
+            ids = (*map(code.let, unravel(number, size[:-1])), item)
+            placed = with_positions(body, {"global_id": ids, "global_size": size})
+            code.emit(*hoist(placed, item, lambda rest: (s.For(item, const(0), size[-1], rest),)))
+        return code.body
     position = code.variable(FIRST, "position")
     with code.loop() as done:  # a row at a time, so that the inner loop divides nothing
         code.leave(done, position >= LAST)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Var
+from fetchadd._ir.expressions import Array, Expr, Var, const
 from fetchadd._ir.rewrite import find, rewrite
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import Op
@@ -38,6 +38,7 @@ class Variant(NamedTuple):
     lockstep: bool = False
     wide: bool = False
     owners: bool = False
+    columns: int = 0  # the size of the last axis, if that is so short that it pays to compile for it
 
 
 def sinks_of(program: s.Program, operations: Mapping[Array, Op], variant: Variant) -> list[Sink]:
@@ -51,7 +52,7 @@ def make_task(
     """The task's parameters are the kernel's, then each sink's, then the number of units on each of several axes."""
     sinks = sinks_of(program, operations, variant)
     counts = tuple(Var("count", INT64) for _ in range(variant.rank)) if variant.rank > 1 else ()
-    units: tuple[Expr, ...] = counts or (TOTAL,)
+    units: tuple[Expr, ...] = (*counts[:-1], const(variant.columns)) if variant.columns else counts or (TOTAL,)
     loops = find(program.body, s.For)
     short = {loops[at].counter for at in variant.short_loops}
 

@@ -12,8 +12,10 @@ from fetchadd._model.grid import Shape
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.ranges import Estimate
 
-SMALL_WORK = 160_000  # instructions, some 40 µs: below this, waking another thread does not pay
-WORK_PER_THREAD = 80_000
+SMALL_WORK = 24_000  # instructions, some 3 µs: below this, one variant serves all sizes
+WORK_PER_THREAD = 500_000  # some 40 µs, which is what waking it can take
+FEW_UPDATES = 1 << 17  # one thread applies these faster than it sets up a table
+LAST_CACHE = 8 << 20  # a target of this size is cheaper for one thread to update than for three to sort
 SCRATCH_LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger
 TINY_TABLE = 4 << 10  # four of these fit a core's first cache
 CACHED_TABLE = 512 << 10  # fits a core's second cache
@@ -50,8 +52,12 @@ class Choice:
     shift: int = 0  # from a slot to its bucket
 
 
-def fits_cache(choice: Choice) -> bool:
-    return choice.tactic.kind in (Kind.PRIVATE, Kind.DIRECT) and not choice.tactic.prefetch
+def better_alone(choices: Mapping[Array, Choice], estimate: Estimate, threads: int) -> bool:
+    """Whether sorting the updates would cost more than the other threads bring."""
+    sorted_ = [
+        array.dtype.size * choice.slots for array, choice in choices.items() if choice.tactic.kind is Kind.PARTITION
+    ]
+    return bool(sorted_) and threads <= 3 and estimate.work < 24 and sum(sorted_) <= LAST_CACHE
 
 
 def count_threads(estimate: Estimate, items: int, units: int, available: int) -> int:
@@ -59,7 +65,7 @@ def count_threads(estimate: Estimate, items: int, units: int, available: int) ->
     work = estimate.work * items
     if estimate.open_ended:
         return min(available, units)
-    return 1 if work < SMALL_WORK else min(available, units, int(work // WORK_PER_THREAD))
+    return max(min(available, units, int(work // WORK_PER_THREAD)), 1)
 
 
 def choose(
@@ -90,7 +96,10 @@ def _choose(
     alone = threads == 1 and exclusive
     large = slots * reduction.target.dtype.size > CACHED_TABLE
     # Filling and merging a slot streams through memory, and costs a fraction of one update.
-    pays = per_slot >= (4 if alone else 0.25) or (guessed and table <= CACHED_TABLE)
+    pays = per_slot >= (4 if alone else 0.25) and not (
+        alone and updates < FEW_UPDATES and not reduction.target.dtype.is_half
+    )
+    pays = pays or (guessed and table <= CACHED_TABLE)
     if table <= min(share, CACHED_TABLE if alone and not reduction.target.dtype.is_half else LARGEST_TABLE) and pays:
         copies = 4 if table <= CACHED_TABLE + 2 * PADDING else 1
         while copies > 1 and (per_slot < 8 * copies or copies * table > share):

@@ -1,6 +1,5 @@
 """Compiles a kernel's variants as launches call for them, and runs them on the pool."""
 
-import math
 import struct
 from collections.abc import Callable
 from threading import get_ident
@@ -17,7 +16,7 @@ from fetchadd._model.dtypes import INT32, INT64, UINT64, DType
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.pipeline import Variant, make_task, sinks_of
 from fetchadd._passes.cpu.sinks import Buckets, Sink, Tables
-from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice
+from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind
 from fetchadd._runtime.cache import cached
 from fetchadd._runtime.cpu import pool
 from fetchadd._runtime.cpu.claims import claim, running
@@ -25,7 +24,7 @@ from fetchadd._runtime.cpu.pool import Task
 from fetchadd._runtime.cpu.schedule import Schedule, plan_launch
 from fetchadd._runtime.cpu.scratch import Scratch
 from fetchadd._runtime.device import Device, Shortcut
-from fetchadd._runtime.overlap import belongs_to_process
+from fetchadd._runtime.overlap import belongs_to_process, overlap
 from fetchadd._runtime.settings import thread_count
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.cpu import AARCH64, X86_64
@@ -99,7 +98,9 @@ class _Loaded:
         self.kernel = kernel
         self.variants: dict[Variant, _Code] = {}
         self.schedules: dict[object, Schedule] = {}
-        self.small: dict[object, Task] = {}  # by size, shapes and integers: launches that need only the caller
+        # By size, shapes and integers, the launches that need only the caller: the task, whether it holds
+        # updates back, and its units.
+        self.small: dict[object, tuple[Task, bool, int]] = {}
         self.targets = tuple(kernel.positions[array] for array in kernel.operations)
         parameters = enumerate(kernel.program.parameters)
         self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
@@ -122,6 +123,8 @@ class _Loaded:
             self.integers,
         )
         limit, run = 0 if estimate.open_ended else SMALL_WORK / estimate.work, pool.native().run
+        pairs = [(a, b) for a in targets for b in arrays if a != b]
+        strided = any(not array.contiguous for array in kernel.operations)  # which may overlap itself
         always: Task | None = None  # for sizes that are small whatever the arguments
 
         def launch(size: Any, values: tuple[Any, ...]) -> bool:
@@ -134,9 +137,9 @@ class _Loaded:
                 if type(shape) is not tuple or not all([type(each) is int for each in shape]):  # noqa: C419
                     return False
                 known = small.get((shape, *[values[at].shape for at in arrays], *[values[at] for at in integers]))
-                if not known:
+                if not known or (known[1] and (strided or any(overlap(values[a], values[b]) for a, b in pairs))):
                     return False
-                task, total, words = known, math.prod(shape), values + shape if len(shape) > 1 else values
+                task, total, words = known[0], known[2], values + shape if len(shape) > 1 else values
             for at in targets:
                 if values[at].base is not None and not belongs_to_process(values[at]):
                     return False
@@ -167,8 +170,15 @@ class _Loaded:
                 self.schedules.clear()
                 self.small.clear()
             schedule = self.schedules[key] = plan_launch(kernel, grid, values, operations, available, exclusive)
-            if exclusive and not schedule.choices and (schedule.small or schedule.units == 1):
-                self.small[grid.size, *shapes, *[values[at] for at in self.integers]] = self.code(schedule.variant).main
+            alone = schedule.threads == 1 and (available > 1 or schedule.small or schedule.units == 1)
+            direct = all(choice.tactic.kind is Kind.DIRECT for choice in schedule.choices.values())
+            if exclusive and alone and direct and len(operations) == len(kernel.operations):
+                task = self.code(schedule.variant).main
+                self.small[grid.size, *shapes, *[values[at] for at in self.integers]] = (
+                    task,
+                    bool(schedule.choices),
+                    schedule.units,
+                )
         return schedule
 
     def launch(self, grid: Grid, values: tuple[Any, ...]) -> None:

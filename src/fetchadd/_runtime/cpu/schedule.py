@@ -13,11 +13,13 @@ from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.cpu.batches import BATCH
 from fetchadd._passes.cpu.owners import updates_rows
 from fetchadd._passes.cpu.pipeline import Variant
-from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind, Tactic, choose, count_threads, fits_cache
+from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind, Tactic, better_alone, choose, count_threads
 from fetchadd._runtime.specialization import Specialization
 
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
 _LEAST_CHUNK_WORK = 10_000
+_SHORT_ROW = 32
+_MISSING_THE_CACHE = Tactic(Kind.DIRECT, prefetch=True, exclusive=True)
 
 
 @dataclass(frozen=True)
@@ -45,19 +47,30 @@ def plan_launch(
     if estimate.work * items < SMALL_WORK and not estimate.open_ended:
         unshared = tuple(kernel.positions[array] for array in operations) if exclusive else ()
         return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, units, 1, units, {}, small=True)
-    threads = max(count_threads(estimate, items, units, available), 1)
+    columns = counts[-1] if len(counts) > 1 and not grid.group and counts[-1] <= _SHORT_ROW and units >= 1 << 16 else 0
+    units //= columns or 1
+    threads = count_threads(estimate, items, units, available)
     shapes = kernel.shapes(values)
     choices = choose(operations, shapes, estimate, items, threads, exclusive)
     if len(choices) == 1 and exclusive and not grid.group and grid.size[-1] > 1:
         ((array, choice),) = choices.items()
-        if not fits_cache(choice) and updates_rows(kernel.program.body, len(counts)):
+        if (choice.tactic.kind is Kind.PARTITION or choice.tactic == _MISSING_THE_CACHE) and updates_rows(
+            kernel.program.body, len(counts)
+        ):
             variant = Variant(
-                len(counts), None, tuple(sorted(estimate.proven)), (kernel.positions[array],), owners=True
+                len(counts),
+                None,
+                tuple(sorted(estimate.proven)),
+                (kernel.positions[array],),
+                owners=True,
+                columns=columns,
             )
             owners = Choice(
                 Tactic(Kind.OWNERS, exclusive=True), "each thread applies the updates of its own rows, with no atomics"
             )
             return Schedule(variant, counts, threads, threads, 1, {array: owners})
+    if exclusive and better_alone(choices, estimate, threads):
+        threads, choices = 1, choose(operations, shapes, estimate, items, 1, True)
     chunk = max(units // (threads * _CHUNKS_PER_THREAD), 1)
     if not estimate.open_ended:
         chunk = max(chunk, int(_LEAST_CHUNK_WORK * units / (estimate.work * items)))
@@ -71,6 +84,7 @@ def plan_launch(
         tuple(sorted(estimate.proven)),
         tactics=tuple((kernel.positions[array], choice.tactic) for array, choice in choices.items()),
         short_loops=tuple(at for at, loop in loops if estimate.trips.get(loop.counter, shortest) < shortest),
+        columns=columns,
         lockstep=bool(grid.group),
         wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
     )

@@ -9,19 +9,13 @@ import numpy as np
 from fetchadd._model.dtypes import UINT8
 from fetchadd._runtime.arrays import DeviceArray, HostArray, borrow, bounds
 from fetchadd._runtime.gpu.queue import Queue
-from fetchadd._runtime.overlap import overlaps_itself
+from fetchadd._runtime.overlap import clusters, overlaps_itself
 
 
 class Staging:
     def __init__(self, queue: Queue, values: Sequence[Any]) -> None:
         self.queue, self.given, self.values = queue, values, list(values)
-        clusters: list[tuple[int, int, list[int]]] = []
-        for (low, high), at in sorted((bounds(a), at) for at, a in enumerate(values) if isinstance(a, np.ndarray)):
-            if clusters and low < clusters[-1][1]:
-                clusters[-1] = clusters[-1][0], max(high, clusters[-1][1]), [*clusters[-1][2], at]
-            else:
-                clusters.append((low, high, [at]))
-        for low, high, members in clusters:
+        for low, high, members in clusters(values, np.ndarray):
             arrays = [values[at] for at in members]
             if len(arrays) == 1 and not overlaps_itself(arrays[0].shape, arrays[0].strides, arrays[0].itemsize):
                 arrays = [np.asarray(arrays[0], order="C")]  # so that the gaps of a sparse view do not travel

@@ -1,0 +1,1 @@
+"""The race checker: the interpreter, watched."""

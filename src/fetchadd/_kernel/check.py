@@ -1,0 +1,78 @@
+"""`Kernel.check`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from fetchadd._checker.advice import find_faults
+from fetchadd._checker.finding import Finding
+from fetchadd._checker.watching import Report, Watcher
+from fetchadd._interpreter.item import Fault
+from fetchadd._model.dtypes import UINT8
+from fetchadd._model.grid import Grid
+from fetchadd._runtime.arrays import DeviceArray, borrow
+from fetchadd._runtime.gpu.staging import to_host
+from fetchadd._runtime.overlap import clusters
+from fetchadd._runtime.specialization import Specialization
+
+_QUIET = 1.0  # seconds before progress is shown
+
+
+def check(kernel: Specialization, grid: Grid, values: tuple[Any, ...], seed: int) -> list[Finding]:
+    # A kernel that says nothing of groups may be run in any, so no two of its work-items are sure to share one.
+    grid = Grid(grid.size, kernel.arrange(grid).group or grid.group or (1,) * len(grid.size))
+    program, shapes = kernel.program, kernel.shapes(values)
+
+    def run(widen: bool, strengthen: bool) -> Report:
+        with _progress(f"Checking {program.name}", grid.total) as advance:
+            return Watcher(len(grid.size), widen, strengthen, advance).watch(
+                program, grid, _copies(values), kernel.target._lanes, seed
+            )
+
+    try:
+        return find_faults(program, run, lambda fault: str(kernel.fault(fault.guard.number, fault.value, shapes)))
+    except Fault as fault:
+        raise kernel.fault(fault.guard.number, fault.value, shapes) from None
+
+
+def _copies(values: tuple[Any, ...]) -> list[Any]:
+    """Views that share memory still do."""
+    copies = list(values)
+    for low, high, members in (*clusters(values, np.ndarray), *clusters(values, DeviceArray)):
+        first, size = values[members[0]], (high - low,)
+        if isinstance(first, DeviceArray):
+            source = to_host(replace(first, address=low, shape=size, strides=(1,), dtype=UINT8.numpy))
+        else:
+            source = borrow(low, size, (1,), UINT8.numpy, None)
+        memory = np.empty(high - low + 16, np.uint8)[low % 16 :][: high - low]
+        memory[:] = source
+        for at in members:
+            array = values[at]
+            offset = (array.address if isinstance(array, DeviceArray) else array.ctypes.data) - low
+            copies[at] = (
+                np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+                if array.size
+                else np.empty(array.shape, array.dtype)
+            )
+    return copies
+
+
+@contextmanager
+def _progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    bar, due = Progress(console=Console(stderr=True), transient=True), time.monotonic() + _QUIET
+    task = bar.add_task(title, total=total)
+    with ExitStack() as stack:
+
+        def advance() -> None:
+            if bar.console.is_terminal:
+                bar.advance(task)
+                if not bar.live.is_started and time.monotonic() > due:
+                    stack.enter_context(bar)
+
+        yield advance

@@ -1,0 +1,166 @@
+"""`launch(exact=True)`: surveys the terms, sums them in integers, and rounds each sum once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fetchadd._errors import UnsupportedError
+from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.statements import Program
+from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.positions import unravel
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._language.core import global_id
+from fetchadd._model.dtypes import INT32, INT64
+from fetchadd._model.grid import Grid
+from fetchadd._passes.exact import rewriting, terms
+from fetchadd._runtime import devices
+from fetchadd._runtime.arrays import DeviceArray, flattened, is_contiguous
+from fetchadd._runtime.device import Device
+from fetchadd._runtime.overlap import overlap, overlaps_itself
+from fetchadd._runtime.specialization import Specialization
+
+ROWS_LIMIT = 512 << 20  # bytes of limbs at a time; a contention strategy may take as much again
+
+
+@kernel
+def _survey(seen: Any, target: Any) -> None:
+    terms.survey(target[unravel(global_id(), target.shape)], seen, None)
+
+
+@kernel(bounds_check=False)
+def _begin(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, reciprocal: Any) -> None:
+    terms.begin(target[unravel(start + global_id(), target.shape)], global_id(), limbs, flags, first, width, reciprocal)
+
+
+@kernel(bounds_check=False)
+def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any) -> None:
+    target[unravel(start + global_id(), target.shape)] = terms.rounded(
+        limbs, flags, global_id(), first, width, target.dtype
+    )
+
+
+@dataclass(frozen=True)
+class Window:
+    """The exponents that a row of limbs covers, counted from the smallest."""
+
+    first: int
+    width: int
+    limbs: int
+    flagged: bool
+
+    @classmethod
+    def fitting(cls, dtype: Any, low: int, high: int, count: int, flagged: bool) -> "Window":
+        digits = terms.format_of(dtype).digits + 1
+        bits, high = min(digits, terms.PIECE), high + terms.PIECE * (digits > terms.PIECE)
+        # A limb must hold all its terms and the carry from below, which is the larger the narrower they are.
+        fits = [width for width in range(1, 31) if count + 1 << bits + width - 1 < (7 << 60 if width > 3 else 1 << 62)]
+        if not fits:
+            raise UnsupportedError(f"an exact sum of {dtype} can have {1 << 62 - bits:,} terms, but this has {count:,}")
+        return cls(low, fits[-1], (high - low) // fits[-1] + 1, flagged)
+
+    @property
+    def numbers(self) -> tuple[Any, ...]:
+        return np.int32(self.first), np.int32(self.width), np.uint32(-(-(1 << 20) // self.width))
+
+
+def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...]) -> bool:
+    """Returns False, having done nothing, if the kernel has no float sums."""
+    if "exact" not in original.loaded:
+        original.loaded["exact"] = _Exact(original)
+    exact: _Exact = original.loaded["exact"]
+    if exact.summed and grid.total:
+        exact.launch(device, grid, values)
+    return bool(exact.summed)
+
+
+class _Exact:
+    def __init__(self, original: Specialization) -> None:
+        self.original, self.program = original, original.program
+        self.summed = rewriting.summed_arrays(self.program)
+        self.rereads = [original.positions[array] for array in rewriting.rereads(self.program)]
+        self.repeats = rewriting.repeats_itself(self.program)
+        self.variants: dict[object, Specialization] = {}
+
+    def launch(self, device: Device, grid: Grid, values: tuple[Any, ...]) -> None:
+        self._check_apart(values)
+        space = Workspace()
+        space.device = None if device is devices.cpu() else device
+        space.queue = next((each.queue for each in values if isinstance(each, DeviceArray)), None)
+        targets = [values[self.original.positions[array]] for array in self.summed]
+        targets = [flattened(each) if is_contiguous(each) else each for each in targets]
+
+        def run(key: object, change: Callable[[Program, int], Program], trial: bool, extra: list[Any]) -> None:
+            if (key, trial) not in self.variants:
+                program = rewriting.as_trial(self.program, self.summed) if trial else self.program
+                for at in range(len(targets)):
+                    program = change(program, at)
+                translation = Translation(program, Constants())
+                self.variants[key, trial] = Specialization(translation, self.original.options, self.original.target)
+            variant = self.variants[key, trial]
+            given = [space.copy(each) if trial and at in self.rereads else each for at, each in enumerate(values)]
+            device._launch(variant, variant.arrange(grid), (*given, *(each for each in extra if each is not None)))
+
+        arrays = list(self.summed)
+        surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]
+        run(
+            "survey",
+            lambda program, at: rewriting.as_survey(program, arrays[at]),
+            True,
+            [a for pair in surveys for a in pair],
+        )
+        windows = [self._window(space, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
+        steps = [max(ROWS_LIMIT // len(targets) // (8 * each.limbs + 4 * each.flagged), 1) for each in windows]
+        pieces = max(1, *(-(-target.size // step) for target, step in zip(targets, steps, strict=True)))
+        if pieces > 1 and not self.repeats:
+            raise self._refusal(
+                UnsupportedError,
+                arrays[0],
+                "it is too large for one pass, and atomics' old values could make passes differ",
+            )
+
+        def deposit(program: Program, at: int) -> Program:
+            return rewriting.as_deposit(program, arrays[at], windows[at].flagged, pieces > 1)
+
+        for piece in range(pieces):  # only the last pass has the kernel's other effects
+            rows: list[Any] = []
+            extra: list[Any] = []
+            for target, window, step in zip(targets, windows, steps, strict=True):
+                count = max(min(step, target.size - piece * step), 0)
+                limbs, flags = (
+                    space.empty((count, window.limbs), INT64),
+                    space.empty((count,), INT32) if window.flagged else None,
+                )
+                _begin.launch(count, limbs, flags, target, piece * step, *window.numbers, device=space.device)
+                rows.append((count, limbs, flags, target, piece * step, *window.numbers[:2]))
+                extra += [limbs, flags, np.int64(piece * step) if pieces > 1 else None, *window.numbers]
+            run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
+            for arguments in rows:
+                round_rows.launch(*arguments, device=space.device)
+            del limbs, flags, arguments
+
+    def _window(self, space: Workspace, target: Any, seen: Any, count: Any) -> Window:
+        _survey.launch(target.size, seen, target, device=space.device)
+        (lowest, highest, flagged), count = space.fetch(seen).tolist(), int(space.fetch(count)[0])
+        if not self.repeats:  # the survey is then only a guide
+            return Window.fitting(target.dtype, 0, terms.format_of(target.dtype).top - 2, count + 1024 << 8, True)
+        return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)
+
+    def _check_apart(self, values: tuple[Any, ...]) -> None:
+        positions = self.original.positions
+        for array in self.original.written:
+            mine = values[positions[array]]
+            others = [
+                f"'{other.name}'" for other, at in positions.items() if other is not array and overlap(mine, values[at])
+            ]
+            if others or overlaps_itself(mine.shape, mine.strides, mine.itemsize):
+                problem = f"'{array.name}' overlaps {others[0] if others else 'itself'}; pass a copy"
+                raise self._refusal(ValueError, array if array in self.summed else next(iter(self.summed)), problem)
+
+    def _refusal(self, error: type[Exception], array: Any, problem: str) -> Exception:
+        at = self.summed[array].at
+        assert at
+        return error(at.describe(f"the updates of '{array.name}' cannot be made exact: {problem}"))

@@ -1,0 +1,74 @@
+"""`nms`, against the textbook loop."""
+
+import numpy as np
+import pytest
+
+import fetchadd as fa
+from benchmarks.workloads import boxes as clustered
+from tests.support.devices import is_slow, make_eager
+from tests.support.values import assert_same
+
+
+def textbook(boxes, scores, threshold, classes):
+    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+    areas, kept = (high - low).prod(axis=1), []
+    for i in sorted(range(len(boxes)), key=lambda i: -scores[i]):
+        shared = np.maximum(np.minimum(high[i], high[kept]) - np.maximum(low[i], low[kept]), 0).prod(axis=1)
+        if not ((shared / (areas[kept] + areas[i] - shared) > threshold) & (classes[kept] == classes[i])).any():
+            kept.append(i)
+    return np.array(kept, np.int64)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_boxes(monkeypatch, device, seed):
+    if seed % 2 and device.name.startswith("opencl"):
+        make_eager(monkeypatch, device)  # so as to decide in rounds, as a GPU does
+    random, count = np.random.default_rng(seed), 30 if is_slow(device) else 1500
+    boxes = clustered(count, 6)[0].astype("f8" if seed == 5 else "f4") / (1 if seed < 6 else 2000)
+    boxes[:, 2:] += (boxes[:, 2:] - boxes[:, :2]) * random.choice([0, 0, 0, 0, 3, 30, -1, -2], (count, 2))
+    boxes[random.integers(count, size=2), random.integers(4, size=2)] = np.nan, np.inf
+    scores, classes = random.integers(-9, 9, count).astype("f8" if seed == 5 else "f4"), random.integers(-1, 2, count)
+    threshold = [0.5, 0.3, 0, 0.05, 0.7, 0.45, 0.2, 1][seed]
+    with np.errstate(all="ignore"):
+        expected = textbook(boxes, scores, threshold, classes * (seed > 3))
+    assert_same(fa.nms(boxes, scores, threshold, classes=classes if seed > 3 else None, device=device), expected)
+    limited = fa.nms(
+        boxes, scores, threshold, classes=classes if seed > 3 else None, score_threshold=2, max_output=7, device=device
+    )
+    assert_same(limited, expected[scores[expected] > 2][:7])
+
+
+@pytest.mark.parametrize(
+    ("boxes", "scores", "threshold", "kept"),
+    [
+        ([[0, 0, 10, 10], [1, 0, 11, 10], [30, 30, 40, 40], [0, 1, 10, 11]], [0.5] * 4, 0.5, [0, 2]),
+        ([[5, 5, 5, 5], [5, 5, 5, 5], [0, 0, 10, 10]], [0.75, 0.5, 0.25], 0.5, [0, 1, 2]),
+        ([[0, 0, 10, 10], [11, 10, 1, 0]], [0.75, 0.5], 0.5, [0]),
+        ([[0, 0, 2, 2], [2, 0, 4, 2], [9, 9, 10, 10]], [0.75, 0.5, 0.25], 0, [0, 1, 2]),
+        ([[0, 0, 2, 1], [0, 0, 1, 1]], [-0.0, 0.0], 0.5, [0, 1]),
+        ([[k, 0, k + 4, 1] for k in range(12)], range(12, 0, -1), 0.5, [0, 2, 4, 6, 8, 10]),
+        ([], [], 0.5, []),
+    ],
+)
+def test_corners(device, boxes, scores, threshold, kept):
+    assert fa.nms(np.array(boxes, "f4"), np.array(scores, "f4"), threshold, device=device).tolist() == kept
+
+
+def test_halves_with_high_classes(device):
+    boxes = np.array([[1000, 1000, 1020, 1020], [1001, 1000, 1021, 1020]], np.float16)
+    assert fa.nms(boxes, np.array([0.75, 0.5], np.float16), 0.5, classes=[79, 79], device=device).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"boxes": [[0, 0, 1]]}, "'boxes'"),
+        ({"scores": [1, 2]}, "'scores'"),
+        ({"classes": []}, "'classes'"),
+        ({"iou_threshold": np.nan}, "'iou_threshold'"),
+        ({"max_output": -1}, "'max_output'"),
+    ],
+)
+def test_refusals(change, words):
+    with pytest.raises(ValueError, match=words):
+        fa.nms(**{"boxes": [[0, 0, 1, 1]], "scores": [1], "iou_threshold": 0.5} | change)
