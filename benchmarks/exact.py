@@ -20,7 +20,10 @@ def _times(slots: int, index: Any, values: Any) -> dict[str, float]:
     out, some = np.zeros(slots, values.dtype), index[:8]
     expected = np.array([math.fsum(values[index == slot].tolist()) for slot in some]).astype(values.dtype)
     check("exact=True", add(True)[some], expected)
-    return best_times({"exact": lambda: add(True), "default": lambda: add(False), "np.add.at": lambda: np.add.at(out, index, values)}, rounds=3)
+    return best_times(
+        {"exact": lambda: add(True), "default": lambda: add(False), "np.add.at": lambda: np.add.at(out, index, values)},
+        rounds=3,
+    )
 
 
 def run() -> Iterator[Row]:
@@ -30,7 +33,16 @@ def run() -> Iterator[Row]:
         times = _times(slots, index, single)
         if slots < 1 << 24:
             yield Row(work, times["exact"], {"np.add.at": times["np.add.at"]}, 1)
-        yield Row(f"{work}, over our default", times["exact"] / times["default"], {}, 3 if slots < 1 << 24 else 5, "x", f"{times['exact'] * 1e3:.0f} ms")
-        yield Row("the same in float64, over float32", _times(slots, index, double)["exact"] / times["exact"], {}, 2, "x")
+        yield Row(
+            f"{work}, over our default",
+            times["exact"] / times["default"],
+            {},
+            3 if slots < 1 << 24 else 5,
+            "x",
+            f"{times['exact'] * 1e3:.0f} ms",
+        )
+        yield Row(
+            "the same in float64, over float32", _times(slots, index, double)["exact"] / times["exact"], {}, 2, "x"
+        )
         spread = np.ldexp(single, np.random.default_rng(2).integers(-149, 110, COUNT, np.int32))
         yield Row("the same with every exponent of float32", _times(slots, index, spread)["exact"], {})

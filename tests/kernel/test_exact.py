@@ -32,7 +32,11 @@ def hostile(random, dtype, slots):
     most, least = float(limits.max), float(limits.smallest_subnormal)
 
     def anything(count):
-        return np.ldexp(random.uniform(-1, 1, count), random.integers(limits.minexp - limits.nmant, limits.maxexp, count)).astype(dtype).tolist()
+        return (
+            np.ldexp(random.uniform(-1, 1, count), random.integers(limits.minexp - limits.nmant, limits.maxexp, count))
+            .astype(dtype)
+            .tolist()
+        )
 
     def kinds():
         big, sign = anything(2), random.choice([-1, 1])
@@ -60,7 +64,12 @@ def problem(random, dtype, slots):
     lists = hostile(random, dtype, slots)
     index = np.concatenate([[slot] * (len(each) - 1) for slot, each in enumerate(lists)]).astype(int)
     order, expected = random.permutation(len(index)), np.array([nearest(each, dtype) for each in lists], dtype)
-    return np.array([each[0] for each in lists]), index[order], np.concatenate([each[1:] for each in lists])[order], expected
+    return (
+        np.array([each[0] for each in lists]),
+        index[order],
+        np.concatenate([each[1:] for each in lists])[order],
+        expected,
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -97,7 +106,9 @@ def test_many_equal_terms_do_not_overflow_a_limb():
 
 @pytest.mark.parametrize(("start", "values", "total"), [(2**24, [1, 1, 1, 1], 2**24 + 4), (0, [1e8, 1, -1e8], 1)])
 def test_small_terms_survive(device, start, values, total):
-    assert fa.scatter_add(np.full(1, start, np.float32), [0] * len(values), values, exact=True, device=device)[0] == total
+    assert (
+        fa.scatter_add(np.full(1, start, np.float32), [0] * len(values), values, exact=True, device=device)[0] == total
+    )
 
 
 @pytest.mark.parametrize("limit", [1 << 29, 600])
@@ -119,7 +130,9 @@ def test_a_kernel_has_its_other_effects_once(monkeypatch, device, limit):
 
 def test_a_kernel_that_draws_tickets():
     out, ticket, values = np.zeros(1, np.float32), np.zeros(1, np.int64), np.array([1e30, 3, -1e30], np.float32)
-    kernel_of("out, ticket, v", "fa.atomic.add(out, 0, v[fa.atomic.add(ticket, 0, 1)])").launch(3, out, ticket, values, exact=True)
+    kernel_of("out, ticket, v", "fa.atomic.add(out, 0, v[fa.atomic.add(ticket, 0, 1)])").launch(
+        3, out, ticket, values, exact=True
+    )
     assert (out[0], ticket[0]) == (3, 3)
 
 
@@ -156,6 +169,8 @@ def test_a_stray_index(device):
 )
 def test_refusals(body, reason):
     a = np.zeros(2)
-    with pytest.raises(ValueError if "overlaps" in reason else fa.CompileError, match=f"py:3: .* cannot be made exact: .*{reason}"):
+    with pytest.raises(
+        ValueError if "overlaps" in reason else fa.CompileError, match=f"py:3: .* cannot be made exact: .*{reason}"
+    ):
         kernel_of("a, b", body).launch(2, a, a[:], exact=True)
     assert not a.any()

@@ -93,7 +93,7 @@ def _ordering(seen: Sighting, link: tuple[Any, ...] | None) -> str:
     (a, b), together = seen.statements, seen.who[0].group == seen.who[1].group
     if a.place.array is not b.place.array:
         return f"'{a.place.array.name}' and '{b.place.array.name}' are views of the same memory: pass a copy of one."
-    if link and all(each and each.at for each in link):
+    if link and all(each and each.at and each not in (a, b) for each in link):
         (writer, reader), names = link, [getattr(each, "op", Op.UPDATE) for each in link]
         if writer.at.line == reader.at.line:
             return f'Give the {names[0]} on line {writer.at.line} order="acq_rel".'

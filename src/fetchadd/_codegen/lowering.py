@@ -36,8 +36,9 @@ _METADATA = """
 !4 = !{!"llvm.loop.interleave.count", i32 2}
 !5 = !{!"llvm.loop.unroll.full"}
 !6 = !{}
+!7 = !{!"llvm.loop.vectorize.width", i32 8}
 """
-_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "unroll": "!5"}
+_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "eights": "!1, !7", "unroll": "!5"}
 
 
 def type_of(dtype: DType) -> str:

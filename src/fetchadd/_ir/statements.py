@@ -169,7 +169,7 @@ class For(Statement):
     start: Expr
     stop: Expr
     body: Body
-    hint: str = ""  # "vector", "unroll", or "scalar" for neither
+    hint: str = ""  # "vector", "eights" for vectors of eight whatever the types, "unroll", or "scalar" for none
 
 
 @dataclass(frozen=True, eq=False, slots=True)

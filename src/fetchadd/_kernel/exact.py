@@ -23,7 +23,7 @@ from fetchadd._runtime.device import Device
 from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._runtime.specialization import Specialization
 
-ROWS_LIMIT = 512 << 20  # bytes of limbs at a time; a contention strategy may take as much again
+ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
 
 
 @kernel
@@ -136,7 +136,13 @@ class _Exact:
                 )
                 _begin.launch(count, limbs, flags, target, piece * step, *window.numbers, device=space.device)
                 rows.append((count, limbs, flags, target, piece * step, *window.numbers[:2]))
-                extra += [limbs, flags, np.int64(piece * step) if pieces > 1 else None, *window.numbers]
+                extra += [
+                    flattened(limbs),
+                    np.uint32(window.limbs),
+                    flags,
+                    np.int64(piece * step) if pieces > 1 else None,
+                    *window.numbers,
+                ]
             run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
             for arguments in rows:
                 round_rows.launch(*arguments, device=space.device)

@@ -124,6 +124,16 @@ class _Batcher:
             and sum(1 for _ in walk(self.loop.body)) < 40
         )
 
+    def _is_plain_integer_work(self) -> bool:
+        """LLVM would size its vectors for the 64-bit indices. It can be told otherwise only where it is sure to comply."""
+        unchecked = [each for each in self.loop.body if not (isinstance(each, s.If) and each.rare)]
+        computed = [node for node in all_nodes(unchecked) if isinstance(node, Apply) and node.op != "bitcast"]
+        return (
+            all(isinstance(each, s.Assign | s.Load | s.Atomic) for each in unchecked)
+            and len(computed) > 16
+            and not any(node.op == "power" or arg.dtype.is_float for node in computed for arg in node.args)
+        )
+
     def write(self) -> s.Body:
         code, loop, light = self.code, self.loop, self._only_moves_data()
         position, unsampled = code.variable(loop.start, "position"), code.variable(0, "unsampled")
@@ -196,13 +206,14 @@ class _Batcher:
         rare = code.variable(const(0, INT32), "rare")
         for site in sites.values():
             code.assign(site.total, site.sink.reduction.identity)
-        with code.count(0, BATCH, hint="vector") as k:
+        with code.count(0, BATCH, hint="eights" if self._is_plain_integer_work() else "vector") as k:
             code.assign(self.loop.counter, start + k)
             for site in sites.values():
                 code.assign(site.slot, site.sink.slots)  # the slot that takes updates not made
                 code.assign(site.value, site.sink.reduction.identity)
             with code.block("item") as item:
-                loads = find(self.loop.body, s.Load)
+                used = read(self.loop.body)
+                loads = [load for load in find(self.loop.body, s.Load) if load.result in used]
                 order = {statement: at for at, statement in enumerate(walk(self.loop.body))}
 
                 def visit(body: s.Body) -> s.Body:
@@ -221,7 +232,7 @@ class _Batcher:
                         inner.emit(replace(statement, body=visit(statement.body), otherwise=visit(statement.otherwise)))
                     elif isinstance(statement, s.Block):
                         inner.emit(replace(statement, body=visit(statement.body)))
-                    else:
+                    elif not isinstance(statement, s.Load) or statement in loads:
                         inner.emit(with_expressions(statement, lambda node: _quick_cast(inner, node, rare)))
                     return inner.body
 

@@ -16,7 +16,7 @@ SMALL_WORK = 24_000  # instructions, some 3 µs: below this, one variant serves 
 WORK_PER_THREAD = 500_000  # some 40 µs, which is what waking it can take
 FEW_UPDATES = 1 << 17  # one thread applies these faster than it sets up a table
 LAST_CACHE = 8 << 20  # a target of this size is cheaper for one thread to update than for three to sort
-SCRATCH_LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger
+SCRATCH_LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger; then up to 256 MiB
 TINY_TABLE = 4 << 10  # four of these fit a core's first cache
 CACHED_TABLE = 512 << 10  # fits a core's second cache
 LARGEST_TABLE = 8 << 20  # beyond this, sorting the updates is faster than missing the cache
@@ -76,7 +76,8 @@ def choose(
     threads: int,
     exclusive: bool,
 ) -> dict[Array, Choice]:
-    room = max(SCRATCH_LIMIT, sum(math.prod(shapes[array]) * array.dtype.size for array in operations))
+    targets = sum(math.prod(shapes[array]) * array.dtype.size for array in operations)
+    room = min(max(SCRATCH_LIMIT, targets), 256 << 20)
     choices = {}
     for array, op in operations.items():
         slots, updates = math.prod(shapes[array]), estimate.updates[array] * items

@@ -79,7 +79,8 @@ def as_deposit(program: s.Program, array: Array, flagged: bool, pieces: bool) ->
     """Its further parameters are those of `terms.deposit` after the slot, unless they are None."""
     types: dict[str, ArgumentType] = {
         "slot": ScalarType(INT64, False),
-        "limbs": ArrayType(INT64, 2, True),
+        "limbs": ArrayType(INT64, 1, True),
+        "length": ScalarType(UINT32, False),
         "flags": ArrayType(INT32, 1, True) if flagged else None,
         "start": ScalarType(INT64, False) if pieces else None,
         "first": ScalarType(INT32, False),

@@ -15,14 +15,13 @@ _PLUS, _MINUS, _NOT_NEGATIVE_ZERO = 1, 2, 4
 
 class Format(NamedTuple):
     storage: Any
-    word: Any  # to compute in
     digits: int  # stored in the mantissa
     top: int  # the exponent of infinity
     sign: int  # its bit's position
 
 
-_FORMATS = Format(np.uint16, np.uint32, 10, 31, 15), Format(np.uint32, np.uint32, 23, 255, 31)
-_BFLOAT16, _FLOAT64 = Format(np.uint16, np.uint32, 7, 255, 15), Format(np.uint64, np.uint64, 52, 2047, 63)
+_FORMATS = Format(np.uint16, 10, 31, 15), Format(np.uint32, 23, 255, 31)
+_BFLOAT16, _FLOAT64 = Format(np.uint16, 7, 255, 15), Format(np.uint64, 52, 2047, 63)
 
 
 def format_of(dtype: Any) -> Format:
@@ -31,19 +30,27 @@ def format_of(dtype: Any) -> Format:
     return _FORMATS[1] if dtype == np.float32 else _FORMATS[0] if dtype == np.float16 else _BFLOAT16
 
 
-def _read(value: Any) -> Any:
-    """The mantissa, which is zero unless the value is finite, how far it is shifted, the sign, and the flags."""
+def _read(value: Any, finite: bool = False) -> Any:
+    """The mantissa in pieces, which are zero unless the value is finite, how far it is shifted, the sign, and the flags.
+
+    All of it is done in 32 bits, of which a vector holds the most.
+    """
     f = format_of(value.dtype)
-    bits = f.word(bitcast(value, f.storage))
-    exponent, fraction, sign = np.int32(bits >> f.digits) & f.top, bits & 2**f.digits - 1, np.int32(bits >> f.sign)
-    mantissa = np.where(exponent == f.top, 0, fraction | f.word(exponent != 0) << f.digits)
-    infinite = np.where(exponent == f.top, np.where(fraction != 0, _PLUS | _MINUS, _PLUS + sign), 0)
-    return mantissa, np.maximum(exponent, 1) - 1, sign, infinite | np.int32(bits != 2**f.sign) * _NOT_NEGATIVE_ZERO
+    spare, bits = max(f.sign - 31, 0), bitcast(value, f.storage)
+    high, low, digits = np.uint32(bits >> spare), np.uint32(bits if spare else 0), f.digits - spare
+    exponent, fraction, sign = np.int32(high >> digits) & f.top, high & 2**digits - 1, np.int32(high >> f.sign - spare)
+    leading, special = fraction | np.uint32(exponent != 0) << digits, False if finite else exponent == f.top
+    first = np.where(special, 0, low & 2**PIECE - 1 if spare else leading)
+    pieces = (first, np.where(special, 0, low >> PIECE | leading << 32 - PIECE)) if spare else (first,)
+    infinite = np.where(special, np.where(fraction | low != 0, _PLUS | _MINUS, _PLUS + sign), 0)
+    flags = np.int32(infinite) | np.int32(high ^ 2 ** (f.sign - spare) | low != 0) * _NOT_NEGATIVE_ZERO
+    return pieces, np.maximum(exponent, 1) - 1, sign, flags
 
 
 def survey(value: Any, seen: Any, count: Any) -> None:
     """`seen` gets the lowest shift negated, the highest, and whether flags are needed. `count` is None for old values."""
-    mantissa, shift, _, flags = _read(value)
+    pieces, shift, _, flags = _read(value)
+    mantissa = pieces[0] | pieces[-1]
     atomic.max(seen, 0, np.where(mantissa != 0, -shift, NOTHING))
     atomic.max(seen, 1, np.where(mantissa != 0, shift, NOTHING))
     # A sum can be -0.0 only if it starts as that.
@@ -52,33 +59,35 @@ def survey(value: Any, seen: Any, count: Any) -> None:
         atomic.add(count, 0, 1)
 
 
-def _parts(value: Any, first: Any, width: Any, reciprocal: Any) -> Any:
+def _parts(value: Any, finite: bool, first: Any, width: Any, reciprocal: Any) -> Any:
     """Pairs of a limb and what to add to it."""
-    mantissa, shift, sign, _ = _read(value)
+    pieces, shift, sign, _ = _read(value, finite)
 
     def part(bits: Any, offset: Any) -> Any:
-        offset = np.uint32(np.where(mantissa != 0, shift - first + offset, 0))
+        offset = np.uint32(
+            np.maximum(shift - first + offset, 0) if finite else np.where(bits != 0, shift - first + offset, 0)
+        )
         limb = offset * reciprocal >> 20
         return limb, np.int64((np.int32(bits) ^ -sign) + sign) << (offset - limb * np.uint32(width) & 63)
 
-    if value.dtype == np.float64:
-        return part(mantissa & 2**PIECE - 1, 0), part(mantissa >> PIECE, PIECE)
-    return (part(mantissa, 0),)
+    return (part(pieces[0], 0), part(pieces[1], PIECE)) if len(pieces) > 1 else (part(pieces[0], 0),)
 
 
-def deposit(value: Any, slot: Any, limbs: Any, flags: Any, start: Any, first: Any, width: Any, reciprocal: Any) -> None:
-    """`start` is None if the rows cover all slots."""
+def deposit(
+    value: Any, slot: Any, limbs: Any, length: Any, flags: Any, start: Any, first: Any, width: Any, reciprocal: Any
+) -> None:
+    """`limbs` is flat, in rows of `length`. `start` is None if the rows cover all slots."""
     row = np.uint64(slot if start is None else slot - start)
-    if start is None or row < len(limbs):
-        for limb, amount in _parts(value, first, width, reciprocal):
-            atomic.add(limbs, (row, limb), amount)
+    if start is None or row < len(limbs) // np.int64(length):
+        for limb, amount in _parts(value, flags is None, first, width, reciprocal):
+            atomic.add(limbs, np.uint32(row) * length + limb, amount)
         if flags is not None:
             atomic.or_(flags, row, _read(value)[3])
 
 
 def begin(value: Any, row: Any, limbs: Any, flags: Any, first: Any, width: Any, reciprocal: Any) -> None:
     """Makes a slot's old value the first term of its row."""
-    parts = _parts(value, first, width, reciprocal)
+    parts = _parts(value, flags is None, first, width, reciprocal)
     for k in range(limbs.shape[1]):
         total: Any = 0
         for limb, amount in parts:
