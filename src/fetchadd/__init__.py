@@ -6,6 +6,19 @@ The names in `__all__` are the whole public interface.
 from fetchadd import atomic, subgroup
 from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
+from fetchadd._interop.dispatch import (
+    argwhere,
+    bincount,
+    histogram,
+    histogram2d,
+    histogramdd,
+    index_add,
+    index_reduce,
+    nms,
+    nonzero,
+    scatter_add,
+    scatter_reduce,
+)
 from fetchadd._kernel.compiled import Compiled
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import (
@@ -26,11 +39,6 @@ from fetchadd._language.core import (
 )
 from fetchadd._language.reference import AtomicRef
 from fetchadd._model.memory import Order, Scope, Space
-from fetchadd._ops.counting import bincount
-from fetchadd._ops.histograms import histogram, histogram2d, histogramdd
-from fetchadd._ops.scatter import index_add, index_reduce, scatter_add, scatter_reduce
-from fetchadd._ops.searching import argwhere, nonzero
-from fetchadd._ops.suppression import nms
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.devices import device, devices
 from fetchadd._targets import target

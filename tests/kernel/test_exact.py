@@ -111,6 +111,19 @@ def test_small_terms_survive(device, start, values, total):
     )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "values", "total"),
+    [
+        ("f2", np.array([1e5, -99_999], "f4"), 1),
+        ("f4", [1 + 2**-30, -1], 2**-30),
+        ("f4", [1, 2**-24, 2**-90], 1 + 2**-23),
+        ("f4", [2**40 + 1, -(2**40)], 1),
+    ],
+)
+def test_values_of_a_wider_type_are_not_rounded_first(dtype, values, total):
+    assert fa.index_add(np.zeros(1, dtype), [0] * len(values), np.array(values), exact=True)[0] == total
+
+
 @pytest.mark.parametrize("limit", [1 << 29, 600])
 def test_a_kernel_has_its_other_effects_once(monkeypatch, device, limit):
     monkeypatch.setattr(exact, "ROWS_LIMIT", limit)

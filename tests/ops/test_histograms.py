@@ -78,5 +78,11 @@ def test_corners(device, dtype):
         counts([0.5, 1.5], [np.nan, 0, 1, 2])
 
 
+def test_a_range_of_a_narrower_type_than_the_data():
+    x, limits = np.arange(101.0), (np.float32(0), np.float32(100))
+    counts, edges = fa.histogram(x, 70, limits)
+    assert_same(counts, np.histogram(x, edges)[0])
+
+
 def test_counts_do_not_stall_at_2_to_the_24():
     assert fa.histogram(np.broadcast_to(np.float32(0.5), 2**24 + 3), 1, (0, 1))[0].tolist() == [2**24 + 3]

@@ -172,6 +172,8 @@ def test_inputs_that_overlap_the_target_are_read_as_they_were():
         (np.zeros(2), [0], np.ma.ones(1), {}, TypeError, "'values' is a masked array"),
         (np.zeros(2, int), [0], [0.5], {}, TypeError, "'values' holds float64"),
         (np.zeros(2, "u1"), [0], [300], {}, ValueError, "does not fit in uint8"),
+        (np.zeros(2, "u4"), [0], np.array([-1]), {"reduce": "max"}, ValueError, "does not fit in uint32"),
+        (np.zeros(2, "u1"), [0], np.array([300]), {"reduce": "mean"}, ValueError, "does not fit in uint8"),
         (np.zeros(2), [0], 1, {"axis": 1}, ValueError, "'target': axis 1"),
         (np.zeros(2), [0], 1, {"mode": "clip"}, ValueError, "use 'raise' or 'drop'"),
         (np.zeros(2), [0], 1, {"reduce": "median"}, ValueError, "use one of 'sum'"),

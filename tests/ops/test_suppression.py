@@ -54,6 +54,12 @@ def test_corners(device, boxes, scores, threshold, kept):
     assert fa.nms(np.array(boxes, "f4"), np.array(scores, "f4"), threshold, device=device).tolist() == kept
 
 
+def test_a_vast_box_suppresses_tiny_ones_at_a_threshold_of_zero():
+    assert fa.nms(
+        [[0, 0, 1e40, 1e40], *([k, k, k + 1, k + 1] for k in range(0, 80, 2))], -np.arange(41), 0
+    ).tolist() == [0]
+
+
 def test_halves_with_high_classes(device):
     boxes = np.array([[1000, 1000, 1020, 1020], [1001, 1000, 1021, 1020]], np.float16)
     assert fa.nms(boxes, np.array([0.75, 0.5], np.float16), 0.5, classes=[79, 79], device=device).tolist() == [0]

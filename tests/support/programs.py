@@ -41,7 +41,11 @@ def run_script(folder, source, *arguments, **environment):
 
 
 def run_python(*arguments, folder=ROOT, **environment):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)} | environment
+    environment = (
+        os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])}
+        | environment
+    )
     environment = {name: str(value) for name, value in environment.items() if value is not None}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=200)

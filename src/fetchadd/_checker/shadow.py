@@ -30,13 +30,13 @@ class History:
 
 
 class Cell:
-    __slots__ = ("histories", "offers", "source", "written")
+    __slots__ = ("histories", "offers", "source", "writers")
 
     def __init__(self) -> None:
         self.histories: dict[Kind, History] = {}
         self.offers: Offers = {}
         self.source: s.Statement | None = None  # the atomic that wrote it last
-        self.written = False
+        self.writers: frozenset[object] = frozenset()  # two are enough to know that there are others
 
     def conflicts(self, kind: Kind, clock: Clock) -> Iterator[tuple[Kind, Touch | None]]:
         """Each statement that conflicts, with an access that races, or None if only an acquire keeps it from that."""
@@ -75,7 +75,8 @@ class Cell:
         history = self.histories.get(kind) or self.histories.setdefault(kind, History(teams=list(clock.teams)))
         history.teams = [team if team is mine else None for team, mine in zip(history.teams, clock.teams, strict=True)]
         history.touches[clock.teams[ITEM]], history.cleared = Touch(clock.stamp, item), None
-        self.written |= kind.writes
+        if kind.writes and len(self.writers) < 2:
+            self.writers |= {item}
 
 
 def _suspect_first(history: History) -> Iterator[Touch]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Expr, Memory
+from fetchadd._ir.expressions import Const, Expr, Memory
 from fetchadd._ir.rewrite import accesses, contains, escapes, expressions, find, nodes, results, walk, writes
 from fetchadd._model.atomics import Op
 
@@ -41,10 +41,10 @@ def _poll(loop: s.Loop) -> s.Statement | None:
     inside = {each: set(walk([each])) - {each} for each in branches}
     deciding = {each for jump in find(loop.body, s.Break) if jump.label in exits for each in sources(jump)}
     reads = [each for each in accesses(loop.body) if each in deciding and each.place.array.memory is not Memory.PRIVATE]
-    arrays = {each.place.array for each in deciding if isinstance(each, s.Access)}
+    consulted = [each for each in deciding if isinstance(each, s.Access)]
     makes_progress = (
         any(each in sources(each) for each in deciding)
-        or any(isinstance(each, s.Update) or (isinstance(each, s.Atomic) and each.op not in _POLLS) for each in reads)
+        or any(isinstance(each, s.Update) or (isinstance(each, s.Atomic) and not _only_polls(each)) for each in reads)
         # One read of an array that feeds another is a retry loop, or a walk along links.
         or any(
             isinstance(source, s.Access) and source.place.array is each.place.array
@@ -52,11 +52,27 @@ def _poll(loop: s.Loop) -> s.Statement | None:
             for source in sources(each)
         )
         or any(
-            writes(each) and each.place.array in arrays and each not in reads and not _then_leaves(each, loop)
+            writes(each)
+            and each not in reads
+            and any(_may_meet(each, read) for read in consulted)
+            and not _then_leaves(each, loop)
             for each in accesses(loop.body)
         )
     )
     return None if makes_progress or not reads else reads[-1]
+
+
+def _only_polls(atomic: s.Atomic) -> bool:
+    return atomic.op in _POLLS or all(isinstance(each, Const) and not each.bits for each in atomic.operands)
+
+
+def _may_meet(a: s.Access, b: s.Access) -> bool:
+    constants = [
+        pair
+        for pair in zip(a.place.indices, b.place.indices, strict=False)
+        if all(isinstance(each, Const) and each.value >= 0 for each in pair)
+    ]
+    return a.place.array is b.place.array and all(one.value == other.value for one, other in constants)  # type: ignore[attr-defined]
 
 
 def _then_leaves(access: s.Statement, loop: s.Loop) -> bool:

@@ -68,6 +68,7 @@ class Watcher(Observer):
         self.turns: Counter[Item] = Counter()
         self.grains: dict[Buffer, int] = {}
         self.waits: dict[s.Statement, s.Statement] = {}
+        self.polled: dict[tuple[s.Statement, Item], Cell] = {}
         self.steps = 0
 
     def watch(self, program: s.Program, grid: Grid, values: Sequence[Any], lanes: int, seed: int) -> Report:
@@ -79,6 +80,10 @@ class Watcher(Observer):
             self.grains[mine] = min(each.dtype.size for each in near)
         with suppress(_Stopped):
             machine.run()
+        # A wait that happened to end is a wait all the same, if it was another work-item that could end it.
+        for (poll, item), cell in self.polled.items():
+            if cell.writers - {self._who(item)}:
+                self._note("stuck", Sighting((poll,), (self._who(item),)))
         return self.report
 
     def _who(self, item: Item) -> Who:
@@ -114,13 +119,13 @@ class Watcher(Observer):
         level = clocks.DEVICE if self.widen else clocks.LEVEL_OF[fence.scope]
         self.clocks[item].fence(level, fence.order in ACQUIRING, fence.order in RELEASING)
 
-    def turned(self, item: Item, loop: s.Statement) -> None:
+    def turned(self, item: Item, loop: s.Statement, first: bool) -> None:
         self.steps += 1
         if poll := self.waits.get(loop):
-            self.turns[item] += 1
-            if self.turns[item] == 1:
-                self._note("stuck", Sighting((poll,), (self._who(item),)))
+            self.turns[item] = 0 if first else self.turns[item] + 1
             if self.turns[item] > _PATIENCE:
+                self.polled.pop((poll, item), None)
+                self._note("stuck", Sighting((poll,), (self._who(item),)))
                 raise _Abandoned
         if self.steps > STEP_LIMIT:
             self._note("stuck", Sighting((loop,), (self._who(item),)))
@@ -134,7 +139,7 @@ class Watcher(Observer):
         reads = not (isinstance(access, s.Store) or getattr(access, "op", None) is Op.STORE)
         cells = self.memory if memory is Memory.GLOBAL else buffer.notes.setdefault("cells", defaultdict(Cell))
         first, kind = cells[address], Kind(access, writes, level)
-        if memory is not Memory.GLOBAL and reads and not first.written:
+        if memory is not Memory.GLOBAL and reads and not first.writers:
             self._note("uninitialized", Sighting((access,), (self._who(item),), index))
         if atomic and level is not None and reads and first.offers:
             order = (
@@ -144,6 +149,10 @@ class Watcher(Observer):
             )
             clock.take(first.offers, level, self.strengthen or order in ACQUIRING)
             self.links[item] = first.source, access
+        if access in self.waits.values():
+            self.polled[access, item] = first
+        elif writes and any(self.polled.get((poll, item)) is first for poll in self.waits.values()):
+            self.turns[item] = 0  # it moves its own loop along
         races = {}
         for cell in [cells[at] for at in range(address, address + buffer.dtype.size, self.grains.get(buffer, 8))]:
             for earlier, touch in cell.conflicts(kind, clock):

@@ -22,10 +22,10 @@ _CONTEXT = "i64 %first, i64 %last, i64 %total, i64 %thread, ptr %fault"
 
 
 def write_module(task: s.Program, target: Target, machine: Machine) -> str:
-    return _CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64")).module()
+    return CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64")).module()
 
 
-class _CpuLowering(Lowering):
+class CpuLowering(Lowering):
     def wrap(self, body: str) -> str:
         types = self.word_types()
         loads = "".join(

@@ -93,6 +93,9 @@ class Lowering(ABC):
     def sync_scope(self, scope: Scope) -> str:
         return ""
 
+    def ending(self) -> str:
+        return "ret void"
+
     def module(self) -> str:
         for parameter in self.program.parameters:
             if isinstance(parameter, Var):
@@ -102,7 +105,8 @@ class Lowering(ABC):
         for array in declared_arrays(self.program.body):
             self.names[array] = self.declare_array(array)
         self.body(self.program.body)
-        text = self.wrap("\n".join((*self.prologue, *self.lines, "  ret void")))
+        self.emit(self.ending())
+        text = self.wrap("\n".join((*self.prologue, *self.lines)))
         return "\n".join((text, *self.globals)) + _METADATA
 
     def word_types(self) -> list[str]:

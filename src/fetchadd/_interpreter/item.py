@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -40,7 +41,7 @@ class Observer:
     def fenced(self, item: Item, fence: s.Fence) -> None:
         pass
 
-    def turned(self, item: Item, loop: s.Statement) -> None:
+    def turned(self, item: Item, loop: s.Statement, first: bool) -> None:
         pass
 
     def accessed(self, item: Item, access: s.Access, buffer: Buffer, address: int, index: Shape, writes: bool) -> None:
@@ -135,14 +136,15 @@ class Item:
                 case s.Break(destination):
                     return destination
                 case s.Loop(inner):
-                    while not label:
-                        self.observer.turned(self, statement)
+                    for turn in itertools.count():
+                        self.observer.turned(self, statement, not turn)
                         yield None
-                        label = yield from self.run(inner)
+                        if label := (yield from self.run(inner)):
+                            break
                 case s.For(counter, start, stop, inner):
                     for value in range(evaluate(start), evaluate(stop)):
                         variables[counter] = np.int64(value)
-                        self.observer.turned(self, statement)
+                        self.observer.turned(self, statement, False)
                         if label := (yield from self.run(inner)):
                             break
                 case s.Barrier() | s.Collective():

@@ -12,7 +12,7 @@ from fetchadd._frontend.translate import Translation
 from fetchadd._ir.statements import Program
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import unravel
-from fetchadd._kernel.workspace import Workspace
+from fetchadd._kernel.workspace import TO_ODD, Workspace
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT32, INT64
 from fetchadd._model.grid import Grid
@@ -37,9 +37,9 @@ def _begin(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: A
 
 
 @kernel(bounds_check=False)
-def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any) -> None:
+def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, to_odd: bool) -> None:
     target[unravel(start + global_id(), target.shape)] = terms.rounded(
-        limbs, flags, global_id(), first, width, target.dtype
+        limbs, flags, global_id(), first, width, target.dtype, to_odd
     )
 
 
@@ -67,13 +67,16 @@ class Window:
         return np.int32(self.first), np.int32(self.width), np.uint32(-(-(1 << 20) // self.width))
 
 
-def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...]) -> bool:
-    """Returns False, having done nothing, if the kernel has no float sums."""
+def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...], how: Any) -> bool:
+    """Returns False, having done nothing, if the kernel has no float sums.
+
+    `how` is true, or `TO_ODD`, or a `Ledger` that takes the sums unrounded.
+    """
     if "exact" not in original.loaded:
         original.loaded["exact"] = _Exact(original)
     exact: _Exact = original.loaded["exact"]
     if exact.summed and grid.total:
-        exact.launch(device, grid, values)
+        exact.launch(device, grid, values, how)
     return bool(exact.summed)
 
 
@@ -85,7 +88,7 @@ class _Exact:
         self.repeats = rewriting.repeats_itself(self.program)
         self.variants: dict[object, Specialization] = {}
 
-    def launch(self, device: Device, grid: Grid, values: tuple[Any, ...]) -> None:
+    def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
         self._check_apart(values)
         space = Workspace()
         space.device = None if device is devices.cpu() else device
@@ -145,7 +148,10 @@ class _Exact:
                 ]
             run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
             for arguments in rows:
-                round_rows.launch(*arguments, device=space.device)
+                if hasattr(how, "enter"):
+                    how.enter(window, space.fetch(limbs), space.fetch(flags), piece * step, target.size)
+                else:
+                    round_rows.launch(*arguments, how is TO_ODD, device=space.device)
             del limbs, flags, arguments
 
     def _window(self, space: Workspace, target: Any, seen: Any, count: Any) -> Window:

@@ -55,6 +55,11 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<fetchadd kernel {self._function.__qualname__}>"
 
+    def __reduce__(self) -> Any:
+        from fetchadd._kernel.pickling import reduce_kernel
+
+        return reduce_kernel(self)
+
     def __call__(self, *args: Any, **keywords: Any) -> None:
         raise TypeError(f"a kernel is launched, not called: write {self._function.__name__}.launch(size, ...)")
 
@@ -107,7 +112,7 @@ class Kernel:
         if exact:
             from fetchadd._kernel.exact import launch_exactly
 
-            if launch_exactly(device, kernel, grid, values):
+            if launch_exactly(device, kernel, grid, values, exact):
                 return
         _run(device, kernel, grid, values)
 

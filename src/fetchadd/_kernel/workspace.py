@@ -12,6 +12,9 @@ from fetchadd._model.grid import Shape
 from fetchadd._runtime.arrays import DeviceArray, HostArray
 from fetchadd._runtime.device import Device
 
+# For `exact=`: sums are rounded to odd, so that they can be rounded again to a narrower type with no second error.
+TO_ODD: Any = object()
+
 
 @kernel
 def _fill(array: Any, value: Any) -> None:
@@ -48,7 +51,7 @@ class Workspace:
 
     def copy(self, source: Any, into: Any = None) -> Any:
         into = self.empty(source.shape, as_dtype(source.dtype)) if into is None else into
-        if isinstance(into, np.ndarray):
+        if isinstance(into, np.ndarray) and into.dtype == source.dtype:  # NumPy rounds twice on the way to bfloat16
             into[...] = self.fetch(source)
         elif math.prod(source.shape):
             _copy.launch(launch_size(source.shape), into, source, device=self.device)

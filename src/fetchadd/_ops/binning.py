@@ -130,7 +130,11 @@ def _equal_bins(
         exact = (np.rint((edges - start) * scale) == numbers).all() and (
             (numbers * step + start).astype(edges.dtype) == edges
         )[:-1].all()
-    usable = exact and 4 <= step.itemsize <= wide.size and (data is not None or edges.itemsize == wide.size)
+    usable = (
+        exact
+        and max(edges.itemsize, 4) <= step.itemsize <= wide.size
+        and (data is not None or edges.itemsize == wide.size)
+    )
     return edges, Rule(edges[0], edges[-1], start, scale, step) if usable else None
 
 

@@ -43,8 +43,7 @@ def histogram(
     dtype = INT64 if weights is None else as_dtype(weights.dtype)
     totals = _totals(call, [a], [edges], [rule], weights, dtype, exact)
     if density:
-        totals = call.fetch(totals)
-        totals = totals / np.diff(edges).astype(float) / totals.sum()
+        totals = density_of(call.fetch(totals), [edges])
     return call.give(totals), call.give(edges)
 
 
@@ -69,9 +68,7 @@ def histogram2d(
            [1, 1]])
     """
     call = Call(device, weights=weights, x=x, y=y)
-    if _length(bins) not in (None, 1, 2):
-        bins = [bins, bins]
-    totals, (first, second) = _several(call, call.arrays[1:], bins, range, density, exact)
+    totals, (first, second) = _several(call, call.arrays[1:], pair_of_bins(bins), range, density, exact)
     return totals, first, second
 
 
@@ -93,7 +90,7 @@ def histogramdd(
     >>> fa.histogramdd(np.eye(3), bins=(2, 1, 2))[0].ravel()
     array([1, 1, 1, 0])
     """
-    if isinstance(sample, list | tuple) and sample and _length(sample[0]) is not None:
+    if coordinate_arrays(sample):
         call = Call(device, weights=weights, **{f"sample[{k}]": each for k, each in enumerate(sample)})
         return _several(call, call.arrays[1:], bins, range, density, exact)
     call = Call(device, weights=weights, sample=sample)
@@ -102,6 +99,22 @@ def histogramdd(
         raise ValueError(f"'sample' has the shape {sample.shape}, but it must have a row for each point")
     columns = [sample] if sample.ndim == 1 else [column(sample, k) for k in np.arange(sample.shape[1]).tolist()]
     return _several(call, columns, bins, range, density, exact)
+
+
+def pair_of_bins(bins: Any) -> Any:
+    """To `histogram2d`, any sequence but a pair is the edges of both axes."""
+    return bins if _length(bins) in (None, 1, 2) else [bins, bins]
+
+
+def coordinate_arrays(sample: Any) -> bool:
+    return isinstance(sample, list | tuple) and bool(sample) and _length(sample[0]) is not None
+
+
+def density_of(counts: HostArray, edges: Sequence[HostArray]) -> HostArray:
+    density = counts
+    for axis, each in enumerate(edges):
+        density = density / np.diff(each).astype(float).reshape(-1, *(1,) * (len(edges) - 1 - axis))
+    return density / counts.sum()  # type: ignore[no-any-return]
 
 
 def _length(value: Any) -> int | None:
@@ -132,10 +145,7 @@ def _several(
         call, columns, edges, rules, call.arrays[0], INT64 if call.arrays[0] is None else call.float, exact
     )
     if density:
-        counts = totals = call.fetch(totals)
-        for axis, each in enumerate(edges):
-            totals = totals / np.diff(each).reshape(-1, *(1,) * (len(edges) - 1 - axis))
-        totals = totals / counts.sum()
+        totals = density_of(call.fetch(totals), edges)
     return call.give(totals), [call.give(each) for each in edges]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import BOOL, INT32, INT64, DType, accumulator, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops.call import Call
@@ -110,6 +111,19 @@ def identity(op: str, dtype: DType) -> Any:
     return {"mul": 1, "min": high, "max": low, "and_": -1 if low else high}.get(op, 0)
 
 
+def too_narrow(dtype: DType, terms: Any) -> bool:
+    """Whether a float type would round some values of the NumPy type `terms`."""
+    given = as_dtype(terms)
+    return dtype.is_float and given is not dtype and given.bits >= dtype.bits
+
+
+def require_fit(call: Call, values: Any, dtype: DType) -> None:
+    if values.size and not np.can_cast(values.dtype, dtype.numpy):
+        low, high = extremes(call, values)
+        if not dtype.limits[0] <= int(low) <= int(high) <= dtype.limits[1]:
+            raise ValueError(f"'values' holds an integer that does not fit in {dtype}, the type of 'target'")
+
+
 def operation(reduce: Any, dtype: DType) -> str:
     if not isinstance(reduce, str) or reduce not in OPERATIONS:
         raise ValueError(f"unknown reduce {reduce!r}; use one of {', '.join(map(repr, OPERATIONS))}")
@@ -147,6 +161,17 @@ def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: 
     op, count, size = operation(reduce, dtype), math.prod(shape), launch_size(shape)
     if exact and op == "mul" and dtype.is_float:
         raise ValueError("exact=True cannot make a product of floats exact; it covers reduce='sum' and 'mean'")
+    if (
+        exact
+        and not hasattr(exact, "enter")
+        and op == "add"
+        and too_narrow(dtype, values.dtype)
+        and dtype is not call.float
+    ):
+        wider = call.copy(target, call.empty(target.shape, call.float))
+        apply(call, wider, updates, reduce, include_self, TO_ODD if reduce == "sum" else True)
+        call.copy(wider, target)
+        return None
     wide = reduce == "mean" or (dtype.is_half and op in ("add", "mul") and not exact)
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
     backup = None

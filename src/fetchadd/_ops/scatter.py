@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fetchadd._model.dtypes import as_dtype
+from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import reducing
 from fetchadd._ops.call import Call, integers
@@ -142,6 +142,9 @@ def scatter(
     work, terms, *indices = call.arrays
     if work is None or terms is None or index is None:
         raise TypeError("'target', 'index' and 'values' must not be None")
+    for name, each in (("target", target), ("values", values)):
+        if library_of(each).needs_gradient(each):
+            raise ValueError(f"'{name}' needs a gradient, which an update in place would lose; use fetchadd.torch")
     library = None if work is target else library_of(target)
     whole = work = (
         call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
@@ -150,6 +153,10 @@ def scatter(
     )
     if terms.dtype != work.dtype:
         terms = _convertible(call, work, terms, values)
+        # Integers may wrap on their way into a sum, but not into a comparison or a mean.
+        if as_dtype(work.dtype).is_integer and reduce not in ("sum", "prod", "and", "or", "xor"):
+            reducing.require_fit(call, terms, as_dtype(work.dtype))
+            key = None
     if not work.ndim:
         work = restrided(work, (1,), (work.itemsize,))
     for at, each in enumerate(indices):
@@ -203,14 +210,10 @@ def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
         raise TypeError(f"'values' holds {have}, which 'target' of {wanted} cannot take; convert one with .astype")
     if hasattr(given, "dtype") and terms.size:
         return terms
-    if (
-        terms.size
-        and wanted.is_integer
-        and not wanted.limits[0] <= int(terms.min()) <= int(terms.max()) <= wanted.limits[1]
-    ):
-        raise ValueError(f"'values' holds an integer that does not fit in {wanted}, the type of 'target'")
+    if wanted.is_integer:
+        reducing.require_fit(Call(None), terms, wanted)
     with np.errstate(over="ignore"):
-        return call.fetch(terms).astype(wanted.numpy)
+        return call.fetch(terms).astype(accumulator(wanted).numpy)
 
 
 def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:

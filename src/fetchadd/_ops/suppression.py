@@ -74,7 +74,7 @@ def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any,
         _reach(box[0], box[2], threshold, fineness),
         _reach(box[1], box[3], threshold, fineness),
     )
-    everywhere, verdict = (right - left + 1) * (bottom - top + 1) > len(heads) // 8, _KEPT
+    everywhere, verdict = (right - left + 1) * (bottom - top + 1) > len(heads) // 8 or threshold < 1e-20, _KEPT
     for y in range(top, top + 1 if everywhere else bottom + 1):
         for x in range(left, left + 1 if everywhere else right + 1):
             # A box that reaches too many cells goes along the list of all.

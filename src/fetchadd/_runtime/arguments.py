@@ -11,7 +11,7 @@ from fetchadd._model import dtypes
 from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_contiguous
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.libraries import library_of
+from fetchadd._runtime.libraries import Deferred, library_of
 
 _NUMBERS = (np.generic, int, float)
 
@@ -30,8 +30,14 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
         if isinstance(value, (list, tuple, range, *_NUMBERS)):
             obstacle = f"is a {type(value).__name__}, not an array"
+        if package := (library := library_of(value)).waiting_on(value):
+            deferred = Deferred(
+                f"'{name}' is a lazy or traced array of {package}, which has no memory that a kernel could use"
+            )
+            deferred.package = package
+            raise deferred
         try:
-            array = library_of(value).view(value)
+            array = library.view(value)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
     size = dtype_of(name, array).size

@@ -13,6 +13,12 @@ from fetchadd._runtime import devices, dlpack
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow
 
 
+class Deferred(TypeError):
+    """An array has no memory yet. The library can still serve it, through `package`; a kernel cannot."""
+
+    package = ""
+
+
 class Library:
     """NumPy, and whatever it can read."""
 
@@ -26,6 +32,13 @@ class Library:
     def from_host(self, like: Any, array: HostArray) -> Any:
         """`array` as one of this library, where `like` is in the host's memory."""
         return array
+
+    def waiting_on(self, value: Any) -> str:
+        """The package that has yet to compute it, if any."""
+        return ""
+
+    def needs_gradient(self, value: Any) -> bool:
+        return False
 
     def changed(self, value: Any) -> None:
         """A kernel has written to it."""
@@ -53,7 +66,15 @@ class Dlpack(Library):
         return like.__array_namespace__().from_dlpack(array) if hasattr(like, "__array_namespace__") else array
 
 
+class Dask(Library):
+    def waiting_on(self, value: Any) -> str:
+        return "dask" if hasattr(value, "chunks") else ""
+
+
 class Jax(Dlpack):
+    def waiting_on(self, value: Any) -> str:
+        return "jax" if isinstance(value, sys.modules["jax"].core.Tracer) else ""
+
     def view(self, value: Any) -> AnyArray:
         if next(iter(value.devices())).platform == "cpu":
             return np.asarray(value)
@@ -92,6 +113,9 @@ class Torch(Library):
             if array.dtype.kind == "V"
             else torch.from_numpy(array)
         )
+
+    def needs_gradient(self, value: Any) -> bool:
+        return bool(value.requires_grad and sys.modules["torch"].is_grad_enabled())
 
     def changed(self, value: Any) -> None:
         if not value.is_inference():
@@ -137,7 +161,15 @@ class Sycl(Library):
 
 
 NUMPY = Library()
-_BY_MODULE = {"torch": Torch(), "cupy": Cupy(), "jax": Jax(), "jaxlib": Jax(), "numpy": NUMPY, "pyopencl": PyOpenCl()}
+_BY_MODULE = {
+    "torch": Torch(),
+    "cupy": Cupy(),
+    "jax": Jax(),
+    "jaxlib": Jax(),
+    "numpy": NUMPY,
+    "dask": Dask(),
+    "pyopencl": PyOpenCl(),
+}
 
 
 def library_of(value: Any) -> Library:

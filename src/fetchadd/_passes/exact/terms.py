@@ -10,7 +10,7 @@ from fetchadd._language.core import bitcast, leading_zeros
 PIECE = 27  # a float64's mantissa is added in two parts, the lower of this many bits
 NOTHING = -1 << 20
 # A slot's flags. NaN counts as both infinities.
-_PLUS, _MINUS, _NOT_NEGATIVE_ZERO = 1, 2, 4
+_PLUS, _MINUS, NOT_NEGATIVE_ZERO = 1, 2, 4
 
 
 class Format(NamedTuple):
@@ -43,7 +43,7 @@ def _read(value: Any, finite: bool = False) -> Any:
     first = np.where(special, 0, low & 2**PIECE - 1 if spare else leading)
     pieces = (first, np.where(special, 0, low >> PIECE | leading << 32 - PIECE)) if spare else (first,)
     infinite = np.where(special, np.where(fraction | low != 0, _PLUS | _MINUS, _PLUS + sign), 0)
-    flags = np.int32(infinite) | np.int32(high ^ 2 ** (f.sign - spare) | low != 0) * _NOT_NEGATIVE_ZERO
+    flags = np.int32(infinite) | np.int32(high ^ 2 ** (f.sign - spare) | low != 0) * NOT_NEGATIVE_ZERO
     return pieces, np.maximum(exponent, 1) - 1, sign, flags
 
 
@@ -54,7 +54,7 @@ def survey(value: Any, seen: Any, count: Any) -> None:
     atomic.max(seen, 0, np.where(mantissa != 0, -shift, NOTHING))
     atomic.max(seen, 1, np.where(mantissa != 0, shift, NOTHING))
     # A sum can be -0.0 only if it starts as that.
-    atomic.max(seen, 2, flags ^ _NOT_NEGATIVE_ZERO if count is None else flags & (_PLUS | _MINUS))
+    atomic.max(seen, 2, flags ^ NOT_NEGATIVE_ZERO if count is None else flags & (_PLUS | _MINUS))
     if count is not None:
         atomic.add(count, 0, 1)
 
@@ -97,8 +97,8 @@ def begin(value: Any, row: Any, limbs: Any, flags: Any, first: Any, width: Any, 
         flags[row] = _read(value)[3]
 
 
-def rounded(limbs: Any, flags: Any, row: Any, first: Any, width: Any, dtype: Any) -> Any:
-    """The nearest float to a row's sum, ties to even."""
+def rounded(limbs: Any, flags: Any, row: Any, first: Any, width: Any, dtype: Any, to_odd: bool) -> Any:
+    """The nearest float to a row's sum, ties to even. `to_odd` gives one that can be rounded again with no harm."""
     f, last, carry = format_of(dtype), limbs.shape[1] - 1, 0
     for k in range(last):
         total = limbs[row, k] + carry
@@ -111,9 +111,11 @@ def rounded(limbs: Any, flags: Any, row: Any, first: Any, width: Any, dtype: Any
     size, negative = np.uint64(abs(head | (lost != 0))), head < 0
     drop = max(63 - leading_zeros(size) - f.digits, -scale)
     mantissa = size + (np.uint64(1) << drop - 1) - 1 + (size >> drop & 1) >> drop if drop > 0 else size << -drop
+    if to_odd and drop > 0:
+        mantissa = size >> drop | (size >> drop << drop != size)
     infinity = np.uint64(f.top << f.digits)
     bits = min((np.uint64(min(scale + drop, f.top)) << f.digits) + mantissa, infinity) if size else np.uint64(0)
-    if flags is not None and flags[row] != _NOT_NEGATIVE_ZERO:
+    if flags is not None and flags[row] != NOT_NEGATIVE_ZERO:
         infinite = flags[row] & (_PLUS | _MINUS)
         negative = infinite == _MINUS or not infinite
         bits = infinity | 2 ** (f.digits - 1) if infinite == _PLUS | _MINUS else infinity if infinite else bits

@@ -1,0 +1,22 @@
+site_name: fetchadd
+site_dir: output/manual
+theme: readthedocs
+strict: true
+hooks: [docs/generate.py]
+exclude_docs: "*.py"
+validation:
+  anchors: warn
+nav:
+  - index.md
+  - kernels.md
+  - memory-model.md
+  - library.md
+  - exact.md
+  - checking.md
+  - integrations.md
+  - speed.md
+  - devices.md
+  - translation.md
+  - limits.md
+  - reference.md
+  - architecture.md

@@ -1,0 +1,152 @@
+"""The library on Dask arrays: each chunk is reduced to a partial result, and those are merged in a tree.
+
+No task changes its inputs, so a task that is run twice counts nothing twice.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from fetchadd._interop import partials
+from fetchadd._model.dtypes import accumulator, as_dtype
+from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
+
+Function = Callable[..., Any]
+
+_FAN = 8
+
+
+def defer(function: Function, arguments: dict[str, Any]) -> Any:
+    name = function.__name__
+    if name in ("argwhere", "nonzero", "nms"):
+        raise TypeError("it does not take Dask arrays; compute them first")
+    if name == "bincount":
+        return _bincount(function, **arguments)
+    return _histogram(function, **arguments) if name.startswith("histogram") else _scatter(function, **arguments)
+
+
+def _blocks(*arrays: Any) -> list[tuple[Any, ...]]:
+    """The arrays must have the same number of blocks. None stays None."""
+    columns = [None if each is None else each.to_delayed().ravel() for each in arrays]
+    count = max(len(each) for each in columns if each is not None)
+    return [tuple(None if each is None else each[k] for each in columns) for k in range(count)]
+
+
+def _aligned(**arrays: Any) -> list[Any]:
+    """With the chunks of the first that is lazy."""
+    model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
+    lazy = [None if each is None else da.asarray(each) for each in arrays.values()]
+    model = next(each for each in lazy if each is not None) if model is None else model
+    for name, each in zip(arrays, lazy, strict=True):
+        if each is not None and each.chunks != model.chunks and each.shape != model.shape:
+            raise ValueError(f"'{name}' has the shape {each.shape}, which does not match {model.shape}")
+    return [each if each is None or each.chunks == model.chunks else each.rechunk(model.chunks) for each in lazy]
+
+
+def _tree(parts: list[Any], merge: Function) -> Any:
+    while len(parts) > 1:
+        parts = [delayed(merge)(*parts[k : k + _FAN]) for k in range(0, len(parts), _FAN)]
+    return parts[0]
+
+
+def _sample(array: Any) -> Any:
+    return None if array is None else np.zeros((1,) * array.ndim, array.dtype)
+
+
+def _total(call: Function, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
+    parts = [delayed(partials.summed)(call, exact, *block) for block in blocks]
+    return delayed(partials.rounded)(_tree(parts, partials.add))
+
+
+def _bincount(function: Function, x: Any, weights: Any, exact: bool, **options: Any) -> Any:
+    x, weights = _aligned(x=x, weights=weights)
+    call = partial(function, **options)
+    dtype = call(_sample(x), _sample(weights)).dtype  # which also finds mistakes at once
+    return da.from_delayed(_total(call, _blocks(x, weights), exact), (np.nan,), dtype)
+
+
+def _count(
+    function: Function, device: Any, bins: Any, limits: Any, weights: Any, *columns: Any, exact: Any = False
+) -> Any:
+    data = [columns] if function.__name__ == "histogramdd" else columns
+    if weights is not None and not exact and weights.dtype.kind in "fV":
+        weights = weights.astype(np.float64, copy=False)  # so that the partial results are not rounded
+    totals, *edges = function(*data, bins, limits, weights=weights, exact=exact, device=device)
+    return totals, edges[0] if data is not columns else edges
+
+
+def _totals(*arguments: Any, exact: Any) -> Any:
+    return _count(*arguments, exact=exact)[0]
+
+
+def _histogram(
+    function: Function, bins: Any, range: Any, density: bool, weights: Any, exact: bool, device: Any, **data: Any
+) -> Any:
+    name, columns = function.__name__, list(data.values())
+    if isinstance(bins, str) or any(
+        isinstance(each, da.Array) for each in (bins, *(bins if isinstance(bins, list | tuple) else ()))
+    ):
+        raise TypeError("'bins' must be known beforehand for Dask arrays: give a number, or edges that are not lazy")
+    if name == "histogramdd" and not coordinate_arrays(sample := columns[0]):
+        sample = da.asarray(sample)
+        columns = [sample] if sample.ndim == 1 else list(sample.T)
+    elif name == "histogramdd":
+        columns = list(sample)
+    *columns, weights = _aligned(**{f"coordinate {k}": each for k, each in enumerate(columns)}, weights=weights)
+    samples = [_sample(each) for each in (weights, *columns)]
+    model, edges = _count(function, device, bins, range, *samples, exact=True)
+    each_bins = [bins] if name == "histogram" else pair_of_bins(bins) if name == "histogram2d" else bins
+    limits = [range] if name == "histogram" else [None] * len(columns) if range is None else list(range)
+    common = np.result_type(*(each.dtype for each in columns))
+    for k, x in enumerate(columns):
+        if limits[k] is None and x.size != 0 and not np.ndim(each_bins[k] if np.iterable(each_bins) else each_bins):
+            limits[k] = delayed(tuple)([each.astype(common).to_delayed().item() for each in (x.min(), x.max())])
+    known = limits[0] if name == "histogram" else limits
+    found = delayed(_count)(function, device, bins, known, *samples)[1]
+    totals = _total(
+        _totals, [(function, device, bins, known, *block) for block in _blocks(weights, *columns)], exact
+    ).astype(model.dtype)
+    if density:
+        totals, model = delayed(density_of)(totals, found), density_of(model + 1, edges)
+    result = da.from_delayed(totals, model.shape, model.dtype)
+    edges = [da.from_delayed(found[k], each.shape, each.dtype) for k, each in enumerate(edges)]
+    return (result, edges) if name == "histogramdd" else (result, *edges)
+
+
+def _scatter(
+    function: Function,
+    target: Any,
+    index: Any,
+    values: Any,
+    axis: int,
+    reduce: str = "sum",
+    include_self: bool = True,
+    **options: Any,
+) -> Any:
+    elementwise = function.__name__.startswith("scatter")
+    indices = [da.asarray(each) for each in (index if type(index) is tuple and not elementwise else (index,))]
+    target, literal = da.asarray(target), not hasattr(values, "dtype")
+    terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
+    job = partials.Scatter(elementwise, target.shape, target.dtype, reduce, axis, include_self, terms=terms, **options)
+    whole, axis = job.check(indices, np.asarray(values) if literal else values, literal), axis % target.ndim
+    values = da.asarray(np.asarray(values, terms) if literal else values)
+    values = da.broadcast_to(values[tuple(map(slice, whole))] if elementwise and values.ndim else values, whole)
+    indices = list(da.broadcast_arrays(*indices))
+    # Chunks are cut only along the axes that the index runs over, so that each block's positions are the target's.
+    cut = range(axis, axis + (1 if elementwise else indices[0].ndim))
+    finest = max(
+        (
+            values.chunks[cut.start : cut.stop],
+            *(each.chunks[cut.start : cut.stop] if elementwise else each.chunks for each in indices),
+        ),
+        key=lambda chunks: sum(map(len, chunks)),
+    )
+    values = values.rechunk(tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
+    indices = [each.rechunk(values.chunks if elementwise else finest) for each in indices]
+    parts = [delayed(job.reduce_block)(*block) for block in _blocks(values, *indices)]
+    result = delayed(job.finish)(target.rechunk(-1).to_delayed().item(), _tree(parts, job.merge))
+    return da.from_delayed(result, target.shape, target.dtype).rechunk(target.chunks)

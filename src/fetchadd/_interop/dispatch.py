@@ -1,0 +1,51 @@
+"""The library as users call it: arrays that have no memory yet are handed to their own package's module."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from fetchadd._ops import counting, histograms, scatter, searching, suppression
+from fetchadd._runtime.libraries import Deferred
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _public(function: F) -> F:
+    name = function.__name__
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if (compiler := sys.modules.get("torch.compiler")) and compiler.is_compiling():
+            reason = f"fetchadd.{name} cannot be traced; fetchadd.torch has the scatters and nms as operators"
+            sys.modules["torch._dynamo"].graph_break(msg=reason)
+            return compiler.disable(function)(*args, **keywords)
+        try:
+            return function(*args, **keywords)
+        except Deferred as deferred:
+            package = deferred.package
+        given = inspect.signature(function).bind(*args, **keywords)
+        given.apply_defaults()
+        try:
+            return importlib.import_module(f"fetchadd._interop.{package}").defer(function, given.arguments)
+        except (TypeError, ValueError) as error:
+            error.args = (f"fetchadd.{name}: {error}",)
+            raise
+
+    call.__module__ = "fetchadd"
+    return cast(F, call)
+
+
+scatter_add = _public(scatter.scatter_add)
+scatter_reduce = _public(scatter.scatter_reduce)
+index_add = _public(scatter.index_add)
+index_reduce = _public(scatter.index_reduce)
+bincount = _public(counting.bincount)
+histogram = _public(histograms.histogram)
+histogram2d = _public(histograms.histogram2d)
+histogramdd = _public(histograms.histogramdd)
+argwhere = _public(searching.argwhere)
+nonzero = _public(searching.nonzero)
+nms = _public(suppression.nms)

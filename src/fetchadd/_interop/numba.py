@@ -1,0 +1,237 @@
+"""`fetchadd.atomic` and `fetchadd.fence` inside `numba.njit`. Numba finds `init` through its entry point."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import extending
+from numba.core import cgutils, ir_utils, types
+from numba.core.errors import TypingError
+from numba.np.numpy_support import as_dtype
+
+from fetchadd import atomic
+from fetchadd._codegen.lowering import ORDERS
+from fetchadd._codegen.single import write_function
+from fetchadd._language.core import fence
+from fetchadd._model import dtypes
+from fetchadd._model.atomics import Op, orders_of, reading_part, types_of
+from fetchadd._model.memory import Choice, Order, Scope
+from fetchadd._runtime.cpu.device import host_target
+
+C = TypeVar("C", bound=Choice)
+_WORD = ir.IntType(64)
+
+
+def init() -> None:
+    for op in Op:
+        special = {Op.LOAD: _load, Op.COMPARE_EXCHANGE: _compare_exchange, Op.UPDATE: _update}.get(op) or _modifier(op)
+        extending.overload(getattr(atomic, op), prefer_literal=True, strict=False)(special)
+    extending.overload(fence, prefer_literal=True, strict=False)(_fence)
+    # Otherwise prange would take a call whose arguments never change for pure, and make it once for each thread.
+    ir_utils.is_pure_extensions.append(_may_be_pure)
+
+
+def _may_be_pure(call: Any, lives: Any, path: list[Any]) -> bool:
+    """`path` is the attributes that lead to the function, last first, and then the global that they start from."""
+    function = path[-1]
+    for name in reversed(path[:-1]):
+        function = getattr(function, name, None) if isinstance(name, str) else None
+    # A compiled helper may use atomics too.
+    return not _uses_atomics(getattr(function, "py_func", function), set())
+
+
+def _uses_atomics(function: Any, seen: set[int]) -> bool:
+    if getattr(function, "__module__", None) in (atomic.__name__, fence.__module__):
+        return True
+    if not hasattr(function, "__code__") or id(function) in seen:
+        return False
+    seen.add(id(function))
+    names = function.__code__.co_names
+    found = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
+    for each in found:
+        if isinstance(each, type(atomic)) and id(each) not in seen:
+            seen.add(id(each))
+            found += [vars(each).get(name) for name in names]
+    return any(_uses_atomics(getattr(each, "py_func", each), seen) for each in found if callable(each))
+
+
+def _choice(call: str, kind: type[C], given: Any, allowed: tuple[C, ...]) -> C:
+    if isinstance(given, types.EnumMember):  # Numba's types do not say which member, so it gets the strongest
+        return allowed[-1]
+    value = given if isinstance(given, str) else getattr(given, "literal_value", getattr(given, "value", None))
+    if value not in allowed:
+        raise TypingError(
+            f"fetchadd.{call}: the {kind.__name__.lower()} must be a constant, one of {', '.join(allowed)}"
+        )
+    return kind(value)
+
+
+def _checked(op: Op, array: Any, index: Any, values: tuple[Any, ...]) -> dtypes.DType:
+    numeric = isinstance(array, types.Array) and isinstance(array.dtype, types.Number | types.Boolean)
+    dtype = dtypes.find_dtype(as_dtype(array.dtype)) if numeric else None
+    indices = list(index) if isinstance(index, types.BaseTuple) else [index]
+    if dtype is None or dtype not in types_of(op) or not array.aligned:
+        problem = f"takes an aligned array of {', '.join(map(str, types_of(op)))}, not {array}"
+    elif not array.mutable and op is not Op.LOAD:
+        problem = "cannot write to a read-only array"
+    elif len(indices) != array.ndim or not all(isinstance(each, types.Integer) for each in indices):
+        problem = f"needs an integer for each of the array's {array.ndim} axes, not {index}"
+    elif not all(isinstance(each, (types.Integer, types.Boolean, *[types.Float] * dtype.is_float)) for each in values):
+        problem = f"cannot use {', '.join(map(str, values))} on an array of {dtype}"
+    else:
+        return dtype
+    raise TypingError(f"fetchadd.atomic.{op} {problem}")
+
+
+def _intrinsic(
+    op: Op, array: Any, index: Any, values: tuple[Any, ...], order: Any, scope: Any, failure: Any = None
+) -> Any:
+    """It takes the array, the index and a tuple of operands."""
+    dtype, call = _checked(op, array, index, values), f"atomic.{op}"
+    order, scope = _choice(call, Order, order, orders_of(op)), _choice(call, Scope, scope, tuple(Scope))
+    absent = failure is None or isinstance(failure, types.NoneType) or getattr(failure, "value", 0) is None
+    failure = reading_part(order) if absent else _choice(call, Order, failure, orders_of(Op.LOAD))
+    name = f"fetchadd_{op}_{dtype}_{order}_{failure}"
+    text = write_function(name, op, dtype, order, scope, failure, host_target())
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array_type, index_type, operand_types = signature.args
+        several = isinstance(index_type, types.BaseTuple)
+        parts = (
+            zip(cgutils.unpack_tuple(builder, arguments[1], len(index_type)), index_type, strict=True)
+            if several
+            else [(arguments[1], index_type)]
+        )
+        indices = [_as_index(context, builder, value, kind) for value, kind in parts]
+        view = context.make_array(array_type)(context, builder, arguments[0])
+        pointer = cgutils.get_item_pointer(
+            context, builder, array_type, view, indices, wraparound=True, boundscheck=True
+        )
+        operands = zip(cgutils.unpack_tuple(builder, arguments[2], len(operand_types)), operand_types, strict=True)
+        words = [
+            _to_word(builder, context.cast(builder, value, kind, array_type.dtype), dtype) for value, kind in operands
+        ]
+        library = context.codegen().create_library(name)
+        library.add_llvm_module(llvmlite.binding.parse_assembly(text))
+        context.add_linking_libs([library])
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(_WORD, [pointer.type, *[_WORD] * len(words)]), name
+        )
+        old, kind = builder.call(function, [pointer, *words]), context.get_value_type(array_type.dtype)
+        return (
+            builder.bitcast(builder.trunc(old, ir.IntType(dtype.bits)), kind)
+            if dtype.is_float
+            else builder.trunc(old, kind)
+        )
+
+    return extending.intrinsic(lambda _, array, index, operands: (array.dtype(array, index, operands), generate))
+
+
+def _as_index(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """A huge unsigned index must not count from the end."""
+    wide = context.cast(builder, value, kind, types.intp)
+    return wide if kind.signed else builder.select(builder.icmp_signed("<", wide, wide.type(0)), wide.type(2**62), wide)
+
+
+def _to_word(builder: Any, value: Any, dtype: dtypes.DType) -> Any:
+    return builder.zext(builder.bitcast(value, ir.IntType(dtype.bits)) if dtype.is_float else value, _WORD)
+
+
+@extending.intrinsic
+def _same_bits(_: Any, a: Any, b: Any) -> Any:
+    dtype = dtypes.as_dtype(as_dtype(a))
+    return types.boolean(a, a), lambda _, builder, __, pair: builder.icmp_unsigned(
+        "==", *(_to_word(builder, each, dtype) for each in pair)
+    )
+
+
+def _modifier(op: Op) -> Callable[..., Any]:
+    def choose(array: Any, index: Any, value: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+        several = op is Op.ADD and isinstance(value, types.BaseTuple) and len(value) in (2, 4)
+        perform = _intrinsic(op, array, index, tuple(value) if several else (value,), order, scope)
+        if several:
+            return _tuple_adder(perform, len(value), isinstance(index, types.BaseTuple))
+
+        def modify(array: Any, index: Any, value: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+            return perform(array, index, (value,))
+
+        def store(array: Any, index: Any, value: Any, order: Any = "relaxed", scope: Any = "device") -> None:
+            perform(array, index, (value,))
+
+        return store if op is Op.STORE else modify
+
+    return choose
+
+
+def _tuple_adder(perform: Any, count: int, nested: bool) -> Any:
+    split = extending.register_jitable(
+        (lambda index: (index[:-1], index[-1])) if nested else (lambda index: ((), index))
+    )
+    rest = extending.register_jitable(
+        (lambda a, row, k, v: (perform(a, row + (k + 2,), (v[2],)), perform(a, row + (k + 3,), (v[3],))))  # noqa: RUF005
+        if count == 4
+        else (lambda a, row, k, v: ())
+    )
+
+    def add(array: Any, index: Any, value: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+        row, column = split(index)
+        k = types.intp(column + array.shape[-1] if column < 0 else column)
+        if not 0 <= k <= array.shape[-1] - count:
+            raise IndexError("fetchadd.atomic.add: the tuple does not fit on the array's last axis")
+        return (perform(array, row + (k,), (value[0],)), perform(array, row + (k + 1,), (value[1],))) + rest(
+            array, row, k, value
+        )  # noqa: RUF005
+
+    return add
+
+
+def _load(array: Any, index: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+    perform = _intrinsic(Op.LOAD, array, index, (), order, scope)
+    return lambda array, index, order="relaxed", scope="device": perform(array, index, ())
+
+
+def _compare_exchange(
+    array: Any,
+    index: Any,
+    expected: Any,
+    desired: Any,
+    failure_order: Any = None,
+    order: Any = "relaxed",
+    scope: Any = "device",
+) -> Any:
+    perform = _intrinsic(Op.COMPARE_EXCHANGE, array, index, (expected, desired), order, scope, failure_order)
+    return lambda array, index, expected, desired, failure_order=None, order="relaxed", scope="device": perform(
+        array, index, (expected, desired)
+    )
+
+
+def _update(array: Any, index: Any, function: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+    """The function is Numba's to compile, so this one loop must be too."""
+    _checked(Op.UPDATE, array, index, ())
+    load, swap = (
+        _intrinsic(Op.LOAD, array, index, (), "relaxed", scope),
+        _intrinsic(Op.COMPARE_EXCHANGE, array, index, (), order, scope),
+    )
+
+    def update(array: Any, index: Any, function: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
+        old = load(array, index, ())
+        while True:
+            found = swap(array, index, (old, function(old)))
+            if _same_bits(found, old):
+                return old
+            old = found
+
+    return update
+
+
+def _fence(order: Any = "seq_cst", scope: Any = "device") -> Any:
+    _choice("fence", Scope, scope, tuple(Scope))
+    ordering = ORDERS[_choice("fence", Order, order, tuple(Order)[1:])]
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.fence(ordering)
+        return context.get_dummy_value()
+
+    perform = extending.intrinsic(lambda _: (types.none(), generate))
+    return lambda order="seq_cst", scope="device": perform()

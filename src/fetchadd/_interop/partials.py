@@ -1,0 +1,134 @@
+"""Results for a part of the data, in forms that can be merged without loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce as fold
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.ledger import Ledger
+from fetchadd._model.dtypes import FLOAT64, INT64, accumulator, as_dtype
+from fetchadd._model.grid import Shape
+from fetchadd._ops import reducing, scatter
+from fetchadd._ops.call import Call
+
+
+def summed(call: Callable[..., Any], exact: bool, *arguments: Any) -> Any:
+    """An array of totals, or a ledger if they are to be exact."""
+    totals = call(*arguments, exact=exact and (ledger := Ledger()))
+    return ledger.shaped_like(totals) if exact and as_dtype(totals.dtype).is_float else totals
+
+
+def add(*parts: Any) -> Any:
+    """Those of `bincount` can differ in length."""
+    if isinstance(parts[0], Ledger):
+        return fold(Ledger.plus, parts)
+    total = np.zeros(max(each.shape for each in parts), parts[0].dtype)
+    for each in parts:
+        total[: len(each)] += each
+    return total
+
+
+def rounded(total: Any, to_odd: bool = False) -> Any:
+    return total.rounded(to_odd) if isinstance(total, Ledger) else total
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """One of the four scatters. A partial result is its totals, their upper halves or None, and its counts or None."""
+
+    elementwise: bool
+    shape: Shape
+    dtype: Any
+    reduce: str
+    axis: int
+    include_self: bool
+    mode: str
+    exact: bool
+    device: Any
+    terms: Any  # their type
+
+    def _apply(self, target: Any, indices: Any, values: Any, reduce: str, exact: Any = False) -> Any:
+        index = indices[0] if self.elementwise else tuple(indices)
+        return scatter.scatter(
+            self.elementwise, target, index, values, reduce, self.axis, True, self.mode, exact, self.device
+        )
+
+    def check(self, indices: list[Any], values: Any, literal: bool) -> Shape:
+        """Finds the mistakes that need no data, and returns the shape of the whole job."""
+        if not self.shape or np.isnan([size for each in (*indices, values) for size in each.shape]).any():
+            raise ValueError("'target' must have an axis, and all sizes must be known; call .compute_chunk_sizes()")
+
+        def ghost(array: Any, shape: Shape) -> Any:
+            return np.broadcast_to(np.zeros((), array.dtype), shape)
+
+        one = (1,) * len(self.shape)
+        self._apply(
+            np.zeros(one, self.dtype),
+            [ghost(each, one if self.elementwise else ()) for each in indices],
+            values.ravel()[:1].sum().item() if literal else ghost(values, ()),
+            self.reduce,
+            self.exact,
+        )
+        arrange = scatter.arrange_elements if self.elementwise else scatter.arrange_slices
+        return arrange(
+            self.shape, [ghost(each, each.shape) for each in indices], ghost(values, values.shape), self.axis % len(one)
+        )[0]
+
+    @property
+    def _step(self) -> str:
+        return "sum" if self.reduce == "mean" else self.reduce
+
+    def _totals(self, values: Any, place: Callable[[Any, Any, Any], Any]) -> tuple[Any, Any]:
+        dtype = as_dtype(self.dtype)
+        if self.reduce == "mean" and not dtype.is_float:
+            reducing.require_fit(Call(None), values, dtype)
+            values = values.astype(np.uint64 if dtype.kind == "u" else np.int64)
+            low, high = (
+                place(np.zeros(self.shape, np.int64), each, False) for each in (values & 0xFFFF_FFFF, values >> 32)
+            )
+            return low, high
+        exact = self.exact and dtype.is_float and self._step == "sum"
+        wide = dtype if exact and self.reduce == "sum" else accumulator(dtype)
+        wide = FLOAT64 if exact and reducing.too_narrow(dtype, self.terms) else wide
+        start = np.full(self.shape, reducing.identity(reducing.operation(self.reduce, dtype), wide), wide.numpy)
+        return summed(lambda exact: place(start, values, exact), exact), None
+
+    def reduce_block(self, values: Any, *indices: Any) -> tuple[Any, ...]:
+        totals = self._totals(values, lambda start, terms, exact: self._apply(start, indices, terms, self._step, exact))
+        counted = self.reduce == "mean" or not self.include_self
+        return *totals, self._apply(np.zeros(self.shape, INT64.numpy), indices, 1, "sum") if counted else None
+
+    def _combine(self, start: Any, other: Any, exact: Any = False) -> Any:
+        return scatter.scatter(False, start[None], [0], other[None], self._step, 0, True, "raise", exact, None)[0]
+
+    def merge(self, *parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        totals, *others = zip(*parts, strict=True)
+        total = (
+            add(*totals)
+            if self._step == "sum" and isinstance(totals[0], Ledger)
+            else fold(self._combine, totals[1:], totals[0].copy())
+        )
+        return total, *(None if each[0] is None else add(*each) for each in others)
+
+    def finish(self, target: Any, part: tuple[Any, ...]) -> Any:
+        counts = part[2]
+        total, high, _ = (
+            self.merge((*part[:2], None), (*self._totals(target, self._combine), None)) if self.include_self else part
+        )
+        total = rounded(
+            total,
+            self.reduce == "sum" and reducing.too_narrow(as_dtype(self.dtype), self.terms) and self.dtype != np.float64,
+        )
+        if self.reduce == "mean":
+            divisors = np.maximum(counts + self.include_self, 1)
+            total = (
+                total / divisors.astype(total.dtype)
+                if high is None
+                else ((high.astype(object) << 32) + total) // divisors
+            )
+        total = (
+            total.astype(self.dtype) if high is not None else Call(None).copy(total, np.empty_like(target, order="C"))
+        )
+        return total if counts is None else np.where(counts > 0, total, target)

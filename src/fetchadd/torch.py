@@ -1,0 +1,236 @@
+"""The four scatters, out of place, and `nms`, as PyTorch operators with gradients.
+
+They take the arguments of the functions of the same names in `fetchadd`, and are registered as `torch.ops.fetchadd.*`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from fetchadd._model.dtypes import as_dtype
+from fetchadd._ops import reducing, scatter, suppression
+
+try:
+    import torch
+    from torch import Tensor
+except ImportError as error:
+    raise ImportError("fetchadd.torch needs PyTorch; install it with: pip install 'fetchadd[torch]'") from error
+
+__all__ = ["index_add", "index_reduce", "nms", "scatter_add", "scatter_reduce"]
+
+_OPTIONS = 'str mode="raise", bool exact=False) -> Tensor'
+_ADD = f"(Tensor target, Tensor index, Tensor values, int axis=0, *, {_OPTIONS}"
+_REDUCE = f"(Tensor target, Tensor index, Tensor values, str reduce, int axis=0, *, bool include_self=True, {_OPTIONS}"
+
+
+def _register(name: str) -> Any:
+    elementwise, sums = name.startswith("scatter"), name.endswith("add")
+
+    def settings(rest: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        defaults = {"reduce": "sum", "axis": 0, "include_self": True, "mode": "raise", "exact": False}
+        return defaults | dict(zip(("reduce", "axis")[sums:], rest, strict=False)) | keywords
+
+    def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+        copy = target.detach().clone(memory_format=torch.contiguous_format)
+        return scatter.scatter(elementwise, copy, index, values.detach(), device=None, **settings(rest, keywords))
+
+    def fake(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+        given = settings(rest, keywords)
+        reducing.operation(given["reduce"], as_dtype(str(target.dtype).removeprefix("torch.")))
+        if given["mode"] not in ("raise", "drop") or index.is_floating_point():
+            raise ValueError(f"fetchadd.torch.{name} needs integers in 'index', and a mode of 'raise' or 'drop'")
+        if elementwise and target.ndim and index.ndim and values.ndim:
+            scatter.arrange_elements(tuple(target.shape), [index], values, given["axis"] % target.ndim)
+        return target.new_empty(target.shape)
+
+    def remember(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:3], output)
+        ctx.given, ctx.count = settings(inputs[3:], keyword_only_inputs), len(inputs)
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        to_target, to_values = _gradients(elementwise, grad, *ctx.saved_tensors, **ctx.given)
+        return to_target, None, to_values, *[None] * (ctx.count - 3)
+
+    operator = torch.library.custom_op(f"fetchadd::{name}", run, mutates_args=(), schema=_ADD if sums else _REDUCE)
+    operator.register_fake(fake)
+    operator.register_autograd(backward, setup_context=remember)
+    return operator
+
+
+_scatter_add, _scatter_reduce, _index_add, _index_reduce = map(
+    _register, ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
+)
+
+
+def _gradients(
+    elementwise: bool,
+    grad: Tensor,
+    target: Tensor,
+    index: Tensor,
+    given: Tensor,
+    result: Tensor,
+    reduce: str,
+    axis: int,
+    include_self: bool,
+    mode: str,
+    exact: bool,
+) -> tuple[Tensor, Tensor]:
+    """As PyTorch's own: ties for a minimum or maximum share the gradient evenly."""
+    shape, (grad, target, result) = target.shape, torch.atleast_1d(grad, target, result)
+    axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
+    size, after = target.shape[axis], target.shape[axis + 1 :]
+    whole = index.shape if elementwise else (*target.shape[:axis], *index.shape, *after)
+    corner = tuple(slice(each) for each in whole)
+    values = (
+        given[corner]
+        if elementwise and given.ndim
+        else given.reshape(whole)
+        if given.ndim > len(whole)
+        else given.expand(whole)
+    )
+    values, safe = (
+        values.to(target.dtype),
+        index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index),
+    )
+
+    def pick(table: Tensor) -> Tensor:
+        return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
+
+    def gather(start: Tensor, terms: Tensor, how: str = "sum") -> Tensor:
+        total: Tensor = (_scatter_reduce if elementwise else _index_reduce)(start, index, terms, how, axis, mode=mode)
+        return total
+
+    def count(flags: Tensor) -> Tensor:
+        return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
+
+    hits = count(index.new_ones(())) if reduce == "mean" or not include_self else None
+    takes_part = torch.ones_like(target, dtype=torch.bool) if include_self or hits is None else hits == 0
+    if reduce == "prod":
+        zeros = count(values == 0) + (takes_part & (target == 0))
+        rest = grad * gather(
+            torch.where(takes_part & (target != 0), target, 1), torch.where(values != 0, values, 1), "prod"
+        )
+        to_target, to_values = (
+            torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
+            for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
+        )
+    elif reduce in ("sum", "mean"):
+        to_target = grad / (hits + takes_part) if hits is not None and reduce == "mean" else grad
+        to_values = pick(to_target)
+    else:
+        wins, takes_part = values == pick(result), takes_part & (target == result)
+        to_target = grad / (count(wins) + takes_part).clamp(min=1)
+        to_values = torch.where(wins, pick(to_target), 0)
+    if mode == "drop":
+        to_values = torch.where(
+            (safe == index).reshape(*index.shape, *[1] * len(after) * (not elementwise)), to_values, 0
+        )
+    if elementwise and given.ndim:
+        to_values = torch.nn.functional.pad(
+            to_values, [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
+        )
+    to_values = to_values.reshape(given.shape) if given.ndim > to_values.ndim else to_values.sum_to_size(given.shape)
+    to_target = (
+        to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
+    )
+    return to_target.reshape(shape), to_values.to(given.dtype)
+
+
+def _apply(
+    operator: Callable[..., Tensor], target: Tensor, index: Any, values: Any, *rest: Any, **options: Any
+) -> Tensor:
+    values = values if isinstance(values, Tensor) else torch.tensor(values, dtype=target.dtype, device=target.device)
+    if not (type(index) is tuple and operator in (_index_add, _index_reduce)):
+        return operator(target, torch.as_tensor(index, device=target.device), values, *rest, **options)
+    # Several axes become one. An index that is out of range on its own axis must stay so.
+    axis, flat, inside = rest[-1] % target.ndim, torch.zeros((), dtype=torch.int64), torch.ones((), dtype=torch.bool)
+    for each, size in zip(index, target.shape[axis : axis + len(index)], strict=True):
+        each = torch.as_tensor(each, device=target.device)
+        each = each if options["mode"] == "drop" else torch.where(each < 0, each + size, each)
+        flat, inside = (
+            flat * size + each.to(torch.promote_types(each.dtype, torch.int64)),
+            inside & (each >= 0) & (each < size),
+        )
+    merged = target.flatten(axis, axis + len(index) - 1)
+    return operator(merged, torch.where(inside, flat, merged.shape[axis]), values, *rest[:-1], axis, **options).view(
+        target.shape
+    )
+
+
+def scatter_add(
+    target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
+) -> Tensor:
+    """`fetchadd.scatter_add` on a copy of `target`. Replaces `torch.scatter_add`."""
+    return _apply(_scatter_add, target, index, values, axis, mode=mode, exact=exact)
+
+
+def scatter_reduce(
+    target: Tensor,
+    index: Any,
+    values: Any,
+    reduce: str,
+    axis: int = 0,
+    *,
+    include_self: bool = True,
+    mode: str = "raise",
+    exact: bool = False,
+) -> Tensor:
+    """`fetchadd.scatter_reduce` on a copy of `target`. Replaces `torch.scatter_reduce`."""
+    return _apply(
+        _scatter_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact
+    )
+
+
+def index_add(
+    target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
+) -> Tensor:
+    """`fetchadd.index_add` on a copy of `target`. Replaces `torch.index_add`."""
+    return _apply(_index_add, target, index, values, axis, mode=mode, exact=exact)
+
+
+def index_reduce(
+    target: Tensor,
+    index: Any,
+    values: Any,
+    reduce: str,
+    axis: int = 0,
+    *,
+    include_self: bool = True,
+    mode: str = "raise",
+    exact: bool = False,
+) -> Tensor:
+    """`fetchadd.index_reduce` on a copy of `target`. Replaces `torch.index_reduce`."""
+    return _apply(_index_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact)
+
+
+@torch.library.custom_op("fetchadd::nms", mutates_args=())
+def _nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    classes: Tensor | None = None,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    kept: Tensor = suppression.nms(
+        boxes, scores, iou_threshold, classes=classes, score_threshold=score_threshold, max_output=max_output
+    )
+    return kept
+
+
+_nms.register_fake(
+    lambda boxes, *_, **__: boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+)
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    classes: Tensor | None = None,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """`fetchadd.nms` as an operator. Replaces `torchvision.ops.nms` and `batched_nms`."""
+    kept: Tensor = _nms(boxes, scores, iou_threshold, classes, score_threshold, max_output)
+    return kept
