@@ -178,7 +178,8 @@ def main() -> None:
                 print(line, file=stream, flush=True)
 
         say(
-            f"{name if given.rehearse else torch.cuda.get_device_name()}, torch {torch.__version__}, Python {platform.python_version()}"
+            f"{name if given.rehearse else torch.cuda.get_device_name()}, "
+            f"torch {torch.__version__}, Python {platform.python_version()}"
         )
         if not given.rehearse:
             test = subprocess.run(

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import fetchadd as fa
@@ -16,19 +17,23 @@ from fetchadd._targets import TARGETS
 _FAMILIES = {"cpu": "CPUs", "nvidia": "NVIDIA", "amd": "AMD", "spirv": "SPIR-V"}
 
 
-def _attributes(owner: type) -> Iterator[tuple[str, str]]:
-    """Python keeps the docstrings of attributes only in the source."""
-    file = next(each for each in (*vars(owner).values(), owner.__mro__[1]._missing_) if inspect.isroutine(each)) if issubclass(owner, str) else None
-    yield from ()
-
-
 def _documented(owner: type) -> Iterator[tuple[str, str]]:
     """Python keeps the docstrings of attributes only in the source."""
     classes = (node for path in Path(fa.__path__[0]).rglob("*.py") for node in ast.parse(path.read_text()).body)
-    definition = next(node for node in classes if isinstance(node, ast.ClassDef) and node.name == owner.__name__ and ast.get_docstring(node) == inspect.getdoc(owner))
+    definition = next(
+        node
+        for node in classes
+        if isinstance(node, ast.ClassDef)
+        and node.name == owner.__name__
+        and ast.get_docstring(node) == inspect.getdoc(owner)
+    )
     for body in (definition.body, *(each.body for each in definition.body if isinstance(each, ast.FunctionDef))):
         for first, second in itertools.pairwise(body):
-            if isinstance(first, ast.Assign | ast.AnnAssign) and isinstance(second, ast.Expr) and isinstance(second.value, ast.Constant):
+            if (
+                isinstance(first, ast.Assign | ast.AnnAssign)
+                and isinstance(second, ast.Expr)
+                and isinstance(second.value, ast.Constant)
+            ):
                 yield re.findall(r"(?:self\.)?(\w+)", ast.unparse(first))[0], inspect.cleandoc(str(second.value.value))
 
 
@@ -45,7 +50,9 @@ def _native(target: fa.Target, op: Op, space: fa.Space, notes: dict[str, int]) -
         if plan.strategy == "native" and plan._width == width:
             found.setdefault((width, plan.caveats), []).append(dtype)
     return ", ".join(
-        name_types(types) + f" x {width}" * (width > 1) + "".join(f" [{notes.setdefault(each, len(notes) + 1)}]" for each in caveats)
+        name_types(types)
+        + f" x {width}" * (width > 1)
+        + "".join(f" [{notes.setdefault(each, len(notes) + 1)}]" for each in caveats)
         for (width, caveats), types in found.items()
     )
 
@@ -58,10 +65,14 @@ def targets() -> Iterator[str]:
             rows: dict[tuple[str, ...], list[str]] = {}
             for op in Op:
                 rows.setdefault(tuple(_native(target, op, space, notes) for space in fa.Space), []).append(op)
-            tables.setdefault(tuple(f"| {', '.join(ops)} | {' | '.join(cells)} |" for cells, ops in rows.items()), []).append(target.name)
+            tables.setdefault(
+                tuple(f"| {', '.join(ops)} | {' | '.join(cells)} |" for cells, ops in rows.items()), []
+            ).append(target.name)
         yield f"### {title}\n"
         for lines, names in tables.items():
-            yield "\n".join((f"| {', '.join(names)} | Global memory | Local memory |", "| --- | --- | --- |", *lines, ""))
+            yield "\n".join(
+                (f"| {', '.join(names)} | Global memory | Local memory |", "| --- | --- | --- |", *lines, "")
+            )
         yield from (f"{number}. {caveat}" for caveat, number in notes.items())
         yield ""
 
@@ -69,7 +80,11 @@ def targets() -> Iterator[str]:
 def _entry(name: str, thing: Any, level: str) -> Iterator[str]:
     yield f"{level} {name}\n"
     if inspect.isfunction(thing):
-        bare = [each.replace(annotation=each.empty) for each in inspect.signature(thing).parameters.values() if each.name != "self"]
+        bare = [
+            each.replace(annotation=each.empty)
+            for each in inspect.signature(thing).parameters.values()
+            if each.name != "self"
+        ]
         yield f"`{name}{inspect.Signature(bare)}`\n"
     yield re.sub(r"(?s)(>>> .*)", r"```pycon\n\1\n```", inspect.getdoc(thing) or "") + "\n"
     if inspect.ismodule(thing):

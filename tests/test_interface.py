@@ -16,7 +16,7 @@ def describe(name, thing):
         yield from (line for each in sorted(thing.__all__) for line in describe(f"{name}.{each}", getattr(thing, each)))
     elif inspect.isclass(thing):
         yield f"{name} < {thing.__base__.__name__}" if issubclass(thing, Exception) else name
-        members = {*getattr(thing, "__members__", None) or vars(thing), *getattr(thing, "__dataclass_fields__", ())}
+        members = {*getattr(thing, "__members__", vars(thing)), *getattr(thing, "__dataclass_fields__", ())}
         for each in sorted(members):
             if not each.startswith("_") or (thing, each) == (fa.AtomicRef, "__init__"):
                 yield from describe(f"{name}.{each}", getattr(thing, each, None))
@@ -33,6 +33,18 @@ def test_names_and_signatures():
 
 
 def test_importing_loads_no_optional_package(tmp_path):
-    optional = {"torch", "jax", "numba", "dask", "cupy", "pyopencl", "dpctl", "cloudpickle", "scipy", "ml_dtypes", "rich"}
+    optional = {
+        "torch",
+        "jax",
+        "numba",
+        "dask",
+        "cupy",
+        "pyopencl",
+        "dpctl",
+        "cloudpickle",
+        "scipy",
+        "ml_dtypes",
+        "rich",
+    }
     loaded = run_script(tmp_path, "import sys\nfa.bincount([1])\nprint(*sys.modules)").split()
     assert "fetchadd" in loaded and optional.isdisjoint(loaded)

@@ -23,5 +23,9 @@ def test_snippets(tmp_path, page):
 def test_it_builds_with_its_generated_parts(tmp_path):
     tools.module("mkdocs")
     run_python("-m", "mkdocs", "build", "-q", "-d", tmp_path)
-    for page, words in (("devices", "gfx1201"), ("memory-model", "__HIP_MEMORY_SCOPE_AGENT"), ("reference", "Kernel.launch")):
+    for page, words in (
+        ("devices", "gfx1201"),
+        ("memory-model", "__HIP_MEMORY_SCOPE_AGENT"),
+        ("reference", "Kernel.launch"),
+    ):
         assert words in (tmp_path / page / "index.html").read_text()

@@ -70,14 +70,15 @@ def _list_atomics(console: Console, target: Target) -> None:
                 plans.setdefault(target.atomic(op, dtype, space=space), []).append(dtype)
             for plan, types in plans.items():
                 numbers = " ".join(str(notes.setdefault(caveat, len(notes) + 1)) for caveat in plan.caveats)
-                table.add_row(op, _name(types), plan.strategy, plan.instruction, numbers, style=_COLOURS[plan.strategy])
+                cells = op, name_types(types), plan.strategy, plan.instruction, numbers
+                table.add_row(*cells, style=_COLOURS[plan.strategy])
         console.print(table, "")
     console.print("emulated: a retry loop around the instruction shown")
     for caveat, number in notes.items():
         console.print(f"{number}: {caveat}")
 
 
-def _name(types: list[dtypes.DType]) -> str:
+def name_types(types: list[dtypes.DType]) -> str:
     names = []
     for name, family in (("all", dtypes.ALL), ("integers", dtypes.INTEGERS), ("floats", dtypes.FLOATS)):
         if set(family) <= set(types):

@@ -2,6 +2,7 @@
 
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import pytest
 import fetchadd as fa
 from fetchadd._checker import shadow, watching
 from fetchadd._kernel import check
-from tests.checker.pairs import PAIRS
 from tests.support.programs import kernel_of
+
+PAIRS = re.findall(r"(?ms)^== (.*?); (.*?); (.*?)\n(.*?)(?:\n\n|\Z)", Path(__file__).with_name("pairs.txt").read_text())
 
 
 def findings(text, side, seed):
@@ -21,10 +23,9 @@ def findings(text, side, seed):
     return found
 
 
-@pytest.mark.parametrize("name", PAIRS)
-def test_pairs(monkeypatch, name):
+@pytest.mark.parametrize(("kind", "advice", "text"), [pytest.param(*rest, id=name) for name, *rest in PAIRS])
+def test_pairs(monkeypatch, kind, advice, text):
     monkeypatch.setattr(watching, "STEP_LIMIT", 30_000)
-    kind, advice, text = PAIRS[name]
     lines = tuple(number for number, line in enumerate(text.splitlines(), 4) if "#!" in line)
     for seed in range(4):
         found = findings(text, 1, seed)
@@ -53,8 +54,10 @@ def test_overlapping_views():
     "body",
     [
         "while fa.atomic.add(a, 0, 1) < 99:\n    pass",
-        "while True:\n    old = fa.atomic.load(a, 0)\n    if fa.atomic.compare_exchange(a, 0, old, old + 1) == old:\n        break",
-        "old = 0\nwhile True:\n    seen = fa.atomic.compare_exchange(a, 0, old, old + 1)\n    if seen == old:\n        break\n    old = seen",
+        "while True:\n    old = fa.atomic.load(a, 0)\n"
+        "    if fa.atomic.compare_exchange(a, 0, old, old + 1) == old:\n        break",
+        "old = 0\nwhile True:\n    seen = fa.atomic.compare_exchange(a, 0, old, old + 1)\n"
+        "    if seen == old:\n        break\n    old = seen",
         "k = 0\nwhile fa.atomic.compare_exchange(a, k, 0, 1):\n    k += 1",
         "while a[i] < 5:\n    a[i] += 1",
         "a[i] = 1\nwhile fa.atomic.exchange(a, i, 0):\n    pass",
@@ -83,7 +86,8 @@ def test_other_errors_are_raised_as_in_a_launch():
         "fa.atomic.add(a, 0, b[0])",
         "a[0] += 1",
         "fa.atomic.add(a, 0, 1, scope='work_group')",
-        "b[i] = 1\nif fa.atomic.add(a, 0, 1, order='acq_rel') == fa.global_size() - 1:\n    for v in b:\n        a[1] += v",
+        "b[i] = 1\nif fa.atomic.add(a, 0, 1, order='acq_rel') == fa.global_size() - 1:\n"
+        "    for v in b:\n        a[1] += v",
     ],
     ids=["atomic", "racing", "narrow", "ordered"],
 )

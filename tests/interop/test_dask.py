@@ -120,12 +120,13 @@ def slowly(block):
     return block
 
 if __name__ == "__main__":
-    linecache.cache["cell"] = (0, None, CELL.splitlines(True), "cell")  # as in a notebook: the workers have no such file
+    linecache.cache["cell"] = (0, None, CELL.splitlines(True), "cell")  # as in a notebook: workers have no such file
     exec(compile(CELL, "cell", "exec"))
     numbers = np.random.default_rng(0).integers(0, 50, 120_000)
     with LocalCluster(2, 1, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
         x = da.from_array(numbers, 1000).map_blocks(slowly, meta=numbers)
-        futures = client.compute([fa.bincount(x), fa.histogram(x, 100, (0, 100))[0], fa.scatter_add(np.zeros(100), x, x * 0.1, exact=True)])
+        sums = fa.scatter_add(np.zeros(100), x, x * 0.1, exact=True)
+        futures = client.compute([fa.bincount(x), fa.histogram(x, 100, (0, 100))[0], sums])
         victim = min(pids := client.run(os.getpid))
         # Partial results exist only there, and must be made again.
         while not any(str(key).startswith(("add", "merge")) for key in client.has_what()[victim]):

@@ -92,6 +92,7 @@ def test_mistakes_are_named_while_typing(call, words):
 def test_in_a_new_process_and_from_numbas_cache(tmp_path):
     script = tmp_path / "work.py"
     script.write_text(
-        "import numba, fetchadd as fa\n@numba.njit(cache=True)\ndef work(a):\n    return fa.atomic.max(a, 0, 2.5) + a[0]\n"
+        "import numba, fetchadd as fa\n"
+        "@numba.njit(cache=True)\ndef work(a):\n    return fa.atomic.max(a, 0, 2.5) + a[0]\n"
     )
     assert [run_script(tmp_path, "import work\nprint(work.work(np.ones(1)))") for _ in range(2)] == ["3.5\n"] * 2

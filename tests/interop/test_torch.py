@@ -101,5 +101,6 @@ def test_the_graph_network():
 
 
 def test_without_pytorch(tmp_path):
-    script = "import sys\nsys.modules['torch'] = None\ntry:\n    import fetchadd.torch\nexcept ImportError as error:\n    print(error)"
+    script = "import sys\nsys.modules['torch'] = None\n"
+    script += "try:\n    import fetchadd.torch\nexcept ImportError as error:\n    print(error)"
     assert "fetchadd[torch]" in run_script(tmp_path, script)

@@ -13,7 +13,15 @@ from tests.standins.gfx9_operations import COMPARISONS, OPERATIONS, I, U, each, 
 
 LANES = np.arange(64, dtype=U)
 VCC, EXEC = 106, 126
-_NAMED = {"vcc": (VCC, 2), "vcc_lo": (VCC, 1), "vcc_hi": (VCC + 1, 1), "exec": (EXEC, 2), "exec_lo": (EXEC, 1), "exec_hi": (EXEC + 1, 1), "m0": (124, 1)}  # fmt: skip
+_NAMED = {
+    "vcc": (VCC, 2),
+    "vcc_lo": (VCC, 1),
+    "vcc_hi": (VCC + 1, 1),
+    "exec": (EXEC, 2),
+    "exec_lo": (EXEC, 1),
+    "exec_hi": (EXEC + 1, 1),
+    "m0": (124, 1),
+}
 _SIZES = {"byte": 1, "short": 2, "dword": 4}
 _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{k}": (8 * k, 8) for k in range(4)}
 _ATOMICS = {"swap": "exch", "wrxchg": "exch", "cmpswap": "cas", "cmpst": "cas", "pk_add": "add"}
@@ -133,7 +141,15 @@ class Wave:
                 return False
             if "branch" in name:
                 vcc, active = self.s[VCC : VCC + 2].any(), self.active.any()
-                taken = {"branch": True, "scc0": not self.scc, "scc1": self.scc, "vccz": not vcc, "vccnz": vcc, "execz": not active, "execnz": active}  # fmt: skip
+                taken = {
+                    "branch": True,
+                    "scc0": not self.scc,
+                    "scc1": self.scc,
+                    "vccz": not vcc,
+                    "vccnz": vcc,
+                    "execz": not active,
+                    "execnz": active,
+                }
                 if taken[name.split("_")[-1]]:
                     self.at = self.module.places[int(place, 16) + 4 + 4 * numbers.signed(int(operands[0]), 16)]
             elif re.match("global|ds|buffer_(load|store)", name):

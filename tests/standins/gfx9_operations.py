@@ -55,7 +55,8 @@ COMPARISONS |= {f"n{name}": lambda a, b, f=COMPARISONS[name]: ~f(a, b) for name 
 OPERATIONS = {
     "mov": lambda n, a: a, "not": lambda n, a: ~a, "add": lambda n, a, b: a + b, "sub": lambda n, a, b: a - b,
     "subrev": lambda n, a, b: b - a, "mul": lambda n, a, b: a * b, "mul_lo": lambda n, a, b: a * b,
-    "mul_hi": lambda n, a, b: a * b >> 32, "mad": lambda n, a, b, c: a * b + c, "mad_legacy": lambda n, a, b, c: a * b + c,
+    "mul_hi": lambda n, a, b: a * b >> 32, "mad": lambda n, a, b, c: a * b + c,
+    "mad_legacy": lambda n, a, b, c: a * b + c,
     "and": lambda n, a, b: a & b, "or": lambda n, a, b: a | b, "xor": lambda n, a, b: a ^ b,
     "andn2": lambda n, a, b: a & ~b, "orn2": lambda n, a, b: a | ~b, "xnor": lambda n, a, b: ~(a ^ b),
     "nor": lambda n, a, b: ~(a | b), "nand": lambda n, a, b: ~(a & b), "abs": lambda n, a: abs(a),
@@ -63,8 +64,10 @@ OPERATIONS = {
     "xad": lambda n, a, b, c: (a ^ b) + c, "bfi": lambda n, a, b, c: a & b | ~a & c,
     "lshl_add": lambda n, a, b, c: (a << (b & 31)) + c, "lshl_or": lambda n, a, b, c: a << (b & 31) | c,
     "add_lshl": lambda n, a, b, c: a + b << (c & 31), "alignbit": lambda n, a, b, c: (a << 32 | b) >> (c & 31),
-    "lshl": lambda n, a, b: a << (b & n - 1), "lshr": lambda n, a, b: a >> (b & n - 1), "ashr": lambda n, a, b: a >> (b & n - 1),
-    "lshlrev": lambda n, a, b: b << (a & n - 1), "lshrrev": lambda n, a, b: b >> (a & n - 1), "ashrrev": lambda n, a, b: b >> (a & n - 1),
+    "lshl": lambda n, a, b: a << (b & n - 1), "lshr": lambda n, a, b: a >> (b & n - 1),
+    "ashr": lambda n, a, b: a >> (b & n - 1),
+    "lshlrev": lambda n, a, b: b << (a & n - 1), "lshrrev": lambda n, a, b: b >> (a & n - 1),
+    "ashrrev": lambda n, a, b: b >> (a & n - 1),
     "bfe": lambda n, a, b, c: field(a, b, c), "bfm": lambda n, a, b: (U(1) << (a & n - 1)) - 1 << (b & n - 1),
     "perm": lambda n, *lanes: each(permute)(*lanes), "pack_ll_b32": lambda n, a, b: a | b << 16,
     "bfrev": lambda n, a: each(lambda v: numbers.reverse(v, n))(a), "bcnt": lambda n, a, b: np.bitwise_count(a) + b,
@@ -78,8 +81,10 @@ OPERATIONS = {
     "mac": lambda n, a, b, c: a * b + c, "madmk": lambda n, a, b, c: a * b + c, "madak": lambda n, a, b, c: a * b + c,
     # The steps of a division only refine an estimate, so the last can give the quotient outright.
     "div_scale": lambda n, a, b, c: a, "div_fixup": lambda n, a, b, c: c / b,
-    "rcp": lambda n, a: 1 / a, "rcp_iflag": lambda n, a: 1 / a, "sqrt": lambda n, a: np.sqrt(a), "rsq": lambda n, a: 1 / np.sqrt(a),
-    "floor": lambda n, a: np.floor(a), "ceil": lambda n, a: np.ceil(a), "trunc": lambda n, a: np.trunc(a), "rndne": lambda n, a: np.rint(a),
+    "rcp": lambda n, a: 1 / a, "rcp_iflag": lambda n, a: 1 / a, "sqrt": lambda n, a: np.sqrt(a),
+    "rsq": lambda n, a: 1 / np.sqrt(a),
+    "floor": lambda n, a: np.floor(a), "ceil": lambda n, a: np.ceil(a), "trunc": lambda n, a: np.trunc(a),
+    "rndne": lambda n, a: np.rint(a),
     "ldexp": lambda n, a, b: np.ldexp(a, b.astype(np.int32)),
 }  # fmt: skip
 OPERATIONS |= {

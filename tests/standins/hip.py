@@ -43,7 +43,8 @@ class Hip(StandIn):
         "hipHostMalloc": "allocate_host", "hipHostGetDevicePointer": "map_host", "hipMemcpyHtoDAsync": "upload",
         "hipMemcpyDtoHAsync": "download", "hipModuleLoadData": "load", "hipModuleGetFunction": "function",
         "hipModuleLaunchKernel": "launch", "hipStreamSynchronize": "wait", "hipDeviceSynchronize": "wait_all",
-        "hipStreamIsCapturing": "is_capturing", "hipGetLastError": "forget", "hipGetDevicePropertiesR0600": "properties",
+        "hipStreamIsCapturing": "is_capturing", "hipGetLastError": "forget",
+        "hipGetDevicePropertiesR0600": "properties",
         "hipGetDevice": "current", "hipSetDevice": "select", "hipPointerGetAttributes": "pointer",
         "hipMemRangeGetAttribute": "range",
     }  # fmt: skip

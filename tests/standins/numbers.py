@@ -79,7 +79,8 @@ def updated(op, kind, old, value, desired=None):
     if op in ("min", "max"):
         return {"min": min, "max": max}[op](old, value, key=lambda each: signed(each, bits) if kind[0] == "s" else each)
     return {
-        "add": old + value, "sub": old - value, "and": old & value, "or": old | value, "xor": old ^ value, "exch": value,
+        "add": old + value, "sub": old - value, "and": old & value, "or": old | value, "xor": old ^ value,
+        "exch": value,
         "cas": desired if old == value else old, "inc": 0 if old >= value else old + 1,
         "dec": value if old == 0 or old > value else old - 1,
     }[op] % (1 << bits)  # fmt: skip

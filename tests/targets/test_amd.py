@@ -108,7 +108,8 @@ def test_float_adds(name, dtype, width, instruction, chips):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_waves_and_barriers(name):
-    body = "a[i] = fa.subgroup.sum(a[i]) + fa.subgroup.ballot(a[i]) + fa.subgroup.size()\nfa.barrier()\na[i] += math.sin(a[0])"
+    body = "a[i] = fa.subgroup.sum(a[i]) + fa.subgroup.ballot(a[i]) + fa.subgroup.size()\n"
+    body += "fa.barrier()\na[i] += math.sin(a[0])"
     assembly = kernel_of("a", body).compile(np.zeros(1), target=name, group_size=128).assembly
     assert f".wavefront_size: {64 if name[3] == '9' else 32}" in assembly and "s_barrier" in assembly
 

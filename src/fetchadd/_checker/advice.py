@@ -36,7 +36,8 @@ def find_faults(
         elif kind == "uninitialized":
             if first in raced:  # the write exists, but came too late
                 continue
-            text = f"nothing has written {_element(seen)}\n{''.join(_quotes(seen))}{first.place.array.memory.title()} arrays "
+            text = f"nothing has written {_element(seen)}\n{''.join(_quotes(seen))}"
+            text += f"{first.place.array.memory.title()} arrays "
             text += (
                 "start with garbage: write the element first"
                 + ", and then call fa.barrier()" * (first.place.array.memory is Memory.LOCAL)
@@ -45,8 +46,9 @@ def find_faults(
         elif kind == "bounds":
             text = f"in {_name(seen.who[0])}\n{explain(seen.fault)}\nTest the index first, or make the array larger."
         elif isinstance(first, s.Access):
-            text = f"this loop goes on until another work-item changes '{first.place.array.name}'\n{''.join(_quotes(seen))}"
-            text += "That one may never get to run. Wait only at fa.barrier(), use fa.atomic.update for a lock, or launch twice."
+            text = f"this loop goes on until another work-item changes '{first.place.array.name}'\n"
+            text += f"{''.join(_quotes(seen))}That one may never get to run. "
+            text += "Wait only at fa.barrier(), use fa.atomic.update for a lock, or launch twice."
         else:
             text = (
                 f"no work-item has ended for {STEP_LIMIT:,} steps, so the check stopped here\n{''.join(_quotes(seen))}"
@@ -86,7 +88,8 @@ def _widening(seen: Sighting, link: tuple[Any, ...] | None, narrow: list[Any]) -
     involved = [each for each in narrow if each in (link or seen.statements) or (link and isinstance(each, s.Fence))]
     lines = sorted({each.at.line for each in involved or narrow if each.at})
     scope = "work_group" if seen.who[0].group == seen.who[1].group else "device"
-    return f'The scope on line{"s" * (len(lines) > 1)} {" and ".join(map(str, lines))} does not include both work-items: use scope="{scope}".'
+    where = f"line{'s' * (len(lines) > 1)} {' and '.join(map(str, lines))}"
+    return f'The scope on {where} does not include both work-items: use scope="{scope}".'
 
 
 def _ordering(seen: Sighting, link: tuple[Any, ...] | None) -> str:
@@ -97,7 +100,10 @@ def _ordering(seen: Sighting, link: tuple[Any, ...] | None) -> str:
         (writer, reader), names = link, [getattr(each, "op", Op.UPDATE) for each in link]
         if writer.at.line == reader.at.line:
             return f'Give the {names[0]} on line {writer.at.line} order="acq_rel".'
-        return f"Make the {names[0]} on line {writer.at.line} `release` and the {names[1]} on line {reader.at.line} `acquire`."
+        return (
+            f"Make the {names[0]} on line {writer.at.line} `release` "
+            f"and the {names[1]} on line {reader.at.line} `acquire`."
+        )
     apart = (
         "put fa.barrier() between them"
         if together
@@ -106,5 +112,5 @@ def _ordering(seen: Sighting, link: tuple[Any, ...] | None) -> str:
     if isinstance(a, s.Atomic | s.Update) or isinstance(b, s.Atomic | s.Update):
         return f"Make both atomic, or {apart}."
     if a.place is b.place:
-        return "For an update use fa.atomic.add or its kin, and for a flag fa.atomic.store; else give each its own element."
+        return "For an update use fa.atomic.add or its kin, for a flag fa.atomic.store; else give each its own element."
     return f"{apart[0].upper()}{apart[1:]}, or if together they are one update, use fa.atomic.add or its kin."

@@ -99,11 +99,12 @@ def _histogram(
     *columns, weights = _aligned(**{f"coordinate {k}": each for k, each in enumerate(columns)}, weights=weights)
     samples = [_sample(each) for each in (weights, *columns)]
     model, edges = _count(function, device, bins, range, *samples, exact=True)
-    each_bins = [bins] if name == "histogram" else pair_of_bins(bins) if name == "histogram2d" else bins
-    limits = [range] if name == "histogram" else [None] * len(columns) if range is None else list(range)
+    each_bins: Any = [bins] if name == "histogram" else pair_of_bins(bins) if name == "histogram2d" else bins
+    limits: list[Any] = [range] if name == "histogram" else [None] * len(columns) if range is None else list(range)
     common = np.result_type(*(each.dtype for each in columns))
+    each_bins = list(each_bins) if np.iterable(each_bins) else [each_bins] * len(columns)
     for k, x in enumerate(columns):
-        if limits[k] is None and x.size != 0 and not np.ndim(each_bins[k] if np.iterable(each_bins) else each_bins):
+        if limits[k] is None and x.size != 0 and not np.ndim(each_bins[k]):
             limits[k] = delayed(tuple)([each.astype(common).to_delayed().item() for each in (x.min(), x.max())])
     known = limits[0] if name == "histogram" else limits
     found = delayed(_count)(function, device, bins, known, *samples)[1]

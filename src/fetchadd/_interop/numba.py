@@ -168,20 +168,19 @@ def _tuple_adder(perform: Any, count: int, nested: bool) -> Any:
     split = extending.register_jitable(
         (lambda index: (index[:-1], index[-1])) if nested else (lambda index: ((), index))
     )
-    rest = extending.register_jitable(
-        (lambda a, row, k, v: (perform(a, row + (k + 2,), (v[2],)), perform(a, row + (k + 3,), (v[3],))))  # noqa: RUF005
-        if count == 4
-        else (lambda a, row, k, v: ())
-    )
+
+    @extending.register_jitable
+    def pair(array: Any, row: Any, k: Any, two: Any) -> Any:
+        return perform(array, (*row, k), (two[0],)), perform(array, (*row, k + 1), (two[1],))
+
+    rest = pair if count == 4 else extending.register_jitable(lambda array, row, k, none: ())
 
     def add(array: Any, index: Any, value: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
         row, column = split(index)
         k = types.intp(column + array.shape[-1] if column < 0 else column)
         if not 0 <= k <= array.shape[-1] - count:
             raise IndexError("fetchadd.atomic.add: the tuple does not fit on the array's last axis")
-        return (perform(array, row + (k,), (value[0],)), perform(array, row + (k + 1,), (value[1],))) + rest(
-            array, row, k, value
-        )  # noqa: RUF005
+        return pair(array, row, k, value[:2]) + rest(array, row, k + 2, value[2:])
 
     return add
 

@@ -22,7 +22,7 @@ class Compiled:
     """Optimised LLVM IR. It is empty for SPIR-V, which is written without LLVM."""
     assembly: str
     binary: bytes
-    """An object file for a CPU, PTX for NVIDIA, a SPIR-V module, or an AMD code object (unlinked if no linker is here)."""
+    """An object file for a CPU, PTX for NVIDIA, a SPIR-V module, or an AMD code object (unlinked without a linker)."""
 
 
 def compile_for(kernel: Specialization, grid: Grid) -> Compiled:

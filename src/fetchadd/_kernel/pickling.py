@@ -1,13 +1,16 @@
 """Kernels for other processes, which need the source as well as the function."""
 
+import io
 import linecache
+import marshal
 import pickle
 import sys
 from functools import lru_cache
-from types import FunctionType
+from types import CodeType
 from typing import Any
 
-from fetchadd._frontend.source import Text, snapshot
+from fetchadd._frontend.source import Text
+from fetchadd._ir.statements import Options
 from fetchadd._kernel.kernel import Kernel
 
 
@@ -23,28 +26,26 @@ def reduce_kernel(kernel: Kernel) -> Any:
         raise pickle.PicklingError(
             f"{kernel!r} is not at the top of a module; to pickle it, pip install cloudpickle"
         ) from None
-    texts = {snapshot(each) for each in _reachable(function, set())} - {kernel._source}
-    return _restore, (cloudpickle.dumps(function), kernel._options, (kernel._source, *texts))
+    sources: dict[str, list[str]] = {}
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: Any) -> Any:
+            if not isinstance(thing, CodeType):
+                return super().reducer_override(thing)
+            # cloudpickle would drop the name of the file, by which the source is found.
+            sources[thing.co_filename] = linecache.getlines(thing.co_filename)
+            return marshal.loads, (marshal.dumps(thing),)
 
-def _reachable(function: FunctionType, found: set[FunctionType]) -> set[FunctionType]:
-    """The functions that it may call, other than ours."""
-    found.add(function)
-    codes, values = [function.__code__], [cell.cell_contents for cell in function.__closure__ or ()]
-    for code in codes:
-        codes += [each for each in code.co_consts if isinstance(each, type(code))]
-        values += map(function.__globals__.get, code.co_names)
-    for each in values:
-        if isinstance(each, FunctionType) and each not in found and not each.__module__.startswith("fetchadd"):
-            _reachable(each, found)
-    return found
+    Pickler(stream := io.BytesIO()).dump(function)
+    texts = tuple(Text(file, tuple(lines)) for file, lines in sources.items())
+    return _restore, (stream.getvalue(), kernel._options, kernel._source, texts)
 
 
 @lru_cache(maxsize=64)  # a worker gets the same kernel with every task
-def _restore(function: bytes, options: Any, texts: tuple[Text, ...]) -> Kernel:
+def _restore(function: bytes, options: Options, source: Text, texts: tuple[Text, ...]) -> Kernel:
     for text in texts:
         if text.lines and not linecache.getlines(text.file):
             linecache.cache[text.file] = 0, None, list(text.lines), text.file
     kernel = Kernel(pickle.loads(function), options)
-    kernel._source = texts[0]
+    kernel._source = source
     return kernel

@@ -18,7 +18,7 @@ _CELLS_PER_BIN, _MOST_CELLS = 16, 1 << 16
 
 
 class Rule(NamedTuple):
-    """What the kernel needs for one axis. `(value - start) * scale` is about a bin if there is no table, else a cell."""
+    """One axis, for the kernel. `(value - start) * scale` is about a bin if there is no table, else a cell."""
 
     low: Any
     high: Any

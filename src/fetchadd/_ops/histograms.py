@@ -129,7 +129,8 @@ def _several(
 ) -> tuple[Any, list[Any]]:
     if any(each.ndim != 1 or each.shape != columns[0].shape for each in columns):
         raise ValueError(
-            f"x and y must have the same length and one axis, as must all coordinates, not {[each.shape for each in columns]}"
+            f"x and y must have the same length and one axis, as must all coordinates, "
+            f"not {[each.shape for each in columns]}"
         )
     bins, limits = (
         [bins] * len(columns) if _length(bins) is None else bins,

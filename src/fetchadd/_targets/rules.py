@@ -161,8 +161,8 @@ class Target:
     ) -> Plan:
         """What becomes of `fetchadd.atomic.<op>` on an array of `dtype`.
 
-        Pass `old_value=False` for a call whose result is unused, which some hardware does faster, and a `width` of 2 or 4
-        for the add of an aligned tuple.
+        Pass `old_value=False` for a call whose result is unused, which some hardware does faster, and a `width`
+        of 2 or 4 for the add of an aligned tuple.
         """
         operation = Op(f"{op}_" if op in ("and", "or") else op)
         query = Query(operation, dtypes.as_dtype(dtype), Space(space), Order(order), Scope(scope), old_value, width)

@@ -1,8 +1,9 @@
 """The part of Khronos's SPIR-V grammar that we use."""
 
 OPCODES = {
-    "Source": 3, "Name": 5, "Extension": 10, "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15, "ExecutionMode": 16,
-    "Capability": 17, "TypeVoid": 19, "TypeBool": 20, "TypeInt": 21, "TypeFloat": 22, "TypeVector": 23,
+    "Source": 3, "Name": 5, "Extension": 10, "ExtInstImport": 11, "ExtInst": 12, "MemoryModel": 14, "EntryPoint": 15,
+    "ExecutionMode": 16, "Capability": 17,
+    "TypeVoid": 19, "TypeBool": 20, "TypeInt": 21, "TypeFloat": 22, "TypeVector": 23,
     "TypeArray": 28, "TypePointer": 32, "TypeFunction": 33, "ConstantTrue": 41, "ConstantFalse": 42, "Constant": 43,
     "ConstantNull": 46, "Function": 54, "FunctionParameter": 55, "FunctionEnd": 56, "Variable": 59, "Load": 61,
     "Store": 62, "PtrAccessChain": 67, "Decorate": 71, "CompositeExtract": 81,

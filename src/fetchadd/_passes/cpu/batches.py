@@ -125,7 +125,7 @@ class _Batcher:
         )
 
     def _is_plain_integer_work(self) -> bool:
-        """LLVM would size its vectors for the 64-bit indices. It can be told otherwise only where it is sure to comply."""
+        """LLVM sizes its vectors for the 64-bit indices, and can be told otherwise only where it is sure to comply."""
         unchecked = [each for each in self.loop.body if not (isinstance(each, s.If) and each.rare)]
         computed = [node for node in all_nodes(unchecked) if isinstance(node, Apply) and node.op != "bitcast"]
         return (

@@ -31,7 +31,7 @@ def format_of(dtype: Any) -> Format:
 
 
 def _read(value: Any, finite: bool = False) -> Any:
-    """The mantissa in pieces, which are zero unless the value is finite, how far it is shifted, the sign, and the flags.
+    """The mantissa in pieces (zero unless the value is finite), how far it is shifted, the sign, and the flags.
 
     All of it is done in 32 bits, of which a vector holds the most.
     """
@@ -48,7 +48,7 @@ def _read(value: Any, finite: bool = False) -> Any:
 
 
 def survey(value: Any, seen: Any, count: Any) -> None:
-    """`seen` gets the lowest shift negated, the highest, and whether flags are needed. `count` is None for old values."""
+    """`seen` gets the lowest shift negated, the highest, and whether flags are needed. Old values have no `count`."""
     pieces, shift, _, flags = _read(value)
     mantissa = pieces[0] | pieces[-1]
     atomic.max(seen, 0, np.where(mantissa != 0, -shift, NOTHING))
