@@ -98,4 +98,5 @@ _libraries: list[Any] = []
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The default linker maps each section on its own, and aborts if code and constants land over 2 GB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
