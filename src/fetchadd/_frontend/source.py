@@ -8,6 +8,7 @@ import linecache
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -83,7 +84,7 @@ def _definitions(text: Text) -> dict[tuple[int, str], list[Definition]]:
     found: dict[tuple[int, str], list[Definition]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse("".join(text.lines))
+            tree = _parse("".join(text.lines))
     except SyntaxError:
         return found
     for node in ast.walk(tree):
@@ -95,8 +96,15 @@ def _definitions(text: Text) -> dict[tuple[int, str], list[Definition]]:
     return found
 
 
+def _parse(text: str) -> ast.Module:
+    for _ in range(20):
+        with suppress(SystemError):  # CPython 3.11.7 raises this when another thread parses at the same time
+            return ast.parse(text)
+    return ast.parse(text)
+
+
 def _recompile(node: Definition, like: CodeType) -> CodeType:
-    module = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    module = _parse(f"def outer({', '.join(like.co_freevars)}): pass")
     outer = module.body[0]
     assert isinstance(outer, ast.FunctionDef)
     outer.body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
