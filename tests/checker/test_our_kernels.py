@@ -79,7 +79,7 @@ def test_after_the_gpu_passes(name, target):
         tactics = (
             [GpuTactic(copies=True)]
             if grid.group
-            else [GpuTactic(True, True, copies=number % 2), GpuTactic(True, bins=512)]
+            else [GpuTactic(True, True, copies=number % 2), GpuTactic(True, bins=512), GpuTactic(delayed=True)]
         )
         for tactic in tactics if kernel.operations else tactics[:1]:
             small = [

@@ -30,6 +30,15 @@ def test_operations_and_types(monkeypatch, gpu, seed):
     compare_with_plain(f"fa.atomic.{op}(a, index[i], values[i])", count, target, *arguments, name, gpu)
 
 
+@pytest.mark.parametrize(("op", "dtype"), [(Op.ADD, dtypes.FLOAT32), (Op.MAX, dtypes.FLOAT64), (Op.XOR, dtypes.INT16)])
+@pytest.mark.parametrize(("slots", "name"), [(11, "private bins"), (301, "copies"), (600_000, "short list")])
+def test_a_device_that_is_a_cpu(monkeypatch, gpu, slots, name, op, dtype):
+    make_eager(monkeypatch, gpu, is_cpu=True)
+    random = np.random.default_rng(0)
+    target, arguments = terms(random, op, dtype, slots), (indices(random, slots, 331), terms(random, op, dtype, 331))
+    compare_with_plain(f"fa.atomic.{op}(a, index[i], values[i])", 331, target, *arguments, name, gpu)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_shapes_of_kernel(monkeypatch, gpu, shape):
     make_eager(monkeypatch, gpu)

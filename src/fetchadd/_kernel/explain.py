@@ -119,6 +119,7 @@ def _describe_gpu(sink: Sink, choice: GpuChoice) -> str:
         "equal addresses are merged within each sub-group": tactic.merge,
         f"private bins in local memory, {choice.replicas} for each of {choice.slots:,} slots": tactic.bins,
         f"{choice.copies} {sink.reduction.dtype} copies of the target, merged at the end": tactic.copies,
+        "updates wait in a short list, so that their cache misses overlap": tactic.delayed,
         "integer min and max on the float's bits, with no retry loop": sink.shortcut() == "bits",
         "packed adds, each half padded with -0.0, with no retry loop": sink.shortcut() == "pairs",
     }

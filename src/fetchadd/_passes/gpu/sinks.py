@@ -22,6 +22,7 @@ MOST_SITES = 8  # atomics that hold a run in registers
 _NONE = -1
 _CROWD = 4  # lanes on one address that repay a reduction across the sub-group
 _MERGE_ROUNDS = 2
+_DELAY = 64  # updates
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Sink:
         self.replicas = Var("replicas", INT64)
         self.copies = Array("copies", reduction.dtype, 2, unaliased=True)
         self.scratch = (self.replicas, self.copies) if tactic.copies else (self.replicas,)
+        self._slots = Array("slots", INT64, 1, True, Memory.PRIVATE, (_DELAY,))
+        self._values = Array("values", reduction.dtype, 1, True, Memory.PRIVATE, (_DELAY,))
+        self._waiting = Var("waiting", INT64)
         self._runs: list[_Held] = []
         self._ended: list[_Held] = []  # runs that wait for the sub-group to be together
 
@@ -71,6 +75,8 @@ class Sink:
                         self._release(inner, run)
                     _hold(inner, run, slot, value)
             stages[site.place] = inner.body
+        if self.tactic.delayed:
+            code.assign(self._waiting, 0)
         if self.tactic.bins:
             with self._shared_out(code, self.slots * self.replicas) as at:
                 code.store(element(self.bins, at), reduction.identity)
@@ -89,6 +95,8 @@ class Sink:
             if self.tactic.merge:
                 self._merge(code, run)
             self._release(code, run)
+        if self.tactic.delayed:
+            self._catch_up(code)
         if self.tactic.bins:
             code.emit(s.Barrier())
             with self._shared_out(code, self.slots) as slot:
@@ -130,8 +138,22 @@ class Sink:
         if self.tactic.bins:
             place = element(self.bins, slot * self.replicas + (THREAD & self.replicas - 1))
             self._accumulate(code, place, value, Scope.work_group, self.threads == 1)
+        elif self.tactic.delayed:
+            code.store(element(self._slots, self._waiting), slot)
+            code.store(element(self._values, self._waiting), value)
+            code.assign(self._waiting, self._waiting + 1)
+            with code.when(self._waiting.eq(_DELAY)):
+                self._catch_up(code)
         else:
             self._publish(code, slot, value)
+
+    def _catch_up(self, code: Builder) -> None:
+        """A CPU's atomic updates wait for each other, but its loads do not. Atomic ones are not optimised away."""
+        with code.count(0, self._waiting, hint="scalar") as k:
+            code.fetch(Op.LOAD, self.reduction.place(code.load(element(self._slots, k))))
+        with code.count(0, self._waiting, hint="scalar") as k:
+            self._commit(code, code.load(element(self._slots, k)), code.load(element(self._values, k)))
+        code.assign(self._waiting, 0)
 
     def _publish(self, code: Builder, slot: Expr, value: Expr) -> None:
         if not self.tactic.copies:

@@ -16,6 +16,7 @@ THREADS = 256
 BINS_LIMIT = 32 << 10  # bytes; more would leave room for too few groups on a multiprocessor
 COPIES_LIMIT = 16 << 20  # bytes; the copies must stay in the second cache
 MOST_COPIES = 32
+CORE_CACHE = 1 << 20  # bytes
 SINGLE_COPY_LIMIT = 96 << 20  # bytes, unless the target is as large as half of it
 
 
@@ -28,6 +29,7 @@ class Tactic(NamedTuple):
     copies: bool = False
     narrow: bool = False
     owned: bool = False  # each thread has a copy to itself
+    delayed: bool = False  # updates wait in a short list, so that their cache misses overlap
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ def choose(
             bool(copies),
             reduction.narrow,
             owned and bool(copies),
+            owned and not copies and slots * array.dtype.size > CORE_CACHE,
         )
-        if staged or copies or replicas or reduction.keyed:
+        if staged or copies or replicas or reduction.keyed or tactic.delayed:
             choices[array] = Choice(tactic, slots, replicas, copies, tuple(declined))
     return choices
 
