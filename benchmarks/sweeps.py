@@ -1,5 +1,6 @@
 """Other sizes, types and shapes, where the library should never be the slower."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,11 +20,12 @@ def _tiny() -> Iterator[Row]:
         normal(100),
         boxes(25),
     )
+    samples = itertools.cycle(normal((100, 100)))  # each with a range of its own
     calls = {
         "scatter_add": lambda: fa.scatter_add(out, index, values),
         "index_reduce": lambda: fa.index_reduce(out, index, values, "max"),
         "bincount": lambda: fa.bincount(index),
-        "histogram": lambda: fa.histogram(values),
+        "histogram": lambda: fa.histogram(next(samples)),
         "argwhere": lambda: fa.argwhere(index),
         "nms": lambda: fa.nms(corners, scores, 0.5),
     }

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fetchadd._model.dtypes import as_dtype
-from fetchadd._ops import reducing, scatter, suppression
+from fetchadd._ops import reducing, scatter, shapes, suppression
 
 try:
     import torch
     from torch import Tensor
+
+    from fetchadd._interop.gradients import gradients
 except ImportError as error:
     raise ImportError("fetchadd.torch needs PyTorch; install it with: pip install 'fetchadd[torch]'") from error
 
@@ -39,7 +41,7 @@ def _register(name: str) -> Any:
         if given["mode"] not in ("raise", "drop") or index.is_floating_point():
             raise ValueError(f"fetchadd.torch.{name} needs integers in 'index', and a mode of 'raise' or 'drop'")
         if elementwise and target.ndim and index.ndim and values.ndim:
-            scatter.arrange_elements(tuple(target.shape), [index], values, given["axis"] % target.ndim)
+            shapes.arrange_elements(tuple(target.shape), [index], values, given["axis"] % target.ndim)
         return target.new_empty(target.shape)
 
     def remember(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Tensor) -> None:
@@ -47,7 +49,8 @@ def _register(name: str) -> Any:
         ctx.given, ctx.count = settings(inputs[3:], keyword_only_inputs), len(inputs)
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        to_target, to_values = _gradients(elementwise, grad, *ctx.saved_tensors, **ctx.given)
+        reducer = _scatter_reduce if elementwise else _index_reduce
+        to_target, to_values = gradients(reducer, elementwise, grad, *ctx.saved_tensors, **ctx.given)
         return to_target, None, to_values, *[None] * (ctx.count - 3)
 
     operator = torch.library.custom_op(f"fetchadd::{name}", run, mutates_args=(), schema=_ADD if sums else _REDUCE)
@@ -59,80 +62,6 @@ def _register(name: str) -> Any:
 _scatter_add, _scatter_reduce, _index_add, _index_reduce = map(
     _register, ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 )
-
-
-def _gradients(
-    elementwise: bool,
-    grad: Tensor,
-    target: Tensor,
-    index: Tensor,
-    given: Tensor,
-    result: Tensor,
-    reduce: str,
-    axis: int,
-    include_self: bool,
-    mode: str,
-    exact: bool,
-) -> tuple[Tensor, Tensor]:
-    """As PyTorch's own: ties for a minimum or maximum share the gradient evenly."""
-    shape, (grad, target, result) = target.shape, torch.atleast_1d(grad, target, result)
-    axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
-    size, after = target.shape[axis], target.shape[axis + 1 :]
-    whole = index.shape if elementwise else (*target.shape[:axis], *index.shape, *after)
-    corner = tuple(slice(each) for each in whole)
-    values = (
-        given[corner]
-        if elementwise and given.ndim
-        else given.reshape(whole)
-        if given.ndim > len(whole)
-        else given.expand(whole)
-    )
-    values, safe = (
-        values.to(target.dtype),
-        index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index),
-    )
-
-    def pick(table: Tensor) -> Tensor:
-        return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
-
-    def gather(start: Tensor, terms: Tensor, how: str = "sum") -> Tensor:
-        total: Tensor = (_scatter_reduce if elementwise else _index_reduce)(start, index, terms, how, axis, mode=mode)
-        return total
-
-    def count(flags: Tensor) -> Tensor:
-        return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
-
-    hits = count(index.new_ones(())) if reduce == "mean" or not include_self else None
-    takes_part = torch.ones_like(target, dtype=torch.bool) if include_self or hits is None else hits == 0
-    if reduce == "prod":
-        zeros = count(values == 0) + (takes_part & (target == 0))
-        rest = grad * gather(
-            torch.where(takes_part & (target != 0), target, 1), torch.where(values != 0, values, 1), "prod"
-        )
-        to_target, to_values = (
-            torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
-            for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
-        )
-    elif reduce in ("sum", "mean"):
-        to_target = grad / (hits + takes_part) if hits is not None and reduce == "mean" else grad
-        to_values = pick(to_target)
-    else:
-        wins, takes_part = values == pick(result), takes_part & (target == result)
-        to_target = grad / (count(wins) + takes_part).clamp(min=1)
-        to_values = torch.where(wins, pick(to_target), 0)
-    if mode == "drop":
-        to_values = torch.where(
-            (safe == index).reshape(*index.shape, *[1] * len(after) * (not elementwise)), to_values, 0
-        )
-    if elementwise and given.ndim:
-        to_values = torch.nn.functional.pad(
-            to_values, [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
-        )
-    to_values = to_values.reshape(given.shape) if given.ndim > to_values.ndim else to_values.sum_to_size(given.shape)
-    to_target = (
-        to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
-    )
-    return to_target.reshape(shape), to_values.to(given.dtype)
 
 
 def _apply(

@@ -86,3 +86,15 @@ def test_a_range_of_a_narrower_type_than_the_data():
 
 def test_counts_do_not_stall_at_2_to_the_24():
     assert fa.histogram(np.broadcast_to(np.float32(0.5), 2**24 + 3), 1, (0, 1))[0].tolist() == [2**24 + 3]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u8"])
+def test_the_range_of_the_data(dtype):
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        centre, width = 10 ** random.uniform(-30, 30, 2) if "f" in dtype else random.integers(9, 60, 2)
+        bins, x = int(random.integers(1, 200)), (min(centre, 1e4 * width) + width * random.random(30)).astype(dtype)
+        counts, edges = fa.histogram(x, bins)
+        assert_same(edges, np.histogram_bin_edges(x, bins))
+        x = np.append(x, edges.astype(dtype))
+        assert counts.sum() == 30 and (fa.histogram(x, bins)[0] == np.histogram(x, edges)[0]).all()

@@ -83,7 +83,7 @@ def numpy_tests():
                     yield pytest.param(suite, name, id=f"{suite.__name__}.{name}")
 
 
-@pytest.mark.parametrize(("suite", "name"), numpy_tests())
+@pytest.mark.parametrize(("suite", "name"), list(numpy_tests()))
 def test_numpy(monkeypatch, suite, name):
     for function in ("bincount", "histogram", "histogram2d", "histogramdd"):
         for owner in (np, inspect.getmodule(suite)):

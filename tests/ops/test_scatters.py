@@ -1,9 +1,12 @@
 """The four scatters, against NumPy and PyTorch."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._ops import reducing
 from tests.support import tools
 from tests.support.values import ALL, BFLOAT16, FLOATS, assert_same, awkward
 
@@ -38,7 +41,8 @@ def reference(target, where, values, reduce, include_self):
 
 
 @pytest.mark.parametrize("seed", range(26))
-def test_random_calls(device, seed):
+def test_random_calls(monkeypatch, device, seed):
+    monkeypatch.setattr(reducing, "_LEAST_PIECE", [1, 200, 10**6][seed % 3])
     random, dtype = np.random.default_rng(seed), ALL[seed % 13]
     choices = [*UFUNCS, *(() if dtype in FLOATS else BITWISE), *("mean",) * 2 * (dtype.kind != "b")]
     reduce, include_self, drop = str(random.choice(choices)), bool(random.integers(2)), bool(random.integers(2))
@@ -184,3 +188,17 @@ def test_refusals(target, index, values, options, error, words):
     with pytest.raises(error, match=words):
         fa.index_reduce(target, index, values, **{"reduce": "sum"} | options)
     assert not np.any(target)
+
+
+@pytest.mark.parametrize(("dtype", "reduce"), [("f2", "sum"), ("i1", "mean"), ("f4", "mean")])
+def test_the_memory_for_a_large_target(dtype, reduce):
+    target, index = np.ones(20_000_000, dtype), np.arange(-20_000_000, 20_000_000, 40)
+    tracemalloc.start()
+    fa.index_reduce(target, index, 4, reduce)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64e6 and (target[::40] == (9 if reduce == "sum" else 3)).all() and (target != 1).sum() == 500_000
+    index[-1] = len(target)
+    with pytest.raises(IndexError, match="'index' holds 20000000"):
+        fa.index_reduce(target, index, 7, reduce)
+    assert target[0] == target[-40]

@@ -4,6 +4,7 @@ Waves take turns between memory accesses. Orders, waits and caches are not model
 """
 
 import re
+from functools import cache
 
 import numpy as np
 
@@ -27,12 +28,27 @@ _PARTS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{k}
 _ATOMICS = {"swap": "exch", "wrxchg": "exch", "cmpswap": "cas", "cmpst": "cas", "pk_add": "add"}
 
 
+@cache
 def _register(text):
     """The bank, first number and count."""
     if found := re.fullmatch(r"([vsa])(?:(\d+)|\[(\d+):(\d+)\])", text):
         first = int(found[2] or found[3])
         return "s" if found[1] == "s" else "v", first + 256 * (found[1] == "a"), int(found[4] or first) - first + 1
     return ("s", *_NAMED[text]) if text in _NAMED else None
+
+
+@cache
+def _bare(text):
+    return re.sub(r"^(-?\||neg\(|sext\(|-(?=[vs]))|[|)]$", "", text)
+
+
+@cache
+def _literal(text, kind):
+    if "." in text:
+        return np.full(64, numbers.to_bits(float(text), f"f{max(int(kind[1:]), 16)}"), U)
+    value = int(text, 0)
+    value = value << 32 if kind == "f64" and "x" in text and value < 1 << 32 else value
+    return np.full(64, (numbers.signed(value, 32) if kind == "i64" else value) % 2**64, U)
 
 
 class Module:
@@ -84,17 +100,17 @@ class Wave:
 
     def get(self, text, kind, part="DWORD"):
         """One value for each lane."""
-        bits, bare = int(kind[1:]), re.sub(r"^(-?\||neg\(|sext\(|-(?=[vs]))|[|)]$", "", text)
+        bits, bare = int(kind[1:]), _bare(text)
         if register := _register(bare):
             bank, first, count = register
-            words = (self.v if bank == "v" else self.s[:, None])[first : first + count].astype(U)
-            raw = np.broadcast_to(words[0] | words[1] << 32 if count > 1 else words[0], 64)
-        elif "." in bare:
-            raw = np.full(64, numbers.to_bits(float(bare), f"f{max(bits, 16)}"), U)
+            if bank == "s":
+                raw = np.empty(64, U)
+                raw.fill(int.from_bytes(self.s[first : first + min(count, 2)], "little"))
+            else:
+                raw = self.v[first].astype(U)
+                raw = raw | self.v[first + 1].astype(U) << 32 if count > 1 else raw
         else:
-            value = int(bare, 0)
-            value = value << 32 if kind == "f64" and "x" in bare and value < 1 << 32 else value
-            raw = np.full(64, (numbers.signed(value, 32) if kind == "i64" else value) % 2**64, U)
+            raw = _literal(bare, kind)
         if part != "DWORD":
             raw = low((raw >> _PARTS[part][0]).view(I if "sext" in text else U), _PARTS[part][1]).view(U)
         if bare != text and "sext" not in text:

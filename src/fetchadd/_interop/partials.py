@@ -10,7 +10,7 @@ import numpy as np
 from fetchadd._kernel.ledger import Ledger
 from fetchadd._model.dtypes import FLOAT64, INT64, accumulator, as_dtype
 from fetchadd._model.grid import Shape
-from fetchadd._ops import reducing, scatter
+from fetchadd._ops import reducing, scatter, shapes
 from fetchadd._ops.call import Call
 
 
@@ -71,7 +71,7 @@ class Scatter:
             self.reduce,
             self.exact,
         )
-        arrange = scatter.arrange_elements if self.elementwise else scatter.arrange_slices
+        arrange = shapes.arrange_elements if self.elementwise else shapes.arrange_slices
         return arrange(
             self.shape, [ghost(each, each.shape) for each in indices], ghost(values, values.shape), self.axis % len(one)
         )[0]

@@ -8,8 +8,6 @@ from functools import update_wrapper
 from types import FunctionType
 from typing import Any, overload
 
-import numpy as np
-
 from fetchadd import _targets
 from fetchadd._checker.finding import Finding
 from fetchadd._frontend.context import Dialect
@@ -21,6 +19,7 @@ from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import Arguments, choose_device, unwritable
+from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import library_of
 from fetchadd._runtime.settings import native_floats_allowed
@@ -29,7 +28,6 @@ from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
-_ndarray = np.ndarray
 
 
 class Kernel:
@@ -49,8 +47,8 @@ class Kernel:
         self._names = function.__code__.co_varnames[: function.__code__.co_argcount]
         self._rest = inspect.getfullargspec(function).varargs
         self._specializations: dict[object, Specialization] = {}
-        # By the types of arguments that need no conversion. The flag says that some are None.
-        self._known: dict[object, tuple[Specialization, Shortcut | None, bool]] = {}
+        # For arguments that need no conversion. The key has the addresses of their types, so the entry keeps those.
+        self._known: dict[object, tuple[Specialization, Shortcut | None, list[type]]] = {}
 
     def __repr__(self) -> str:
         return f"<fetchadd kernel {self._function.__qualname__}>"
@@ -78,16 +76,13 @@ class Kernel:
         """
         if device is not None or exact:
             return self._launch(size, args, group_size, device, exact, None)
-        key = tuple([(a.dtype, a.ndim, a.flags.num) if type(a) is _ndarray else type(a) for a in args])
-        known = self._known.get(key)
+        known = self._known.get(key := native().describe(args))
         if known is None or not known[0].unchanged():
             return self._launch(size, args, group_size, None, False, key)
-        kernel, shortcut, sparse = known
-        values = tuple([a for a in args if a is not None]) if sparse else args
-        if shortcut and group_size is None and shortcut(size, values):
+        kernel, shortcut, _ = known
+        if shortcut and group_size is None and shortcut(size, args):
             return None
-        if int in key and not all(-(1 << 63) <= a < 1 << 63 for a in args if type(a) is int):
-            return self._launch(size, args, group_size, None, False, None)
+        values = tuple([a for a in args if a is not None])
         return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
 
     def _launch(self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: bool, key: object) -> None:
@@ -106,7 +101,7 @@ class Kernel:
             and len(args) == len(arguments.given)
             and all(map(operator.is_, values, present))
         ):
-            self._known[key] = kernel, device._shortcut(kernel), len(values) < len(args)
+            self._known[key] = kernel, device._shortcut(kernel, args), [*map(type, args)]
         for array in kernel.written:
             library_of(given := arguments.given[array.name]).changed(given)
         if exact:

@@ -2,17 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-
-
-@cache
-def _numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  It tells NumPy the name, and can take longer to load than all the rest.
-    return np.dtype(name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,9 +14,11 @@ class DType:
     kind: str  # "b", "i", "u" or "f"; NumPy itself files bfloat16 under "V"
     bits: int
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return _numpy_dtype(self.name)
+        if self.name == "bfloat16":
+            import ml_dtypes  # noqa: F401  It tells NumPy the name, and can take longer to load than all the rest.
+        return np.dtype(self.name)
 
     def __repr__(self) -> str:
         return self.name

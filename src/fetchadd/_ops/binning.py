@@ -9,7 +9,7 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here
-from fetchadd._model.dtypes import BFLOAT16, DType, as_dtype
+from fetchadd._model.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from fetchadd._ops.call import Call, on_host
 from fetchadd._ops.extremes import extremes
 from fetchadd._runtime.arrays import HostArray
@@ -91,6 +91,8 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
         low, high = extremes(call, x) if x.size else (0, 1)
         if x.size and not like_data:
             low, high = common.type(low), common.type(high)
+        elif x.size and bins <= _MOST_CELLS and (found := _own_bins(low, high, bins, call.float)):
+            return found
     elif len(limits) != 2:
         raise ValueError(f"'range' must be a pair, not {limits!r}")
     else:
@@ -103,6 +105,30 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     if like_data and edges.dtype == np.float64 and call.float.bits == 32:
         edges = edges.astype(np.float32)
     return edges.copy(), rule or _tabulate(edges, x.size, call.float)
+
+
+@kernel
+def _lay_out(edges: Any, numbers: Any, low: Any, high: Any) -> None:
+    """As `np.linspace`. `numbers` gets the scale and the step, or NaN for a step that does not find every edge."""
+    real, bins = edges.dtype.type, len(edges) - 1
+    start, stop = real(low), real(high)
+    step = (stop - start) / real(bins)
+    numbers[0], numbers[1] = 1 / step, step
+    for k in range(bins + 1):
+        edges[k] = real(k) * step + start if k < bins else stop
+        if np.rint((edges[k] - start) * (1 / step)) != real(k):
+            numbers[1] = np.nan
+
+
+def _own_bins(low: Any, high: Any, bins: int, wide: DType) -> tuple[HostArray, Rule] | None:
+    """The usual case of `_equal_bins` for the data's own range, which is new at each call, so no cache would help."""
+    dtype = FLOAT32 if type(low) is np.float32 else FLOAT64
+    if dtype.bits > wide.bits or not isinstance(low, (np.float32, np.float64, np.integer)):
+        return None
+    edges, numbers = np.empty(bins + 1, dtype.numpy), np.empty(2, dtype.numpy)
+    _lay_out.launch(1, edges, numbers, low, high)
+    start, step = edges[0], numbers[1]
+    return (edges, Rule(start, edges[-1], start, numbers[0], step)) if step == step else None
 
 
 @lru_cache(maxsize=16, typed=True)

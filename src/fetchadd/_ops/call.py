@@ -61,10 +61,17 @@ class Call(Workspace):
         array.owner, array.writable = (made, array.owner), True
         return array
 
+    def totals(self, shape: Shape, dtype: DType) -> Any:
+        """A `result` that holds zeros."""
+        if not self.queue:
+            return np.zeros(shape, dtype.numpy)
+        self.fill(array := self.result(shape, dtype), 0)
+        return array
+
     def give(self, array: Any) -> Any:
         """A `result`, or any array in the host's memory, as the caller's kind of array."""
         if not self.queue:
-            return self.library.from_host(self.like, array)
+            return array if self.like is None else self.library.from_host(self.like, array)
         if not isinstance(array, DeviceArray):
             array = self.copy(array, self.result(array.shape, as_dtype(array.dtype)))
         return array.owner[0]

@@ -46,16 +46,14 @@ def bincount(
         raise ValueError(f"'minlength' is {minlength}, but it must not be negative")
     # Many bytes are counted first and trimmed afterwards, which spares a pass over them.
     trim = len(x) > 4096 and weights is None and x.dtype.kind != "i" and x.itemsize == 1 and not call.queue
-    low, high = (0, 255) if trim else extremes(call, x) if len(x) else (0, -1)
+    low, high = (0, 255) if trim else map(int, extremes(call, x)) if len(x) else (0, -1)
     if low < 0:
         raise ValueError(f"'x' holds {low}, but it must not be negative")
-    shape, dtype = (max(int(high) + 1, minlength),), INT64 if weights is None else call.float
+    shape, dtype = (max(high + 1, minlength),), INT64 if weights is None else call.float
     try:
-        bins = call.result(shape, dtype) if call.queue else np.zeros(shape, dtype.numpy)
+        bins = call.totals(shape, dtype)
     except (MemoryError, ValueError, RuntimeError, DeviceError):
         cause = f"'x' holds {high}" if high >= minlength else f"'minlength' is {minlength}"
         raise MemoryError(f"{cause}, so the result would not fit in memory") from None
-    if call.queue:
-        call.fill(bins, 0)
     _count.launch(len(x), bins, x, weights, device=call.device, exact=exact)
     return call.give(bins[: max(minlength, len(np.trim_zeros(bins[:256], "b")))] if trim else bins)

@@ -1,5 +1,6 @@
 """The smallest and largest element."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,19 @@ def _extremes(low: Any, high: Any, x: Any) -> None:
     atomic.max(high, 0, value)
 
 
+@cache
+def _starts(given: Any) -> tuple[Any, Any]:
+    dtype = UINT8 if given.kind == "b" else as_dtype(given)
+    least, most = (-np.inf, np.inf) if dtype.is_float else dtype.limits
+    return np.array([most], dtype.numpy), np.array([least], dtype.numpy)
+
+
 def extremes(call: Call, x: Any) -> tuple[Any, Any]:
     """As NumPy scalars. `x` must not be empty."""
-    dtype = UINT8 if x.dtype.kind == "b" else as_dtype(x.dtype)
-    least, most = (-np.inf, np.inf) if dtype.is_float else dtype.limits
-    low, high = call.full((1,), dtype, most), call.full((1,), dtype, least)
+    low, high = _starts(x.dtype)
+    if call.queue:
+        low, high = (call.full((1,), as_dtype(each.dtype), each[0]) for each in (low, high))
+    else:
+        low, high = low.copy(), high.copy()
     _extremes.launch(launch_size(x.shape), low, high, x, device=call.device)
-    return call.fetch(low)[0], call.fetch(high)[0]
+    return (call.fetch(low)[0], call.fetch(high)[0]) if call.queue else (low[0], high[0])

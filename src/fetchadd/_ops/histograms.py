@@ -165,9 +165,10 @@ def _totals(
         columns, weights = [flattened(columns[0])], None if weights is None else flattened(weights)
     shape = tuple([len(each) - 1 for each in edges])
     summed = INT64 if not dtype.is_float else dtype if exact else call.float
-    totals = call.result(shape, summed)
-    call.fill(totals, 0)
+    totals = call.totals(shape, summed)
     if totals.size:
-        axes = [part for x, rule in zip(columns, rules, strict=True) for part in (x, *rule)]
+        axes: tuple[Any, ...] = ()
+        for at, rule in enumerate(rules):
+            axes += (columns[at], *rule)
         binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=call.device, exact=exact)
     return totals if summed is dtype else call.copy(totals, call.result(shape, dtype))

@@ -1,26 +1,26 @@
 """What the four scatters have in common, once their arguments have been brought into one form."""
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd import atomic
-from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.kernel import Kernel
+from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import BOOL, INT32, INT64, DType, accumulator, as_dtype
 from fetchadd._model.grid import Shape
+from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
+from fetchadd._runtime.arrays import stretch
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
     "and": "and_", "or": "or_", "xor": "xor",
 }  # fmt: skip
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
-_LOW = 0xFFFF_FFFF
+_LEAST_PIECE = 24_000_000  # bytes of wide totals, which with a strategy's own scratch stay under 128 MB
 
 
 class Updates(NamedTuple):
@@ -36,72 +36,6 @@ class Updates(NamedTuple):
     axis: int
     elementwise: bool
     drop: bool
-
-
-def _pick(indices: Any, at: Any) -> Any:
-    return (indices[0][at], *_pick(indices[1:], at)) if indices else ()
-
-
-def _within(positions: Any, sizes: Any) -> Any:
-    return (np.uint64(positions[0]) < np.uint64(sizes[0])) & _within(positions[1:], sizes[1:]) if positions else True
-
-
-def _part(value: Any, part: str) -> Any:
-    """The halves of 64-bit integers can be summed apart, so that nothing overflows."""
-    return value & _LOW if part == "low" else value >> 32 if part == "high" else value
-
-
-@cache
-def _updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -> Kernel:
-    combine = getattr(atomic, op)
-
-    @kernel
-    def scatter(target: Any, values: Any, *indices: Any) -> None:
-        rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
-        at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
-        chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
-        if not drop or _within(chosen, target.shape[axis:]):
-            place = (*at[:axis], *chosen, *at[len(at) - len(after) :])
-            combine(target, place, 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part))
-
-    return scatter
-
-
-@kernel
-def _find_stray(found: Any, index: Any, size: int) -> None:
-    k = index[here(index.shape)]
-    atomic.or_(found, 0, np.int32((k < -size) | (k >= size)))
-
-
-@cache
-def _finisher(op: str, mean: bool, include_self: bool, axis: int) -> Kernel:
-    """The axes of `counts` are the target's from `axis` on."""
-
-    @kernel
-    def finish(target: Any, wide: Any, high: Any, counts: Any) -> None:
-        at = here(target.shape)
-        total = wide[at]
-        if counts is None:  # the old value joins in here, so that the result is rounded once
-            atomic.update(target, at, lambda old: old + total if op == "add" else old * total)
-        elif counts[at[axis : axis + counts.ndim]]:
-            count = np.int64(counts[at[axis : axis + counts.ndim]]) + include_self
-            if high is not None:
-                upper, rest = divmod(high[at], count)
-                target[at] = np.uint64(upper << 32) + (np.uint64(rest << 32) + np.uint64(total)) // np.uint64(count)
-            elif mean:
-                target[at] = total // count if wide.dtype == np.int64 else total / wide.dtype.type(count)
-            else:
-                target[at] = total
-
-    return finish
-
-
-@kernel
-def _widen(wide: Any, high: Any, target: Any) -> None:
-    at = here(target.shape)
-    wide[at] = target[at] if high is None else target[at] & _LOW
-    if high is not None:
-        high[at] = target[at] >> 32
 
 
 def identity(op: str, dtype: DType) -> Any:
@@ -143,12 +77,12 @@ class Recipe(NamedTuple):
     def follow(self, target: Any, index: Any, values: Any) -> bool:
         """Returns False, with the target unchanged, if an index is out of range."""
         if self.limit is not None:
-            _find_stray.launch(launch_size(index.shape), found := np.zeros(1, np.int32), index, self.limit)
+            kernels.find_stray.launch(launch_size(index.shape), found := np.zeros(1, np.int32), index, self.limit)
             if found[0]:
                 return False
         backup = target.copy() if self.backs_up else None
         try:
-            self.kernel.launch(self.size, target, values, index)
+            self.kernel.launch(self.size, target, values, None, None, index)
         except IndexError:
             target[...] = target if backup is None else backup
             return False
@@ -187,8 +121,12 @@ def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: 
             return None
         if not include_self:
             start = dtype.numpy.type(identity(op, dtype))
-            _updater("store", axis, elementwise, drop).launch(size, target, start, *indices, device=call.device)
-        _updater(op, axis, elementwise, drop).launch(size, target, values, *indices, device=call.device, exact=exact)
+            kernels.updater("store", axis, elementwise, drop).launch(
+                size, target, start, None, None, *indices, device=call.device
+            )
+        kernels.updater(op, axis, elementwise, drop).launch(
+            size, target, values, None, None, *indices, device=call.device, exact=exact
+        )
     except BaseException as error:
         if backup is not None:
             target[...] = backup
@@ -196,7 +134,9 @@ def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: 
             _check(call, target, updates)
         raise
     limit = None if drop or backup is not None else target.shape[axis]
-    return Recipe(_updater(op, axis, elementwise, drop), size, limit, backup is not None) if include_self else None
+    return (
+        Recipe(kernels.updater(op, axis, elementwise, drop), size, limit, backup is not None) if include_self else None
+    )
 
 
 def _apply_widely(
@@ -208,28 +148,39 @@ def _apply_widely(
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
     if kind is INT64 and values.dtype != target.dtype:
         values = call.copy(values, call.empty(values.shape, dtype)) if values.ndim else values.astype(dtype.numpy)
-    wide = call.full(target.shape, kind, identity(op, kind))
-    high = call.zeros(target.shape, INT64) if kind is INT64 and dtype.bits == 64 else None
-    if mean and include_self:
-        _widen.launch(launch_size(target.shape), wide, high, target, device=call.device)
-    for part, sums in {"": wide}.items() if high is None else (("low", wide), ("high", high)):
-        scatter = _updater(op, axis, elementwise, drop, part)
-        scatter.launch(launch_size(shape), sums, values, *indices, device=call.device, exact=exact)
-    counts, first = None, 0 if elementwise else axis
-    if mean or not include_self:
-        counts = call.zeros(
-            target.shape if elementwise else target.shape[axis : axis + len(indices)], INT64 if many else INT32
-        )
-        count = _updater("add", axis - first, elementwise, drop, "count")
-        count.launch(launch_size(indices[0].shape), counts, 0, *indices, device=call.device)
-    finish = _finisher(op, mean, bool(include_self), first)
-    finish.launch(launch_size(target.shape), target, wide, high, counts, device=call.device)
+    split, counted = kind is INT64 and dtype.bits == 64, mean or not include_self
+    # A large target is done in pieces, to keep the extra memory within 128 MB or twice the target.
+    room = max(_LEAST_PIECE, target.size * dtype.size - 52_000_000)
+    needed = target.size * (kind.size * (1 + split) + 4 * (1 + many) * (counted and elementwise))
+    needed += 8 * math.prod(target.shape[axis : axis + len(indices)]) * (counted and not elementwise)
+    whole = target.shape[axis]
+    step = max(room * whole // max(needed, 1), 1)
+    if step < whole and not (drop or call.device):
+        _check(call, target, updates)
+    for start in range(0, max(whole, 1), step):
+        piece, window = (stretch(target, axis, start, step), (start, whole)) if step < whole else (target, (None, None))
+        wide = call.full(piece.shape, kind, identity(op, kind))
+        high = call.zeros(piece.shape, INT64) if split else None
+        if mean and include_self:
+            kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=call.device)
+        for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
+            scatter = kernels.updater(op, axis, elementwise, drop, part)
+            scatter.launch(launch_size(shape), sums, values, *window, *indices, device=call.device, exact=exact)
+        counts, first = None, 0 if elementwise else axis
+        if counted:
+            picked = piece.shape if elementwise else piece.shape[axis : axis + len(indices)]
+            counts = call.zeros(picked, INT64 if many else INT32)
+            count = kernels.updater("add", axis - first, elementwise, drop, "count")
+            count.launch(launch_size(indices[0].shape), counts, 0, *window, *indices, device=call.device)
+        finish = kernels.finisher(op, mean, bool(include_self), first)
+        finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=call.device)
+        del wide, high, sums, counts
 
 
 def _check(call: Call, target: Any, updates: Updates) -> None:
     for axis, index in enumerate(updates.indices, updates.axis):
         found, size = call.zeros((1,), INT32), target.shape[axis]
-        _find_stray.launch(launch_size(index.shape), found, index, size, device=call.device)
+        kernels.find_stray.launch(launch_size(index.shape), found, index, size, device=call.device)
         if call.fetch(found)[0]:
             low, high = extremes(call, index)
             raise IndexError(

@@ -6,11 +6,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from fetchadd._model.dtypes import accumulator, as_dtype
-from fetchadd._model.grid import Shape
 from fetchadd._ops import reducing
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.shapes import arrange_elements, arrange_slices
 from fetchadd._runtime.arguments import unwritable
 from fetchadd._runtime.arrays import is_contiguous, restrided
+from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Jax, library_of
 from fetchadd._runtime.overlap import overlap, overlaps_itself
@@ -115,22 +116,14 @@ def scatter(
     device: Where,
 ) -> T:
     key = None
-    if (
-        type(target) is type(index) is type(values) is np.ndarray
-        and device is None
-        and not exact
-        and type(reduce) is type(mode) is str
-    ):
-        key = (
-            elementwise,
-            reduce,
-            axis,
-            include_self,
-            mode,
-            *[(a.dtype, a.shape, a.flags.num) for a in (target, index, values)],
-        )
-        recipe = _recipes.get(key)
-        if recipe and not (overlap(target, index) or overlap(target, values)) and recipe.follow(target, index, values):
+    if device is None and not exact and type(reduce) is type(mode) is str:
+        layout = native().measure((target, index, values))
+        recipe = _recipes.get(key := (layout, elementwise, reduce, axis, include_self, mode))
+        if (
+            recipe
+            and not (layout[-1] and (overlap(index, target) or overlap(values, target)))
+            and recipe.follow(target, index, values)
+        ):
             return target
     if mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {mode!r}; use 'raise' or 'drop'")
@@ -176,6 +169,7 @@ def scatter(
     if (
         key
         and recipe
+        and type(target) is type(index) is type(values) is np.ndarray
         and work is target
         and updates.indices[0] is index
         and updates.values is values
@@ -214,53 +208,3 @@ def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
         reducing.require_fit(Call(None), terms, wanted)
     with np.errstate(over="ignore"):
         return call.fetch(terms).astype(accumulator(wanted).numpy)
-
-
-def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
-    index = indices[0] if indices[0].ndim else _broadcast(indices[0], (1,))
-    if len(shape) == 1 == index.ndim and values.shape == index.shape:
-        return index.shape, (index,), values
-    if len(shape) != index.ndim or values.ndim not in (0, index.ndim):
-        problem = "they must have the same number of axes"
-    elif any(map(operator.gt, index.shape, values.shape)):
-        problem = "'index' must not be larger than 'values'"
-    elif any(index.shape[each] > shape[each] for each in range(index.ndim) if each != axis):
-        problem = f"'index' must not be larger than 'target', except on axis {axis}"
-    else:
-        return index.shape, (index,), _spread(values, index.shape)
-    raise ValueError(f"shape mismatch: 'target' is {shape}, 'index' {index.shape}, 'values' {values.shape}; {problem}")
-
-
-def arrange_slices(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
-    if not 0 < len(indices) <= len(shape) - axis:
-        raise ValueError(
-            f"'index' is a tuple of {len(indices)}, but 'target' has {len(shape) - axis} axes from {axis} on"
-        )
-    try:
-        picked = indices[0].shape if len(indices) == 1 else np.broadcast_shapes(*(each.shape for each in indices))
-    except ValueError:
-        raise ValueError(f"shape mismatch: the arrays of 'index' are {[each.shape for each in indices]}") from None
-    whole = (*shape[:axis], *picked, *shape[axis + len(indices) :])
-    if values.ndim and values.shape != whole:
-        if not picked and values.shape == (lone := (*shape[:axis], 1, *shape[axis + len(indices) :])):
-            picked, whole = (1,), lone  # as PyTorch reads an index with no axes
-        elif values.ndim > len(whole) or any(
-            a not in (1, b) for a, b in zip(values.shape[::-1], whole[::-1], strict=False)
-        ):
-            raise ValueError(f"shape mismatch: 'index' picks {whole} from 'target', but 'values' is {values.shape}")
-        values = _broadcast(values, whole)
-    return (
-        whole,
-        tuple([each if each.shape == picked else _broadcast(each, picked) for each in indices]),
-        _spread(values, whole),
-    )
-
-
-def _spread(values: Any, shape: Shape) -> Any:
-    """An array with no axes stands for all the values."""
-    return values if values.ndim or isinstance(values, np.generic) else _broadcast(values, shape or (1,))
-
-
-def _broadcast(array: Any, shape: Shape) -> Any:
-    strides = (stride * (extent != 1) for extent, stride in zip(array.shape, array.strides, strict=True))
-    return restrided(array, shape, (0,) * (len(shape) - array.ndim) + tuple(strides))

@@ -18,6 +18,7 @@ from fetchadd._ops.call import Call, integers
 from fetchadd._runtime.device import Device
 
 _OPEN, _KEPT, _SUPPRESSED = range(3)
+_POSITION = np.array(0xFFFF_FFFF)  # in a key
 _ROUNDS = 4  # between two looks at whether all have decided
 
 
@@ -151,7 +152,7 @@ def _ranking(call: Call, scores: Any) -> Any:
         keys = call.empty(scores.shape, INT64) if call.queue else order[:-1]
         _make_keys.launch(len(scores), keys, scores, device=call.device)
         (keys := call.fetch(keys)).sort()
-        np.bitwise_and(keys, 0xFFFF_FFFF, order[:-1])
+        np.bitwise_and(keys, _POSITION, order[:-1])
     else:
         order[:-1] = len(scores) - 1 - np.argsort(call.fetch(scores)[::-1], kind="stable")[::-1]
     return order

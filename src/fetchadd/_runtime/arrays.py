@@ -114,6 +114,14 @@ def column(table: AnyArray, at: int) -> AnyArray:
     )
 
 
+def stretch(array: AnyArray, axis: int, start: int, length: int) -> AnyArray:
+    """Up to `length` elements of one axis, from `start`."""
+    if isinstance(array, np.ndarray):
+        return array[(*[slice(None)] * axis, slice(start, start + length))]
+    shape = (*array.shape[:axis], min(length, array.shape[axis] - start), *array.shape[axis + 1 :])
+    return replace(array, address=array.address + start * array.strides[axis], shape=shape)
+
+
 class Borrowed:
     """Shows NumPy some host memory that `owner` keeps alive."""
 

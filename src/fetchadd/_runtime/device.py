@@ -49,5 +49,6 @@ class Device(ABC):
     @abstractmethod
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None: ...
 
-    def _shortcut(self, kernel: Specialization) -> Shortcut | None:
+    def _shortcut(self, kernel: Specialization, example: tuple[Any, ...]) -> Shortcut | None:
+        """For arguments, None among them, with the types and flags of those in `example`."""
         return None

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any
 
 from fetchadd._codegen import llvm
@@ -16,15 +15,15 @@ from fetchadd._model.dtypes import INT32, INT64, UINT64, DType
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.pipeline import Variant, make_task, sinks_of
 from fetchadd._passes.cpu.sinks import Buckets, Sink, Tables
-from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind
+from fetchadd._passes.cpu.tactics import Choice, Kind
 from fetchadd._runtime.cache import cached
 from fetchadd._runtime.cpu import pool
-from fetchadd._runtime.cpu.claims import claim, running
+from fetchadd._runtime.cpu.claims import claim
 from fetchadd._runtime.cpu.pool import Task
 from fetchadd._runtime.cpu.schedule import Schedule, plan_launch
 from fetchadd._runtime.cpu.scratch import Scratch
+from fetchadd._runtime.cpu.shortcut import Solo, make_shortcut
 from fetchadd._runtime.device import Device, Shortcut
-from fetchadd._runtime.overlap import belongs_to_process, overlap
 from fetchadd._runtime.settings import thread_count
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.cpu import AARCH64, X86_64
@@ -52,8 +51,8 @@ class Cpu(Device):
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
         self._loaded(kernel).launch(grid, values)
 
-    def _shortcut(self, kernel: Specialization) -> Shortcut | None:
-        return self._loaded(kernel).shortcut()
+    def _shortcut(self, kernel: Specialization, example: tuple[Any, ...]) -> Shortcut | None:
+        return None if kernel.uses_groups else make_shortcut(self._loaded(kernel), example)
 
 
 _tasks: dict[object, Task] = {}
@@ -98,9 +97,7 @@ class _Loaded:
         self.kernel = kernel
         self.variants: dict[Variant, _Code] = {}
         self.schedules: dict[object, Schedule] = {}
-        # By size, shapes and integers, the launches that need only the caller: the task, whether it holds
-        # updates back, and its units.
-        self.small: dict[object, tuple[Task, bool, int]] = {}
+        self.solos: dict[object, Solo] = {}  # by size, shapes and integers
         self.targets = tuple(kernel.positions[array] for array in kernel.operations)
         parameters = enumerate(kernel.program.parameters)
         self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
@@ -108,56 +105,12 @@ class _Loaded:
     def code(self, variant: Variant) -> _Code:
         return self.variants.get(variant) or self.variants.setdefault(variant, _Code(self.kernel, variant))
 
+    def task(self, variant: Variant) -> Task:
+        return self.code(variant).main
+
     def fail(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
         number, value = struct.unpack("qq", fault)
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
-
-    def shortcut(self) -> Shortcut | None:
-        """The way of launches that are known to be small: no analysis, and no pool."""
-        kernel, targets, small = self.kernel, self.targets, self.small
-        if kernel.uses_groups:
-            return None
-        estimate, arrays, integers = (
-            kernel.ranges.estimate(None, {}, {}),
-            tuple(kernel.positions.values()),
-            self.integers,
-        )
-        limit, run = 0 if estimate.open_ended else SMALL_WORK / estimate.work, pool.native().run
-        pairs = [(a, b) for a in targets for b in arrays if a != b]
-        strided = any(not array.contiguous for array in kernel.operations)  # which may overlap itself
-        always: Task | None = None  # for sizes that are small whatever the arguments
-
-        def launch(size: Any, values: tuple[Any, ...]) -> bool:
-            nonlocal always
-            if type(size) is int and 0 < size < limit:
-                always = task = always or self.code(Variant(unshared=targets)).main
-                total, words = size, values
-            else:
-                shape = (size,) if type(size) is int else size
-                if type(shape) is not tuple or not all([type(each) is int for each in shape]):  # noqa: C419
-                    return False
-                known = small.get((shape, *[values[at].shape for at in arrays], *[values[at] for at in integers]))
-                if not known or (known[1] and (strided or any(overlap(values[a], values[b]) for a, b in pairs))):
-                    return False
-                task, total, words = known[0], known[2], values + shape if len(shape) > 1 else values
-            for at in targets:
-                if values[at].base is not None and not belongs_to_process(values[at]):
-                    return False
-            ticket = object()
-            try:
-                running[ticket] = get_ident(), values, targets
-                if len(running) > 1:
-                    return False
-                fault = run(task[0], words, task[1], total)
-            except OverflowError:  # an integer argument needs uint64
-                return False
-            finally:
-                running.pop(ticket, None)
-            if fault:
-                raise self.fail(fault, values)
-            return True
-
-        return launch
 
     def schedule(self, grid: Grid, values: tuple[Any, ...], exclusive: bool) -> Schedule:
         kernel, available = self.kernel, thread_count()
@@ -168,17 +121,13 @@ class _Loaded:
         if schedule is None:
             if len(self.schedules) >= _REMEMBERED_SCHEDULES:
                 self.schedules.clear()
-                self.small.clear()
+                self.solos.clear()
             schedule = self.schedules[key] = plan_launch(kernel, grid, values, operations, available, exclusive)
-            alone = schedule.threads == 1 and (available > 1 or schedule.small or schedule.units == 1)
             direct = all(choice.tactic.kind is Kind.DIRECT for choice in schedule.choices.values())
+            alone = schedule.threads == 1 and (available > 1 or schedule.brief or schedule.units == 1)
             if exclusive and alone and direct and len(operations) == len(kernel.operations):
-                task = self.code(schedule.variant).main
-                self.small[grid.size, *shapes, *[values[at] for at in self.integers]] = (
-                    task,
-                    bool(schedule.choices),
-                    schedule.units,
-                )
+                solo = Solo(self.task(schedule.variant), schedule.units, bool(schedule.choices), schedule.brief)
+                self.solos[grid.size, *shapes, *[values[at] for at in self.integers]] = solo
         return schedule
 
     def launch(self, grid: Grid, values: tuple[Any, ...]) -> None:

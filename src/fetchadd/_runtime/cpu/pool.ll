@@ -1,5 +1,4 @@
-; The thread pool, and the CPython builtin that hands it work.
-; Names that start with a dollar are offsets into CPython's and NumPy's objects, filled in by pool.py.
+; The thread pool, and the CPython builtin that hands it work. native.py joins this to arguments.ll.
 
 %Job = type {
   ptr,         ; 0 task
@@ -23,11 +22,8 @@ declare void @PyEval_RestoreThread(ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyErr_Occurred()
-declare i64 @PyTuple_Size(ptr)
-declare ptr @PyTuple_GetItem(ptr, i64)
-declare i64 @PyType_GetFlags(ptr)
+declare i64 @PyDict_Size(ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
-@ndarray = external global i8
 
 ; Takes chunks until none is left or a guard has failed.
 define internal void @work(ptr %job, i64 %thread) nounwind {
@@ -154,63 +150,6 @@ done:
   ret void
 }
 
-; Writes the argument words for a tuple of NumPy arrays, Python integers and other scalars.
-define internal void @pack(ptr %tuple, ptr %words) nounwind {
-entry:
-  %count = call i64 @PyTuple_Size(ptr %tuple)
-  br label %next
-next:
-  %i = phi i64 [0, %entry], [%i.next, %packed]
-  %out = phi ptr [%words, %entry], [%out.next, %packed]
-  %any = icmp slt i64 %i, %count
-  br i1 %any, label %sort, label %done
-sort:
-  %object = call ptr @PyTuple_GetItem(ptr %tuple, i64 %i)
-  %type.at = getelementptr i8, ptr %object, i64 $type
-  %type = load ptr, ptr %type.at
-  ; An array's address, and the value of a float or a NumPy scalar, all come straight after the header.
-  %fields = getelementptr i8, ptr %object, i64 $header
-  %is.array = icmp eq ptr %type, @ndarray
-  br i1 %is.array, label %array, label %scalar
-array:
-  %data = load i64, ptr %fields
-  %rank.at = getelementptr i64, ptr %fields, i64 1
-  %shape.at = getelementptr i64, ptr %fields, i64 2
-  %strides.at = getelementptr i64, ptr %fields, i64 3
-  %rank.short = load i32, ptr %rank.at
-  %shape = load ptr, ptr %shape.at
-  %strides = load ptr, ptr %strides.at
-  %rank = zext i32 %rank.short to i64
-  %bytes = shl i64 %rank, 3
-  %shape.out = getelementptr i64, ptr %out, i64 1
-  %strides.out = getelementptr i64, ptr %shape.out, i64 %rank
-  call void @llvm.memcpy.p0.p0.i64(ptr %shape.out, ptr %shape, i64 %bytes, i1 false)
-  call void @llvm.memcpy.p0.p0.i64(ptr %strides.out, ptr %strides, i64 %bytes, i1 false)
-  %layout = shl i64 %rank, 1
-  br label %packed
-scalar:
-  %flags = call i64 @PyType_GetFlags(ptr %type)
-  %long = and i64 %flags, 16777216  ; Py_TPFLAGS_LONG_SUBCLASS
-  %is.integer = icmp ne i64 %long, 0
-  br i1 %is.integer, label %integer, label %other
-integer:
-  %number = call i64 @PyLong_AsLongLong(ptr %object)
-  br label %packed
-other:
-  %bits = load i64, ptr %fields
-  br label %packed
-packed:
-  %word = phi i64 [%data, %array], [%number, %integer], [%bits, %other]
-  %extra = phi i64 [%layout, %array], [0, %integer], [0, %other]
-  store i64 %word, ptr %out
-  %used = add i64 %extra, 1
-  %out.next = getelementptr i64, ptr %out, i64 %used
-  %i.next = add i64 %i, 1
-  br label %next
-done:
-  ret void
-}
-
 define internal i64 @integer(ptr %arguments, i64 %i) nounwind {
   %at = getelementptr ptr, ptr %arguments, i64 %i
   %object = load ptr, ptr %at
@@ -219,6 +158,7 @@ define internal i64 @integer(ptr %arguments, i64 %i) nounwind {
 }
 
 ; run(task, values, words, total[, chunk, pool, helpers]) returns 0, or the fault's 16 bytes.
+; run(task, values, words, total, running) keeps the GIL, and returns 1 at once unless that dictionary is empty.
 define ptr @run(ptr %self, ptr %arguments, i64 %given) nounwind "probe-stack"="inline-asm" {
 entry:
   %job = alloca %Job, align 64
@@ -241,8 +181,19 @@ entry:
 raise:
   ret ptr null
 choose:
-  %shared = icmp sgt i64 %given, 4
-  br i1 %shared, label %together, label %alone
+  switch i64 %given, label %together [i64 4, label %alone  i64 5, label %ask]
+ask:
+  %running.at = getelementptr ptr, ptr %arguments, i64 4
+  %running = load ptr, ptr %running.at
+  %others = call i64 @PyDict_Size(ptr %running)
+  %idle = icmp eq i64 %others, 0
+  br i1 %idle, label %brief, label %busy
+busy:
+  %one = call ptr @PyLong_FromLongLong(i64 1)
+  ret ptr %one
+brief:
+  call void %task(ptr %words, i64 0, i64 %total, i64 %total, i64 0, ptr %fault)
+  br label %report
 alone:
   %saved.alone = call ptr @PyEval_SaveThread()
   call void %task(ptr %words, i64 0, i64 %total, i64 %total, i64 0, ptr %fault)
@@ -262,6 +213,8 @@ together:
 finish:
   %saved = phi ptr [%saved.alone, %alone], [%saved.together, %together]
   call void @PyEval_RestoreThread(ptr %saved)
+  br label %report
+report:
   %guard = load i64, ptr %fault
   %passed = icmp eq i64 %guard, 0
   br i1 %passed, label %success, label %failure

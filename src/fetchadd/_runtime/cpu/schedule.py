@@ -13,7 +13,16 @@ from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.cpu.batches import BATCH
 from fetchadd._passes.cpu.owners import updates_rows
 from fetchadd._passes.cpu.pipeline import Variant
-from fetchadd._passes.cpu.tactics import SMALL_WORK, Choice, Kind, Tactic, better_alone, choose, count_threads
+from fetchadd._passes.cpu.tactics import (
+    SMALL_WORK,
+    WORK_PER_THREAD,
+    Choice,
+    Kind,
+    Tactic,
+    better_alone,
+    choose,
+    count_threads,
+)
 from fetchadd._runtime.specialization import Specialization
 
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
@@ -31,6 +40,7 @@ class Schedule:
     chunk: int
     choices: Mapping[Array, Choice]
     small: bool = False
+    brief: bool = False  # known to be over sooner than a second thread could help
 
 
 def plan_launch(
@@ -46,7 +56,7 @@ def plan_launch(
     items, units = grid.total, math.prod(counts)
     if estimate.work * items < SMALL_WORK and not estimate.open_ended:
         unshared = tuple(kernel.positions[array] for array in operations) if exclusive else ()
-        return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, units, 1, units, {}, small=True)
+        return Schedule(Variant(len(counts), grid.group, unshared=unshared), counts, units, 1, units, {}, True, True)
     columns = counts[-1] if len(counts) > 1 and not grid.group and counts[-1] <= _SHORT_ROW and units >= 1 << 16 else 0
     units //= columns or 1
     threads = count_threads(estimate, items, units, available)
@@ -88,4 +98,5 @@ def plan_launch(
         lockstep=bool(grid.group),
         wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
     )
-    return Schedule(variant, counts, units, threads, chunk, choices)
+    brief = estimate.work * items < 2 * WORK_PER_THREAD and not estimate.open_ended
+    return Schedule(variant, counts, units, threads, chunk, choices, brief=brief)

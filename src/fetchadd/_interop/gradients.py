@@ -1,0 +1,80 @@
+"""The backward pass of the scatters in `fetchadd.torch`, in operations that can themselves be traced."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def gradients(
+    scatter: Callable[..., Tensor],
+    elementwise: bool,
+    grad: Tensor,
+    target: Tensor,
+    index: Tensor,
+    given: Tensor,
+    result: Tensor,
+    reduce: str,
+    axis: int,
+    include_self: bool,
+    mode: str,
+    exact: bool,
+) -> tuple[Tensor, Tensor]:
+    """For `target` and the values. As in PyTorch, ties for a minimum or maximum share the gradient evenly."""
+    shape, (grad, target, result) = target.shape, torch.atleast_1d(grad, target, result)
+    axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
+    size, after = target.shape[axis], target.shape[axis + 1 :]
+    whole = index.shape if elementwise else (*target.shape[:axis], *index.shape, *after)
+    corner = tuple(slice(each) for each in whole)
+    values = (
+        given[corner]
+        if elementwise and given.ndim
+        else given.reshape(whole)
+        if given.ndim > len(whole)
+        else given.expand(whole)
+    )
+    values, safe = (
+        values.to(target.dtype),
+        index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index),
+    )
+
+    def pick(table: Tensor) -> Tensor:
+        return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
+
+    def gather(start: Tensor, terms: Tensor, how: str = "sum") -> Tensor:
+        return scatter(start, index, terms, how, axis, mode=mode)
+
+    def count(flags: Tensor) -> Tensor:
+        return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
+
+    hits = count(index.new_ones(())) if reduce == "mean" or not include_self else None
+    takes_part = torch.ones_like(target, dtype=torch.bool) if include_self or hits is None else hits == 0
+    if reduce == "prod":
+        zeros = count(values == 0) + (takes_part & (target == 0))
+        rest = grad * gather(
+            torch.where(takes_part & (target != 0), target, 1), torch.where(values != 0, values, 1), "prod"
+        )
+        to_target, to_values = (
+            torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
+            for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
+        )
+    elif reduce in ("sum", "mean"):
+        to_target = grad / (hits + takes_part) if hits is not None and reduce == "mean" else grad
+        to_values = pick(to_target)
+    else:
+        wins, takes_part = values == pick(result), takes_part & (target == result)
+        to_target = grad / (count(wins) + takes_part).clamp(min=1)
+        to_values = torch.where(wins, pick(to_target), 0)
+    if mode == "drop":
+        to_values = torch.where(
+            (safe == index).reshape(*index.shape, *[1] * len(after) * (not elementwise)), to_values, 0
+        )
+    if elementwise and given.ndim:
+        to_values = torch.nn.functional.pad(
+            to_values, [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
+        )
+    to_values = to_values.reshape(given.shape) if given.ndim > to_values.ndim else to_values.sum_to_size(given.shape)
+    to_target = (
+        to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
+    )
+    return to_target.reshape(shape), to_values.to(given.dtype)

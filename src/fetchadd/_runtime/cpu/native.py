@@ -1,0 +1,62 @@
+"""Compiles pool.ll and arguments.ll, and makes Python builtins of their functions."""
+
+import ctypes
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd._codegen import llvm
+from fetchadd._runtime.cache import cached
+
+_METH_FASTCALL = 0x80
+_POINTER = ctypes.c_void_p
+
+
+class _Native(NamedTuple):
+    run: Callable[..., Any]
+    describe: Callable[[tuple[Any, ...]], bytes]
+    measure: Callable[[tuple[Any, ...]], bytes]
+    serve: Callable[[int], None]
+
+
+def _python(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of CPython's API. `ctypes.pythonapi`'s own objects are shared with every other library."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def permanent(words: int) -> "ctypes.Array[ctypes.c_int64]":
+    """Zeroed memory that outlives the interpreter, as the workers do."""
+    address = _python("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)(words + 16, 8)
+    return (ctypes.c_int64 * words).from_address(address + -address % 128)
+
+
+def held_lock() -> int:
+    lock: int = _python("PyThread_allocate_lock", _POINTER)()
+    _python("PyThread_acquire_lock", ctypes.c_int, _POINTER, ctypes.c_int)(lock, 0)
+    return lock
+
+
+def _builtin(name: str, address: int) -> Any:
+    """It is called in a tenth of the time that ctypes takes."""
+    method = permanent(6)  # a PyMethodDef, followed by its name
+    method[:5] = [ctypes.addressof(method) + 32, address, _METH_FASTCALL, 0, int.from_bytes(name.encode(), "little")]
+    return _python("PyCFunction_NewEx", ctypes.py_object, *[_POINTER] * 3)(ctypes.addressof(method), None, None)
+
+
+@cache
+def native() -> _Native:
+    machine = llvm.host()
+    pause = "call void @llvm.x86.sse2.pause()" if "x86" in machine.triple else "call void @llvm.aarch64.hint(i32 1)"
+    header = object.__basicsize__
+    source = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll"))
+    text = Template(source).substitute(pause=pause, header=header, type=header - 8)
+    code = cached(lambda: llvm.emit(text, machine, "object", optimize=False)[0], text, machine)
+    imports = {name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(Py\w+)", text)}
+    imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None)}
+    *builtins, serve = llvm.link(code, *_Native._fields, imports=imports)
+    return _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))
