@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from collections import Counter
 
 import pytest
 
@@ -13,8 +14,24 @@ os.environ.pop("FETCHADD_NATIVE_FLOATS", None)
 os.environ.setdefault("OCL_ICD_FILENAMES", f"{sys.prefix}/lib/libintelocl.so")
 os.environ.setdefault("OCL_ICD_VENDORS", str(tools.CONDA / "etc/OpenCL/vendors"))
 os.environ.setdefault("ROCM_PATH", str(tools.CONDA))
-_cache = tempfile.TemporaryDirectory()
-os.environ["FETCHADD_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["FETCHADD_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = _cache.name
+
+
+def pytest_collection_modifyitems(items):
+    """Simulated and OpenCL devices take a second for each kernel, so they share out the cases of a `sampled` test."""
+    seen, kept = Counter(), []
+    for item in items:
+        marker, given = item.get_closest_marker("sampled"), getattr(getattr(item, "callspec", None), "params", {})
+        name = given.get("device") or given.get("gpu")
+        if marker and name in devices.COSTLY and not os.environ.get("FULL_TESTS"):
+            seen[item.function, name] += 1
+            every = marker.kwargs.get(name.split("-")[0], marker.args[0])
+            if (seen[item.function, name] + devices.COSTLY.index(name)) % every:
+                continue
+        kept.append(item)
+    items[:] = kept
 
 
 @pytest.fixture(params=devices.NAMES)

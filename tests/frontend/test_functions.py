@@ -22,6 +22,7 @@ FUNCTIONS |= {
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.sampled(1, hip=2)
 def test_accuracy(device, dtype):
     random, limits = np.random.default_rng(0), ml_dtypes.finfo(dtype)
     edges = np.array([0, 1, 0.5, 2, 3, np.inf, np.nan, limits.max, limits.smallest_subnormal], dtype)

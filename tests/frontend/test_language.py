@@ -10,6 +10,7 @@ from tests.support.values import assert_same
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.sampled(3)
 def test_random_control_flow_matches_python(device, seed):
     source = random_kernels.plain(seed) + "@fa.kernel\ndef run(out, data, n):\n    work(fa.global_id(), out, data, n)\n"
     names, data = define(source), np.random.default_rng(seed).integers(-50, 50, 24)

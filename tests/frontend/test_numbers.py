@@ -40,6 +40,7 @@ def evaluate(device, text, dtype, *columns):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.sampled(3)
 def test_random_expressions(device, seed):
     draw, generator = random.Random(seed), np.random.default_rng(seed)
     types = [each for each in ALL if each != BFLOAT16]  # whose scalars do not follow NumPy 2's rules

@@ -18,7 +18,7 @@ def driver():
         yield driver
 
 
-def test_no_driver(monkeypatch, driver):
+def test_no_driver(driver, monkeypatch):  # in this order, or the stand-in would outlive the test
     monkeypatch.setattr(cuda, "load_library", lambda: cuda.ctypes.CDLL("libnothing.so"))
     assert "cuda:0" not in map(str, fa.devices())
     with pytest.raises(fa.DeviceError, match="no NVIDIA driver was found"):

@@ -20,6 +20,7 @@ STRATEGIES = [
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sampled(2, hip=4)
 def test_operations_and_types(monkeypatch, gpu, seed):
     make_eager(monkeypatch, gpu)
     random, op = np.random.default_rng(seed), list(FUNCTIONS)[seed // 3]
@@ -32,6 +33,7 @@ def test_operations_and_types(monkeypatch, gpu, seed):
 
 @pytest.mark.parametrize(("op", "dtype"), [(Op.ADD, dtypes.FLOAT32), (Op.MAX, dtypes.FLOAT64), (Op.XOR, dtypes.INT16)])
 @pytest.mark.parametrize(("slots", "name"), [(11, "private bins"), (301, "copies"), (600_000, "short list")])
+@pytest.mark.sampled(2, hip=4)
 def test_a_device_that_is_a_cpu(monkeypatch, gpu, slots, name, op, dtype):
     make_eager(monkeypatch, gpu, is_cpu=True)
     random = np.random.default_rng(0)
@@ -40,6 +42,7 @@ def test_a_device_that_is_a_cpu(monkeypatch, gpu, slots, name, op, dtype):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.sampled(2, hip=4)
 def test_shapes_of_kernel(monkeypatch, gpu, shape):
     make_eager(monkeypatch, gpu)
     random, (slots, count, _) = np.random.default_rng(0), STRATEGIES[list(SHAPES).index(shape) % 3]
@@ -49,6 +52,7 @@ def test_shapes_of_kernel(monkeypatch, gpu, shape):
 
 @pytest.mark.parametrize("dtype", [dtypes.FLOAT32, dtypes.FLOAT64], ids=str)
 @pytest.mark.parametrize("op", [Op.MIN, Op.MAX, Op.NANMIN, Op.NANMAX])
+@pytest.mark.sampled(3)
 def test_extremes_on_bits(monkeypatch, gpu, op, dtype):
     make_eager(monkeypatch, gpu)
     edges = np.array([0.0, -0.0, 1, -1, 2, -2, np.inf, -np.inf, np.nan, -np.nan], dtype.numpy)
@@ -103,6 +107,7 @@ def test_an_overlapping_argument_sees_each_update(monkeypatch, gpu):
     ],
     ids=["alone", "by sub-group", "by ballot", "by group"],
 )
+@pytest.mark.sampled(1, hip=2)
 def test_a_search_that_runs_off_the_end_stops(gpu, search):
     with pytest.raises(IndexError, match="is out of range for 'a'"):
         kernel_of("a", search + "\nfa.barrier()\na[i] = k").launch(

@@ -16,12 +16,12 @@ from fetchadd._selftest.suite import Suite
 from tests.support.devices import is_slow
 
 
-def suite_for(device, native_floats=True):
-    return (
-        Suite(device, *((160, 80) if device.target._lanes == 64 else (96, 48)), native_floats)
-        if is_slow(device)
-        else replace(Suite.sized_for(device), native_floats=native_floats)
-    )
+def suite_for(device, dtype, native_floats=True):
+    """Simulated retry loops take quadratic time, so there only 32-bit types get groups of several sub-groups."""
+    if not is_slow(device):
+        return replace(Suite.sized_for(device), native_floats=native_floats)
+    group = device.target._lanes + 8 if dtype.bits == 32 else 8
+    return Suite(device, 2 * group, group, native_floats)
 
 
 def failures(suite, dtype, space, ops=tuple(Op)):
@@ -33,7 +33,7 @@ def failures(suite, dtype, space, ops=tuple(Op)):
 @pytest.mark.parametrize("space", fa.Space)
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_device(device, dtype, space):
-    assert not failures(suite_for(device), dtype, space)
+    assert not failures(suite_for(device, dtype), dtype, space)
 
 
 @pytest.mark.parametrize("dtype", [dtypes.BOOL, dtypes.UINT16, dtypes.BFLOAT16, dtypes.FLOAT32], ids=str)
@@ -45,7 +45,7 @@ def test_emulations_in_the_interpreter(target, dtype):
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
 def test_without_native_floats(gpu, dtype):
-    suite, ops = suite_for(gpu, native_floats=False), (Op.ADD, Op.SUB, Op.MIN, Op.NANMAX)
+    suite, ops = suite_for(gpu, dtype, native_floats=False), (Op.ADD, Op.SUB, Op.MIN, Op.NANMAX)
     assert not failures(suite, dtype, "global", ops) + failures(suite, dtype, "local", ops)
 
 
@@ -78,7 +78,7 @@ def test_it_catches_a_returned_new_value(monkeypatch, device):
         return add, *(s.Assign(old, old + value) for old, value in zip(add.results, add.operands, strict=False))
 
     plant(monkeypatch, Op.ADD, fault)
-    assert "form no sequence" in failures(suite_for(device), dtypes.INT32, "global", (Op.ADD,))[0]
+    assert "form no sequence" in failures(suite_for(device, dtypes.INT32), dtypes.INT32, "global", (Op.ADD,))[0]
 
 
 def test_it_catches_a_clobbered_neighbour(monkeypatch, device):
@@ -88,5 +88,5 @@ def test_it_catches_a_clobbered_neighbour(monkeypatch, device):
         return atomic, *code.body
 
     plant(monkeypatch, Op.XOR, fault)
-    found = failures(suite_for(device), dtypes.UINT8, "global", (Op.XOR,))
+    found = failures(suite_for(device, dtypes.UINT8), dtypes.UINT8, "global", (Op.XOR,))
     assert any("a neighbouring element changed" in each for each in found)

@@ -125,6 +125,7 @@ def test_values_of_a_wider_type_are_not_rounded_first(dtype, values, total):
 
 
 @pytest.mark.parametrize("limit", [1 << 29, 600])
+@pytest.mark.sampled(2)
 def test_a_kernel_has_its_other_effects_once(monkeypatch, device, limit):
     monkeypatch.setattr(exact, "ROWS_LIMIT", limit)
     body = """

@@ -10,6 +10,7 @@ from tests.support.values import assert_same
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sampled(3, hip=5)
 def test_random_kernels_agree_with_the_interpreter(device, seed):
     group = [(8,), (40,), (64,), (3, 12)][seed % 4]
     size, source = (3 * group[0], *group[1:]), random_kernels.with_groups(seed, group)

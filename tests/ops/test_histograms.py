@@ -9,6 +9,7 @@ from tests.support.values import assert_same
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint64"])
+@pytest.mark.sampled(2, hip=4)
 def test_bincount(device, dtype):
     x = np.random.default_rng(0).integers(0, 100, 200 if is_slow(device) else 300_000).astype(dtype)
     assert_same(fa.bincount(x, device=device), np.bincount(x.astype(int)))
@@ -37,6 +38,7 @@ def near(random, edges, dtype, size):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.sampled(3, hip=5)
 def test_every_edge(device, seed):
     random, dtype = np.random.default_rng(seed), ["float64", "float32", "int32", "float16"][seed % 4]
     low, count = random.normal(0, 10), int(random.integers(1, 40 if dtype == "float16" else 300))
@@ -51,6 +53,7 @@ def test_every_edge(device, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled(2, hip=4)
 def test_several_dimensions(device, seed):
     random = np.random.default_rng(seed)
     sample = (

@@ -41,6 +41,7 @@ def reference(target, where, values, reduce, include_self):
 
 
 @pytest.mark.parametrize("seed", range(26))
+@pytest.mark.sampled(2, hip=5, pocl=4)
 def test_random_calls(monkeypatch, device, seed):
     monkeypatch.setattr(reducing, "_LEAST_PIECE", [1, 200, 10**6][seed % 3])
     random, dtype = np.random.default_rng(seed), ALL[seed % 13]
@@ -133,6 +134,7 @@ def test_row_owners(monkeypatch, threads, mode):
         ("float64", 1, 0, 2, {}, 3),
     ],
 )
+@pytest.mark.sampled(2, hip=3)
 def test_corners(device, dtype, target, index, values, options, expected):
     given = np.array(index, int)
     result = fa.scatter_reduce(np.array(target, dtype), given, values, **{"reduce": "sum"} | options, device=device)

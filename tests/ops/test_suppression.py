@@ -20,6 +20,7 @@ def textbook(boxes, scores, threshold, classes):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sampled(2, hip=4)
 def test_random_boxes(monkeypatch, device, seed):
     if seed % 2 and device.name.startswith("opencl"):
         make_eager(monkeypatch, device)  # so as to decide in rounds, as a GPU does
@@ -50,6 +51,7 @@ def test_random_boxes(monkeypatch, device, seed):
         ([], [], 0.5, []),
     ],
 )
+@pytest.mark.sampled(1, hip=3)
 def test_corners(device, boxes, scores, threshold, kept):
     assert fa.nms(np.array(boxes, "f4"), np.array(scores, "f4"), threshold, device=device).tolist() == kept
 

@@ -14,7 +14,8 @@ from tests.support import tools
 STAND_INS = ["cuda", "hip"]
 OPENCL = {"intel": "Intel(R) OpenCL)", "pocl": "Portable Computing Language"}
 HARDWARE = [f"{kind}:0" for kind in STAND_INS]
-GPUS = [*(f"{kind}-stand-in" for kind in STAND_INS), *OPENCL, *HARDWARE]
+COSTLY = [*(f"{kind}-stand-in" for kind in STAND_INS), *OPENCL]
+GPUS = [*COSTLY, *HARDWARE]
 NAMES = ["cpu", "interpreter", *GPUS]
 
 

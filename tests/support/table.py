@@ -29,14 +29,14 @@ def entries(dtype, scopes=tuple(fa.Scope)):
 
 
 def share_of(dtype, targets):
-    """Lists of entries for each target. Each gets every operation, order and scope, in a seventh of their pairings.
+    """Lists of entries for each target: one in thirteen, shifting so that the thirteen types cover every pairing.
 
-    Which seventh shifts with the target and the type. FULL_TABLES=1 gives every target all seven.
+    FULL_TESTS=1 gives every target all of them for each type.
     """
-    table = list(entries(dtype))
+    table, parts = list(entries(dtype)), len(dtypes.ALL)
     for turn, name in enumerate(targets):
-        for part in range(7 if os.environ.get("FULL_TABLES") else 1):
-            yield name, table[(turn + part + dtypes.ALL.index(dtype)) % 7 :: 7]
+        for part in range(parts if os.environ.get("FULL_TESTS") else 1):
+            yield name, table[(turn + part + dtypes.ALL.index(dtype)) % parts :: parts]
 
 
 def compile_lines(lines, dtype, space, target, group=1, **options):
