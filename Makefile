@@ -10,7 +10,7 @@ demo: .venv/has-examples
 	$(BIN)/python examples/hough.py
 
 test: .venv/has-test tools
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

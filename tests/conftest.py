@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -25,13 +26,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         marker, given = item.get_closest_marker("sampled"), getattr(getattr(item, "callspec", None), "params", {})
         name = given.get("device") or given.get("gpu")
-        if marker and name in devices.COSTLY and not os.environ.get("FULL_TESTS"):
+        if marker and name in devices.COSTLY and not tools.FULL:
             seen[item.function, name] += 1
             every = marker.kwargs.get(name.split("-")[0], marker.args[0])
             if (seen[item.function, name] + devices.COSTLY.index(name)) % every:
                 continue
         kept.append(item)
     items[:] = kept
+    # With PyTorch and JAX loaded, full collections would take longer than compiling does.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(params=devices.NAMES)

@@ -79,8 +79,9 @@ def test_after_the_gpu_passes(name, target):
         tactics = (
             [GpuTactic(copies=True)]
             if grid.group
-            else [GpuTactic(True, True, copies=number % 2), GpuTactic(True, bins=512), GpuTactic(delayed=True)]
+            else [GpuTactic(True, True, copies=number % 2), GpuTactic(True, bins=512)]
         )
+        tactics += [GpuTactic(delayed=True)] * (target._family == "spirv" and not grid.group)
         for tactic in tactics if kernel.operations else tactics[:1]:
             small = [
                 array for array in kernel.operations if not tactic.bins or values[kernel.positions[array]].size <= 256

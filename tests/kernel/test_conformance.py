@@ -44,6 +44,7 @@ def test_emulations_in_the_interpreter(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
+@pytest.mark.sampled(1, cuda=2, hip=2)
 def test_without_native_floats(gpu, dtype):
     suite, ops = suite_for(gpu, dtype, native_floats=False), (Op.ADD, Op.SUB, Op.MIN, Op.NANMAX)
     assert not failures(suite, dtype, "global", ops) + failures(suite, dtype, "local", ops)

@@ -18,6 +18,7 @@ from tests.support.values import assert_same
         ((2, 3, 2, 2, 5), "float32", 1),
     ],
 )
+@pytest.mark.sampled(2, hip=3)
 def test_against_numpy(device, shape, dtype, density):
     shape = (shape[0] * (1 if is_slow(device) else 701), *shape[1:])
     x = (np.random.default_rng(0).random(shape) < density).astype(dtype)

@@ -1,6 +1,5 @@
 """Every entry of a target's capability table, as kernels."""
 
-import os
 from itertools import product
 
 import numpy as np
@@ -9,6 +8,7 @@ import fetchadd as fa
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, orders_of, types_of
 from tests.support.programs import kernel_of
+from tests.support.tools import FULL
 
 FIRST_MARK = 250
 
@@ -21,22 +21,26 @@ def call(op, order, scope, used=True, array="a", index="k"):
     return f"out[0] = {text}" if used and op is not Op.STORE else text
 
 
-def entries(dtype, scopes=tuple(fa.Scope)):
-    """The operation, order, scope, and whether the old value is used."""
+def _all_entries(dtype, scopes=tuple(fa.Scope)):
     for op in (op for op in Op if dtype in types_of(op)):
         uses = (op is Op.LOAD,) if op in (Op.LOAD, Op.STORE) else (True, False)
         yield from product([op], orders_of(op), scopes, uses)
 
 
-def share_of(dtype, targets):
-    """Lists of entries for each target: one in thirteen, shifting so that the thirteen types cover every pairing.
+def entries(dtype, scopes=tuple(fa.Scope)):
+    """The operation, order, scope, and whether the old value is used. The integer types each take a shifting third."""
+    table = list(_all_entries(dtype, scopes))
+    return table if FULL or not dtype.is_integer else table[dtypes.ALL.index(dtype) % 3 :: 3]
 
-    FULL_TESTS=1 gives every target all of them for each type.
-    """
-    table, parts = list(entries(dtype)), len(dtypes.ALL)
+
+def share_of(dtype, targets):
+    """Lists of entries for each target: a shifting thirteenth. An integer type goes to every third target."""
+    table, shift = list(_all_entries(dtype)), dtypes.ALL.index(dtype)
     for turn, name in enumerate(targets):
-        for part in range(parts if os.environ.get("FULL_TESTS") else 1):
-            yield name, table[(turn + part + dtypes.ALL.index(dtype)) % parts :: parts]
+        if FULL:
+            yield from ((name, table[part::7]) for part in range(7))
+        elif not dtype.is_integer or (turn + shift) % 3 == 0:
+            yield name, table[(turn + shift) % 13 :: 13]
 
 
 def compile_lines(lines, dtype, space, target, group=1, **options):

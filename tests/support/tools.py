@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.programs import ROOT
 
+FULL = bool(os.environ.get("FULL_TESTS"))  # every case on every device, however long it takes
 CONDA = ROOT / ".tools"  # made by `make tools`
 NVIDIA = Path(sysconfig.get_path("platlib")) / "nvidia" / "cu13"
 
