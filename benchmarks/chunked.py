@@ -1,13 +1,12 @@
 """A billion values that Dask generates chunk by chunk, beside Dask's own functions."""
 
-import threading
+import tracemalloc
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import psutil
 
 import fetchadd as fa
 from benchmarks.timing import Row, best_times, race
@@ -15,18 +14,12 @@ from benchmarks.timing import Row, best_times, race
 COUNT, CHUNK = 1_000_000_000, 4_000_000
 
 
-def _extra_memory(result: Any) -> float:
-    process, done = psutil.Process(), threading.Event()
-    seen = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.01):
-            seen.append(process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
+def _peak_memory(result: Any) -> float:
+    tracemalloc.start()
     result.compute()
-    done.set()
-    return (max(seen) - seen[0]) / 1e6
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def run() -> Iterator[Row]:
@@ -43,7 +36,7 @@ def run() -> Iterator[Row]:
     ):
         row = race(work, ours(data).compute, {"Dask": theirs.compute}, theirs.compute(), 2)
         alone = best_times({"": data.map_blocks(lambda block: block[:1], chunks=(1,)).compute}, rounds=1)[""]
-        small, large = (_extra_memory(ours(data[:count])) for count in (COUNT // 10, COUNT))
+        small, large = (_peak_memory(ours(data[:count])) for count in (COUNT // 10, COUNT))
         yield replace(
-            row, note=f"generating: {alone * 1e3:.0f}; extra memory {small:.0f} MB for a tenth, {large:.0f} MB for all"
+            row, note=f"generating: {alone * 1e3:.0f}; peak memory {small:.0f} MB for a tenth, {large:.0f} MB for all"
         )

@@ -39,7 +39,9 @@ class Row:
 
 def best_times(contestants: Mapping[str, Contestant], repeats: int = 1, rounds: int = ROUNDS) -> dict[str, float]:
     best = dict.fromkeys(contestants, float("inf"))
-    for _ in range(rounds):
+    for turn in range(4 * rounds):
+        if turn >= rounds and max(best.values()) * repeats > 0.02:  # brief runs are the noisiest, so they get more
+            break
         for name, run in contestants.items():
             if best[name] > 1 and best[name] != float("inf"):
                 continue
@@ -74,4 +76,4 @@ def race(
         check(f"{name} on {work}", run(), expected, tolerance)
     times = best_times(contestants, repeats)
     mine = times.pop("fetchadd")
-    return Row(work, mine, times, goal, "µs" if mine < 1e-4 else "ms", note)
+    return Row(work, mine, times, goal, "µs" if mine < 1e-3 else "ms", note)

@@ -96,15 +96,17 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     elif len(limits) != 2:
         raise ValueError(f"'range' must be a pair, not {limits!r}")
     else:
-        low, high = (
-            each if isinstance(each, (int, float, np.generic)) else on_host("range", each)[()] for each in limits
-        )
+        low, high = map(_number, limits)
     dtype = np.dtype(np.float32) if as_dtype(x.dtype) is BFLOAT16 else x.dtype
     equal = _equal_bins if bins <= _MOST_CELLS else _equal_bins.__wrapped__
     edges, rule = equal(low, high, bins, dtype if like_data else None, call.float, limits is None)
-    if like_data and edges.dtype == np.float64 and call.float.bits == 32:
+    if like_data and call.float is FLOAT32 and edges.dtype == np.float64:
         edges = edges.astype(np.float32)
     return edges.copy(), rule or _tabulate(edges, x.size, call.float)
+
+
+def _number(limit: Any) -> Any:
+    return limit if isinstance(limit, (int, float, np.generic)) else on_host("range", limit)[()]
 
 
 @kernel

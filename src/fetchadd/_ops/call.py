@@ -1,5 +1,6 @@
 """One call of the library: its arguments as clean arrays, its device, and results of the kind that came in."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,22 @@ from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import as_array, choose_device
 from fetchadd._runtime.arrays import DeviceArray, HostArray
+from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
 
 _PLAIN = (list, tuple, range, int, float, np.generic)
-_CLEAN = frozenset(np.dtype(name) for name in "?bBhHiIlLefd")
+_clean: set[bytes] = set()  # descriptions of NumPy arrays that need no conversion
 
 
 class Call(Workspace):
     library, like = NUMPY, None
+    obstacle = ""  # to writing the first array, other than a read-only flag on a NumPy array
 
     def __init__(self, device: Any, **given: Any) -> None:
         """`given` are the array arguments, which `arrays` then holds in their order."""
-        self.arrays = arrays = list(given.values())
-        self.obstacle = ""  # to writing the first, other than a read-only flag on a NumPy array
-        for value in arrays:
-            if value is not None and not (type(value) is np.ndarray and value.dtype in _CLEAN and value.flags.aligned):
-                break
-        else:
-            if device is None:
-                return
+        self.arrays = arrays = [*given.values()]
+        if device is None and (kinds := native().describe((*arrays,))) in _clean:
+            return
         placed = {}
         for at, (name, value) in enumerate(given.items()):
             if value is not None:
@@ -42,6 +40,9 @@ class Call(Workspace):
                         self.queue, self.library, self.like = arrays[at].queue, library_of(value), value
         chosen = choose_device(placed, device)
         self.device = None if chosen is devices.cpu() else chosen
+        plain = all(each is None or type(each) is np.ndarray for each in arrays)
+        if device is None and kinds and plain and all(map(operator.is_, arrays, given.values())):
+            _clean.add(kinds)
 
     @property
     def float(self) -> DType:

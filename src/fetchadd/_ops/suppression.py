@@ -151,8 +151,10 @@ def _ranking(call: Call, scores: Any) -> Any:
     if dtype.bits <= 16 or dtype is FLOAT32:
         keys = call.empty(scores.shape, INT64) if call.queue else order[:-1]
         _make_keys.launch(len(scores), keys, scores, device=call.device)
-        (keys := call.fetch(keys)).sort()
-        np.bitwise_and(keys, _POSITION, order[:-1])
+        if call.queue:
+            order[:-1], keys = call.fetch(keys), order[:-1]
+        keys.sort()
+        keys &= _POSITION
     else:
         order[:-1] = len(scores) - 1 - np.argsort(call.fetch(scores)[::-1], kind="stable")[::-1]
     return order
@@ -182,10 +184,10 @@ def nms(
     """
     call = Call(device, boxes=boxes, scores=scores, classes=classes)
     boxes, scores, kinds = call.arrays
-    if boxes.shape[1:] != (4,) and boxes.shape != (0,):
-        raise ValueError(f"'boxes' has the shape {boxes.shape}, but it must have a row of 4 for each box")
+    if (shape := boxes.shape)[1:] != (4,) and shape != (0,):
+        raise ValueError(f"'boxes' has the shape {shape}, but it must have a row of 4 for each box")
     for name, each in (("scores", scores), ("classes", kinds)):
-        if each is not None and each.shape != boxes.shape[:1]:
+        if each is not None and each.shape != shape[:1]:
             raise ValueError(f"'{name}' has the shape {each.shape}, but there are {len(boxes)} boxes")
     if len(boxes) >= 1 << 31:
         raise ValueError("'boxes' has 2**31 rows or more, which is past the limit")
@@ -199,7 +201,7 @@ def nms(
         order = order[np.append(call.fetch(scores)[order[:-1]] > score_threshold, True)]
     if not (count := len(order) - 1):
         return call.give(order[:0])
-    real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == np.float32 else call.float
+    real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else call.float
     threshold, heads = real.numpy.type(min(iou_threshold, 2)), call.full(((2 << count.bit_length()) + 1,), INT32, -1)
     table = (
         heads,
