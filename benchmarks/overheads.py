@@ -1,10 +1,11 @@
-"""Launch cost, start-up time, scratch memory, and growth with the size of the input."""
+"""Launch cost, start-up time, scratch memory, growth with the size of the input, and the race checker."""
 
 import compileall
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,6 +45,14 @@ def _in_new_process(program: str, *arguments: object, **environment: str) -> flo
     return float(subprocess.check_output(command, env=os.environ | environment))
 
 
+def _time_of_check(slots: int, count: int) -> float:
+    out, index, values = np.zeros(slots, np.float32), indices("uniform", slots, count), normal(count)
+    start = time.perf_counter()
+    if scatter.check(count, out, index, values):
+        raise SystemExit("check found a fault in a correct kernel")
+    return time.perf_counter() - start
+
+
 def run() -> Iterator[Row]:
     out, index, values = np.zeros(4, np.float32), np.arange(4), np.ones(4, np.float32)
     cost = best_times({"": lambda: scatter.launch(4, out, index, values)}, 10_000)[""]
@@ -69,3 +78,8 @@ def run() -> Iterator[Row]:
         times = best_times({str(n): launcher(slots, index[:n], values[:n]) for n in (COUNT, 10 * COUNT)}, rounds=2)
         small, large = times.values()
         yield Row(f"200M into {short(slots)}, over the time of 20M", large / small, {}, 12, "x")
+
+    for slots in (1, 1000):
+        small, large = (_time_of_check(slots, count) for count in (10_000, 40_000))
+        work = f"check of 10,000 work-items, {slots} slot{'s' * (slots > 1)}"
+        yield Row(work, small, {}, 10, "s", f"40,000 take {large / small:.1f} times as long")
