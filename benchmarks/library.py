@@ -35,7 +35,7 @@ def _draw(rows: list[Row]) -> None:
     )
     axes.set(
         xscale="log",
-        xlim=(1, 2.5 * max(row.ratio for row in rows)),
+        xlim=(1, 3 * max(row.ratio for row in rows)),
         xlabel="times as fast as the fastest other library",
     )
     axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
