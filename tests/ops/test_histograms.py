@@ -49,7 +49,8 @@ def test_every_edge(device, seed):
     )[:, ::-1]
     counts, edges = fa.histogram(x, bins, limits, device=device)
     assert_same(edges, np.histogram_bin_edges(x, bins, limits))
-    assert_same(counts, np.histogram(x, edges)[0])
+    # Given edges, NumPy sorts, and its AVX-512 sort of float16 can leave values out of order.
+    assert_same(counts, np.histogram(x.astype(float), edges.astype(float))[0])
 
 
 @pytest.mark.parametrize("seed", range(4))
