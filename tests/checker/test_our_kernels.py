@@ -15,7 +15,7 @@ from fetchadd._model.grid import Grid, as_grid
 from fetchadd._ops.call import Call
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.cpu import pipeline as cpu
-from fetchadd._passes.cpu.owners import updates_rows
+from fetchadd._passes.cpu.rows import updates_rows
 from fetchadd._passes.cpu.tactics import Kind, Tactic
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._passes.gpu import pipeline as gpu
@@ -111,9 +111,10 @@ def test_after_the_cpu_passes(name, target, kind):
     for kernel, grid, values in specialised(name, fa.target(target)):
         counts = tuple(a // b for a, b in zip(grid.size, grid.group, strict=True)) if grid.group else grid.size
         places, variant = [kernel.positions[array] for array in kernel.operations], cpu.Variant(len(counts), grid.group)
+        rows = bool(places) and not grid.group and updates_rows(kernel.program.body, len(counts))
         if kind is not Kind.OWNERS:
-            variant = variant._replace(tactics=tuple((at, Tactic(kind)) for at in places))
-        elif places and not grid.group and updates_rows(kernel.program.body, len(counts)):
+            variant = variant._replace(tactics=tuple((at, Tactic(kind)) for at in places), rows=rows)
+        elif rows:
             variant = variant._replace(owners=True, unshared=tuple(places))
         else:
             continue
@@ -128,7 +129,7 @@ def test_after_the_cpu_passes(name, target, kind):
             ]
             scratch += buckets if words else [np.zeros((2, slots + 1), sink.table.dtype.numpy)]
         task = cpu.make_task(kernel.program, kernel.operations, kernel.options, variant, 32)
-        me, units = Position("global_id"), 2 if variant.owners else int(np.prod(counts))
+        me, units = Position("global_id"), 2 if variant.owners else int(np.prod(counts[: len(counts) - rows]))
         known = {"thread": me, "first": me * units // 2, "last": (me + 1) * units // 2, "total": me * 0 + units}
         body = substitute(
             task.body, lambda node, known=known: known.get(node.kind) if isinstance(node, Position) else None

@@ -100,14 +100,44 @@ def test_large_calls_against_pytorch(slots, width, dtype, reduce, include_self):
 
 @pytest.mark.parametrize("mode", ["raise", "drop"])
 @pytest.mark.parametrize("threads", [1, 3, 64])
-def test_row_owners(monkeypatch, threads, mode):
+@pytest.mark.parametrize("width", [21, 53])
+def test_rows_of_a_large_target(monkeypatch, threads, mode, width):
     monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
     random = np.random.default_rng(0)
-    index, values = random.zipf(1.2, 50_001) % 40_000 - 20_000, random.integers(-9, 9, (50_001, 21))
-    target, expected = np.zeros((2, 20_000, 21), np.int64)
+    index, values = random.zipf(1.2, 130_001) % 40_000 - 20_000, random.integers(-9, 9, (130_001, width))
+    target, expected = np.zeros((2, 20_000, width), np.int64)
     kept = (index >= 0) | (mode == "raise")
     np.add.at(expected, index[kept], values[kept])
     assert_same(fa.index_add(target, index, values, mode=mode), expected)
+
+
+@fa.kernel
+def add_rows(out, index, values):
+    i, j = fa.global_id(0), fa.global_id(1)
+    fa.atomic.add(out, (index[i], j), values[i, j])
+
+
+@pytest.mark.parametrize(
+    ("threads", "count", "strategy"),
+    [
+        (1, 9_001, "direct updates"),
+        (2, 130_001, "private copies"),
+        (2, 9_001, "row owners"),
+        (64, 130_001, "row owners"),
+    ],
+)
+def test_rows_that_are_fetched_ahead(monkeypatch, threads, count, strategy):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+    random = np.random.default_rng(0)
+    index, values = random.integers(-30_000, 30_000, count), random.integers(-9, 9, (count, 40)).astype(float)
+    out, expected = np.zeros((30_000, 80))[:, ::2], np.zeros((30_000, 40))
+    assert f"contention: {strategy}" in add_rows.explain(values.shape, out, index, values)
+    add_rows.launch(values.shape, out, index, values)
+    np.add.at(expected, index, values)
+    assert_same(out, expected)
+    index[-1] = 1 << 40
+    with pytest.raises(IndexError, match=str(1 << 40)):
+        add_rows.launch(values.shape, out, index, values)
 
 
 @pytest.mark.parametrize(

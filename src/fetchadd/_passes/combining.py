@@ -137,9 +137,11 @@ class Reduction:
         code.emit(*((update,) if atomically else without_atomicity(update)))
 
     def redirect(self, body: s.Body, table: Array) -> s.Body:
-        """Makes every update of the target an update of `table[slot]` instead."""
+        """Makes every update or prefetch of the target one of `table[slot]` instead."""
 
         def change(atomic: s.Statement) -> s.Body | None:
+            if isinstance(atomic, s.Prefetch) and atomic.place.array is self.target:
+                return (s.Prefetch(s.Place(table, (ravel(atomic.place.indices, extents(self.target)),)), write=True),)
             if not isinstance(atomic, s.Atomic) or atomic.place.array is not self.target:
                 return None
             if atomic.width > 1:

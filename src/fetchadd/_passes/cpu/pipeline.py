@@ -19,7 +19,7 @@ from fetchadd._passes.cpu.batches import batch_loops
 from fetchadd._passes.cpu.groups import cut_into_regions
 from fetchadd._passes.cpu.items import TOTAL, loop_over_items
 from fetchadd._passes.cpu.lockstep import run_in_lockstep
-from fetchadd._passes.cpu.owners import loop_over_own_rows
+from fetchadd._passes.cpu.rows import loop_over_own_rows, loop_over_rows
 from fetchadd._passes.cpu.sinks import Sink, make_sink
 from fetchadd._passes.cpu.tactics import Tactic
 from fetchadd._passes.emulation import emulate_atomics, without_atomicity
@@ -37,6 +37,7 @@ class Variant(NamedTuple):
     short_loops: tuple[int, ...] = ()  # by their order in the program
     lockstep: bool = False
     wide: bool = False
+    rows: bool = False  # the units are rows, which are fetched ahead
     owners: bool = False
     columns: int = 0  # the size of the last axis, if that is so short that it pays to compile for it
 
@@ -63,7 +64,8 @@ def make_task(
         body = run_in_lockstep(program.body, variant.group, lanes, short) if variant.lockstep else program.body
         body = guarded(cut_into_regions(body, variant.group, lanes).loop_over_groups(units))
     else:
-        body = (loop_over_own_rows if variant.owners else loop_over_items)(guarded(program.body), units)
+        loop = loop_over_own_rows if variant.owners else loop_over_rows if variant.rows else loop_over_items
+        body = loop(guarded(program.body), units)
     body = _unshare(body, {program.parameters[at] for at in variant.unshared})
     for sink in sinks:
         body = sink.reduction.redirect(body, sink.table)
@@ -92,11 +94,15 @@ def _unshare(body: s.Body, arrays: set[Array | Var]) -> s.Body:
 
 
 def _fill_sinks(body: s.Body, sinks: Mapping[Array, Sink]) -> s.Body:
-    def change(update: s.Statement) -> s.Body | None:
-        if not isinstance(update, s.Atomic) or update.place.array not in sinks:
+    def change(each: s.Statement) -> s.Body | None:
+        if not isinstance(each, s.Atomic | s.Prefetch) or each.place.array not in sinks:
             return None
-        code = Builder(update.at)
-        sinks[update.place.array].update(code, code.let(update.place.indices[0]), code.let(update.operands[0]))
+        code, sink = Builder(each.at), sinks[each.place.array]
+        slot = code.let(each.place.indices[0])
+        if isinstance(each, s.Atomic):
+            sink.update(code, slot, code.let(each.operands[0]))
+        else:
+            sink.prefetch(code, slot)
         return code.body
 
     return rewrite(body, change)

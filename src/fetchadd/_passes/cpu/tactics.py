@@ -75,7 +75,9 @@ def choose(
     items: int,
     threads: int,
     exclusive: bool,
+    rows: bool = False,
 ) -> dict[Array, Choice]:
+    """`rows` says that the updates go to whole rows."""
     targets = sum(math.prod(shapes[array]) * array.dtype.size for array in operations)
     room = min(max(SCRATCH_LIMIT, targets), 256 << 20)
     choices = {}
@@ -83,12 +85,12 @@ def choose(
         slots, updates = math.prod(shapes[array]), estimate.updates[array] * items
         reduction = Reduction(array, op, estimate.fits_32_bits(array, op, items))
         share = room // len(operations) // threads
-        choices[array] = _choose(reduction, slots, updates, threads, share, exclusive, estimate.open_ended)
+        choices[array] = _choose(reduction, slots, updates, threads, share, exclusive, estimate.open_ended, rows)
     return choices
 
 
 def _choose(
-    reduction: Reduction, slots: int, updates: int, threads: int, share: int, exclusive: bool, guessed: bool
+    reduction: Reduction, slots: int, updates: int, threads: int, share: int, exclusive: bool, guessed: bool, rows: bool
 ) -> Choice:
     size, narrow = reduction.dtype.size, reduction.narrow
     stride = slots + 1 + -(slots + 1) % (64 // size) + PADDING // size  # one more slot takes the updates not made
@@ -101,7 +103,10 @@ def _choose(
         alone and updates < FEW_UPDATES and not reduction.target.dtype.is_half
     )
     pays = pays or (guessed and table <= CACHED_TABLE)
-    if table <= min(share, CACHED_TABLE if alone and not reduction.target.dtype.is_half else LARGEST_TABLE) and pays:
+    largest = CACHED_TABLE if alone and not reduction.target.dtype.is_half else LARGEST_TABLE
+    if rows and not alone and per_slot >= 2:
+        largest = share  # owners would each drag the others' input through their caches
+    if table <= min(share, largest) and pays:
         copies = 4 if table <= CACHED_TABLE + 2 * PADDING else 1
         while copies > 1 and (per_slot < 8 * copies or copies * table > share):
             copies //= 2

@@ -11,9 +11,10 @@ from fetchadd._ir.statements import For
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.cpu.batches import BATCH
-from fetchadd._passes.cpu.owners import updates_rows
 from fetchadd._passes.cpu.pipeline import Variant
+from fetchadd._passes.cpu.rows import updates_rows
 from fetchadd._passes.cpu.tactics import (
+    LAST_CACHE,
     SMALL_WORK,
     WORK_PER_THREAD,
     Choice,
@@ -28,7 +29,9 @@ from fetchadd._runtime.specialization import Specialization
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
 _LEAST_CHUNK_WORK = 10_000
 _SHORT_ROW = 32
-_MISSING_THE_CACHE = Tactic(Kind.DIRECT, prefetch=True, exclusive=True)
+_OWNERS = Choice(
+    Tactic(Kind.OWNERS, exclusive=True), "each thread applies the updates of its own rows, with no atomics"
+)
 
 
 @dataclass(frozen=True)
@@ -60,25 +63,18 @@ def plan_launch(
     columns = counts[-1] if len(counts) > 1 and not grid.group and counts[-1] <= _SHORT_ROW and units >= 1 << 16 else 0
     units //= columns or 1
     threads = count_threads(estimate, items, units, available)
-    shapes = kernel.shapes(values)
-    choices = choose(operations, shapes, estimate, items, threads, exclusive)
-    if len(choices) == 1 and exclusive and not grid.group and grid.size[-1] > 1:
+    shapes, proven = kernel.shapes(values), tuple(sorted(estimate.proven))
+    rows = len(operations) == 1 and not grid.group and counts[-1] > 1 and updates_rows(kernel.program.body, len(counts))
+    choices = choose(operations, shapes, estimate, items, threads, exclusive, rows)
+    if rows:
         ((array, choice),) = choices.items()
-        if (choice.tactic.kind is Kind.PARTITION or choice.tactic == _MISSING_THE_CACHE) and updates_rows(
-            kernel.program.body, len(counts)
-        ):
-            variant = Variant(
-                len(counts),
-                None,
-                tuple(sorted(estimate.proven)),
-                (kernel.positions[array],),
-                owners=True,
-                columns=columns,
-            )
-            owners = Choice(
-                Tactic(Kind.OWNERS, exclusive=True), "each thread applies the updates of its own rows, with no atomics"
-            )
-            return Schedule(variant, counts, threads, threads, 1, {array: owners})
+        if exclusive and choice.tactic.kind is Kind.PARTITION:
+            variant = Variant(len(counts), None, proven, (kernel.positions[array],), owners=True, columns=columns)
+            return Schedule(variant, counts, threads, threads, 1, {array: _OWNERS})
+        # The processor overlaps short rows by itself, as long as they are in its last cache.
+        cached = columns and choice.slots * array.dtype.size <= LAST_CACHE
+        rows = choice.tactic.prefetch and not cached and math.prod(counts[:-1]) >= 4 * threads
+        units = math.prod(counts[:-1]) if rows else units
     if exclusive and better_alone(choices, estimate, threads):
         threads, choices = 1, choose(operations, shapes, estimate, items, 1, True)
     chunk = max(units // (threads * _CHUNKS_PER_THREAD), 1)
@@ -91,10 +87,11 @@ def plan_launch(
     variant = Variant(
         len(counts),
         grid.group,
-        tuple(sorted(estimate.proven)),
+        proven,
         tactics=tuple((kernel.positions[array], choice.tactic) for array, choice in choices.items()),
         short_loops=tuple(at for at, loop in loops if estimate.trips.get(loop.counter, shortest) < shortest),
         columns=columns,
+        rows=rows,
         lockstep=bool(grid.group),
         wide=any(choice.slots >= (1 << 32) - 1 for choice in choices.values()),
     )
