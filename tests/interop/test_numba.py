@@ -79,6 +79,7 @@ def test_an_index_out_of_range(index):
     ("call", "words"),
     [
         ("add(a, 0, 0.5)", "add cannot use float64"),
+        ("update(a, 0, lambda v: v / 2)", "update cannot use .*float64"),
         ("inc(a, 0, 1)", "inc takes"),
         ("load(a, 0, order='release')", "load: the order"),
         ("max(a, (0, 0), 1)", "max needs an integer"),
@@ -96,3 +97,50 @@ def test_in_a_new_process_and_from_numbas_cache(tmp_path):
         "@numba.njit(cache=True)\ndef work(a):\n    return fa.atomic.max(a, 0, 2.5) + a[0]\n"
     )
     assert [run_script(tmp_path, "import work\nprint(work.work(np.ones(1)))") for _ in range(2)] == ["3.5\n"] * 2
+
+
+@numba.experimental.jitclass([("counts", numba.int64[:])])
+class Counter:
+    def __init__(self, counts):
+        self.counts = counts
+
+    def hit(self):
+        return fa.atomic.add(self.counts, 0, 1)
+
+
+def test_prange_repeats_every_call():
+    nested = numba.njit(lambda counts: [fa.atomic.add(counts, 1, 1) for _ in range(2)][1])
+    draw = numba.njit(lambda: np.random.random())
+
+    @numba.njit(parallel=True)
+    def work(counter, counts, draws):
+        for i in numba.prange(100):
+            counter.hit()
+            nested(counts)
+            draws[i] = draw()
+
+    counts, draws = np.zeros(2, np.int64), np.zeros(100)
+    work(Counter(counts), counts, draws)
+    assert counts.tolist() == [100, 200] and len(set(draws)) == 100
+
+
+@pytest.mark.parametrize("where", [0, 999])
+def test_a_bad_index_in_prange_is_never_silent(monkeypatch, where):
+    heard = []
+    monkeypatch.setattr("sys.unraisablehook", lambda report: heard.append(report.exc_value))
+    work = jitted("a, k", "for i in prange(len(k)):\n    fa.atomic.add(a, k[i], 1)", parallel=True)
+    for _ in range(20):  # any thread may take the bad index
+        heard.clear()
+        try:
+            work(np.zeros(1), 1 * (np.arange(1000) == where))
+        except SystemError as error:
+            heard.append(error.__cause__)
+        assert [type(each) for each in heard] == [IndexError]
+
+
+@pytest.mark.parametrize("index", [2, -1, -4])
+def test_a_tuple_that_does_not_fit(index):
+    memory = np.zeros(9)
+    with pytest.raises(IndexError):
+        jitted("a, k", "fa.atomic.add(a, k, (1, 1))")(memory[4:7], index)
+    assert not memory.any()

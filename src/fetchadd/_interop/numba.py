@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import llvmlite.binding
 from llvmlite import ir
 from numba import extending
-from numba.core import cgutils, ir_utils, types
+from numba.core import cgutils, types
 from numba.core.errors import TypingError
 from numba.np.numpy_support import as_dtype
 
@@ -28,32 +28,6 @@ def init() -> None:
         special = {Op.LOAD: _load, Op.COMPARE_EXCHANGE: _compare_exchange, Op.UPDATE: _update}.get(op) or _modifier(op)
         extending.overload(getattr(atomic, op), prefer_literal=True, strict=False)(special)
     extending.overload(fence, prefer_literal=True, strict=False)(_fence)
-    # Otherwise prange would take a call whose arguments never change for pure, and make it once for each thread.
-    ir_utils.is_pure_extensions.append(_may_be_pure)
-
-
-def _may_be_pure(call: Any, lives: Any, path: list[Any]) -> bool:
-    """`path` is the attributes that lead to the function, last first, and then the global that they start from."""
-    function = path[-1]
-    for name in reversed(path[:-1]):
-        function = getattr(function, name, None) if isinstance(name, str) else None
-    # A compiled helper may use atomics too.
-    return not _uses_atomics(getattr(function, "py_func", function), set())
-
-
-def _uses_atomics(function: Any, seen: set[int]) -> bool:
-    if getattr(function, "__module__", None) in (atomic.__name__, fence.__module__):
-        return True
-    if not hasattr(function, "__code__") or id(function) in seen:
-        return False
-    seen.add(id(function))
-    names = function.__code__.co_names
-    found = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
-    for each in found:
-        if isinstance(each, type(atomic)) and id(each) not in seen:
-            seen.add(id(each))
-            found += [vars(each).get(name) for name in names]
-    return any(_uses_atomics(getattr(each, "py_func", each), seen) for each in found if callable(each))
 
 
 def _choice(call: str, kind: type[C], given: Any, allowed: tuple[C, ...]) -> C:
@@ -103,11 +77,10 @@ def _intrinsic(
             if several
             else [(arguments[1], index_type)]
         )
-        indices = [_as_index(context, builder, value, kind) for value, kind in parts]
         view = context.make_array(array_type)(context, builder, arguments[0])
-        pointer = cgutils.get_item_pointer(
-            context, builder, array_type, view, indices, wraparound=True, boundscheck=True
-        )
+        extents = cgutils.unpack_tuple(builder, view.shape, array_type.ndim)
+        indices = [_in_range(context, builder, call, *each, size) for each, size in zip(parts, extents, strict=True)]
+        pointer = cgutils.get_item_pointer(context, builder, array_type, view, indices)
         operands = zip(cgutils.unpack_tuple(builder, arguments[2], len(operand_types)), operand_types, strict=True)
         words = [
             _to_word(builder, context.cast(builder, value, kind, array_type.dtype), dtype) for value, kind in operands
@@ -125,13 +98,32 @@ def _intrinsic(
             else builder.trunc(old, kind)
         )
 
-    return extending.intrinsic(lambda _, array, index, operands: (array.dtype(array, index, operands), generate))
+    def typed(_: Any, array: Any, index: Any, operands: Any) -> Any:
+        # `update` learns what its function returns only here.
+        _checked(Op.UPDATE if op is Op.COMPARE_EXCHANGE and not values else op, array, index, tuple(operands))
+        return array.dtype(array, index, operands), generate
+
+    return extending.intrinsic(typed)
 
 
-def _as_index(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    """A huge unsigned index must not count from the end."""
-    wide = context.cast(builder, value, kind, types.intp)
-    return wide if kind.signed else builder.select(builder.icmp_signed("<", wide, wide.type(0)), wide.type(2**62), wide)
+def _in_range(context: Any, builder: Any, call: str, value: Any, kind: Any, size: Any) -> Any:
+    """The index from the start of its axis, or else an IndexError."""
+    index, message = context.cast(builder, value, kind, types.intp), f"fetchadd.{call}: an index is out of range"
+    if kind.signed:
+        index = builder.select(cgutils.is_neg_int(builder, index), builder.add(index, size), index)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, size)):
+        python = context.get_python_api(builder)
+        state = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(cgutils.voidptr_t, []), "PyGILState_GetThisThreadState"
+        )
+        # Numba drops what its own threads raise, so there Python prints it.
+        with builder.if_then(cgutils.is_null(builder, builder.call(state, []))):
+            lock = python.gil_ensure()
+            python.err_set_string("PyExc_IndexError", f"{message}, so a thread of prange left its work undone")
+            python.err_write_unraisable(python.get_null_object())
+            python.gil_release(lock)
+        context.call_conv.return_user_exc(builder, IndexError, (message,))
+    return index
 
 
 def _to_word(builder: Any, value: Any, dtype: dtypes.DType) -> Any:
@@ -179,7 +171,7 @@ def _tuple_adder(perform: Any, count: int, nested: bool) -> Any:
         row, column = split(index)
         k = types.intp(column + array.shape[-1] if column < 0 else column)
         if not 0 <= k <= array.shape[-1] - count:
-            raise IndexError("fetchadd.atomic.add: the tuple does not fit on the array's last axis")
+            k = array.shape[-1]  # so that the first add fails
         return pair(array, row, k, value[:2]) + rest(array, row, k + 2, value[2:])
 
     return add
