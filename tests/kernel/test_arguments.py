@@ -75,6 +75,8 @@ def test_nothing_to_do(device):
 def test_wrong_calls():
     with pytest.raises(TypeError, match=r"copy\(out, source, scale\) was given 1 arguments.*'source'"):
         copy.launch(1, np.zeros(1))
+    with pytest.raises(TypeError, match="compile takes no size"):
+        copy.compile(1, np.zeros(1), np.zeros(1), 2)
     with pytest.raises(TypeError, match="launched, not called"):
         copy(np.zeros(1), np.zeros(1))
     with pytest.raises(fa.DeviceError, match="no device 'tpu' here; use one of cpu"):

@@ -102,3 +102,7 @@ def test_the_range_of_the_data(dtype):
         assert_same(edges, np.histogram_bin_edges(x, bins))
         x = np.append(x, edges.astype(dtype))
         assert counts.sum() == 30 and (fa.histogram(x, bins)[0] == np.histogram(x, edges)[0]).all()
+
+
+def test_the_last_edge_keeps_the_sign_of_zero():
+    assert [np.signbit(fa.histogram([-0.5], 2, (-1.0, high))[1][-1]) for high in (0.0, -0.0)] == [False, True]

@@ -234,3 +234,14 @@ def test_the_memory_for_a_large_target(dtype, reduce):
     with pytest.raises(IndexError, match="'index' holds 20000000"):
         fa.index_reduce(target, index, 7, reduce)
     assert target[0] == target[-40]
+
+
+def test_the_axis_is_checked_on_a_repeated_call():
+    index, values = np.arange(3), np.ones(3)
+    for axis in (0, 0, np.array(0)):
+        assert fa.index_add(np.zeros(3), index, values, axis).tolist() == [1, 1, 1]
+    for arguments in ((index, values, 0.0), (0, index, values)):
+        with pytest.raises(TypeError, match="'axis' must be an integer"):
+            fa.index_add(np.zeros(3), *arguments)
+    with pytest.raises(TypeError, match="not slices; 'axis'"):
+        fa.index_add(np.zeros((3, 3)), (slice(None), index), 1)

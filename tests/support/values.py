@@ -32,3 +32,11 @@ def assert_same(actual, expected, context=""):
         np.testing.assert_array_equal(actual, expected, context)
         actual, expected = (np.signbit(each) & (each == 0) for each in (actual, expected))
     np.testing.assert_array_equal(actual, expected, context)
+
+
+def outcome(function, *arguments, **options):
+    """The result as a list, or the kind of error."""
+    try:
+        return np.asarray(function(*arguments, **options)).tolist()
+    except (TypeError, ValueError, IndexError) as error:
+        return type(error)

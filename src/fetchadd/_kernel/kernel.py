@@ -119,7 +119,7 @@ class Kernel:
         `target` defaults to this machine's processor.
         """
         rules = devices.cpu().target if target is None else _targets.target(target)
-        kernel = self._specialize(self._bind(example_args), rules)
+        kernel = self._specialize(self._bind(example_args, "(compile takes no size)"), rules)
         group = None if group_size is None else as_group(group_size, rules._group_limit)
         size = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
         return compile_for(kernel, kernel.arrange(Grid(size, group)))
@@ -143,7 +143,7 @@ class Kernel:
         kernel = self._specialize(arguments, INTERPRETER)
         return check(kernel, as_grid(size, group_size, INTERPRETER._group_limit), arguments.values, seed)
 
-    def _bind(self, args: tuple[Any, ...]) -> Arguments:
+    def _bind(self, args: tuple[Any, ...], where: str = "after the size") -> Arguments:
         if self._rest and len(args) >= len(self._names):
             return Arguments((*self._names, *(f"{self._rest}[{k}]" for k in range(len(args) - len(self._names)))), args)
         if len(args) != len(self._names):
@@ -152,7 +152,7 @@ class Kernel:
             except TypeError as error:
                 raise TypeError(
                     f"{self._function.__name__}({', '.join(self._names)}) was given {len(args)} arguments "
-                    f"after the size: {error}"
+                    f"{where}: {error}"
                 ) from None
             bound.apply_defaults()
             args = bound.args

@@ -11,7 +11,7 @@ from fetchadd._model.memory import Order, Scope
 
 
 def global_id(axis: int = 0) -> int:
-    """This work-item's position in the launch."""
+    """This work-item's position in the launch, on one axis. It is 0 on an axis that the launch lacks."""
     raise outside_kernel("global_id")
 
 

@@ -102,7 +102,10 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     edges, rule = equal(low, high, bins, dtype if like_data else None, call.float, limits is None)
     if like_data and call.float is FLOAT32 and edges.dtype == np.float64:
         edges = edges.astype(np.float32)
-    return edges.copy(), rule or _tabulate(edges, x.size, call.float)
+    edges = edges.copy()
+    if high == 0 and low != 0:  # the cache takes -0.0 for 0.0
+        edges[-1] = high
+    return edges, rule or _tabulate(edges, x.size, call.float)
 
 
 def _number(limit: Any) -> Any:

@@ -1,6 +1,5 @@
 """The four scatters: their arguments, and what is promised about the target."""
 
-import operator
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
 from fetchadd._ops.call import Call, integers
-from fetchadd._ops.shapes import arrange_elements, arrange_slices
+from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
 from fetchadd._runtime.arguments import unwritable
 from fetchadd._runtime.arrays import is_contiguous, restrided
 from fetchadd._runtime.cpu.native import native
@@ -116,7 +115,7 @@ def scatter(
     device: Where,
 ) -> T:
     key = None
-    if device is None and not exact and type(reduce) is type(mode) is str:
+    if device is None and not exact and type(reduce) is type(mode) is str and type(axis) is int:
         layout = native().measure((target, index, values))
         recipe = _recipes.get(key := (layout, elementwise, reduce, axis, include_self, mode))
         if (
@@ -129,6 +128,8 @@ def scatter(
         raise ValueError(f"unknown mode {mode!r}; use 'raise' or 'drop'")
     several = not elementwise and type(index) is tuple
     if several:
+        if any(isinstance(each, slice) or each is ... or each is None for each in index):
+            raise TypeError("'index' must hold arrays or integers, not slices; 'axis' says where they start")
         call = Call(device, target=target, values=values, **{f"index[{k}]": each for k, each in enumerate(index)})
     else:
         call = Call(device, target=target, values=values, index=index)
@@ -159,12 +160,8 @@ def scatter(
         terms = terms[()]  # a scalar travels with the launch, where an array would have to be copied
     elif overlap(work, terms):
         terms = call.copy(terms)
-    if not -work.ndim <= operator.index(axis) < work.ndim:
-        raise np.exceptions.AxisError(axis, work.ndim, "'target'")
-    arrange = arrange_elements if elementwise else arrange_slices
-    updates = reducing.Updates(
-        *arrange(work.shape, indices, terms, axis := int(axis) % work.ndim), axis, elementwise, mode == "drop"
-    )
+    arrange, axis = arrange_elements if elementwise else arrange_slices, checked_axis(axis, work.ndim)
+    updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, elementwise, mode == "drop")
     recipe = reducing.apply(call, work, updates, reduce, include_self, exact)
     if (
         key

@@ -9,6 +9,24 @@ from fetchadd._model.grid import Shape
 from fetchadd._runtime.arrays import restrided
 
 
+def checked_axis(axis: Any, rank: int) -> int:
+    """Counted from the start."""
+    try:
+        number = operator.index(axis)
+    except TypeError:
+        raise TypeError(
+            f"'axis' must be an integer, not a {type(axis).__name__}; it comes after 'index' and 'values'"
+        ) from None
+    if not -rank <= number < rank:
+        raise np.exceptions.AxisError(number, rank, "'target'")
+    return number % rank
+
+
+def require_axes(count: int, rank: int, axis: int) -> None:
+    if not 0 < count <= rank - axis:
+        raise ValueError(f"'index' is a tuple of {count}, but 'target' has {rank - axis} axes from {axis} on")
+
+
 def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
     index = indices[0] if indices[0].ndim else _broadcast(indices[0], (1,))
     if len(shape) == 1 == index.ndim and values.shape == index.shape:
@@ -25,10 +43,7 @@ def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -
 
 
 def arrange_slices(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
-    if not 0 < len(indices) <= len(shape) - axis:
-        raise ValueError(
-            f"'index' is a tuple of {len(indices)}, but 'target' has {len(shape) - axis} axes from {axis} on"
-        )
+    require_axes(len(indices), len(shape), axis)
     try:
         picked = indices[0].shape if len(indices) == 1 else np.broadcast_shapes(*(each.shape for each in indices))
     except ValueError:
