@@ -12,8 +12,10 @@ from fetchadd._ops import reducing, scatter, shapes, suppression
 try:
     import torch
     from torch import Tensor
+    from torch.autograd.forward_ad import unpack_dual
 
     from fetchadd._interop.gradients import gradients
+    from fetchadd._interop.tensors import as_index, as_values, flat_index
 except ImportError as error:
     raise ImportError("fetchadd.torch needs PyTorch; install it with: pip install 'fetchadd[torch]'") from error
 
@@ -45,12 +47,17 @@ def _register(name: str) -> Any:
         return target.new_empty(target.shape)
 
     def remember(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:3], output)
         ctx.given, ctx.count = settings(inputs[3:], keyword_only_inputs), len(inputs)
+        target, index, values = inputs[:3]
+        ctx.layouts = [(each.shape, each.dtype) for each in (target, values, output)]
+        # What is saved cannot be changed in place afterwards, so only what the gradient reads is.
+        needed = {"sum": 0, "mean": 0, "prod": 2}.get(ctx.given["reduce"], 3)
+        ctx.save_for_backward(index, *(target, values, output)[:needed])
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        reducer = _scatter_reduce if elementwise else _index_reduce
-        to_target, to_values = gradients(reducer, elementwise, grad, *ctx.saved_tensors, **ctx.given)
+        reducer, (index, *saved) = _scatter_reduce if elementwise else _index_reduce, ctx.saved_tensors
+        saved += [grad.new_zeros((), dtype=dtype).expand(shape) for shape, dtype in ctx.layouts[len(saved) :]]
+        to_target, to_values = gradients(reducer, elementwise, grad, index, *saved, **ctx.given)
         return to_target, None, to_values, *[None] * (ctx.count - 3)
 
     operator = torch.library.custom_op(f"fetchadd::{name}", run, mutates_args=(), schema=_ADD if sums else _REDUCE)
@@ -67,22 +74,17 @@ _scatter_add, _scatter_reduce, _index_add, _index_reduce = map(
 def _apply(
     operator: Callable[..., Tensor], target: Tensor, index: Any, values: Any, *rest: Any, **options: Any
 ) -> Tensor:
-    values = values if isinstance(values, Tensor) else torch.tensor(values, dtype=target.dtype, device=target.device)
+    values = as_values(values, target)
+    if unpack_dual(target).tangent is not None or unpack_dual(values).tangent is not None:
+        raise NotImplementedError("fetchadd.torch has no forward-mode gradients; use backward")
     if not (type(index) is tuple and operator in (_index_add, _index_reduce)):
-        return operator(target, torch.as_tensor(index, device=target.device), values, *rest, **options)
-    # Several axes become one. An index that is out of range on its own axis must stay so.
-    axis, flat, inside = rest[-1] % target.ndim, torch.zeros((), dtype=torch.int64), torch.ones((), dtype=torch.bool)
-    for each, size in zip(index, target.shape[axis : axis + len(index)], strict=True):
-        each = torch.as_tensor(each, device=target.device)
-        each = each if options["mode"] == "drop" else torch.where(each < 0, each + size, each)
-        flat, inside = (
-            flat * size + each.to(torch.promote_types(each.dtype, torch.int64)),
-            inside & (each >= 0) & (each < size),
-        )
-    merged = target.flatten(axis, axis + len(index) - 1)
-    return operator(merged, torch.where(inside, flat, merged.shape[axis]), values, *rest[:-1], axis, **options).view(
-        target.shape
-    )
+        return operator(target, as_index(index, target), values, *rest, **options)
+    whole = torch.atleast_1d(target)
+    axis = shapes.checked_axis(rest[-1], whole.ndim)
+    shapes.require_axes(len(index), whole.ndim, axis)
+    flat = flat_index([as_index(each, target) for each in index], list(whole.shape), axis, options["mode"] == "drop")
+    merged = whole.flatten(axis, axis + len(index) - 1)
+    return operator(merged, flat, values, *rest[:-1], axis, **options).view(target.shape)
 
 
 def scatter_add(

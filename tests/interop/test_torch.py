@@ -1,10 +1,12 @@
 """`fetchadd.torch`."""
 
+import numpy as np
 import pytest
 
 import fetchadd as fa
 from tests.support import tools
 from tests.support.programs import ROOT, run_python, run_script
+from tests.support.values import outcome
 
 torch = tools.module("torch")
 operators = tools.module("fetchadd.torch")
@@ -104,3 +106,78 @@ def test_without_pytorch(tmp_path):
     script = "import sys\nsys.modules['torch'] = None\n"
     script += "try:\n    import fetchadd.torch\nexcept ImportError as error:\n    print(error)"
     assert "fetchadd[torch]" in run_script(tmp_path, script)
+
+
+LIKE_THE_LIBRARY = {
+    "a narrow negative index": ((2, 300), "float32", (np.int8([0]), np.int8([-1])), 1, {}),
+    "unsigned indices": ((2, 300), "float32", (np.uint8([0]), np.uint32([100])), 1, {}),
+    "dropped indices": ((2, 300), "float32", (np.uint8([0, 1, 2]), [100, -1, 0]), 1, {"mode": "drop"}),
+    "a huge unsigned index": ((2, 3), "float32", (0, np.uint64([2**64 - 1])), 1, {}),
+    "an axis out of range": ((2, 2), "float32", ([0],), 1, {"axis": 5}),
+    "a mask": ((3,), "float32", ([True, False, True],), 1, {}),
+    "too many indices": ((3,), "float32", ([0], [0]), 1, {}),
+    "an empty list": ((3,), "float32", [], 1, {}),
+    "a float into integers": ((3,), "int64", [0], 1.7, {}),
+    "an integer into bools": ((3,), "bool", [0], 2, {}),
+    "an integer too large": ((3,), "int8", [0, 0], [1, 300], {}),
+    "a negative integer": ((3,), "uint8", [0], -1, {}),
+    "wider values": ((1,), "float32", [0, 0], np.array([1e8 + 1, -1e8]), {"exact": True}),
+    "a list into halves": ((1,), "float16", [0, 0], [2049.0, -2048.0], {}),
+}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "index", "values", "options"), LIKE_THE_LIBRARY.values(), ids=LIKE_THE_LIBRARY
+)
+def test_the_same_outcome_as_the_library(shape, dtype, index, values, options):
+    found, expected = (
+        outcome(each.index_add, torch.from_numpy(np.zeros(shape, dtype)), index, values, **options)
+        for each in (operators, fa)
+    )
+    assert found == expected
+
+
+def test_a_tuple_of_indices_compiled():
+    def call(target, rows, count):
+        return operators.index_add(target, (rows, [2]), count, -2)
+
+    compiled, target = torch.compile(call, fullgraph=True, backend="aot_eager"), torch.zeros(2, 3, dtype=torch.int32)
+    for count in (1, 2, 3):
+        assert compiled(target, torch.tensor([-1, 1]), count).tolist() == [[0, 0, 0], [0, 0, 2 * count]]
+    with pytest.raises(IndexError, match=r"holds 7, out of range on axis 0 of 'target', whose shape is \(2, 3\)"):
+        compiled(target, torch.tensor([0, 7]), 1)
+
+
+@pytest.mark.parametrize("include_self", [True, False])
+def test_second_derivatives_of_products_with_zeros(include_self):
+    target = torch.tensor([2.0, 0, 3, 0], dtype=torch.float64, requires_grad=True)
+    values = torch.tensor([2.0, 0, 3, 5, 7, 0, 0, 4, 0], dtype=torch.float64, requires_grad=True)
+    index = torch.tensor([0, 0, 0, 1, 1, 2, 2, 2, 3])
+    assert torch.autograd.gradgradcheck(
+        lambda a, b: operators.scatter_reduce(a, index, b, "prod", include_self=include_self), (target, values)
+    )
+
+
+@pytest.mark.parametrize(("reduce", "expected"), [("sum", [2, 2]), ("mean", [1, 1])])
+def test_sums_keep_nothing_that_may_change_in_place(reduce, expected):
+    leaf, target = torch.ones(2, requires_grad=True), torch.zeros(2)
+    result = operators.index_reduce(target, [0, 1], values := leaf + 1, reduce)
+    for each in (target, values, result):
+        each *= 2
+    result.sum().backward()
+    assert leaf.grad.tolist() == expected
+
+
+@pytest.mark.parametrize(("size", "expected"), [(3, 1), (0, 0)])
+def test_the_gradient_of_one_value_that_may_be_dropped(size, expected):
+    value = torch.tensor(1.0, requires_grad=True)
+    operators.index_add(torch.zeros(size), 1, value, mode="drop").sum().backward()
+    assert value.grad == expected
+
+
+def test_forward_mode_is_refused():
+    ones = torch.ones(2)
+    with pytest.raises(NotImplementedError, match="no forward-mode gradients"):
+        torch.func.jvp(lambda values: operators.index_add(ones, [0, 1], values), (ones,), (ones,))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
+        fa.index_add(torch.zeros(2), [0, 1], torch.autograd.forward_ad.make_dual(ones, ones))

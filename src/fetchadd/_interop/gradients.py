@@ -10,8 +10,8 @@ def gradients(
     scatter: Callable[..., Tensor],
     elementwise: bool,
     grad: Tensor,
-    target: Tensor,
     index: Tensor,
+    target: Tensor,
     given: Tensor,
     result: Tensor,
     reduce: str,
@@ -21,6 +21,8 @@ def gradients(
     exact: bool,
 ) -> tuple[Tensor, Tensor]:
     """For `target` and the values. As in PyTorch, ties for a minimum or maximum share the gradient evenly."""
+    if not target.numel():
+        return grad, torch.zeros_like(given)
     shape, (grad, target, result) = target.shape, torch.atleast_1d(grad, target, result)
     axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
     size, after = target.shape[axis], target.shape[axis + 1 :]
@@ -58,6 +60,10 @@ def gradients(
             torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
             for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
         )
+        if torch.is_grad_enabled():  # beside one zero the gradient is zero, but its own derivative is not
+            lone = gather(torch.where(takes_part & (target == 0), target, 0), torch.where(values == 0, values, 0))
+            to_target = to_target + _beside_a_zero(target, zeros, rest, lone)
+            to_values = to_values + _beside_a_zero(values, pick(zeros), pick(rest), pick(lone))
     elif reduce in ("sum", "mean"):
         to_target = grad / (hits + takes_part) if hits is not None and reduce == "mean" else grad
         to_values = pick(to_target)
@@ -67,7 +73,7 @@ def gradients(
         to_values = torch.where(wins, pick(to_target), 0)
     if mode == "drop":
         to_values = torch.where(
-            (safe == index).reshape(*index.shape, *[1] * len(after) * (not elementwise)), to_values, 0
+            (safe == index).reshape((*index.shape, *[1] * len(after) * (not elementwise))), to_values, 0
         )
     if elementwise and given.ndim:
         to_values = torch.nn.functional.pad(
@@ -78,3 +84,9 @@ def gradients(
         to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
     )
     return to_target.reshape(shape), to_values.to(given.dtype)
+
+
+def _beside_a_zero(own: Tensor, zeros: Tensor, product: Tensor, lone: Tensor) -> Tensor:
+    """The product of the other factors, where just one of them is zero. `lone` is the sum of the zeros."""
+    other, one = lone - torch.where(own == 0, own, 0), zeros == 1 + (own == 0)
+    return other * torch.where(one & product.isfinite(), product, 0) / torch.where(one & (own != 0), own, 1)

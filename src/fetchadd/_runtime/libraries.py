@@ -115,7 +115,9 @@ class Torch(Library):
         )
 
     def needs_gradient(self, value: Any) -> bool:
-        return bool(value.requires_grad and sys.modules["torch"].is_grad_enabled())
+        torch = sys.modules["torch"]
+        forward = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+        return forward or bool(value.requires_grad and torch.is_grad_enabled())
 
     def changed(self, value: Any) -> None:
         if not value.is_inference():

@@ -1,0 +1,59 @@
+"""The arguments of `fetchadd.torch` as the tensors that its operators take, in code that can be traced."""
+
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_LITERALS = (bool, int, float, list, tuple, range)
+
+
+def as_index(given: Any, target: Tensor) -> Tensor:
+    index = torch.as_tensor(given, device=target.device)
+    return index.long() if type(given) in _LITERALS and not index.numel() else index  # an empty list has no type
+
+
+def as_values(given: Any, target: Tensor) -> Tensor:
+    """Python's numbers are read as `fetchadd.index_add` reads them."""
+    if type(given) not in _LITERALS:
+        return given if isinstance(given, Tensor) else torch.as_tensor(given, device=target.device)
+    if target.is_floating_point():
+        return torch.tensor(given, dtype=torch.promote_types(target.dtype, torch.float32), device=target.device)
+    for number in _numbers(given):
+        if target.dtype is torch.bool or not isinstance(number, int | Integral):
+            return torch.tensor(given, device=target.device)  # the operator judges its type
+        if not torch.iinfo(target.dtype).min <= number <= torch.iinfo(target.dtype).max:
+            raise ValueError(f"'values' holds an integer that does not fit in {target.dtype}, the type of 'target'")
+    return torch.tensor(given, dtype=target.dtype, device=target.device)
+
+
+def _numbers(given: Any) -> list[Any]:
+    return [each for part in given for each in _numbers(part)] if isinstance(given, list | tuple | range) else [given]
+
+
+@torch.library.custom_op("fetchadd::_flat_index", mutates_args=())
+def flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) -> Tensor:
+    """One index for the axes from `axis` on, once they are merged. What is dropped becomes -1."""
+    flat = _empty(indices).zero_()
+    kept = torch.ones_like(flat, dtype=torch.bool)
+    for at, given in enumerate(indices, axis):
+        if given.is_floating_point() or given.is_complex() or given.dtype is torch.bool:
+            raise TypeError(f"'index' must hold integers, not {given.dtype}")
+        index, size = given.long(), shape[at]
+        if given.dtype.is_signed and not drop:
+            index = torch.where(index < 0, index + size, index)
+        inside = (index >= 0) & (index < size)
+        if not (drop or inside.all()):
+            bad = given.flatten()[int(inside.flatten().int().argmin())].item()
+            raise IndexError(f"'index' holds {bad}, out of range on axis {at} of 'target', whose shape is {(*shape,)}")
+        flat.mul_(size).add_(index)
+        kept &= inside
+    return flat.masked_fill_(~kept, -1)
+
+
+def _empty(indices: list[Tensor], *_: Any) -> Tensor:
+    return indices[0].new_empty(torch.broadcast_shapes(*(each.shape for each in indices)), dtype=torch.int64)
+
+
+flat_index.register_fake(_empty)
