@@ -21,6 +21,12 @@ COUNTS = {
         *fa.histogram(lazy(X.astype("f4").reshape(10, 20)), 5),
         *fa.histogram(X, [-1, 0, 2], None, True, lazy(Y)),
     ],
+    "no data": lambda lazy: [*fa.histogram(lazy(X[:0]), 2), *fa.histogram((x := lazy(X))[x > 9], 2)],
+    "empty chunks": lambda lazy: fa.histogram((x := lazy(X))[x > 1.5], 3),
+    "a lazy range": lambda lazy: [
+        *fa.histogram(x := lazy(X), 3, (1.5, x.max())),
+        *fa.histogram2d(x, Y, 2, [None, (x.min(), x.max())]),
+    ],
     "histogram2d": lambda lazy: fa.histogram2d(lazy(X), lazy(INDEX), [3, [0, 2, 9]], weights=INDEX),
     "histogramdd": lambda lazy: [
         fa.histogramdd(lazy(np.stack([X, Y], 1)), 3, [None, (-1, 1)], True)[0],
@@ -60,6 +66,24 @@ def test_scatters(reduce, dtype, include_self):
             include_self=include_self,
         )
         assert_same(lazy.compute(), function(target.copy(), index, values, *arguments, include_self=include_self))
+
+
+@pytest.mark.parametrize("least", [2, 5, 9])
+def test_what_a_filter_leaves(least):
+    x = da.from_array(np.arange(6), 2)
+    lazy, kept = x[x >= least].compute_chunk_sizes(), np.arange(least, 6)
+    for call in (
+        lambda kept: fa.index_add(np.zeros(6), kept, 1.0),
+        lambda kept: fa.scatter_add(np.zeros(6), kept, np.ones(len(kept))),
+        lambda kept: fa.index_add(np.zeros((6, len(kept))), INDEX % 6, kept),
+        lambda kept: fa.index_add(kept, [], 1),
+        lambda kept: fa.histogram(kept, 2, weights=np.ones(len(kept)))[0],
+    ):
+        assert_same(call(lazy).compute(), call(kept))
+
+
+def test_a_literal_bool():
+    assert fa.index_add(da.zeros(2, dtype=bool), [0], True).compute().tolist() == [True, False]
 
 
 def test_a_tuple_of_indices_and_one_value():

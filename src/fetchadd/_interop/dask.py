@@ -13,7 +13,9 @@ from dask.delayed import delayed
 
 from fetchadd._interop import partials
 from fetchadd._model.dtypes import accumulator, as_dtype
+from fetchadd._ops.call import integers
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
+from fetchadd._ops.shapes import checked_axis
 
 Function = Callable[..., Any]
 
@@ -36,6 +38,19 @@ def _blocks(*arrays: Any) -> list[tuple[Any, ...]]:
     return [tuple(None if each is None else each[k] for each in columns) for k in range(count)]
 
 
+def _rechunked(array: Any, chunks: Any) -> Any:
+    """Dask leaves the chunks of an empty array as they are."""
+    return array.rechunk(chunks) if array.size else da.zeros(array.shape, dtype=array.dtype, chunks=chunks)
+
+
+def _lazy(array: Any) -> Any:
+    """Without the empty chunks that a filter leaves, which Dask cannot broadcast."""
+    array = da.asarray(array)
+    if np.isnan(array.size):
+        return array
+    return _rechunked(array, tuple(tuple(filter(None, each)) or (0,) for each in array.chunks))
+
+
 def _aligned(**arrays: Any) -> list[Any]:
     """With the chunks of the first that is lazy."""
     model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
@@ -44,7 +59,7 @@ def _aligned(**arrays: Any) -> list[Any]:
     for name, each in zip(arrays, lazy, strict=True):
         if each is not None and each.chunks != model.chunks and each.shape != model.shape:
             raise ValueError(f"'{name}' has the shape {each.shape}, which does not match {model.shape}")
-    return [each if each is None or each.chunks == model.chunks else each.rechunk(model.chunks) for each in lazy]
+    return [each if each is None or each.chunks == model.chunks else _rechunked(each, model.chunks) for each in lazy]
 
 
 def _tree(parts: list[Any], merge: Function) -> Any:
@@ -83,6 +98,13 @@ def _totals(*arguments: Any, exact: Any) -> Any:
     return _count(*arguments, exact=exact)[0]
 
 
+def _known_pair(pair: Any) -> Any:
+    """A range as it is, or a stand-in of the same types if it is lazy."""
+    if not (np.iterable(pair) and any(isinstance(each, da.Array) for each in pair)):
+        return pair
+    return [(each.dtype.type if hasattr(each, "dtype") else type(each))(k) for k, each in enumerate(pair)]
+
+
 def _histogram(
     function: Function, bins: Any, range: Any, density: bool, weights: Any, exact: bool, device: Any, **data: Any
 ) -> Any:
@@ -98,14 +120,18 @@ def _histogram(
         columns = list(sample)
     *columns, weights = _aligned(**{f"coordinate {k}": each for k, each in enumerate(columns)}, weights=weights)
     samples = [_sample(each) for each in (weights, *columns)]
-    model, edges = _count(function, device, bins, range, *samples, exact=True)
-    each_bins: Any = [bins] if name == "histogram" else pair_of_bins(bins) if name == "histogram2d" else bins
     limits: list[Any] = [range] if name == "histogram" else [None] * len(columns) if range is None else list(range)
+    trial = [*map(_known_pair, limits)]
+    model, edges = _count(function, device, bins, trial[0] if name == "histogram" else trial, *samples, exact=True)
+    each_bins: Any = [bins] if name == "histogram" else pair_of_bins(bins) if name == "histogram2d" else bins
     common = np.result_type(*(each.dtype for each in columns))
     each_bins = list(each_bins) if np.iterable(each_bins) else [each_bins] * len(columns)
     for k, x in enumerate(columns):
-        if limits[k] is None and x.size != 0 and not np.ndim(each_bins[k]):
-            limits[k] = delayed(tuple)([each.astype(common).to_delayed().item() for each in (x.min(), x.max())])
+        if trial[k] is not limits[k]:
+            limits[k] = delayed(tuple)(list(limits[k]))
+        elif limits[k] is None and not np.ndim(each_bins[k]):
+            parts = [delayed(partials.extremes)(*block) for block in _blocks(x)]
+            limits[k] = delayed(partials.limits)(_tree(parts, partials.extremes), common)
     known = limits[0] if name == "histogram" else limits
     found = delayed(_count)(function, device, bins, known, *samples)[1]
     totals = _total(
@@ -129,12 +155,14 @@ def _scatter(
     **options: Any,
 ) -> Any:
     elementwise = function.__name__.startswith("scatter")
-    indices = [da.asarray(each) for each in (index if type(index) is tuple and not elementwise else (index,))]
+    given = index if type(index) is tuple and not elementwise else (index,)
+    indices = [_lazy(integers("index", da.asarray(each), each)) for each in given]
     target, literal = da.asarray(target), not hasattr(values, "dtype")
     terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
+    axis = checked_axis(axis, target.ndim or 1)
     job = partials.Scatter(elementwise, target.shape, target.dtype, reduce, axis, include_self, terms=terms, **options)
-    whole, axis = job.check(indices, np.asarray(values) if literal else values, literal), axis % target.ndim
-    values = da.asarray(np.asarray(values, terms) if literal else values)
+    whole = job.check(indices, np.asarray(values) if literal else values, literal)
+    values = _lazy(np.asarray(values, terms) if literal else values)
     values = da.broadcast_to(values[tuple(map(slice, whole))] if elementwise and values.ndim else values, whole)
     indices = list(da.broadcast_arrays(*indices))
     # Chunks are cut only along the axes that the index runs over, so that each block's positions are the target's.
@@ -146,8 +174,8 @@ def _scatter(
         ),
         key=lambda chunks: sum(map(len, chunks)),
     )
-    values = values.rechunk(tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
-    indices = [each.rechunk(values.chunks if elementwise else finest) for each in indices]
+    values = _rechunked(values, tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
+    indices = [_rechunked(each, values.chunks if elementwise else finest) for each in indices]
     parts = [delayed(job.reduce_block)(*block) for block in _blocks(values, *indices)]
-    result = delayed(job.finish)(target.rechunk(-1).to_delayed().item(), _tree(parts, job.merge))
+    result = delayed(job.finish)(_rechunked(target, -1).to_delayed().item(), _tree(parts, job.merge))
     return da.from_delayed(result, target.shape, target.dtype).rechunk(target.chunks)

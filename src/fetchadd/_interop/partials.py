@@ -34,6 +34,16 @@ def rounded(total: Any, to_odd: bool = False) -> Any:
     return total.rounded(to_odd) if isinstance(total, Ledger) else total
 
 
+def extremes(*parts: Any) -> Any:
+    """Of all the arrays together; empty if they all are."""
+    return np.array([extreme(each) for each in parts if each.size for extreme in (np.min, np.max)])
+
+
+def limits(found: Any, dtype: Any) -> tuple[Any, Any]:
+    """The range that NumPy takes for data with these extremes."""
+    return (dtype.type(found.min()), dtype.type(found.max())) if found.size else (0, 1)
+
+
 @dataclass(frozen=True)
 class Scatter:
     """One of the four scatters. A partial result is its totals, their upper halves or None, and its counts or None."""
@@ -67,13 +77,13 @@ class Scatter:
         self._apply(
             np.zeros(one, self.dtype),
             [ghost(each, one if self.elementwise else ()) for each in indices],
-            values.ravel()[:1].sum().item() if literal else ghost(values, ()),
+            (values.item(0) if values.size else False) if literal else ghost(values, ()),
             self.reduce,
             self.exact,
         )
         arrange = shapes.arrange_elements if self.elementwise else shapes.arrange_slices
         return arrange(
-            self.shape, [ghost(each, each.shape) for each in indices], ghost(values, values.shape), self.axis % len(one)
+            self.shape, [ghost(each, each.shape) for each in indices], ghost(values, values.shape), self.axis
         )[0]
 
     @property
