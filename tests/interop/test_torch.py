@@ -181,3 +181,8 @@ def test_forward_mode_is_refused():
         torch.func.jvp(lambda values: operators.index_add(ones, [0, 1], values), (ones,), (ones,))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
         fa.index_add(torch.zeros(2), [0, 1], torch.autograd.forward_ad.make_dual(ones, ones))
+
+
+def test_a_list_of_tensors_is_refused():
+    with pytest.raises(TypeError, match=r"torch\.stack"):
+        operators.index_add(torch.zeros(2), [0, 1], list(torch.ones(2, requires_grad=True)))

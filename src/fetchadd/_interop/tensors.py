@@ -18,9 +18,12 @@ def as_values(given: Any, target: Tensor) -> Tensor:
     """Python's numbers are read as `fetchadd.index_add` reads them."""
     if type(given) not in _LITERALS:
         return given if isinstance(given, Tensor) else torch.as_tensor(given, device=target.device)
+    numbers = _numbers(given)
+    if any(isinstance(each, Tensor) for each in numbers):
+        raise TypeError("'values' is a sequence of tensors, whose gradients would be lost; use torch.stack")
     if target.is_floating_point():
         return torch.tensor(given, dtype=torch.promote_types(target.dtype, torch.float32), device=target.device)
-    for number in _numbers(given):
+    for number in numbers:
         if target.dtype is torch.bool or not isinstance(number, int | Integral):
             return torch.tensor(given, device=target.device)  # the operator judges its type
         if not torch.iinfo(target.dtype).min <= number <= torch.iinfo(target.dtype).max:
