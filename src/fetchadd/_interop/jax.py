@@ -23,8 +23,11 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         lambda node: isinstance(node, list) and not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(node)),
     )
     # Only what is traced passes through JAX, which would narrow the rest to 32 bits.
+    placed = [
+        (path, np.asarray(leaf) if isinstance(leaf, jax.Array) and not _traced(leaf) else leaf) for path, leaf in placed
+    ]
     places = [at for at, (_, leaf) in enumerate(placed) if _traced(leaf)]
-    fixed: list[Any] = [None if _traced(leaf) else _fetched(leaf) for _, leaf in placed]
+    fixed: list[Any] = [None if _traced(leaf) else leaf for _, leaf in placed]
 
     def rebuild(arrays: Sequence[Any], others: Sequence[Any] = fixed) -> Any:
         known = dict(zip(places, arrays, strict=True))
@@ -70,17 +73,13 @@ def _traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def _fetched(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, jax.Array) else value
-
-
 def _stand_in(path: Any, leaf: Any, loose: set[Any]) -> Any:
     """Edges and limits must rise. `loose` are the paths of the sequences that hold a traced number."""
     edges = path[0].key in ("bins", "range")
     if edges and path[:-1] in loose and not np.ndim(leaf):
         return (leaf.dtype.type if hasattr(leaf, "dtype") else type(leaf))(path[-1].idx)
     if not _traced(leaf):
-        return _fetched(leaf)
+        return leaf
     array = np.zeros(leaf.shape, leaf.dtype)
     if edges:
         array[...] = np.arange(array.shape[-1])

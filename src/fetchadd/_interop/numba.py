@@ -59,9 +59,16 @@ def _checked(op: Op, array: Any, index: Any, values: tuple[Any, ...]) -> dtypes.
 
 
 def _intrinsic(
-    op: Op, array: Any, index: Any, values: tuple[Any, ...], order: Any, scope: Any, failure: Any = None
+    op: Op,
+    array: Any,
+    index: Any,
+    values: tuple[Any, ...],
+    order: Any,
+    scope: Any,
+    failure: Any = None,
+    asked: Op | None = None,
 ) -> Any:
-    """It takes the array, the index and a tuple of operands."""
+    """It takes the array, the index and a tuple of operands. `asked` is the user's operation, if `op` is part of it."""
     dtype, call = _checked(op, array, index, values), f"atomic.{op}"
     order, scope = _choice(call, Order, order, orders_of(op)), _choice(call, Scope, scope, tuple(Scope))
     absent = failure is None or isinstance(failure, types.NoneType) or getattr(failure, "value", 0) is None
@@ -100,7 +107,7 @@ def _intrinsic(
 
     def typed(_: Any, array: Any, index: Any, operands: Any) -> Any:
         # `update` learns what its function returns only here.
-        _checked(Op.UPDATE if op is Op.COMPARE_EXCHANGE and not values else op, array, index, tuple(operands))
+        _checked(asked or op, array, index, tuple(operands))
         return array.dtype(array, index, operands), generate
 
     return extending.intrinsic(typed)
@@ -202,7 +209,7 @@ def _update(array: Any, index: Any, function: Any, order: Any = "relaxed", scope
     _checked(Op.UPDATE, array, index, ())
     load, swap = (
         _intrinsic(Op.LOAD, array, index, (), "relaxed", scope),
-        _intrinsic(Op.COMPARE_EXCHANGE, array, index, (), order, scope),
+        _intrinsic(Op.COMPARE_EXCHANGE, array, index, (), order, scope, asked=Op.UPDATE),
     )
 
     def update(array: Any, index: Any, function: Any, order: Any = "relaxed", scope: Any = "device") -> Any:
