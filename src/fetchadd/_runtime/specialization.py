@@ -15,6 +15,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.cpu.lockstep import striding_loops
+from fetchadd._passes.cpu.rows import updates_rows
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.ranges import Estimate, Ranges
 from fetchadd._passes.support import check_support, uses_groups
@@ -39,12 +40,19 @@ class Specialization:
             self.operations = {}
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
+        self._by_rows: dict[int, bool] = {}
         self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
 
     @property
     def rank(self) -> int:
         """How many axes the kernel asks about."""
         return 1 + max((node.axis for node in all_nodes(self.program.body) if isinstance(node, Position)), default=0)
+
+    def updates_rows(self, rank: int) -> bool:
+        """Remembered, since every launch of a new size asks."""
+        if rank not in self._by_rows:
+            self._by_rows[rank] = updates_rows(self.program.body, rank)
+        return self._by_rows[rank]
 
     def arrange(self, grid: Grid) -> Grid:
         """The grid to run: with a group size exactly if the kernel uses groups."""

@@ -12,7 +12,6 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.cpu.batches import BATCH
 from fetchadd._passes.cpu.pipeline import Variant
-from fetchadd._passes.cpu.rows import updates_rows
 from fetchadd._passes.cpu.tactics import (
     LAST_CACHE,
     SMALL_WORK,
@@ -64,7 +63,7 @@ def plan_launch(
     units //= columns or 1
     threads = count_threads(estimate, items, units, available)
     shapes, proven = kernel.shapes(values), tuple(sorted(estimate.proven))
-    rows = len(operations) == 1 and not grid.group and counts[-1] > 1 and updates_rows(kernel.program.body, len(counts))
+    rows = len(operations) == 1 and not grid.group and counts[-1] > 1 and kernel.updates_rows(len(counts))
     choices = choose(operations, shapes, estimate, items, threads, exclusive, rows)
     if rows:
         ((array, choice),) = choices.items()
