@@ -32,9 +32,8 @@ class CpuLowering(Lowering):
             f"  %p{n} = getelementptr i64, ptr %arguments, i64 {n}\n  %w{n} = load {kind}, ptr %p{n}\n"
             for n, kind in enumerate(types)
         )
-        for parameter, at in self.first_word.items():
-            if isinstance(parameter, Array) and parameter.unaliased:
-                types[at] += " noalias"
+        for parameter in self.program.unaliased:
+            types[self.first_word[parameter]] += " noalias"
         parameters = ", ".join((_CONTEXT, *(f"{kind} %w{n}" for n, kind in enumerate(types))))
         # Only a function's own parameters can be noalias, hence two functions.
         return (

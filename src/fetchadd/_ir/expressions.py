@@ -26,7 +26,6 @@ class Array:
     contiguous: bool = True
     memory: Memory = Memory.GLOBAL
     shape: tuple[int, ...] = ()  # of local and private arrays only
-    unaliased: bool = False  # no other argument reaches its memory
 
 
 class Expr:

@@ -32,10 +32,11 @@ class _Printer:
         if isinstance(thing, Var):
             return thing.dtype.name
         axes = ", ".join(map(str, thing.shape or ":" * thing.ndim))
-        return f"{thing.dtype}[{axes}]" + " strided" * (not thing.contiguous) + " unaliased" * thing.unaliased
+        return f"{thing.dtype}[{axes}]" + " strided" * (not thing.contiguous)
 
     def program(self, program: s.Program) -> str:
         self.lines.append(f"kernel {program.name}({self.typed(*program.parameters)}):")
+        self.lines.extend(f"  unaliased {self.name(array)}" for array in program.unaliased)
         self.lines.extend(f"  {array.memory} {self.typed(array)}" for array in declared_arrays(program.body))
         self.body(program.body, "  ")
         return "\n".join(self.lines) + "\n"

@@ -207,6 +207,7 @@ class Program:
     parameters: tuple[Array | Var, ...]
     body: Body
     guards: tuple[Guard, ...] = ()
+    unaliased: tuple[Array | Var, ...] = ()  # parameters whose memory no other one reaches
 
 
 @dataclass(frozen=True, slots=True)

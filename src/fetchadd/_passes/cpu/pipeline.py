@@ -1,13 +1,13 @@
 """From the front end's program to a task that the CPU back end can spell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Layout, Var, const
-from fetchadd._ir.rewrite import find, rewrite, with_expressions
+from fetchadd._ir.expressions import Array, Expr, Var, const
+from fetchadd._ir.rewrite import find, rewrite
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
@@ -75,9 +75,11 @@ def make_task(
     body = _fill_sinks(body, tables)
 
     scratch = (each for sink in sinks for each in sink.scratch)
-    task = replace(program, parameters=(*program.parameters, *scratch, *counts), body=body)
+    # The launch has found that these targets overlap nothing. LLVM then vectorises even short rows.
     direct = [at for at, tactic in variant.tactics if tactic.kind is Kind.DIRECT]
-    return _unalias(task, variant.unshared if variant.owners else direct)
+    targets = [program.parameters[at] for at in (variant.unshared if variant.owners else direct)]
+    unaliased = (*targets, *(each for sink in sinks for each in sink.unaliased))
+    return replace(program, parameters=(*program.parameters, *scratch, *counts), body=body, unaliased=unaliased)
 
 
 def lower_task(task: s.Program, target: Target, converts_float16: bool) -> s.Program:
@@ -93,24 +95,6 @@ def _unshare(body: s.Body, arrays: set[Array | Var]) -> s.Body:
         body,
         lambda each: without_atomicity(each) if isinstance(each, s.Atomic) and each.place.array in arrays else None,
     )
-
-
-def _unalias(task: s.Program, positions: Sequence[int]) -> s.Program:
-    """For targets that the launch has found to overlap nothing. LLVM then vectorises even short rows."""
-    parameters = tuple(
-        replace(each, unaliased=True) if at in positions and isinstance(each, Array) else each
-        for at, each in enumerate(task.parameters)
-    )
-    fresh: dict[Any, Any] = dict(zip(task.parameters, parameters, strict=True))
-
-    def moved(thing: Any) -> Any:
-        return replace(thing, array=fresh.get(thing.array, thing.array))
-
-    def change(each: s.Statement) -> s.Body:
-        each = with_expressions(each, lambda node: moved(node) if isinstance(node, Layout) else None)
-        return (replace(each, place=moved(each.place)) if isinstance(each, s.Access | s.Prefetch) else each,)
-
-    return replace(task, parameters=parameters, body=rewrite(task.body, change)) if positions else task
 
 
 def _fill_sinks(body: s.Body, sinks: Mapping[Array, Sink]) -> s.Body:

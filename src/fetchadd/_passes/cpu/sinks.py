@@ -18,6 +18,7 @@ class Sink:
     """Applies each update to the target at once."""
 
     scratch: tuple[Array | Var, ...] = ()  # further parameters of the kernel
+    unaliased: tuple[Array, ...] = ()  # among those
 
     def __init__(self, reduction: Reduction, tactic: Tactic) -> None:
         self.reduction, self.tactic = reduction, tactic
@@ -31,7 +32,7 @@ class Sink:
         code.emit(s.Prefetch(self.reduction.place(slot), write=True))
 
     def _program(self, name: str, code: Builder) -> s.Program:
-        return s.Program(name, (self.reduction.target, *self.scratch), code.body)
+        return s.Program(name, (self.reduction.target, *self.scratch), code.body, unaliased=self.unaliased)
 
     def before(self) -> s.Program | None:
         return None
@@ -45,8 +46,8 @@ class Tables(Sink):
 
     def __init__(self, reduction: Reduction, tactic: Tactic) -> None:
         super().__init__(reduction, tactic)
-        self.tables = Array("tables", reduction.dtype, 2, unaliased=True)
-        self.scratch = (self.tables,)
+        self.tables = Array("tables", reduction.dtype, 2)
+        self.scratch = self.unaliased = (self.tables,)
         self.stride = extent(self.tables, 1)
 
     def _place(self, slot: Expr) -> s.Place:
@@ -64,7 +65,7 @@ class Tables(Sink):
         code = Builder()
         with code.count(FIRST, LAST) as at:
             code.store(s.Place(self.tables, (at,), flat=True), self.reduction.identity)
-        return s.Program("clear", self.scratch, code.body)
+        return s.Program("clear", self.scratch, code.body, unaliased=self.unaliased)
 
     def after(self) -> s.Program:
         """Its units are the target's slots."""
@@ -94,11 +95,12 @@ class Buckets(Sink):
     def __init__(self, reduction: Reduction, tactic: Tactic) -> None:
         super().__init__(reduction, tactic)
         self.words = 1 if reduction.dtype.bits <= 32 else 2
-        self.entries = Array("entries", UINT64, 3, unaliased=True)  # thread, bucket, word
-        self.filled = Array("filled", INT64, 2, unaliased=True)  # thread, bucket: words in use
+        self.entries = Array("entries", UINT64, 3)  # thread, bucket, word
+        self.filled = Array("filled", INT64, 2)  # thread, bucket: words in use
         self.locks = Array("locks", INT32, 2)  # bucket, padding
         self.shift = Var("shift", INT64)
         self.scratch = (self.entries, self.filled, self.locks, self.shift)
+        self.unaliased = (self.entries, self.filled)
 
     def update(self, code: Builder, slot: Expr, value: Expr) -> None:
         bucket = code.let(slot >> self.shift, "bucket")

@@ -40,7 +40,7 @@ class Sink:
         self.slots = product(extents(reduction.target))
         self.bins = Array("bins", reduction.dtype, 1, True, Memory.LOCAL, (tactic.bins,))
         self.replicas = Var("replicas", INT64)
-        self.copies = Array("copies", reduction.dtype, 2, unaliased=True)
+        self.copies = Array("copies", reduction.dtype, 2)
         self.scratch = (self.replicas, self.copies) if tactic.copies else (self.replicas,)
         self._slots = Array("slots", INT64, 1, True, Memory.PRIVATE, (_DELAY,))
         self._values = Array("values", reduction.dtype, 1, True, Memory.PRIVATE, (_DELAY,))
