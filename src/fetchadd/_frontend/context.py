@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.values import Function, Scalar, Value
 from fetchadd._ir.builder import Builder
@@ -26,6 +27,11 @@ class Context:
         self.constants = Constants()
         self.guards: list[Guard] = []
         self.mutable: set[Expr] = set()
+        self.warnings: list[tuple[Source, str]] = []
+
+    def warn(self, problem: str, advice: str) -> None:
+        assert self.code.at
+        self.warnings.append((self.code.at, f"{problem}. {advice}"))
 
     def guard(self, signed: bool, **details: Any) -> Guard:
         assert self.code.at

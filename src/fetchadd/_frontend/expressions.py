@@ -13,6 +13,7 @@ import numpy as np
 from fetchadd._errors import CompileError
 from fetchadd._frontend import groups, memory, scalar_functions
 from fetchadd._frontend import numbers as n
+from fetchadd._frontend.joins import Binding, Gap, Mismatch, deliver, holder
 from fetchadd._frontend.values import (
     Function,
     Reference,
@@ -28,7 +29,7 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.variables import Variables, constant
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Expr, Var
+from fetchadd._ir.expressions import Expr
 
 NESTING_LIMIT = 150  # of statements, expressions and inlined calls together
 SIZE_LIMIT = 50_000  # syntax nodes, after inlining and unrolling
@@ -82,17 +83,18 @@ _signature = cache(inspect.signature)
 
 
 class Expressions(Variables):
-    depth = size = 0
+    depth = size = visits = 0
 
     def visit(self, node: ast.AST) -> Value:
         outer, self.code.at = self.code.at, self.frame.function.text.locate(node)
         self.depth += 1
         self.size += 1
+        self.visits += 1  # which, unlike the size, counts each walk of a loop
         try:
             if self.depth > NESTING_LIMIT:
                 advice = "Split long expressions and `elif` chains, and replace recursion with a loop."
                 raise Rejected(f"the code is nested past the limit of {NESTING_LIMIT} levels", advice)
-            if self.size > SIZE_LIMIT:
+            if self.size > SIZE_LIMIT or self.visits > 16 * SIZE_LIMIT:
                 advice = "Every call is inlined: use loops rather than repeated calls."
                 raise Rejected(f"the kernel is past the size limit of {SIZE_LIMIT:,} syntax nodes", advice)
             kind = type(node).__name__
@@ -183,29 +185,19 @@ class Expressions(Variables):
         """Evaluates only the side that is chosen."""
         if isinstance(condition, bool):
             return yes() if condition else no()
-        with self.code.aside() as first:
-            one = yes()
-        with self.code.aside() as second:
-            other = no()
-
-        def merge(one: Value, other: Value) -> Value:
-            if isinstance(one, tuple) and isinstance(other, tuple) and len(one) == len(other):
-                return tuple(map(merge, one, other))
-            if not (is_number(one) and is_number(other)):
-                if one is other:
-                    return one
-                problem = f"cannot choose between {describe(one)} and {describe(other)} at run time"
-                raise Rejected(problem, "Use an `if` statement, with the whole operation in each branch.")
-            dtype, strength = n.common_type(self, one, other)
-            result = Var("", dtype)
-            for value, branch in ((one, first), (other, second)):
-                with self.code.aside() as tail:
-                    self.code.assign(result, n.convert(self, value, dtype))
-                branch.extend(tail)
-            return Scalar(result, strength)
-
-        merged = merge(one, other)
-        self.code.emit(s.If(condition, tuple(first), tuple(second), at=self.code.at))
+        paths, branches = [], []
+        for side in (yes, no):
+            with self.code.aside() as branch:
+                paths.append((Binding(side(), self.code.at), gap := Gap()))
+                self.code.emit(gap)
+            branches.append(tuple(branch))
+        try:
+            merged = holder(self, "", [binding.value for binding, _ in paths])
+        except Mismatch as mismatch:
+            problem = f"cannot choose between {mismatch.first} and {mismatch.second} at run time"
+            raise Rejected(problem, "Use an `if` statement, with the whole operation in each branch.") from None
+        deliver(self, "this expression", merged, paths)
+        self.code.emit(s.If(condition, branches[0], branches[1], at=self.code.at))
         return merged
 
     def on_Compare(self, node: ast.Compare) -> Value:

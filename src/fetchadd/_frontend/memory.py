@@ -12,8 +12,8 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr, Var
 from fetchadd._ir.rewrite import contains
 from fetchadd._language.reference import AtomicRef
-from fetchadd._model.atomics import Op, orders_of, reading_part, types_of
-from fetchadd._model.dtypes import BOOL
+from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
+from fetchadd._model.dtypes import BOOL, UINT8
 from fetchadd._model.memory import Choice, Order, Scope
 
 C = TypeVar("C", bound=Choice)
@@ -83,10 +83,39 @@ def _operand(context: Context, op: Op, element: View, value: Value, argument: st
             raise Rejected(
                 problem, f"Convert the value with {'bool' if dtype is BOOL else 'int'}(...), or pass a float array."
             )
+        if op in COMPARING and argument != "desired":
+            return _comparable(context, op, element, value)
         return n.convert(context, value, dtype, storing=True)
     except Rejected as rejection:
         rejection.argument = argument
         raise
+
+
+def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
+    """An operand in the element's type, which must not change what comparing the two gives."""
+    dtype, given, code = element.array.dtype, n.type_of(context, value), context.code
+    if given.dtype is dtype or (n.is_python_number(value) and dtype is not BOOL):
+        return n.convert(context, value, dtype)
+    source = n.cast(context, value, given.dtype)
+    problem = f"the operand of atomic.{op} does not fit in {dtype}, the type of '{element.array.name}'"
+    advice = f"Use a wider array, or convert the value with np.{dtype}(...)."
+    if not dtype.is_float:
+        (low, high), (least, most) = dtype.limits, given.dtype.limits
+        # A value that could never win may as well be the last one that fits.
+        if op is Op.MIN and most > high:
+            source, most = code.let(source.apply("minimum", high)), high
+        if op is Op.MAX and least < low:
+            source, least = code.let(source.apply("maximum", low)), low
+        if least < low or most > high:
+            guard = context.guard(given.dtype.is_signed, error=OverflowError, problem=problem + ": {}", advice=advice)
+            code.emit(s.Require(source, max(low, least), min(high, most), guard, at=code.at))
+        return code.let(source.to(dtype))
+    rounded = n.cast(context, value, dtype)
+    if op is Op.COMPARE_EXCHANGE and not given.weak:  # rounding keeps the order of floats, but not their differences
+        kept = n.compare(context, "eq", Scalar(rounded), value).expr | n.compare(context, "ne", value, value).expr
+        guard = context.guard(False, error=OverflowError, problem=problem, advice=advice)
+        code.emit(s.Require(kept.to(UINT8), 1, 1, guard, at=code.at))
+    return rounded
 
 
 def _perform(

@@ -6,7 +6,7 @@ import ast
 import dis
 import linecache
 import warnings
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -119,33 +119,40 @@ def _recompile(node: Definition, like: CodeType) -> CodeType:
 
 
 def _fingerprint(code: CodeType) -> list[object]:
-    steps: list[object] = [code.co_varnames]
-    for step in dis.get_instructions(code):
-        value = step.argval
-        if step.opname not in _INCIDENTAL:
-            value = (
-                _fingerprint(value) if isinstance(value, CodeType) else None if step.opcode in dis.hasjrel else value
-            )
-            steps.append((step.opname.replace("METHOD", "ATTR"), type(value), value if value == value else "nan"))
-    return steps
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+
+    def operand(step: dis.Instruction) -> object:
+        return bisect_left(offsets, step.argval) if step.opcode in dis.hasjrel else _exactly(step.argval)
+
+    parameters = code.co_varnames, code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return [parameters, *((step.opname.replace("METHOD", "ATTR"), operand(step)) for step in steps)]
 
 
-def assignments(node: Definition) -> Counter[str]:
-    """How many places in the function assign each of its local names."""
+def _exactly(constant: object) -> object:
+    """Something that is equal only for constants that behave alike, as 1 and 1.0, or 0.0 and -0.0, do not."""
+    if isinstance(constant, CodeType):
+        return _fingerprint(constant)
+    if isinstance(constant, tuple | frozenset):
+        return type(constant)(map(_exactly, constant))
+    return type(constant), repr(constant) if isinstance(constant, float | complex) else constant
+
+
+def local_names(node: Definition) -> set[str]:
     arguments = node.args
     named = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg)
-    return Counter(each.arg for each in named if each) + stored(node.body if isinstance(node.body, list) else [])
+    return {each.arg for each in named if each} | stored(node.body if isinstance(node.body, list) else [])
 
 
-def stored(nodes: Iterable[ast.AST]) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def stored(nodes: Iterable[ast.AST]) -> set[str]:
+    names: set[str] = set()
     pending = list(nodes)
     while pending:
         inner = pending.pop()
         if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
-            counts[inner.id] += 1
+            names.add(inner.id)
         elif isinstance(inner, ast.FunctionDef):
-            counts[inner.name] += 1
+            names.add(inner.name)
         elif not isinstance(inner, ast.Lambda):
             pending.extend(ast.iter_child_nodes(inner))
-    return counts
+    return names

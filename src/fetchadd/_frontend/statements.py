@@ -1,17 +1,18 @@
 """The syntax walk, for statements and the inlining of calls."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from types import FunctionType
 
+from fetchadd._errors import CompileError
 from fetchadd._frontend import memory, sequences, source
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.constants import same
 from fetchadd._frontend.expressions import Expressions
-from fetchadd._frontend.values import Function, Rejected, Scalar, Slot, Value, View, describe
-from fetchadd._frontend.variables import Exit, Frame, constant, contents
+from fetchadd._frontend.joins import Binding, Join, Mismatch
+from fetchadd._frontend.values import Function, Rejected, Scalar, Value, View, describe
+from fetchadd._frontend.variables import RESULT, Exit, Frame, Names, constant
 from fetchadd._ir import statements as s
 from fetchadd._ir.rewrite import escapes
 
@@ -56,15 +57,15 @@ class Statements(Expressions):
             old = Scalar(self.code.load(place))
             self.store(place, self.operate(node.op, old, self.visit(node.value)))
 
-    def assign(self, target: ast.expr, value: Value, fixed: bool = False) -> None:
+    def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
-            self.bind(target.id, value, fixed)
+            self.bind(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
             if not isinstance(value, tuple) or len(value) != len(target.elts):
                 problem = f"cannot unpack {describe(value)} into {len(target.elts)} names"
                 raise Rejected(problem, "The right side must be a tuple of that length.")
             for part, item in zip(target.elts, self.freeze(value), strict=True):
-                self.assign(part, item, fixed)
+                self.assign(part, item)
         else:
             self.store(self.destination(target), value)
 
@@ -92,7 +93,7 @@ class Statements(Expressions):
             frame.names, frame.reachable = dict(before), True
             with self.code.aside() as branch:
                 self.run(body)
-            frame.jump(after)
+                self.leave_for(after)
             branches.append(tuple(branch))
         frame.branches -= 1
         frame.join(after.arrivals)
@@ -105,8 +106,8 @@ class Statements(Expressions):
         self.jump(self.frame.loops[-1][1])
 
     def jump(self, destination: Exit) -> None:
+        self.leave_for(destination)
         self.code.leave(destination.label)
-        self.frame.jump(destination)
 
     @contextmanager
     def exit(self, name: str) -> Iterator[Exit]:
@@ -114,25 +115,51 @@ class Statements(Expressions):
         destination = Exit(s.Label(name))
         with self.code.aside() as body:
             yield destination
-        self.code.emit(*([s.Block(destination.label, tuple(body), at=self.code.at)] if destination.arrivals else body))
-        self.frame.jump(destination)
+            jumps = bool(destination.arrivals)
+            self.leave_for(destination)
+        self.code.emit(*([s.Block(destination.label, tuple(body), at=self.code.at)] if jumps else body))
         self.frame.join(destination.arrivals)
 
-    @contextmanager
-    def repeated(self, node: ast.While | ast.For) -> Iterator[None]:
-        """The inside of a run-time loop."""
-        frame = self.frame
-        inside = source.stored(node.body)
-        for name in sorted(source.stored([node]).keys() & frame.names.keys()):
-            if frame.counts[name] > 1 and name in inside:
-                self.bind(name, contents(frame.names[name]))  # an earlier loop's counter may have no slot yet
-            elif not isinstance(frame.names[name], Slot):
-                del frame.names[name]
-        outer, frame.before_loop = frame.before_loop, dict(frame.names)
+    def repeat(self, node: ast.While | ast.For, write: Callable[[Callable[[], None]], None], *exits: Exit) -> Names:
+        """A run-time loop, walked again until the types at its head hold all that its body assigns.
+
+        `write` calls what it is given at the end of the body. Returns the names there, and leaves those of the head.
+        """
+        frame, entry, exits = self.frame, self.arrive(), (*exits, self.frame.end)
+        changed = source.stored(node.body if isinstance(node, ast.While) else [node.target, *node.body])
+        counts, size, warned = [len(each.arrivals) for each in exits], self.size, len(self.warnings)
+        widest: dict[str, Value] = {}
+        heads: list[Join] = []
+        last: Names = {}
+
+        def go_round() -> None:
+            if frame.reachable:
+                names, gap = self.arrive()
+                last.update(names)
+                for head in heads:
+                    head.arrivals.append((names[head.name], gap))
+
         frame.branches += 1
-        yield
+        while True:
+            heads[:] = [
+                Join(name, [(entry.names[name], entry.gap)], True, widest.get(name))
+                for name in sorted(changed & entry.names.keys())
+            ]
+            at_head = entry.names | {head.name: head for head in heads}
+            frame.names, frame.reachable = dict(at_head), True
+            with self.code.aside() as loop:
+                write(go_round)
+            if self.close_loop(heads, widest):
+                break
+            for each, count in zip(exits, counts, strict=True):
+                del each.arrivals[count:]
+            del self.warnings[warned:]
+            self.size = size
+            last.clear()
         frame.branches -= 1
-        frame.names, frame.before_loop, frame.reachable = frame.before_loop, outer, True
+        self.code.emit(*loop)
+        frame.names, frame.reachable = at_head, True
+        return last
 
     def iteration(self, body: list[ast.stmt], done: Exit) -> None:
         with self.exit("continue") as next_iteration:
@@ -141,37 +168,46 @@ class Statements(Expressions):
             self.frame.loops.pop()
 
     def on_While(self, node: ast.While) -> None:
+        def write(go_round: Callable[[], None]) -> None:
+            with self.code.aside() as body:
+                condition = n.truth(self, self.test(node.test))
+                self.code.at = self.frame.function.text.locate(node.test)
+                if condition is False:
+                    self.jump(ended)
+                else:
+                    if condition is not True:
+                        with self.code.when(~condition):
+                            self.jump(ended)
+                        self.frame.reachable = True
+                    self.iteration(node.body, done)
+                go_round()
+            self.code.emit(s.Loop(tuple(body), at=self.code.at))
+
         with self.exit("break") as done:
             with self.exit("while") as ended:
-                with self.repeated(node), self.code.aside() as body:
-                    condition = n.truth(self, self.test(node.test))
-                    if condition is not True:
-                        self.code.at = self.frame.function.text.locate(node.test)
-                        self.code.leave(ended.label, None if condition is False else ~condition)
-                        ended.arrivals.append(dict(self.frame.names))
-                    if condition is not False:
-                        self.iteration(node.body, done)
-                self.code.emit(s.Loop(tuple(body), at=self.code.at))
+                self.repeat(node, write, done, ended)
                 self.frame.reachable = False
             self.run(node.orelse)
 
     def on_For(self, node: ast.For) -> None:
         self.code.at = self.frame.function.text.locate(node.iter)
         sequence = self.sequence(node.iter)
-        fixed = not source.stored([node.target]) & source.stored(node.body)
+
+        def write(go_round: Callable[[], None]) -> None:
+            assert not isinstance(sequence, tuple)
+            with self.code.count(sequence.start, sequence.stop, "") as counter:
+                self.assign(node.target, sequence.item(counter))
+                self.iteration(node.body, done)
+                go_round()
+
         with self.exit("break") as done:
             if isinstance(sequence, tuple):
                 for item in sequence:
                     if self.frame.reachable:
-                        self.assign(node.target, item, fixed)
+                        self.assign(node.target, item)
                         self.iteration(node.body, done)
-            else:
-                with self.repeated(node), self.code.count(sequence.start, sequence.stop, "") as counter:
-                    self.assign(node.target, sequence.item(counter), fixed)
-                    self.iteration(node.body, done)
-                    inside = self.frame.names if self.frame.reachable else {}
-                if sequence.never_empty:
-                    self.frame.names = inside | self.frame.names
+            elif (last := self.repeat(node, write, done)) and sequence.never_empty:
+                self.frame.names = last
             self.run(node.orelse)
 
     def sequence(self, node: ast.expr) -> tuple[Value, ...] | sequences.Steps:
@@ -199,22 +235,15 @@ class Statements(Expressions):
     def on_Return(self, node: ast.Return) -> None:
         frame = self.frame
         value = self.visit(node.value) if node.value else None
-        if value is not None and not frame.path:
+        if value is not None and not frame.depth:
             raise Rejected("a kernel cannot return a value", "Write the result to an array argument.")
         self.give_back(value, last=not frame.branches and not frame.loops)
 
     def give_back(self, value: Value, last: bool) -> None:
-        frame = self.frame
-        if frame.returns or not last:
-            value = self.keep((*frame.path, "return"), "result", value)
-        if frame.returns and not same(frame.returns[0], value):
-            problem = f"the function returns {describe(contents(value))} here, and elsewhere "
-            advice = "Return numbers, or tuples of one length, on every path."
-            raise Rejected(problem + describe(contents(frame.returns[0])), advice)
-        frame.returns.append(value)
+        self.frame.names[RESULT] = Binding(self.freeze(value), self.code.at)
+        self.leave_for(self.frame.end)
         if not last:
-            self.code.leave(frame.end)
-        frame.reachable = False
+            self.code.leave(self.frame.end.label)
 
     def capture(self, function: FunctionType) -> Function:
         self.constants.watching(function).attribute(function, "__code__")  # reloading tools replace it in place
@@ -232,7 +261,7 @@ class Statements(Expressions):
         if isinstance(function, FunctionType):
             function = self.capture(function)
         name = getattr(function.node, "name", "lambda")
-        if len(self.frame.path) >= CALL_LIMIT:
+        if self.frame.depth >= CALL_LIMIT:
             problem = f"calls of '{name}' are nested past the limit of {CALL_LIMIT}"
             raise Rejected(problem, "Calls are inlined, so recursion must end on constants. Write a loop.")
         try:
@@ -240,10 +269,7 @@ class Statements(Expressions):
         except TypeError as error:
             raise Rejected(f"wrong arguments for '{name}': {error}", "Match the function's parameters.") from None
         bound.apply_defaults()
-        # The position, not the count of calls so far, since widening a type can add or remove calls.
-        caller, site = self.frame, self.code.at
-        caller.visits[site] += 1
-        self.frame = Frame.of(function, (*caller.path, (site, caller.visits[site])))
+        caller, self.frame = self.frame, Frame.of(function, self.frame.depth + 1)
         try:
             return self.enter(bound.arguments)
         finally:
@@ -261,9 +287,17 @@ class Statements(Expressions):
                 self.run(node.body)
             if frame.reachable:
                 self.give_back(None, last=True)
-        jumps = frame.end in escapes(body)
-        self.code.emit(*([s.Block(frame.end, tuple(body), at=self.code.at)] if jumps else body))
-        return contents(frame.returns[0]) if frame.returns else None
+        jumps = frame.end.label in escapes(body)
+        self.code.emit(*([s.Block(frame.end.label, tuple(body), at=self.code.at)] if jumps else body))
+        frame.join(frame.end.arrivals)
+        try:
+            return self.read(frame.names[RESULT]) if frame.reachable else None
+        except Mismatch as mismatch:
+            last = frame.end.arrivals[-1].names[RESULT]
+            assert isinstance(last, Binding) and last.at
+            problem = f"the function returns {mismatch.second} on one path, and elsewhere {mismatch.first}"
+            advice = "Return numbers, or tuples of one length, on every path."
+            raise CompileError(last.at.describe(problem, advice)) from None
 
 
 def signature(function: Function) -> Signature:

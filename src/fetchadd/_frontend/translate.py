@@ -1,6 +1,7 @@
 """The front end's entry: a Python function and the types of its arguments in, a program out."""
 
 import inspect
+import warnings
 from dataclasses import dataclass
 from types import FunctionType
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from typing import NamedTuple
 from fetchadd._errors import CompileError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.context import Dialect
+from fetchadd._frontend.joins import close_gaps
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Type, Value, View
-from fetchadd._frontend.variables import Frame, Key
+from fetchadd._frontend.values import Rejected, Scalar, Strength, Value, View
+from fetchadd._frontend.variables import Frame
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.statements import Program
 from fetchadd._ir.verifier import verify
@@ -58,25 +60,20 @@ def translate(
             arguments[name] = None
     if rest := inspect.getfullargspec(function).varargs:
         arguments[rest] = tuple(arguments.pop(name) for name in types if name.startswith(f"{rest}["))
-    variable_types: dict[Key, Type] = {}
-    while True:
-        walker = Statements(dialect, variable_types)
-        walker.snapshot = snapshot
-        try:
-            _walk(walker, function, arguments)
-        except CompileError:
-            if not walker.widened:  # else the error may come from a type that was not final
-                raise
-        if not walker.widened:
-            program = Program(function.__name__, tuple(parameters), walker.code.body, tuple(walker.guards))
-            verify(program)
-            return Translation(program, walker.constants)
+    walker = Statements(dialect)
+    walker.snapshot = snapshot
+    _walk(walker, function, arguments)
+    for at, message in dict(walker.warnings).items():
+        warnings.warn_explicit(message, UserWarning, at.file, at.line)
+    program = Program(function.__name__, tuple(parameters), close_gaps(walker.code.body), tuple(walker.guards))
+    verify(program)
+    return Translation(program, walker.constants)
 
 
 def _walk(walker: Statements, function: FunctionType, arguments: dict[str, Value]) -> None:
     where = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
     try:
-        walker.frame = frame = Frame.of(walker.capture(function), ())
+        walker.frame = frame = Frame.of(walker.capture(function), 0)
         walker.code.at = frame.function.text.locate(frame.function.node)
         walker.enter(arguments)
     except Rejected as rejection:

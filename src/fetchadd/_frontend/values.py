@@ -60,13 +60,6 @@ class View:
         return self.array.ndim - len(self.indices)
 
 
-@dataclass(eq=False)
-class Slot:
-    """A numeric variable that is assigned in several places."""
-
-    scalar: Scalar
-
-
 @dataclass(frozen=True, eq=False)
 class Function:
     """A Python function about to be inlined. `outer` is a real function, or the frame that defined this one."""
@@ -120,7 +113,7 @@ def describe(value: Value) -> str:
 
 def static_integer(value: Value, what: str, argument: str = "") -> int:
     if not isinstance(value, int | np.integer):
-        advice = "Use a literal, a global, or a variable that is assigned a constant once."
+        advice = "Use a literal, a global, or a variable that holds the same constant on every path."
         raise Rejected(f"{what} must be a constant integer, not {describe(value)}", advice, argument)
     return int(value)
 

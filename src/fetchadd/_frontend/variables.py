@@ -1,32 +1,40 @@
-"""Names and their values. A variable has one type throughout, found by repeating the walk until none widens."""
+"""Names and their values. Each assignment binds its name anew, and bindings are joined only when they are read."""
 
 from __future__ import annotations
 
 import builtins
-from collections import Counter
 from dataclasses import dataclass, field
 from types import FunctionType
+from typing import NamedTuple
 
 import numpy as np
 
-from fetchadd._frontend import numbers as n
-from fetchadd._frontend.constants import same
-from fetchadd._frontend.context import Context, Dialect
-from fetchadd._frontend.source import assignments
-from fetchadd._frontend.values import Function, Rejected, Scalar, Slot, Type, Value, View, describe, is_number
-from fetchadd._ir.expressions import Var
+from fetchadd._errors import CompileError
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.joins import Binding, Gap, Join, Mismatch, Path, deliver, holder, same_types
+from fetchadd._frontend.source import local_names
+from fetchadd._frontend.values import Function, Rejected, Value, View
 from fetchadd._ir.statements import Label
 
-Names = dict[str, Value]
-Key = tuple[object, ...]
+Names = dict[str, Binding | Join]
+RESULT = "return"  # the name that a function's result goes by, which no variable can have
+_UNSURE = (
+    "'{}' may have no value here, or a different array or function on different paths",
+    "Give it a number before the `if` or loop that assigns it. An array cannot be chosen at run time.",
+)
+
+
+class Arrival(NamedTuple):
+    names: Names
+    gap: Gap
 
 
 @dataclass
 class Exit:
-    """Somewhere to jump to, and the names that were assigned at each jump."""
+    """Somewhere to jump to, and the paths that do."""
 
     label: Label
-    arrivals: list[Names] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
 
 
 @dataclass
@@ -34,92 +42,107 @@ class Frame:
     """One inlined call."""
 
     function: Function
-    path: Key  # the chain of calls that led here
-    counts: Counter[str]
+    depth: int  # of calls
+    locals: set[str]
     names: Names = field(default_factory=dict)  # those assigned on every path to this point
-    visits: Counter[object] = field(default_factory=Counter)  # to each call, which unrolling can repeat
     reachable: bool = True
     branches: int = 0  # how many run-time branches and loops enclose this point
     loops: list[tuple[Exit, Exit]] = field(default_factory=list)  # where `break` and `continue` go
-    before_loop: Names = field(default_factory=dict)
-    returns: list[Value] = field(default_factory=list)
-    end: Label = field(default_factory=lambda: Label("return"))
+    end: Exit = field(default_factory=lambda: Exit(Label("return")))
 
     @classmethod
-    def of(cls, function: Function, path: Key) -> Frame:
-        return cls(function, path, assignments(function.node))
+    def of(cls, function: Function, depth: int) -> Frame:
+        return cls(function, depth, local_names(function.node))
 
-    def jump(self, destination: Exit | None) -> None:
-        if self.reachable and destination:
-            destination.arrivals.append(dict(self.names))
-        self.reachable = False
-
-    def join(self, arrivals: list[Names]) -> None:
-        """Goes on with the names that mean the same on every path here."""
+    def join(self, arrivals: list[Arrival]) -> None:
+        """Goes on with the names that have a value on every path here."""
         self.reachable = bool(arrivals)
         if arrivals:
-            self.names = {
-                name: value
-                for name, value in arrivals[0].items()
-                if all(name in other and same(other[name], value) for other in arrivals[1:])
-            }
+            self.names = names = dict(arrivals[0].names)
+            for other in arrivals[1:]:
+                for name in [name for name, binding in names.items() if other.names.get(name) is not binding]:
+                    del names[name]
+            for name in [name for name in arrivals[0].names if name not in names]:
+                if all(name in each.names for each in arrivals):
+                    names[name] = Join(name, [(each.names[name], each.gap) for each in arrivals])
 
 
 class Variables(Context):
     frame: Frame
 
-    def __init__(self, dialect: Dialect, types: dict[Key, Type]) -> None:
-        super().__init__(dialect)
-        self.types = types
-        self.widened = False
-        self.slots: dict[Key, Slot] = {}
-
-    def keep(self, key: Key, name: str, value: Value) -> Value:
-        """Writes the numbers in `value` to the slots of `key`, and returns those."""
-        if isinstance(value, tuple):
-            return tuple(self.keep((*key, at), name, part) for at, part in enumerate(self.freeze(value)))
-        if not is_number(value):
-            return value
-        known = self.types.get(key)
-        given = n.type_of(self, value)
-        self.types[key] = dtype, strength = wanted = n.promote(self, known or given, given)
-        slot = self.slots.get(key)
-        if slot is None or wanted != known:
-            self.widened |= slot is not None
-            scalar = Scalar(Var(name, dtype), strength)
-            slot = self.slots.setdefault(key, Slot(scalar))
-            slot.scalar = scalar
-            self.mutable.add(scalar.expr)
-        assert isinstance(slot.scalar.expr, Var)
-        self.code.assign(slot.scalar.expr, n.convert(self, value, dtype))
-        return slot
-
-    def bind(self, name: str, value: Value, counter: bool = False) -> None:
-        """A loop's `counter` needs no slot, unless the loop itself assigns it."""
-        frame = self.frame
+    def bind(self, name: str, value: Value) -> None:
         if isinstance(value, View) and not value.array.name:
             object.__setattr__(value.array, "name", name)  # a new local or private array is called after its variable
-        if frame.counts[name] > 1 and not (counter and name not in frame.before_loop):
-            value = self.keep((*frame.path, name), name, value)
-        else:
-            value = self.freeze(value, name)
-        if name in frame.before_loop and not same(frame.before_loop[name], value):
-            raise Rejected(
-                f"'{name}' cannot become {describe(contents(value))} inside a loop",
-                "Only numbers, and tuples of them that keep their length, can change from one iteration to the next.",
-            )
-        frame.names[name] = value
+        self.frame.names[name] = Binding(self.freeze(value, name), self.code.at)
+
+    def arrive(self) -> Arrival:
+        self.code.emit(gap := Gap())
+        return Arrival(dict(self.frame.names), gap)
+
+    def leave_for(self, destination: Exit) -> None:
+        if self.frame.reachable:
+            destination.arrivals.append(self.arrive())
+        self.frame.reachable = False
+
+    def read(self, binding: Binding | Join) -> Value:
+        if isinstance(binding, Binding):
+            return binding.value
+        if not binding.merged:
+            paths = self._paths(binding.arrivals)
+            values = [each.value for each, _ in paths] + [binding.widest] * (binding.widest is not None)
+            name = "result" if binding.name == RESULT else binding.name
+            variables = holder(self, name, values, binding.is_open)
+            binding.merged = Binding(variables, paths[0][0].at)
+            if not binding.is_open:
+                deliver(self, "the result" if binding.name == RESULT else f"'{name}'", variables, paths)
+        return binding.merged.value
+
+    def _paths(self, arrivals: list[tuple[Binding | Join, Gap]]) -> list[Path]:
+        """Joins that nothing has read are seen through, so that they need no variable and no type of their own."""
+        paths, seen, pending = [], set(), arrivals[::-1]
+        while pending:
+            binding, gap = pending.pop()
+            if isinstance(binding, Binding):
+                paths.append((binding, gap))
+            elif binding.merged or binding.is_open:
+                self.read(binding)
+                assert binding.merged
+                paths.append((binding.merged, gap))
+            elif binding not in seen:
+                seen.add(binding)
+                pending += binding.arrivals[::-1]
+        return paths
+
+    def close_loop(self, heads: list[Join], widest: dict[str, Value]) -> bool:
+        """Joins what the body left with what it started from. False if that takes wider types, which `widest` gets."""
+        settled, found = True, {}
+        for head in heads:
+            if head.merged:
+                found[head] = paths = self._paths(head.arrivals)
+                try:
+                    wanted = holder(self, "", [head.merged.value, *(each.value for each, _ in paths)], True)
+                except Mismatch as mismatch:
+                    at = next(each.at for each, _ in reversed(paths) if each is not head.merged)
+                    assert at
+                    problem = f"'{head.name}' cannot become {mismatch.second} inside a loop"
+                    advice = "Only numbers, and tuples of them that keep their length, can change from one iteration "
+                    raise CompileError(at.describe(problem, advice + "to the next.")) from None
+                if not same_types(head.merged.value, wanted):
+                    settled, widest[head.name] = False, wanted
+        for head in heads if settled else ():
+            head.is_open = False
+            if head.merged:
+                deliver(self, f"'{head.name}'", head.merged.value, found[head])
+        return settled
 
     def look_up(self, name: str) -> Value:
         scope: Frame | FunctionType = self.frame
         while isinstance(scope, Frame):
-            if name in scope.names:
-                return contents(scope.names[name])
-            if name in scope.counts:
-                raise Rejected(
-                    f"'{name}' may have no value here, or a different array or function on different paths",
-                    "Give it a number before the `if` or loop that assigns it. An array cannot be chosen at run time.",
-                )
+            if name in scope.locals:
+                try:
+                    return self.read(scope.names[name])
+                except (KeyError, Mismatch):
+                    raise Rejected(_UNSURE[0].format(name), _UNSURE[1]) from None
             scope = scope.function.outer
         constants = self.constants.watching(scope)
         try:
@@ -134,12 +157,6 @@ class Variables(Context):
             raise Rejected(
                 f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument."
             ) from None
-
-
-def contents(value: Value) -> Value:
-    if isinstance(value, tuple) and not hasattr(value, "_fields"):
-        return tuple(map(contents, value))
-    return value.scalar if isinstance(value, Slot) else value
 
 
 def constant(name: str, value: Value) -> Value:

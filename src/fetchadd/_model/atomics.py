@@ -29,6 +29,7 @@ Op = Operation
 
 BITWISE = frozenset({Op.AND, Op.OR, Op.XOR})
 EXTREMES = frozenset({Op.MIN, Op.MAX, Op.NANMIN, Op.NANMAX})
+COMPARING = frozenset({Op.MIN, Op.MAX, Op.INC, Op.DEC, Op.COMPARE_EXCHANGE})  # the element with their first operand
 MOVES = frozenset({Op.LOAD, Op.STORE, Op.EXCHANGE, Op.COMPARE_EXCHANGE})
 
 
