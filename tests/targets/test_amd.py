@@ -1,11 +1,13 @@
 """The AMD tables against the assembly, and against the memory model in LLVM's guide to its AMDGPU back end."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._codegen import rocm
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from tests.support import examples
@@ -119,3 +121,10 @@ def test_no_example_spills(example):
     for name in TARGETS:
         for compiled in examples.compiled(example, name):
             assert ".private_segment_fixed_size: 0\n" in compiled.assembly and "\tflat_" not in compiled.assembly
+
+
+def test_a_failed_link_is_reported(monkeypatch):
+    monkeypatch.setattr(rocm, "find", lambda name: None)
+    monkeypatch.setattr(rocm, "_linkers", lambda: [shutil.which("false")])
+    with pytest.warns(UserWarning, match="unlinked object.* could not be linked for gfx950"):
+        assert kernel_of("a", "a[i] = 1").compile(np.zeros(1), target="gfx950").binary[16] == 1

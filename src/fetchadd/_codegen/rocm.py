@@ -35,16 +35,17 @@ def find(name: str) -> str | None:
     return ctypes.util.find_library(name)
 
 
-def _find_lld() -> str | None:
-    return shutil.which("ld.lld") or shutil.which("ld.lld", path=f"{_root()}/llvm/bin{os.pathsep}{_root()}/bin")
+def _linkers() -> list[str]:
+    """ROCm's own come first: the system's may be too old for the chip."""
+    found = (shutil.which("ld.lld", path=folder) for folder in (_root() / "llvm/bin", _root() / "bin", None))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def link(code: bytes, chip: str) -> bytes:
     commands = []
     if library := find("amd_comgr"):
         commands.append([sys.executable, "-I", "-S", comgr.__file__, library, chip, "task.o", "task.hsaco"])
-    if linker := _find_lld():
-        commands.append([linker, "-shared", "task.o", "-o", "task.hsaco"])
+    commands += [[linker, "-shared", "task.o", "-o", "task.hsaco"] for linker in _linkers()]
     problem = "there is no linker for AMD code objects"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "task.o").write_bytes(code)
@@ -53,4 +54,4 @@ def link(code: bytes, chip: str) -> bytes:
             if not done.returncode:
                 return Path(folder, "task.hsaco").read_bytes()
             problem = f"the kernel could not be linked for {chip} ({done.stderr.strip()[-300:]})"
-    raise NoLinker(f"{problem}; install a current ROCm's comgr, or put ld.lld on PATH")
+    raise NoLinker(f"{problem}; install a current ROCm's comgr, or put a current ld.lld on PATH")
