@@ -1,5 +1,7 @@
 """The exceptions that fetchadd raises, and the source positions that they quote."""
 
+import inspect
+import warnings
 from dataclasses import dataclass
 
 
@@ -46,3 +48,11 @@ class DeviceError(Error):
     """There is no such device, or its driver failed."""
 
     __module__ = "fetchadd"
+
+
+def warn(message: str) -> None:
+    """Points at the first caller outside fetchadd."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fetchadd":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

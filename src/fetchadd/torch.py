@@ -8,6 +8,7 @@ from typing import Any
 
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import reducing, scatter, shapes, suppression
+from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 
 try:
     import torch
@@ -21,6 +22,7 @@ except ImportError as error:
 
 __all__ = ["index_add", "index_reduce", "nms", "scatter_add", "scatter_reduce"]
 
+_LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
 _OPTIONS = 'str mode="raise", bool exact=False) -> Tensor'
 _ADD = f"(Tensor target, Tensor index, Tensor values, int axis=0, *, {_OPTIONS}"
 _REDUCE = f"(Tensor target, Tensor index, Tensor values, str reduce, int axis=0, *, bool include_self=True, {_OPTIONS}"
@@ -34,35 +36,57 @@ def _register(name: str) -> Any:
         return defaults | dict(zip(("reduce", "axis")[sums:], rest, strict=False)) | keywords
 
     def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+        if index.dtype is torch.bool:  # whose gradient would take it for positions
+            raise TypeError("'index' must hold integers, not bool; the functions of fetchadd.torch take masks")
         copy = target.detach().clone(memory_format=torch.contiguous_format)
-        return scatter.scatter(elementwise, copy, index, values.detach(), device=None, **settings(rest, keywords))
+        return scatter.scatter(copy, index, values.detach(), reducing.How(elementwise, **settings(rest, keywords)))
 
     def fake(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
         given = settings(rest, keywords)
         reducing.operation(given["reduce"], as_dtype(str(target.dtype).removeprefix("torch.")))
-        if given["mode"] not in ("raise", "drop") or index.is_floating_point():
+        if given["mode"] not in ("raise", "drop") or index.is_floating_point() or index.dtype is torch.bool:
             raise ValueError(f"fetchadd.torch.{name} needs integers in 'index', and a mode of 'raise' or 'drop'")
         if elementwise and target.ndim and index.ndim and values.ndim:
             shapes.arrange_elements(tuple(target.shape), [index], values, given["axis"] % target.ndim)
         return target.new_empty(target.shape)
 
-    def remember(ctx: Any, inputs: Any, keyword_only_inputs: Any, output: Tensor) -> None:
-        ctx.given, ctx.count = settings(inputs[3:], keyword_only_inputs), len(inputs)
-        target, index, values = inputs[:3]
-        ctx.layouts = [(each.shape, each.dtype) for each in (target, values, output)]
-        # What is saved cannot be changed in place afterwards, so only what the gradient reads is.
-        needed = {"sum": 0, "mean": 0, "prod": 2}.get(ctx.given["reduce"], 3)
-        ctx.save_for_backward(index, *(target, values, output)[:needed])
+    class Differentiated(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, target: Tensor, index: Tensor, values: Tensor, below: Any, given: Any) -> Tensor:
+            output = below()
+            ctx.given, ctx.layouts = given, [(each.shape, each.dtype) for each in (target, values, output)]
+            # What is saved cannot be changed in place afterwards, so only what the gradient reads is.
+            needed = {"sum": 0, "mean": 0, "prod": 2}.get(given["reduce"], 3)
+            ctx.save_for_backward(index, *(target, values, output)[:needed])
+            return output
 
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        reducer, (index, *saved) = _scatter_reduce if elementwise else _index_reduce, ctx.saved_tensors
-        saved += [grad.new_zeros((), dtype=dtype).expand(shape) for shape, dtype in ctx.layouts[len(saved) :]]
-        to_target, to_values = gradients(reducer, elementwise, grad, index, *saved, **ctx.given)
-        return to_target, None, to_values, *[None] * (ctx.count - 3)
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+            reducer, (index, *saved) = _scatter_reduce if elementwise else _index_reduce, ctx.saved_tensors
+            saved += [grad.new_zeros((), dtype=dtype).expand(shape) for shape, dtype in ctx.layouts[len(saved) :]]
+            to_target, to_values = gradients(reducer, elementwise, grad, index, *saved, **ctx.given)
+            return to_target, None, to_values, None, None
 
-    operator = torch.library.custom_op(f"fetchadd::{name}", run, mutates_args=(), schema=_ADD if sums else _REDUCE)
-    operator.register_fake(fake)
-    operator.register_autograd(backward, setup_context=remember)
+    def differentiate(keys: Any, target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+        """In place of the one from `register_autograd`, which drops forward-mode tangents without a word."""
+
+        def below() -> Tensor:
+            with torch._C._AutoDispatchBelowAutograd():
+                return operator.redispatch(
+                    keys & torch._C._after_autograd_keyset, target, index, values, *rest, **keywords
+                )
+
+        if unpack_dual(target).tangent is not None or unpack_dual(values).tangent is not None:
+            raise NotImplementedError("fetchadd.torch has no forward-mode gradients; use backward")
+        if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
+            return Differentiated.apply(target, index, values, below, settings(rest, keywords))
+        return below()
+
+    _LIBRARY.define(name + (_ADD if sums else _REDUCE), tags=[torch.Tag.pt2_compliant_tag])
+    _LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
+    torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
+    operator = getattr(torch.ops.fetchadd, name).default
     return operator
 
 
@@ -75,15 +99,22 @@ def _apply(
     operator: Callable[..., Tensor], target: Tensor, index: Any, values: Any, *rest: Any, **options: Any
 ) -> Tensor:
     values = as_values(values, target)
-    if unpack_dual(target).tangent is not None or unpack_dual(values).tangent is not None:
-        raise NotImplementedError("fetchadd.torch has no forward-mode gradients; use backward")
-    if not (type(index) is tuple and operator in (_index_add, _index_reduce)):
+    if operator is _scatter_add or operator is _scatter_reduce:
         return operator(target, as_index(index, target), values, *rest, **options)
+    parts = [
+        each if is_basic(each) else as_index(each, target) for each in (index if type(index) is tuple else [index])
+    ]
+    spelt = any(is_basic(each) or is_mask(each) for each in parts)
+    if len(parts) == 1 and not spelt:
+        return operator(target, parts[0], values, *rest, **options)
     whole = torch.atleast_1d(target)
     axis = shapes.checked_axis(rest[-1], whole.ndim)
-    shapes.require_axes(len(index), whole.ndim, axis)
-    flat = flat_index([as_index(each, target) for each in index], list(whole.shape), axis, options["mode"] == "drop")
-    merged = whole.flatten(axis, axis + len(index) - 1)
+    if spelt:
+        arrays, axis = whole_axes_only(parts, whole.shape, axis, lambda mask: mask.nonzero(as_tuple=True))
+        parts = list(arrays)
+    shapes.require_axes(len(parts), whole.ndim, axis)
+    flat = flat_index(parts, list(whole.shape), axis, options["mode"] == "drop")
+    merged = whole.flatten(axis, axis + len(parts) - 1)
     return operator(merged, flat, values, *rest[:-1], axis, **options).view(target.shape)
 
 

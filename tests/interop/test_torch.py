@@ -1,11 +1,13 @@
 """`fetchadd.torch`."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import fetchadd as fa
 from tests.support import tools
-from tests.support.programs import ROOT, run_python, run_script
+from tests.support.programs import ROOT, kernel_of, run_python, run_script
 from tests.support.values import outcome
 
 torch = tools.module("torch")
@@ -186,3 +188,60 @@ def test_forward_mode_is_refused():
 def test_a_list_of_tensors_is_refused():
     with pytest.raises(TypeError, match=r"torch\.stack"):
         operators.index_add(torch.zeros(2), [0, 1], list(torch.ones(2, requires_grad=True)))
+
+
+def test_operators_refuse_tangents_at_any_depth():
+    ones, index = torch.ones(2), torch.tensor([0, 1])
+
+    def inner(values):
+        return torch.func.jvp(lambda x: x * torch.ops.fetchadd.index_add(ones, index, values), (ones,), (ones,))[1]
+
+    for function in (lambda values: torch.ops.fetchadd.index_add(ones, index, values), inner):
+        with pytest.raises(NotImplementedError, match="no forward-mode gradients"):
+            torch.func.jvp(function, (ones,), (ones,))
+
+
+def test_deterministic_mode_makes_sums_exact():
+    values, index = torch.tensor([1e16, 1, -1e16], dtype=torch.float64), torch.zeros(3, dtype=torch.int64)
+    zero, kernel = torch.zeros(1, dtype=torch.float64), kernel_of("a, v", "fa.atomic.add(a, 0, v[i])")
+    assert fa.index_add(zero.clone(), index, values) == 0
+    kernel.launch(3, zero.clone(), values)
+    torch.use_deterministic_algorithms(True)
+    try:
+        kernel.launch(3, launched := zero.clone(), values)
+        sums = fa.index_add(zero.clone(), index, values), operators.scatter_add(zero, index, values), launched
+        assert [*sums, fa.bincount(index, values), fa.histogram(index, 1, weights=values)[0]] == [1] * 5
+        with pytest.warns(UserWarning, match="not repeatable"):
+            kernel_of("a, v", "v[i] = fa.atomic.add(a, 0, 1)").launch(3, zero, values)
+        assert zero == 3
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_launch_that_cuts_the_graph_warns():
+    kernel, out, x = kernel_of("out, x", "out[i] = x[i]"), torch.zeros(2), torch.ones(2, requires_grad=True)
+    with torch.no_grad(), warnings.catch_warnings(action="error"):
+        kernel.launch(2, out, x)
+    with pytest.warns(UserWarning, match="'x' needs a gradient") as caught:
+        kernel.launch(2, out, x)
+    assert out.tolist() == [1, 1] and caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_counts_do_not_overflow_a_half(reduce):
+    values, zeros = torch.ones(65536, dtype=torch.float16, requires_grad=True), torch.zeros(2, dtype=torch.float16)
+    result = operators.index_reduce(zeros, torch.zeros(65536, dtype=torch.int64), values, reduce, include_self=False)
+    result.backward(torch.full_like(result, 1024))
+    assert (values.grad == 1 / 64).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tensors_with_no_memory_of_their_own():
+    x = torch.arange(1000.0)
+    with pytest.raises(TypeError, match="'a' cannot be used as an array"):
+        fa.histogram(torch.masked.masked_tensor(x, x >= 0), 4)
+    for part in (slice(None), slice(5, None)):
+        with pytest.raises(TypeError, match="no memory of its own"):
+            torch.func.functionalize(lambda x: fa.histogram(x[part], 4))(x)  # noqa: B023
+    edges = tools.module("torch_geometric").EdgeIndex([[0, 1, 1], [1, 2, 2]])
+    assert fa.bincount(edges[1]).tolist() == [0, 1, 2] and fa.argwhere(edges).shape == (5, 2)

@@ -202,7 +202,7 @@ def test_inputs_that_overlap_the_target_are_read_as_they_were():
         ([0, 0], [0], [1], {}, TypeError, "'target' is a list"),
         (np.zeros((2, 3)), [0, 1], [[1, 2], [3, 4]], {}, ValueError, "shape mismatch"),
         (np.zeros(2), [0.0], [1], {}, TypeError, "'index' must hold integers"),
-        (np.zeros(2), [True, False], 1, {}, TypeError, "'index' must hold integers"),
+        (np.zeros(2), [True, False, True], 1, {}, IndexError, "'index' is a mask of the shape"),
         (np.zeros(2), ([0], [0]), 1, {}, ValueError, "'index' is a tuple of 2"),
         (np.zeros(2), [0], [1j], {}, TypeError, "'values' has the type complex"),
         (np.zeros(2), [0], np.ma.ones(1), {}, TypeError, "'values' is a masked array"),
@@ -243,5 +243,3 @@ def test_the_axis_is_checked_on_a_repeated_call():
     for arguments in ((index, values, 0.0), (0, index, values)):
         with pytest.raises(TypeError, match="'axis' must be an integer"):
             fa.index_add(np.zeros(3), *arguments)
-    with pytest.raises(TypeError, match="not slices; 'axis'"):
-        fa.index_add(np.zeros((3, 3)), (slice(None), index), 1)

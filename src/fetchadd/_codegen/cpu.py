@@ -3,14 +3,17 @@
     void task(i64 *arguments, i64 first, i64 last, i64 total, i64 thread, i64 *fault)
 
 A failed guard sets fault[0] to its number plus one and fault[1] to the value, unless another failed first.
+If there is no memory for the kernel's arrays, fault[0] becomes -1.
 """
 
 from fetchadd._codegen.llvm import Machine
-from fetchadd._codegen.lowering import Lowering, type_of
+from fetchadd._codegen.lowering import type_of
+from fetchadd._codegen.pieces import InPieces
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Position
 from fetchadd._model.dtypes import FLOAT32, DType
 from fetchadd._passes.cpu.pipeline import lower_task
+from fetchadd._passes.support import footprint
 from fetchadd._targets.rules import Target
 
 # What `compile` assumes of a target that is not the host.
@@ -18,6 +21,31 @@ BASELINES = {
     "x86-64": Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+f16c"),
     "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", "+lse,+fp-armv8"),
 }
+_STACK_ROOM = 4 << 10  # bytes of arrays. The rest go to the heap, since a thread's stack can be as small as 32 KiB.
+_REPORT = """
+define internal void @report(ptr %fault, i64 %number, i64 %value) cold noinline nounwind {
+  %pair = cmpxchg ptr %fault, i64 0, i64 %number monotonic monotonic
+  %first = extractvalue {i64, i1} %pair, 1
+  br i1 %first, label %record, label %done
+record:
+  %at = getelementptr i64, ptr %fault, i64 1
+  store i64 %value, ptr %at
+  br label %done
+done:
+  ret void
+}
+"""
+_ON_HEAP = """  %block = call ptr @malloc(i64 {size})
+  %none = icmp eq ptr %block, null
+  br i1 %none, label %refuse, label %run
+refuse:
+  call void @report(ptr %fault, i64 -1, i64 {size})
+  ret void
+run:
+  %past = getelementptr i8, ptr %block, i64 63
+  %heap = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 -64)
+{call}  call void @free(ptr %block)
+"""
 _CONTEXT = "i64 %first, i64 %last, i64 %total, i64 %thread, ptr %fault"
 
 
@@ -25,7 +53,9 @@ def write_module(task: s.Program, target: Target, machine: Machine) -> str:
     return CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64")).module()
 
 
-class CpuLowering(Lowering):
+class CpuLowering(InPieces):
+    on_stack = on_heap = 0
+
     def wrap(self, body: str) -> str:
         types = self.word_types()
         loads = "".join(
@@ -34,29 +64,37 @@ class CpuLowering(Lowering):
         )
         for parameter in self.program.unaliased:
             types[self.first_word[parameter]] += " noalias"
-        parameters = ", ".join((_CONTEXT, *(f"{kind} %w{n}" for n, kind in enumerate(types))))
+        heap = ["ptr noalias align 64 %heap"] * bool(self.on_heap)
+        parameters = ", ".join((_CONTEXT, *heap, *(f"{kind} %w{n}" for n, kind in enumerate(types))))
+        call = f"  call void @kernel({parameters})\n"
+        if heap:
+            self.globals |= dict.fromkeys(("declare ptr @malloc(i64)", "declare void @free(ptr)"))
+            call = _ON_HEAP.format(size=self.on_heap + 64, call=call)
         # Only a function's own parameters can be noalias, hence two functions.
         return (
-            f'define internal void @kernel({parameters}) noinline nounwind "probe-stack"="inline-asm" {{\n{body}\n}}\n'
-            f"define void @task(ptr %arguments, {_CONTEXT}) nounwind {{\n{loads}"
-            f"  call void @kernel({parameters})\n  ret void\n}}"
+            f"define internal void @kernel({parameters}) noinline nounwind {{\n{body}\nfailed:\n  ret void\n}}\n"
+            f"define void @task(ptr %arguments, {_CONTEXT}) nounwind {{\n{loads}{call}  ret void\n}}{_REPORT}"
         )
+
+    def type_of_name(self, name: str) -> str:
+        if name.startswith("%w"):
+            return self.word_types()[int(name[2:])]
+        return "i64" if name in ("%first", "%last", "%total", "%thread") else super().type_of_name(name)
 
     def position(self, position: Position) -> str:
         return f"%{position.kind}"
 
     def declare_array(self, array: Array) -> str:
-        return self.allocate_array(array, 64)
+        size = footprint(array) + -footprint(array) % 64
+        if self.on_stack + size <= _STACK_ROOM:
+            self.on_stack += size
+            return self.allocate_array(array, 64)
+        self.on_heap += size
+        return self.clear(array, self.value(f"getelementptr i8, ptr %heap, i64 {self.on_heap - size}"))
 
     def _fail(self, failure: s.Fail) -> None:
-        value, record, done = self.expr(failure.value), self.fresh("record"), self.fresh("failed")
-        pair = self.value(f"cmpxchg ptr %fault, i64 0, i64 {failure.guard.number + 1} monotonic monotonic")
-        self.emit(f"br i1 {self.value(f'extractvalue {{i64, i1}} {pair}, 1')}, label %{record}, label %{done}")
-        self.start(record)
-        self.emit(f"store i64 {value}, ptr {self.value('getelementptr i64, ptr %fault, i64 1')}")
-        self.emit(f"br label %{done}")
-        self.start(done)
-        self.leave("ret void")
+        self.emit(f"call void @report(ptr %fault, i64 {failure.guard.number + 1}, {self.typed(failure.value)})")
+        self.leave("br label %failed")
 
     def library_call(self, op: str, dtype: DType, args: list[str]) -> str:
         name = {"power": "pow", "gamma": "tgamma"}.get(op, op.replace("arc", "a")) + "f" * (dtype is FLOAT32)

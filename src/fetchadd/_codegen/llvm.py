@@ -1,5 +1,6 @@
 """The only module that calls llvmlite."""
 
+import itertools
 import os
 import threading
 from dataclasses import dataclass
@@ -87,11 +88,12 @@ def link(code: bytes, *symbols: str, imports: dict[str, int] | None = None) -> l
             builder.export_symbol(symbol)
         for symbol, address in (imports or {}).items():
             builder.import_symbol(symbol, address)
-        _libraries.append(library := builder.link(_linker(), f"library{len(_libraries)}"))
+        _libraries.append(library := builder.link(_linker(), f"library{next(_numbers)}"))
         return [library[symbol] for symbol in symbols]
 
 
 _libraries: list[Any] = []
+_numbers = itertools.count()  # a link that fails or is interrupted uses up its name too
 
 
 @cache

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import BIT_COUNTS, COMPARISONS, Apply, Array, Const, Expr, Layout, Memory, Position, Var
-from fetchadd._ir.rewrite import declared_arrays
+from fetchadd._ir.rewrite import declared_arrays, dominating
 from fetchadd._model.atomics import Op, covering, reading_part
 from fetchadd._model.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from fetchadd._model.memory import Order, Scope
@@ -36,9 +36,8 @@ _METADATA = """
 !4 = !{!"llvm.loop.interleave.count", i32 2}
 !5 = !{!"llvm.loop.unroll.full"}
 !6 = !{}
-!7 = !{!"llvm.loop.vectorize.width", i32 8}
 """
-_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "eights": "!1, !7", "unroll": "!5"}
+_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "unroll": "!5"}
 
 
 def type_of(dtype: DType) -> str:
@@ -55,6 +54,7 @@ def words_of(parameter: Array | Var) -> int:
 
 class Lowering(ABC):
     stack = 0  # the address space of variables and private arrays
+    ended = False  # the block in hand has had its terminator
 
     def __init__(self, program: s.Program) -> None:
         self.program = program
@@ -65,6 +65,7 @@ class Lowering(ABC):
         self.count = len(_METADATA.splitlines())
         self.first_word: dict[Array | Var, int] = {}
         self.word_count = 0
+        self.direct = dominating(program.body)  # these need no memory, which spares LLVM much work
         for parameter in program.parameters:
             self.first_word[parameter] = self.word_count
             self.word_count += words_of(parameter)
@@ -127,6 +128,10 @@ class Lowering(ABC):
         return f"{prefix}{self.count}"
 
     def emit(self, line: str) -> None:
+        if self.ended:
+            if line.startswith("br label"):
+                return
+            self.start(self.fresh("unreached"))
         self.lines.append(f"  {line}")
 
     def value(self, instruction: str) -> str:
@@ -136,10 +141,11 @@ class Lowering(ABC):
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
+        self.ended = False
 
     def leave(self, terminator: str) -> None:
         self.emit(terminator)
-        self.start(self.fresh("unreached"))
+        self.ended = True
 
     def call(self, result: str, function: str, *args: str, attributes: str = "") -> str:
         """`args` are each a type and a value."""
@@ -157,16 +163,12 @@ class Lowering(ABC):
         return name
 
     def allocate_array(self, array: Array, alignment: int) -> str:
-        """Cleared, since LLVM may drop the bounds check on an index read from undefined memory."""
-        address = self.allocate(f"[{footprint(array)} x i8]", alignment)
-        self.call(
-            "void",
-            f"llvm.memset.p{self.stack}.i64",
-            f"{self.pointer_type(Memory.PRIVATE)} {address}",
-            "i8 0",
-            f"i64 {footprint(array)}",
-            "i1 false",
-        )
+        return self.clear(array, self.allocate(f"[{footprint(array)} x i8]", alignment))
+
+    def clear(self, array: Array, address: str) -> str:
+        """LLVM may drop the bounds check on an index read from undefined memory."""
+        pointer = f"{self.pointer_type(Memory.PRIVATE)} {address}"
+        self.call("void", f"llvm.memset.p{self.stack}.i64", pointer, "i8 0", f"i64 {footprint(array)}", "i1 false")
         return address
 
     def slot(self, var: Var) -> str:
@@ -176,6 +178,9 @@ class Lowering(ABC):
         return self.names[var]
 
     def assign(self, var: Var, value: str) -> None:
+        if var in self.direct:
+            self.names[var] = value
+            return
         self.emit(f"store {type_of(var.dtype)} {value}, {self.slot(var)}")
 
     def typed(self, expr: Expr) -> str:
@@ -213,9 +218,10 @@ class Lowering(ABC):
             case s.Fence():
                 self.fence(statement)
             case s.If(condition, body, otherwise, rare):
-                yes, no, end = (self.fresh(name) for name in ("then", "else", "end"))
+                yes, end = self.fresh("then"), self.fresh("end")
+                no = self.fresh("else") if otherwise else end
                 self.emit(f"br {self.typed(condition)}, label %{yes}, label %{no}" + ", !prof !0" * rare)
-                for name, branch in ((yes, body), (no, otherwise)):
+                for name, branch in ((yes, body), (no, otherwise))[: 1 + bool(otherwise)]:
                     self.start(name)
                     self.body(branch)
                     self.emit(f"br label %{end}")
@@ -287,6 +293,8 @@ class Lowering(ABC):
 
     def expr(self, expr: Expr) -> str:
         match expr:
+            case Var() if expr in self.direct:
+                return self.names[expr]
             case Var():
                 return self.value(f"load {type_of(expr.dtype)}, {self.slot(expr)}")
             case Const():

@@ -15,6 +15,7 @@ from fetchadd._interop import partials
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops.call import integers
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
+from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 from fetchadd._ops.shapes import checked_axis
 
 Function = Callable[..., Any]
@@ -144,6 +145,12 @@ def _histogram(
     return (result, edges) if name == "histogramdd" else (result, *edges)
 
 
+def _nonzero(mask: Any) -> Any:
+    if isinstance(mask, da.Array):
+        raise TypeError("'index' is a lazy mask, so the number of values is unknown; compute it first")
+    return np.nonzero(mask)
+
+
 def _scatter(
     function: Function,
     target: Any,
@@ -156,10 +163,13 @@ def _scatter(
 ) -> Any:
     elementwise = function.__name__.startswith("scatter")
     given = index if type(index) is tuple and not elementwise else (index,)
-    indices = [_lazy(integers("index", da.asarray(each), each)) for each in given]
     target, literal = da.asarray(target), not hasattr(values, "dtype")
-    terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
     axis = checked_axis(axis, target.ndim or 1)
+    arrays = [each if is_basic(each) or hasattr(each, "dtype") else np.asarray(each) for each in given]
+    if not elementwise and any(is_basic(each) or is_mask(each) for each in arrays):
+        given, axis = whole_axes_only(arrays, target.shape, axis, _nonzero)
+    indices = [_lazy(integers("index", da.asarray(each), each)) for each in given]
+    terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
     job = partials.Scatter(elementwise, target.shape, target.dtype, reduce, axis, include_self, terms=terms, **options)
     whole = job.check(indices, np.asarray(values) if literal else values, literal)
     values = _lazy(np.asarray(values, terms) if literal else values)

@@ -35,8 +35,11 @@ def gradients(
         if given.ndim > len(whole)
         else given.expand(whole)
     )
+    # Counts and products would overflow a half.
+    narrow, wide = target.dtype, torch.promote_types(target.dtype, torch.float32)
+    grad, target, result = grad.to(wide), target.to(wide), result.to(wide)
     values, safe = (
-        values.to(target.dtype),
+        values.to(narrow).to(wide),
         index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index),
     )
 
@@ -83,7 +86,7 @@ def gradients(
     to_target = (
         to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
     )
-    return to_target.reshape(shape), to_values.to(given.dtype)
+    return to_target.reshape(shape).to(narrow), to_values.to(given.dtype)
 
 
 def _beside_a_zero(own: Tensor, zeros: Tensor, product: Tensor, lone: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fetchadd._ops import shapes
+from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 
 
 def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -26,6 +27,8 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     placed = [
         (path, np.asarray(leaf) if isinstance(leaf, jax.Array) and not _traced(leaf) else leaf) for path, leaf in placed
     ]
+    if any(path[0].key == "index" and _traced(leaf) and leaf.dtype == bool for path, leaf in placed):
+        raise TypeError("'index' is a traced mask, so the number of values is unknown; use integers")
     places = [at for at, (_, leaf) in enumerate(placed) if _traced(leaf)]
     fixed: list[Any] = [None if _traced(leaf) else leaf for _, leaf in placed]
 
@@ -91,6 +94,9 @@ def _added(elementwise: bool, target: Any, values: Any, given: dict[str, Any]) -
     shape, target, index = target.shape, jnp.atleast_1d(target), given["index"]
     axis = shapes.checked_axis(given["axis"], target.ndim)
     parts = index if type(index) is tuple and not elementwise else (index,)
+    arrays = [each if is_basic(each) or hasattr(each, "dtype") else np.asarray(each) for each in parts]
+    if any(is_basic(each) or is_mask(each) for each in arrays):
+        parts, axis = whole_axes_only(arrays, target.shape, axis, np.nonzero)
     indices = [_narrowed(each, target.shape[at]) for at, each in enumerate(parts, axis)]
     arrange = shapes.arrange_elements if elementwise else shapes.arrange_slices
     *ghosts, terms = (np.broadcast_to(0, each.shape) for each in (*indices, values))

@@ -15,7 +15,7 @@ from fetchadd._codegen.lowering import ORDERS
 from fetchadd._codegen.single import write_function
 from fetchadd._language.core import fence
 from fetchadd._model import dtypes
-from fetchadd._model.atomics import Op, orders_of, reading_part, types_of
+from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
 from fetchadd._model.memory import Choice, Order, Scope
 from fetchadd._runtime.cpu.device import host_target
 
@@ -88,7 +88,9 @@ def _intrinsic(
         extents = cgutils.unpack_tuple(builder, view.shape, array_type.ndim)
         indices = [_in_range(context, builder, call, *each, size) for each, size in zip(parts, extents, strict=True)]
         pointer = cgutils.get_item_pointer(context, builder, array_type, view, indices)
-        operands = zip(cgutils.unpack_tuple(builder, arguments[2], len(operand_types)), operand_types, strict=True)
+        operands = [*zip(cgutils.unpack_tuple(builder, arguments[2], len(operand_types)), operand_types, strict=True)]
+        if op in COMPARING and dtype.is_integer and isinstance(operands[0][1], types.Integer):
+            _require_fit(context, builder, call, *operands[0], dtype)
         words = [
             _to_word(builder, context.cast(builder, value, kind, array_type.dtype), dtype) for value, kind in operands
         ]
@@ -119,18 +121,32 @@ def _in_range(context: Any, builder: Any, call: str, value: Any, kind: Any, size
     if kind.signed:
         index = builder.select(cgutils.is_neg_int(builder, index), builder.add(index, size), index)
     with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, size)):
-        python = context.get_python_api(builder)
-        state = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(cgutils.voidptr_t, []), "PyGILState_GetThisThreadState"
-        )
-        # Numba drops what its own threads raise, so there Python prints it.
-        with builder.if_then(cgutils.is_null(builder, builder.call(state, []))):
-            lock = python.gil_ensure()
-            python.err_set_string("PyExc_IndexError", f"{message}, so a thread of prange left its work undone")
-            python.err_write_unraisable(python.get_null_object())
-            python.gil_release(lock)
-        context.call_conv.return_user_exc(builder, IndexError, (message,))
+        _raise(context, builder, IndexError, message)
     return index
+
+
+def _raise(context: Any, builder: Any, error: type[Exception], message: str) -> None:
+    python = context.get_python_api(builder)
+    state = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(cgutils.voidptr_t, []), "PyGILState_GetThisThreadState"
+    )
+    # Numba drops what its own threads raise, so there Python prints it.
+    with builder.if_then(cgutils.is_null(builder, builder.call(state, []))):
+        lock = python.gil_ensure()
+        python.err_set_string(f"PyExc_{error.__name__}", f"{message}, so a thread of prange left its work undone")
+        python.err_write_unraisable(python.get_null_object())
+        python.gil_release(lock)
+    context.call_conv.return_user_exc(builder, error, (message,))
+
+
+def _require_fit(context: Any, builder: Any, call: str, value: Any, kind: Any, dtype: dtypes.DType) -> None:
+    """A comparison would see a wrapped integer as another."""
+    wide = (builder.sext if kind.signed else builder.zext)(value, ir.IntType(128))
+    low, high = (ir.Constant(wide.type, each) for each in dtype.limits)
+    with cgutils.if_unlikely(
+        builder, builder.or_(builder.icmp_signed("<", wide, low), builder.icmp_signed(">", wide, high))
+    ):
+        _raise(context, builder, OverflowError, f"fetchadd.{call}: the operand does not fit in {dtype}")
 
 
 def _to_word(builder: Any, value: Any, dtype: dtypes.DType) -> Any:

@@ -61,9 +61,8 @@ class Scatter:
 
     def _apply(self, target: Any, indices: Any, values: Any, reduce: str, exact: Any = False) -> Any:
         index = indices[0] if self.elementwise else tuple(indices)
-        return scatter.scatter(
-            self.elementwise, target, index, values, reduce, self.axis, True, self.mode, exact, self.device
-        )
+        how = reducing.How(self.elementwise, reduce, self.axis, True, self.mode, exact, self.device)
+        return scatter.scatter(target, index, values, how)
 
     def check(self, indices: list[Any], values: Any, literal: bool) -> Shape:
         """Finds the mistakes that need no data, and returns the shape of the whole job."""
@@ -111,7 +110,7 @@ class Scatter:
         return *totals, self._apply(np.zeros(self.shape, INT64.numpy), indices, 1, "sum") if counted else None
 
     def _combine(self, start: Any, other: Any, exact: Any = False) -> Any:
-        return scatter.scatter(False, start[None], [0], other[None], self._step, 0, True, "raise", exact, None)[0]
+        return scatter.scatter(start[None], [0], other[None], reducing.How(False, self._step, exact=exact))[0]
 
     def merge(self, *parts: tuple[Any, ...]) -> tuple[Any, ...]:
         totals, *others = zip(*parts, strict=True)

@@ -43,8 +43,12 @@ def walk(body: Iterable[s.Statement]) -> Iterator[s.Statement]:
     while pending:
         statement = pending.pop()
         yield statement
-        for inner in reversed(bodies(statement)):
-            pending.extend(reversed(inner))
+        for name in reversed(_BODIES.get(type(statement), ())):
+            pending += getattr(statement, name)[::-1]
+
+
+def size(body: Iterable[s.Statement]) -> int:
+    return sum(1 for _ in walk(body))
 
 
 def find(body: Iterable[s.Statement], kind: type[S]) -> list[S]:
@@ -99,6 +103,24 @@ def definitions(body: s.Body) -> dict[Var, Expr]:
     return {each.result: each.value for each in find(body, s.Assign) if counts[each.result] == 1}
 
 
+def dominating(body: s.Body) -> set[Var]:
+    """The variables that have one plain assignment or load, which every path to a use has just passed."""
+    counts, live, escaped = assigned(body), set[Var](), set[Expr]()
+    found = {each.result for each in walk(body) if isinstance(each, s.Assign | s.Load) and counts[each.result] == 1}
+
+    def visit(body: s.Body) -> None:
+        for statement in body:
+            escaped.update(node for node in nodes(*expressions(statement)) if node in found and node not in live)
+            for inner in bodies(statement):
+                visit(inner)
+            live.update(results(statement))
+        for statement in body:
+            live.difference_update(results(statement))
+
+    visit(body)
+    return found - escaped
+
+
 def accesses(body: Iterable[s.Statement]) -> list[s.Access]:
     return [statement for statement in walk(body) if isinstance(statement, s.Access)]
 
@@ -127,7 +149,8 @@ def escapes(body: Iterable[s.Statement]) -> set[s.Label]:
 def with_bodies(statement: S, change: Callable[[s.Body], s.Body]) -> S:
     changes: dict[str, Any] = {}
     for name in _BODIES.get(type(statement), ()):
-        changes[name] = change(getattr(statement, name))
+        if (new := change(old := getattr(statement, name))) != old:
+            changes[name] = new
     return replace(statement, **changes) if changes else statement
 
 

@@ -1,9 +1,9 @@
 """`Kernel.compile`."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from fetchadd._codegen import cpu, llvm
+from fetchadd._errors import warn
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.pipeline import Variant, make_task
 from fetchadd._runtime.cpu.device import host_target
@@ -22,7 +22,7 @@ class Compiled:
     """Optimised LLVM IR. It is empty for SPIR-V, which is written without LLVM."""
     assembly: str
     binary: bytes
-    """An object file for a CPU, PTX for NVIDIA, a SPIR-V module, or an AMD code object (unlinked without a linker)."""
+    """An object file for a CPU, PTX for NVIDIA, a SPIR-V module, or an AMD code object (or a warning, and unlinked)."""
 
 
 def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
@@ -39,8 +39,10 @@ def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
             kernel.program, {}, kernel.options, plain_launch(grid, target._group_limit).variant, target
         )
         text, assembly, binary = generate(plain, "llvm", "assembly", "object")
-        with suppress(NoLinker):
+        try:
             binary = loadable(binary, target)
+        except NoLinker as error:
+            warn(f"`binary` is an unlinked object, which no driver can load: {error}")
         return Compiled(kernel.text, text.decode(), assembly.decode(), binary)
     machine = llvm.host() if target is host_target() else cpu.BASELINES[target.name]
     task = make_task(kernel.program, {}, kernel.options, Variant(len(grid.size), grid.group), target._lanes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._errors import UnsupportedError
+from fetchadd._errors import Error, UnsupportedError, warn
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.statements import Program
@@ -19,6 +19,7 @@ from fetchadd._model.grid import Grid
 from fetchadd._passes.exact import rewriting, terms
 from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import DeviceArray, flattened, is_contiguous
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._runtime.specialization import Specialization
@@ -70,13 +71,23 @@ class Window:
 def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...], how: Any) -> bool:
     """Returns False, having done nothing, if the kernel has no float sums.
 
-    `how` is true, or `TO_ODD`, or a `Ledger` that takes the sums unrounded.
+    `how` is true, or `TO_ODD`, or a `Ledger` that takes the sums unrounded. If it is false, only the arrays' library
+    asks for exact sums, and a kernel that cannot have them gets a warning rather than an error.
     """
-    if "exact" not in original.loaded:
-        original.loaded["exact"] = _Exact(original)
-    exact: _Exact = original.loaded["exact"]
+    try:
+        if "exact" not in original.loaded:
+            original.loaded["exact"] = _Exact(original)
+        exact: _Exact = original.loaded["exact"]
+        if exact.summed:
+            exact.check_apart(values)
+    except (Error, ValueError) as error:
+        if how:
+            raise
+        warn(f"PyTorch asks for deterministic algorithms, but this launch is not repeatable. {error}")
+        return False
     if exact.summed and grid.total:
-        exact.launch(device, grid, values, how)
+        with hold(values, [original.positions[array] for array in original.written]):
+            exact.launch(device, grid, values, how)
     return bool(exact.summed)
 
 
@@ -89,7 +100,6 @@ class _Exact:
         self.variants: dict[object, Specialization] = {}
 
     def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
-        self._check_apart(values)
         space = Workspace()
         space.device = None if device is devices.cpu() else device
         space.queue = next((each.queue for each in values if isinstance(each, DeviceArray)), None)
@@ -161,7 +171,7 @@ class _Exact:
             return Window.fitting(target.dtype, 0, terms.format_of(target.dtype).top - 2, count + 1024 << 8, True)
         return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)
 
-    def _check_apart(self, values: tuple[Any, ...]) -> None:
+    def check_apart(self, values: tuple[Any, ...]) -> None:
         positions = self.original.positions
         for array in self.original.written:
             mine = values[positions[array]]

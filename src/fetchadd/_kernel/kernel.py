@@ -10,6 +10,7 @@ from typing import Any, overload
 
 from fetchadd import _targets
 from fetchadd._checker.finding import Finding
+from fetchadd._errors import CompileError
 from fetchadd._frontend.context import Dialect
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import ScalarType, translate
@@ -18,7 +19,7 @@ from fetchadd._kernel.compiled import Compiled, compile_for
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, choose_device, unwritable
+from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable, warn_of_lost_gradients
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import library_of
@@ -91,8 +92,11 @@ class Kernel:
         grid = as_grid(size, group_size, device.target._group_limit)
         kernel = self._specialize(arguments, device.target)
         for array in kernel.written:
-            if obstacle := arguments.obstacles[array.name]:
-                raise unwritable(array.name, obstacle)
+            name = array.name
+            require_writable(
+                name, arguments.given[name], arguments.values[kernel.positions[array]], arguments.obstacles[name]
+            )
+        warn_of_lost_gradients(arguments.given)
         values = arguments.values
         present = [a for a in args if a is not None]
         if (
@@ -104,7 +108,7 @@ class Kernel:
             self._known[key] = kernel, device._shortcut(kernel, args), [*map(type, args)]
         for array in kernel.written:
             library_of(given := arguments.given[array.name]).changed(given)
-        if exact:
+        if exact or any(library_of(each).wants_repeatable_sums() for each in args):
             from fetchadd._kernel.exact import launch_exactly
 
             if launch_exactly(device, kernel, grid, values, exact):
@@ -169,7 +173,12 @@ class Kernel:
                 name: ScalarType(dialect.float, True) if kind == python_float else kind
                 for name, kind in arguments.types.items()
             }
-            translation = translate(self._function, types, dialect, self._source)
+            try:
+                translation = translate(self._function, types, dialect, self._source)
+            except CompileError:
+                for name, value in arguments.given.items():
+                    refuse_nulls(name, value)
+                raise
             kernel = self._specializations[key] = Specialization(translation, options, target)
         return kernel
 

@@ -9,7 +9,7 @@ from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import as_array, choose_device
+from fetchadd._runtime.arguments import as_array, choose_device, refuse_nulls, warn_of_lost_gradients
 from fetchadd._runtime.arrays import DeviceArray, HostArray
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
@@ -20,6 +20,7 @@ _clean: set[bytes] = set()  # descriptions of NumPy arrays that need no conversi
 
 class Call(Workspace):
     library, like = NUMPY, None
+    repeatable = False  # the arrays' library has been told to give the same result on every run
     obstacle = ""  # to writing the first array, other than a read-only flag on a NumPy array
 
     def __init__(self, device: Any, **given: Any) -> None:
@@ -34,10 +35,13 @@ class Call(Workspace):
                 self.obstacle = self.obstacle if at else obstacle
                 if not isinstance(value, _PLAIN):
                     placed[name] = arrays[at]
+                    self.repeatable = self.repeatable or library_of(value).wants_repeatable_sums()
                     if self.library is NUMPY and not (self.queue or isinstance(value, DeviceArray)):
                         self.library, self.like = library_of(value), value
                     if isinstance(arrays[at], DeviceArray) and not self.queue:
                         self.queue, self.library, self.like = arrays[at].queue, library_of(value), value
+        if "weights" in given:
+            warn_of_lost_gradients({"weights": given["weights"]})
         chosen = choose_device(placed, device)
         self.device = None if chosen is devices.cpu() else chosen
         plain = all(each is None or type(each) is np.ndarray for each in arrays)
@@ -81,6 +85,7 @@ class Call(Workspace):
 def integers(name: str, array: Any, given: Any, kinds: str = "iu") -> Any:
     if array.dtype.kind in kinds:
         return array
+    refuse_nulls(name, given)
     if array.size or hasattr(given, "dtype"):  # an empty list has no type of its own
         raise TypeError(f"'{name}' must hold integers, not {array.dtype}")
     return np.empty(array.shape, np.int64)

@@ -55,5 +55,5 @@ def bincount(
     except (MemoryError, ValueError, RuntimeError, DeviceError):
         cause = f"'x' holds {high}" if high >= minlength else f"'minlength' is {minlength}"
         raise MemoryError(f"{cause}, so the result would not fit in memory") from None
-    _count.launch(len(x), bins, x, weights, device=call.device, exact=exact)
+    _count.launch(len(x), bins, x, weights, device=call.device, exact=exact or call.repeatable)
     return call.give(bins[: max(minlength, len(np.trim_zeros(bins[:256], "b")))] if trim else bins)

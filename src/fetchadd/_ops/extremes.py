@@ -10,6 +10,7 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import UINT8, as_dtype
 from fetchadd._ops.call import Call
+from fetchadd._runtime.arrays import merged
 
 
 @kernel
@@ -33,5 +34,7 @@ def extremes(call: Call, x: Any) -> tuple[Any, Any]:
         low, high = (call.full((1,), as_dtype(each.dtype), each[0]) for each in (low, high))
     else:
         low, high = low.copy(), high.copy()
+    if x.ndim > 1:
+        (x,) = merged(x, any_order=True)
     _extremes.launch(launch_size(x.shape), low, high, x, device=call.device)
     return (call.fetch(low)[0], call.fetch(high)[0]) if call.queue else (low[0], high[0])

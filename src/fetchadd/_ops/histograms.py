@@ -9,7 +9,7 @@ from fetchadd._kernel.positions import launch_size
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops import binning
 from fetchadd._ops.call import Call
-from fetchadd._runtime.arrays import HostArray, column, flattened, is_contiguous
+from fetchadd._runtime.arrays import HostArray, column, merged
 from fetchadd._runtime.device import Device
 
 Where = Device | str | None
@@ -41,6 +41,10 @@ def histogram(
         bins = np.histogram_bin_edges(call.fetch(a), bins, range)
     edges, rule = binning.divide(call, a, bins, range, "bins")
     dtype = INT64 if weights is None else as_dtype(weights.dtype)
+    if density and dtype.is_half:  # whose totals could overflow
+        dtype = call.float
+    elif dtype.bits < 64 and not dtype.is_float:
+        dtype = INT64
     totals = _totals(call, [a], [edges], [rule], weights, dtype, exact)
     if density:
         totals = density_of(call.fetch(totals), [edges])
@@ -113,8 +117,15 @@ def coordinate_arrays(sample: Any) -> bool:
 def density_of(counts: HostArray, edges: Sequence[HostArray]) -> HostArray:
     density = counts
     for axis, each in enumerate(edges):
-        density = density / np.diff(each).astype(float).reshape(-1, *(1,) * (len(edges) - 1 - axis))
-    return density / counts.sum()  # type: ignore[no-any-return]
+        density = density / _widths(each).reshape(-1, *(1,) * (len(edges) - 1 - axis))
+    return density / counts.sum(dtype=float)  # type: ignore[no-any-return]
+
+
+def _widths(edges: HostArray) -> HostArray:
+    """In a type that they cannot overflow."""
+    dtype = as_dtype(edges.dtype)
+    wide = np.float64 if dtype.is_half else dtype.numpy if dtype.is_float else np.uint64
+    return np.diff(edges.astype(wide)).astype(float)
 
 
 def _length(value: Any) -> int | None:
@@ -161,8 +172,10 @@ def _totals(
 ) -> Any:
     if weights is not None and weights.shape != columns[0].shape:
         raise ValueError(f"'weights' should have the same shape as the data, {columns[0].shape}, not {weights.shape}")
-    if columns[0].ndim != 1 and is_contiguous(columns[0]) and (weights is None or is_contiguous(weights)):
-        columns, weights = [flattened(columns[0])], None if weights is None else flattened(weights)
+    if columns[0].ndim != 1:
+        x, *others = merged(columns[0], *([] if weights is None else [weights]), any_order=True)
+        columns, weights = [x], others[0] if others else None
+    exact = exact or call.repeatable
     shape = tuple([len(each) - 1 for each in edges])
     summed = INT64 if not dtype.is_float else dtype if exact else call.float
     totals = call.totals(shape, summed)

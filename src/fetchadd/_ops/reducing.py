@@ -5,22 +5,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.workspace import TO_ODD
-from fetchadd._model.dtypes import BOOL, INT32, INT64, DType, accumulator, as_dtype
+from fetchadd._model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, accumulator, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import stretch
+from fetchadd._runtime.arrays import sliced
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
     "and": "and_", "or": "or_", "xor": "xor",
 }  # fmt: skip
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
+# Long float32 sums drift, so they are formed in float64 where that fits a core's cache.
+_PRECISE_SLOTS, _PRECISE_TERMS = 1 << 16, 1 << 17
 _LEAST_PIECE = 24_000_000  # bytes of wide totals, which with a strategy's own scratch stay under 128 MB
+
+
+class How(NamedTuple):
+    """All of a scatter's arguments but its arrays."""
+
+    elementwise: bool
+    reduce: str = "sum"
+    axis: int = 0
+    include_self: bool = True
+    mode: str = "raise"
+    exact: Any = False
+    device: Any = None
 
 
 class Updates(NamedTuple):
@@ -36,6 +49,12 @@ class Updates(NamedTuple):
     axis: int
     elementwise: bool
     drop: bool
+
+    def launch(self, call: Call, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
+        scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
+        scatter.launch(
+            launch_size(self.shape), target, values, None, None, *self.indices, device=call.device, exact=exact
+        )
 
 
 def identity(op: str, dtype: DType) -> Any:
@@ -66,89 +85,75 @@ def operation(reduce: Any, dtype: DType) -> str:
     return _ON_BOOLS.get(OPERATIONS[reduce], OPERATIONS[reduce]) if dtype is BOOL else OPERATIONS[reduce]
 
 
-class Recipe(NamedTuple):
-    """How to repeat a call that took one kernel, for other NumPy arrays of the same types and shapes."""
-
-    kernel: Kernel
-    size: int | Shape
-    limit: int | None  # to check the indices against beforehand
-    backs_up: bool
-
-    def follow(self, target: Any, index: Any, values: Any) -> bool:
-        """Returns False, with the target unchanged, if an index is out of range."""
-        if self.limit is not None:
-            kernels.find_stray.launch(launch_size(index.shape), found := np.zeros(1, np.int32), index, self.limit)
-            if found[0]:
-                return False
-        backup = target.copy() if self.backs_up else None
-        try:
-            self.kernel.launch(self.size, target, values, None, None, index)
-        except IndexError:
-            target[...] = target if backup is None else backup
-            return False
-        return True
-
-
-def apply(call: Call, target: Any, updates: Updates, reduce: str, include_self: bool, exact: bool) -> Recipe | None:
-    """After any error the target is as it was."""
-    dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(target.dtype), updates
-    op, count, size = operation(reduce, dtype), math.prod(shape), launch_size(shape)
+def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+    """After a bad index the target is as it was. `alone` says that no one else can be updating it."""
+    dtype, count = as_dtype(target.dtype), math.prod(updates.shape)
+    op, exact = operation(how.reduce, dtype), how.exact
     if exact and op == "mul" and dtype.is_float:
         raise ValueError("exact=True cannot make a product of floats exact; it covers reduce='sum' and 'mean'")
-    if (
-        exact
-        and not hasattr(exact, "enter")
-        and op == "add"
-        and too_narrow(dtype, values.dtype)
-        and dtype is not call.float
-    ):
-        wider = call.copy(target, call.empty(target.shape, call.float))
-        apply(call, wider, updates, reduce, include_self, TO_ODD if reduce == "sum" else True)
-        call.copy(wider, target)
-        return None
-    wide = reduce == "mean" or (dtype.is_half and op in ("add", "mul") and not exact)
-    # A small target is cheaper to put back after an error than the indices are to check beforehand.
-    backup = None
-    if not (drop or wide or call.device) and count and target.size <= indices[0].size // 2 + 4096:
-        backup = target.copy()
-    elif not drop and (call.device or not wide or not count):
+    if exact and not hasattr(exact, "enter") and op == "add" and too_narrow(dtype, updates.values.dtype):
+        if dtype is not call.float:
+            wider = call.copy(target, call.empty(target.shape, call.float))
+            apply(call, wider, updates, how._replace(exact=TO_ODD if how.reduce == "sum" else True), True)
+            call.copy(wider, target)
+            return
+    if not updates.drop and (call.device or not count):
         _check(call, target, updates)
     if not count:
-        return None
+        return
+    kind = accumulator(dtype) if dtype.is_float else INT64
+    long = target.size <= _PRECISE_SLOTS and count >= max(_PRECISE_TERMS, 4 * target.size)
+    if kind is FLOAT32 and op == "add" and long and not exact:
+        kind = call.float
     try:
-        if wide:
-            _apply_widely(call, target, updates, op, reduce == "mean", include_self, exact)
-            return None
-        if not include_self:
-            start = dtype.numpy.type(identity(op, dtype))
-            kernels.updater("store", axis, elementwise, drop).launch(
-                size, target, start, None, None, *indices, device=call.device
-            )
-        kernels.updater(op, axis, elementwise, drop).launch(
-            size, target, values, None, None, *indices, device=call.device, exact=exact
-        )
-    except BaseException as error:
+        if how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
+            _apply_widely(call, target, updates, how, kind)
+        elif not how.include_self:
+            _apply_afresh(call, target, updates, how, alone)
+        else:
+            _apply_in_place(call, target, updates, how, alone)
+    except IndexError:
+        _check(call, target, updates)
+        raise
+
+
+def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+    backup = None
+    if not (updates.drop or call.device):
+        # A small target is cheaper to put back after an error than the indices are to check beforehand.
+        if alone and target.size <= updates.indices[0].size // 2 + 4096:
+            backup = target.copy()
+        else:
+            _check(call, target, updates)
+    try:
+        updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
+    except BaseException:
         if backup is not None:
             target[...] = backup
-        if isinstance(error, IndexError):
-            _check(call, target, updates)
         raise
-    limit = None if drop or backup is not None else target.shape[axis]
-    return (
-        Recipe(kernels.updater(op, axis, elementwise, drop), size, limit, backup is not None) if include_self else None
-    )
 
 
-def _apply_widely(
-    call: Call, target: Any, updates: Updates, op: str, mean: bool, include_self: bool, exact: bool
-) -> None:
+def _apply_afresh(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+    """The elements that are hit start from the identity. They do so elsewhere, so that the target never shows it."""
+    dtype = as_dtype(target.dtype)
+    op, results = operation(how.reduce, dtype), call.empty(target.shape, dtype)
+    if whole := alone and target.size <= 4 * math.prod(updates.shape):
+        call.copy(target, results)
+    updates.launch(call, "store", results, dtype.numpy.type(identity(op, dtype)))
+    updates.launch(call, op, results, updates.values, how.exact)
+    if whole:
+        call.copy(results, target)
+    else:
+        updates.launch(call, "store", target, results, part="same place")
+
+
+def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> None:
+    """Forms the totals in the type `kind`, and then brings each into the target."""
     dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(target.dtype), updates
-    kind, many = accumulator(dtype) if dtype.is_float else INT64, math.prod(shape) >= (1 << 31) - 1
+    op, mean, many = operation(how.reduce, dtype), how.reduce == "mean", math.prod(shape) >= (1 << 31) - 1
     if many and kind is INT64:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
-    if kind is INT64 and values.dtype != target.dtype:
-        values = call.copy(values, call.empty(values.shape, dtype)) if values.ndim else values.astype(dtype.numpy)
-    split, counted = kind is INT64 and dtype.bits == 64, mean or not include_self
+    split, counted = kind is INT64 and dtype.bits == 64, mean or not how.include_self
     # A large target is done in pieces, to keep the extra memory within 128 MB or twice the target.
     room = max(_LEAST_PIECE, target.size * dtype.size - 52_000_000)
     needed = target.size * (kind.size * (1 + split) + 4 * (1 + many) * (counted and elementwise))
@@ -158,21 +163,23 @@ def _apply_widely(
     if step < whole and not (drop or call.device):
         _check(call, target, updates)
     for start in range(0, max(whole, 1), step):
-        piece, window = (stretch(target, axis, start, step), (start, whole)) if step < whole else (target, (None, None))
+        piece, window = target, (None, None)
+        if step < whole:
+            piece, window = sliced(target, [*[slice(None)] * axis, slice(start, start + step)]), (start, whole)  # type: ignore[assignment]
         wide = call.full(piece.shape, kind, identity(op, kind))
         high = call.zeros(piece.shape, INT64) if split else None
-        if mean and include_self:
+        if mean and how.include_self:
             kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=call.device)
         for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
             scatter = kernels.updater(op, axis, elementwise, drop, part)
-            scatter.launch(launch_size(shape), sums, values, *window, *indices, device=call.device, exact=exact)
+            scatter.launch(launch_size(shape), sums, values, *window, *indices, device=call.device, exact=how.exact)
         counts, first = None, 0 if elementwise else axis
         if counted:
             picked = piece.shape if elementwise else piece.shape[axis : axis + len(indices)]
             counts = call.zeros(picked, INT64 if many else INT32)
             count = kernels.updater("add", axis - first, elementwise, drop, "count")
             count.launch(launch_size(indices[0].shape), counts, 0, *window, *indices, device=call.device)
-        finish = kernels.finisher(op, mean, bool(include_self), first)
+        finish = kernels.finisher(op, mean, bool(how.include_self), first)
         finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=call.device)
         del wide, high, sums, counts
 

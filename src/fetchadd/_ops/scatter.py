@@ -1,25 +1,27 @@
 """The four scatters: their arguments, and what is promised about the target."""
 
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from fetchadd._errors import warn
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
+from fetchadd._ops.reducing import How
+from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
-from fetchadd._runtime.arguments import unwritable
+from fetchadd._runtime.arguments import refuse_nulls, require_writable
 from fetchadd._runtime.arrays import is_contiguous, restrided
-from fetchadd._runtime.cpu.native import native
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Jax, library_of
-from fetchadd._runtime.overlap import overlap, overlaps_itself
+from fetchadd._runtime.overlap import belongs_to_process, overlap, overlaps_itself
 
 T = TypeVar("T")
 Where = Device | str | None
-
-# On small arrays, working out what to do takes longer than doing it.
-_recipes: dict[object, reducing.Recipe] = {}
 
 
 def scatter_add(
@@ -36,7 +38,7 @@ def scatter_add(
     >>> fa.scatter_add(np.zeros(3), [2, 0, 2], [1.0, 2.0, 4.0])
     array([2., 0., 5.])
     """
-    return scatter(True, target, index, values, "sum", axis, True, mode, exact, device)
+    return scatter(target, index, values, How(True, "sum", axis, True, mode, exact, device))
 
 
 def scatter_reduce(
@@ -59,7 +61,7 @@ def scatter_reduce(
     >>> fa.scatter_reduce(np.full(3, 9.0), [0, 0, 2], [2.0, 6.0, 5.0], "mean", include_self=False)
     array([4., 9., 5.])
     """
-    return scatter(True, target, index, values, reduce, axis, include_self, mode, exact, device)
+    return scatter(target, index, values, How(True, reduce, axis, include_self, mode, exact, device))
 
 
 def index_add(
@@ -67,15 +69,16 @@ def index_add(
 ) -> T:
     """Adds `values` to the slices of `target` that `index` picks on `axis`, repeats included. Returns `target`.
 
-    Replaces `torch.Tensor.index_add_` and `np.add.at`. `values` broadcasts, and `index` may be a tuple of arrays for
-    the axes from `axis` on. `mode` and `exact` are as for `scatter_add`.
+    Replaces `torch.Tensor.index_add_` and `np.add.at`. `values` broadcasts, and `index` may be a mask, or a tuple of
+    arrays, masks and slices for the axes from `axis` on.
+    `mode` and `exact` are as for `scatter_add`.
 
     >>> import numpy as np, fetchadd as fa
     >>> fa.index_add(np.zeros((2, 2), int), [1, 1, 0], [[1, 2], [3, 4], [5, 6]])
     array([[5, 6],
            [4, 6]])
     """
-    return scatter(False, target, index, values, "sum", axis, True, mode, exact, device)
+    return scatter(target, index, values, How(False, "sum", axis, True, mode, exact, device))
 
 
 def index_reduce(
@@ -99,105 +102,82 @@ def index_reduce(
     array([[0, 7],
            [0, 0]])
     """
-    return scatter(False, target, index, values, reduce, axis, include_self, mode, exact, device)
+    return scatter(target, index, values, How(False, reduce, axis, include_self, mode, exact, device))
 
 
-def scatter(
-    elementwise: bool,
-    target: T,
-    index: Any,
-    values: Any,
-    reduce: str,
-    axis: int,
-    include_self: bool,
-    mode: str,
-    exact: bool,
-    device: Where,
-) -> T:
-    key = None
-    if device is None and not exact and type(reduce) is type(mode) is str and type(axis) is int:
-        layout = native().measure((target, index, values))
-        recipe = _recipes.get(key := (layout, elementwise, reduce, axis, include_self, mode))
-        if (
-            recipe
-            and not (layout[-1] and (overlap(index, target) or overlap(values, target)))
-            and recipe.follow(target, index, values)
-        ):
-            return target
-    if mode not in ("raise", "drop"):
-        raise ValueError(f"unknown mode {mode!r}; use 'raise' or 'drop'")
-    several = not elementwise and type(index) is tuple
-    if several:
-        if any(isinstance(each, slice) or each is ... or each is None for each in index):
-            raise TypeError("'index' must hold arrays or integers, not slices; 'axis' says where they start")
-        call = Call(device, target=target, values=values, **{f"index[{k}]": each for k, each in enumerate(index)})
-    else:
-        call = Call(device, target=target, values=values, index=index)
-    work, terms, *indices = call.arrays
-    if work is None or terms is None or index is None:
+def scatter(target: T, index: Any, values: Any, how: How) -> T:
+    if how.mode not in ("raise", "drop"):
+        raise ValueError(f"unknown mode {how.mode!r}; use 'raise' or 'drop'")
+    if target is None or index is None or values is None:
         raise TypeError("'target', 'index' and 'values' must not be None")
+    several = not how.elementwise and type(index) is tuple
+    parts = index if several else (index,)
+    named = {f"index[{k}]" if several else "index": each for k, each in enumerate(parts) if not is_basic(each)}
+    call = Call(how.device, target=target, values=values, **named)
     for name, each in (("target", target), ("values", values)):
         if library_of(each).needs_gradient(each):
             raise ValueError(f"'{name}' needs a gradient, which an update in place would lose; use fetchadd.torch")
-    library = None if work is target else library_of(target)
-    whole = work = (
-        call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
-        if isinstance(library, Jax)
-        else _writable(call, target, work)
-    )
+    work, library = call.arrays[0], library_of(target)
+    if isinstance(library, Jax):
+        call.arrays[0] = work = call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
+        _update(call, parts, values, how, True)
+        return cast(T, call.give(work))
+    _require_writable(call, target, work)
+    swapped = work is not target and isinstance(target, np.ndarray) and bool(call.obstacle)
+    with hold([target if swapped else work, *call.arrays[1:]], (0,)) as alone:
+        if swapped:  # the work is done on a clean copy, which must be a current one
+            work[...] = target
+        _update(call, parts, values, how, alone and belongs_to_process(work))
+        if swapped:
+            cast(Any, target)[...] = work
+    library.changed(target)
+    return target
+
+
+def _update(call: Call, parts: tuple[Any, ...], values: Any, how: How, alone: bool) -> None:
+    work, terms, *arrays = call.arrays
     if terms.dtype != work.dtype:
         terms = _convertible(call, work, terms, values)
         # Integers may wrap on their way into a sum, but not into a comparison or a mean.
-        if as_dtype(work.dtype).is_integer and reduce not in ("sum", "prod", "and", "or", "xor"):
+        if as_dtype(work.dtype).is_integer and how.reduce not in ("sum", "prod", "and", "or", "xor"):
             reducing.require_fit(call, terms, as_dtype(work.dtype))
-            key = None
     if not work.ndim:
         work = restrided(work, (1,), (work.itemsize,))
-    for at, each in enumerate(indices):
-        each = integers("index", each, index[at] if several else index)
-        indices[at] = call.copy(each) if overlap(work, each) else each
+    axis, kinds = checked_axis(how.axis, work.ndim), "iu" if how.elementwise else "iub"
+    indices = [each if is_basic(each) else integers("index", arrays.pop(0), each, kinds) for each in parts]
+    if any(is_basic(each) or is_mask(each) for each in indices):
+        if how.elementwise:
+            raise TypeError("'index' must be an array of integers; index_add and index_reduce take slices")
+        work, indices, axis = select(work, spell_out(indices, work.shape, axis, partial(coordinates, call)))
+    indices = [call.copy(each) if overlap(work, integers("index", each, each)) else each for each in indices]
     if not terms.ndim and isinstance(terms, np.ndarray):
         terms = terms[()]  # a scalar travels with the launch, where an array would have to be copied
     elif overlap(work, terms):
         terms = call.copy(terms)
-    arrange, axis = arrange_elements if elementwise else arrange_slices, checked_axis(axis, work.ndim)
-    updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, elementwise, mode == "drop")
-    recipe = reducing.apply(call, work, updates, reduce, include_self, exact)
-    if (
-        key
-        and recipe
-        and type(target) is type(index) is type(values) is np.ndarray
-        and work is target
-        and updates.indices[0] is index
-        and updates.values is values
-        and is_contiguous(work)
-    ):
-        if len(_recipes) > 256:
-            _recipes.clear()
-        _recipes[key] = recipe
-    if isinstance(library, Jax):
-        return cast(T, call.give(whole))
-    if library:
-        library.changed(target)
-        if call.obstacle:
-            cast(Any, target)[...] = whole
-    return target
+    arrange = arrange_elements if how.elementwise else arrange_slices
+    updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, how.elementwise, how.mode == "drop")
+    if call.repeatable and not how.exact:
+        if how.reduce == "prod" and as_dtype(work.dtype).is_float:
+            warn("PyTorch asks for deterministic algorithms, but a product of floats depends on the order of its terms")
+        else:
+            how = how._replace(exact=True)
+    reducing.apply(call, work, updates, how, alone)
 
 
-def _writable(call: Call, target: Any, array: Any) -> Any:
-    """The array itself, or a clean copy that must be written back."""
+def _require_writable(call: Call, target: Any, array: Any) -> None:
+    """A NumPy array that is byte-swapped or misaligned will do, since its clean copy is written back."""
     layout = target if isinstance(target, np.ndarray) else array
+    obstacle = "is read-only" * (not target.flags.writeable) if layout is target else call.obstacle
     if not is_contiguous(layout) and overlaps_itself(layout.shape, layout.strides, layout.itemsize):
         raise ValueError("'target' overlaps itself, as a broadcast array does; pass a copy")
-    if not target.flags.writeable if layout is target else call.obstacle:
-        raise unwritable("target", "is read-only" if layout is target else call.obstacle)
-    return array
+    require_writable("target", target, array, obstacle)
 
 
 def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
     """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
     have, wanted = as_dtype(terms.dtype), as_dtype(target.dtype)
     if terms.size and not wanted.is_float and (have.is_float or wanted.kind == "b"):
+        refuse_nulls("values", given)
         raise TypeError(f"'values' holds {have}, which 'target' of {wanted} cannot take; convert one with .astype")
     if hasattr(given, "dtype") and terms.size:
         return terms

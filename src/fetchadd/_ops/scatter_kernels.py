@@ -22,6 +22,8 @@ def _within(positions: Any, sizes: Any) -> Any:
 
 def _part(value: Any, part: str) -> Any:
     """The halves of 64-bit integers can be summed apart, so that nothing overflows."""
+    if part and value.dtype != np.uint64:
+        value = np.int64(value)
     return value & _LOW if part == "low" else value >> 32 if part == "high" else value
 
 
@@ -41,7 +43,12 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
         final = chosen if start is None else (shifted, *chosen[1:])
         if _within(final if drop else () if start is None else final[:1], target.shape[axis:]):
             place = (*at[:axis], *final, *at[len(at) - len(after) :])
-            combine(target, place, 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part))
+            if part == "same place":
+                combine(target, place, values[place])
+            else:
+                combine(
+                    target, place, 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part)
+                )
 
     return scatter
 

@@ -10,24 +10,32 @@ from fetchadd._kernel.positions import unravel
 from fetchadd._language.core import global_id, trailing_zeros
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call
-from fetchadd._runtime.arrays import flattened, is_contiguous, restrided
+from fetchadd._runtime.arrays import column, merged, transposed
 from fetchadd._runtime.device import Device
 
 _WORD = 32
 
 
 def _piece(x: Any, length: int) -> Any:
-    """This work-item's row, that row's number, and its stretch of it."""
-    row, part = divmod(global_id(), (x.shape[-1] + length - 1) // length)
-    return x[unravel(row, x.shape[:-1])] if x.ndim > 1 else x, row, part * length, min((part + 1) * length, x.shape[-1])
+    """This work-item's rows, and its stretch of each: many short rows, or a part of one long one."""
+    width = x.shape[-1]
+    number, part = divmod(global_id(), (width + length - 1) // length)
+    rows = max(length // width, 1)
+    return number * rows, min((number + 1) * rows, x.size // width), part * length, min((part + 1) * length, width)
+
+
+def _line(x: Any, row: int) -> Any:
+    return x[unravel(row, x.shape[:-1])] if x.ndim > 1 else x
 
 
 @kernel(bounds_check=False)
 def _count(counts: Any, x: Any, length: int) -> None:
-    line, _, start, stop = _piece(x, length)
+    first, last, start, stop = _piece(x, length)
     total = np.int32(0)
-    for k in range(start, stop):
-        total += line[np.uint64(k)] != 0
+    for row in range(first, last):
+        line = _line(x, row)
+        for k in range(start, stop):
+            total += line[np.uint64(k)] != 0
     counts[global_id()] = total
 
 
@@ -38,28 +46,32 @@ def _bits(line: Any, start: int, count: int) -> Any:
     return bits
 
 
+def _word(line: Any, start: int, count: int) -> Any:
+    """A bit for each of up to 64 elements that is not zero."""
+    if count >= 2 * _WORD:
+        return np.uint64(_bits(line, start, _WORD)) | np.uint64(_bits(line, start + _WORD, _WORD)) << _WORD
+    low, high = _bits(line, start, min(count, _WORD)), _bits(line, start + _WORD, count - _WORD)
+    return np.uint64(low) | np.uint64(high) << _WORD
+
+
 @kernel(bounds_check=False)
 def _write(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
-    line, row, start, stop = _piece(x, length)
+    first, last, start, stop = _piece(x, length)
     at, row_start, row_stop, lead = 0 if offsets is None else offsets[global_id()], 0, 0, shape[:-1]
-    for word in range(start, stop, 2 * _WORD):
-        if word + 2 * _WORD <= stop:
-            bits = np.uint64(_bits(line, word, _WORD)) | np.uint64(_bits(line, word + _WORD, _WORD)) << _WORD
-        else:
-            bits = (
-                np.uint64(_bits(line, word, min(stop - word, _WORD)))
-                | np.uint64(_bits(line, word + _WORD, stop - word - _WORD)) << _WORD
-            )
-        while bits and at < len(out):  # which matters only if someone changes x meanwhile
-            flat = row * x.shape[-1] + word + trailing_zeros(bits)
-            if len(shape) > 1 and flat >= row_stop:
-                lead = unravel(flat // shape[-1], shape[:-1])
-                row_start = flat - flat % shape[-1]
-                row_stop = row_start + shape[-1]
-            for axis, position in enumerate((*lead, flat - row_start)):
-                out[np.uint64(at), axis] = position
-            at += 1
-            bits &= bits - 1
+    for row in range(first, last):
+        line = _line(x, row)
+        for word in range(start, stop, 2 * _WORD):
+            bits = _word(line, word, stop - word)
+            while bits and at < len(out):  # which matters only if someone changes x meanwhile
+                flat = row * x.shape[-1] + word + trailing_zeros(bits)
+                if len(shape) > 1 and flat >= row_stop:
+                    lead = unravel(flat // shape[-1], shape[:-1])
+                    row_start = flat - flat % shape[-1]
+                    row_stop = row_start + shape[-1]
+                for axis, position in enumerate((*lead, flat - row_start)):
+                    out[np.uint64(at), axis] = position
+                at += 1
+                bits &= bits - 1
 
 
 @kernel
@@ -89,20 +101,26 @@ def _scan(call: Call, counts: Any, fan: int) -> int:
     return total
 
 
-def _positions(call: Call, by_axis: bool) -> Any:
-    (x,) = call.arrays
+def _positions(call: Call, x: Any, by_axis: bool) -> Any:
     shape, total = x.shape, 0
-    x = flattened(x) if is_contiguous(x) else x
+    (x,) = merged(x)
     length, fan = (1 << 15, 1 << 12) if call.on_cores else (2 * _WORD, 64)
-    if pieces := math.prod(x.shape[:-1]) * -(-x.shape[-1] // length):
+    rows, width = math.prod(x.shape[:-1]), x.shape[-1]
+    if pieces := width and -(-rows // max(length // width, 1)) * -(-width // length):
         counts = call.empty((pieces,), INT64)
         _count.launch(pieces, counts, x, length, device=call.device)
         total = _scan(call, counts, fan)
     out = call.result((len(shape), total) if by_axis else (total, len(shape)))
     if out.size:
-        rows = restrided(out, out.shape[::-1], out.strides[::-1]) if by_axis else out
+        rows = transposed(out, (1, 0)) if by_axis else out
         _write.launch(pieces, rows, counts if pieces > 1 else None, x, length, *shape, device=call.device)
-    return call.give(out)
+    return out
+
+
+def coordinates(call: Call, mask: Any) -> list[Any]:
+    """As `nonzero`, but for use within a call."""
+    table = transposed(_positions(call, mask, True), (1, 0))
+    return [column(table, axis) for axis in range(mask.ndim)]
 
 
 def argwhere(x: Any, *, device: Device | str | None = None) -> Any:
@@ -115,7 +133,8 @@ def argwhere(x: Any, *, device: Device | str | None = None) -> Any:
     array([[0, 1],
            [1, 0]])
     """
-    return _positions(Call(device, x=x), False)
+    call = Call(device, x=x)
+    return call.give(_positions(call, call.arrays[0], False))
 
 
 def nonzero(x: Any, *, device: Device | str | None = None) -> tuple[Any, ...]:
@@ -130,5 +149,5 @@ def nonzero(x: Any, *, device: Device | str | None = None) -> tuple[Any, ...]:
     call = Call(device, x=x)
     if not (rank := call.arrays[0].ndim):
         raise ValueError("'x' has no axes, so its element has no position; use argwhere, or np.atleast_1d(x)")
-    out = _positions(call, True)
+    out = call.give(_positions(call, call.arrays[0], True))
     return tuple([out[axis, :] for axis in range(rank)])

@@ -1,5 +1,7 @@
 """`nms`. Boxes are hashed by the cell of their centre, so each is compared only with those that are near it.
 
+Boxes whose widths or heights differ by orders of magnitude go to different grids, each with cells of its own size.
+
 On a CPU one work-item goes down the ranking, and the table holds just the boxes kept. On a GPU it holds all, and in
 each round every box decides whose betters have decided. Both give what the textbook loop gives.
 """
@@ -19,6 +21,10 @@ from fetchadd._runtime.device import Device
 
 _OPEN, _KEPT, _SUPPRESSED = range(3)
 _POSITION = np.array(0xFFFF_FFFF)  # in a key
+_GRIDS = 64  # eight widths of cell by eight heights, each 16 times the last
+# After its buckets, `heads` has these fields for each grid, and then the first grid that is in use.
+_LATEST, _COUNT, _WIDEST, _TALLEST, _NEXT_GRID = range(5)
+_TAIL = 5 * _GRIDS + 1
 _ROUNDS = 4  # between two looks at whether all have decided
 
 
@@ -40,71 +46,103 @@ def _area(box: Any) -> Any:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def _fineness(boxes: Any, real: Any) -> Any:
-    """Cells per unit of length, from a sample of the boxes. It decides only the speed."""
-    total, count = real(0), 0
+def _magnitude(length: Any) -> Any:
+    """The bits of a float32 that is not less. They grow as its logarithm does."""
+    return bitcast(np.float32(length), np.int32) + 1
+
+
+def _usual_size(boxes: Any, real: Any) -> Any:
+    """The magnitude of a side, from a sample of the boxes. It decides only the speed."""
+    total, count = 0, 0
     for k in range(0, len(boxes), len(boxes) // 32 + 1):
         box = _corners(boxes, k, real)
         if 0 < _area(box) < math.inf:
-            total += (box[2] - box[0]) + (box[3] - box[1])
-            count += 1
-    return real(2 * count) / total if count else real(1)
+            total += int(_magnitude(box[2] - box[0])) + int(_magnitude(box[3] - box[1]))
+            count += 2
+    return total // max(count, 1)
+
+
+def _level(length: Any, usual: Any) -> Any:
+    return min(max(int(_magnitude(length)) - usual + (14 << 23) >> 25, 0), 7)
+
+
+def _fineness(level: Any, usual: Any) -> Any:
+    """Cells per unit of length."""
+    return bitcast(np.int32(min(max((254 << 23) - usual - (level - 3 << 25), 1 << 23), 254 << 23)), np.float32)
 
 
 def _cell(coordinate: Any, fineness: Any) -> Any:
     return int(np.floor(min(max(coordinate * fineness, -1e9), 1e9)))
 
 
-def _bucket(heads: Any, x: Any, y: Any, kind: Any) -> Any:
-    return x + 0x9E3779B1 * y + 0x85EBCA77 * kind & len(heads) - 2
+def _bucket(heads: Any, x: Any, y: Any, kind: Any, grid: Any) -> Any:
+    return x + 0x9E3779B1 * y + 0x85EBCA77 * (kind * _GRIDS + grid) & len(heads) - _TAIL - 1
 
 
-def _reach(low: Any, high: Any, threshold: Any, fineness: Any) -> Any:
+def _field(heads: Any, grid: Any, field: int) -> Any:
+    return len(heads) - _TAIL + 5 * grid + field
+
+
+def _reach(low: Any, high: Any, longest: Any, threshold: Any, fineness: Any) -> Any:
     """The cells on one axis where a box can have its centre and overlap this one by more than the threshold.
 
     It must share that fraction of the longer of the two sides, and so is less than 1/threshold times as long.
     """
-    share = max(threshold * 0.99, 1e-30)
-    reach = (high - low) * max(1 - share, (0.5 - share) / share + 0.5) + (abs(low) + abs(high)) * 1e-6
-    return _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
-
-
-def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any, fineness: Any) -> Any:
-    heads, links, placed, kinds = table
-    (left, right), (top, bottom) = (
-        _reach(box[0], box[2], threshold, fineness),
-        _reach(box[1], box[3], threshold, fineness),
+    share, side = max(threshold * 0.99, 1e-30), high - low
+    other = bitcast(min(longest, np.int32(255 << 23)), np.float32)
+    reach = min(
+        side * max(1 - share, (0.5 - share) / share + 0.5) if threshold > 1e-20 else math.inf, (side + other) / 2
     )
-    everywhere, verdict = (right - left + 1) * (bottom - top + 1) > len(heads) // 8 or threshold < 1e-20, _KEPT
-    for y in range(top, top + 1 if everywhere else bottom + 1):
-        for x in range(left, left + 1 if everywhere else right + 1):
-            # A box that reaches too many cells goes along the list of all.
-            j = heads[len(heads) - 1 if everywhere else _bucket(heads, x, y, kind)]
-            while j >= 0:
-                other = placed[j, 0], placed[j, 1], placed[j, 2], placed[j, 3]
-                width = max(min(box[2], other[2]) - max(box[0], other[0]), 0)
-                shared = width * max(min(box[3], other[3]) - max(box[1], other[1]), 0)
-                if (
-                    shared / (_area(other) + _area(box) - shared) > threshold
-                    and j < i
-                    and (kinds is None or kinds[j] == kind)
-                ):
-                    state = _KEPT if states is None else atomic.load(states, j)
-                    if state == _KEPT:
-                        return _SUPPRESSED
-                    verdict = _OPEN if state == _OPEN else verdict
-                j = links[j, int(everywhere)]
+    reach += (abs(low) + abs(high) + reach) * 1e-6
+    first, last = _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
+    return first, first - 1 if other < side * threshold * 0.99 else last
+
+
+def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any, usual: Any) -> Any:
+    heads, links, placed, kinds = table
+    grid, verdict = int(heads[-1]), _KEPT
+    while grid >= 0:
+        widest, tallest = heads[_field(heads, grid, _WIDEST)], heads[_field(heads, grid, _TALLEST)]
+        left, right = _reach(box[0], box[2], widest, threshold, _fineness(grid >> 3, usual))
+        top, bottom = _reach(box[1], box[3], tallest, threshold, _fineness(grid & 7, usual))
+        # A box that reaches more cells than the grid has boxes goes along the list of those.
+        whole = (right - left + 1) * (bottom - top + 1) > heads[_field(heads, grid, _COUNT)] + 1
+        for y in range(top, top + 1 if whole or right < left else bottom + 1):
+            for x in range(left, left + 1 if whole else right + 1):
+                j = heads[_field(heads, grid, _LATEST) if whole else _bucket(heads, x, y, kind, grid)]
+                while j >= 0:
+                    other = placed[j, 0], placed[j, 1], placed[j, 2], placed[j, 3]
+                    width = max(min(box[2], other[2]) - max(box[0], other[0]), 0)
+                    shared = width * max(min(box[3], other[3]) - max(box[1], other[1]), 0)
+                    if (
+                        shared / (_area(other) + _area(box) - shared) > threshold
+                        and j < i
+                        and (kinds is None or kinds[j] == kind)
+                    ):
+                        state = _KEPT if states is None else atomic.load(states, j)
+                        if state == _KEPT:
+                            return _SUPPRESSED
+                        verdict = _OPEN if state == _OPEN else verdict
+                    j = links[j, int(whole)]
+        grid = int(heads[_field(heads, grid, _NEXT_GRID)])
     return verdict
 
 
-def _insert(i: Any, box: Any, kind: Any, table: Any, fineness: Any) -> None:
+def _insert(i: Any, box: Any, kind: Any, table: Any, usual: Any) -> None:
     heads, links, placed, kinds = table
     placed[i, 0], placed[i, 1], placed[i, 2], placed[i, 3] = box
     if kinds is not None:
         kinds[i] = kind
-    x, y = _cell(box[0] / 2 + box[2] / 2, fineness), _cell(box[1] / 2 + box[3] / 2, fineness)
-    links[i, 0] = atomic.exchange(heads, _bucket(heads, x, y, kind), i)
-    links[i, 1] = atomic.exchange(heads, len(heads) - 1, i)
+    width, height = box[2] - box[0], box[3] - box[1]
+    grid = _level(width, usual) << 3 | _level(height, usual)
+    x = _cell(box[0] / 2 + box[2] / 2, _fineness(grid >> 3, usual))
+    y = _cell(box[1] / 2 + box[3] / 2, _fineness(grid & 7, usual))
+    links[i, 0] = atomic.exchange(heads, _bucket(heads, x, y, kind, grid), i)
+    links[i, 1] = atomic.exchange(heads, _field(heads, grid, _LATEST), i)
+    atomic.max(heads, _field(heads, grid, _WIDEST), _magnitude(width))
+    atomic.max(heads, _field(heads, grid, _TALLEST), _magnitude(height))
+    if atomic.add(heads, _field(heads, grid, _COUNT), 1) < 0:
+        heads[_field(heads, grid, _NEXT_GRID)] = atomic.exchange(heads, -1, grid)
 
 
 def _candidate(i: Any, order: Any, boxes: Any, classes: Any, real: Any) -> Any:
@@ -116,14 +154,14 @@ def _candidate(i: Any, order: Any, boxes: Any, classes: Any, real: Any) -> Any:
 @kernel
 def _in_order(order: Any, boxes: Any, classes: Any, threshold: Any, most: int, *table: Any) -> None:
     """Moves the kept positions to the front of `order`, and leaves their number in its last element."""
-    kept, fineness = 0, _fineness(boxes, threshold.dtype.type)
+    kept, usual = 0, _usual_size(boxes, threshold.dtype.type)
     for i in range(len(order) - 1):
         box, kind, solid = _candidate(i, order, boxes, classes, threshold.dtype.type)
         if kept == most:
             break
-        if not solid or _judge(kept, box, kind, table, None, threshold, fineness) == _KEPT:
+        if not solid or _judge(kept, box, kind, table, None, threshold, usual) == _KEPT:
             if solid:
-                _insert(kept, box, kind, table, fineness)
+                _insert(kept, box, kind, table, usual)
             order[kept] = order[i]
             kept += 1
     order[-1] = kept
@@ -134,7 +172,7 @@ def _insert_all(states: Any, order: Any, boxes: Any, classes: Any, threshold: An
     box, kind, solid = _candidate(global_id(), order, boxes, classes, threshold.dtype.type)
     states[global_id()] = _OPEN if solid else _KEPT
     if solid:
-        _insert(global_id(), box, kind, table, _fineness(boxes, threshold.dtype.type))
+        _insert(global_id(), box, kind, table, _usual_size(boxes, threshold.dtype.type))
 
 
 @kernel
@@ -142,7 +180,9 @@ def _round(states: Any, order: Any, boxes: Any, classes: Any, threshold: Any, *t
     i = global_id()
     if atomic.load(states, i) == _OPEN:
         box, kind, _ = _candidate(i, order, boxes, classes, threshold.dtype.type)
-        atomic.store(states, i, _judge(i, box, kind, table, states, threshold, _fineness(boxes, threshold.dtype.type)))
+        atomic.store(
+            states, i, _judge(i, box, kind, table, states, threshold, _usual_size(boxes, threshold.dtype.type))
+        )
 
 
 def _ranking(call: Call, scores: Any) -> Any:
@@ -202,7 +242,10 @@ def nms(
     if not (count := len(order) - 1):
         return call.give(order[:0])
     real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else call.float
-    threshold, heads = real.numpy.type(min(iou_threshold, 2)), call.full(((2 << count.bit_length()) + 1,), INT32, -1)
+    threshold, heads = (
+        real.numpy.type(min(iou_threshold, 2)),
+        call.full(((2 << count.bit_length()) + _TAIL,), INT32, -1),
+    )
     table = (
         heads,
         call.empty((count, 2), INT32),

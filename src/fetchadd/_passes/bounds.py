@@ -6,12 +6,15 @@ from dataclasses import replace
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import FALSE, TRUE, Const, Expr, Var, const, extent, select
-from fetchadd._ir.rewrite import results, rewrite
+from fetchadd._ir.rewrite import accesses, results, rewrite
 from fetchadd._model.dtypes import INT64, UINT64
+
+_MANY = 200  # checks. With more, each has one branch rather than two, which compiles faster and runs a little slower.
 
 
 def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops: bool = True) -> s.Body:
     """Unless a failure `stops` the work-item, its access is skipped and reads zero, so it still reaches barriers."""
+    many = sum(len(access.place.guards) for access in accesses(body)) > _MANY
 
     def change(statement: s.Statement) -> s.Body | None:
         code = Builder(statement.at)
@@ -30,11 +33,12 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
             if not guard or guard.number in proven:
                 continue
             size = extent(place.array, axis)
+            given = indices[axis]
+            if guard.signed and (many or not checked) and not (isinstance(given, Const) and given.value >= 0):
+                indices[axis] = code.let(select(given < 0, given + size, given))
             if checked:
                 width = statement.width if isinstance(statement, s.Atomic) and axis == len(indices) - 1 else 1
-                indices[axis] = _check(code, indices[axis], size, width, guard, valid)
-            elif guard.signed and not (isinstance(given := indices[axis], Const) and given.value >= 0):
-                indices[axis] = code.let(select(indices[axis] < 0, indices[axis] + size, indices[axis]))
+                indices[axis] = _check(code, given, indices[axis] if many else None, size, width, guard, valid)
         access = replace(statement, place=s.Place(place.array, tuple(indices)))
         if valid is None:
             return (*code.body, access)
@@ -44,16 +48,25 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
     return rewrite(body, change)
 
 
-def _check(code: Builder, given: Expr, size: Expr, width: int, guard: s.Guard, valid: Var | None) -> Expr:
-    # One unsigned comparison catches both ends, so an ordinary index pays nothing for the negative ones.
+def _check(
+    code: Builder, given: Expr, wrapped: Expr | None, size: Expr, width: int, guard: s.Guard, valid: Var | None
+) -> Expr:
+    """`wrapped` is the index counted from the start, if that has been worked out already."""
     limit = (size if width == 1 else (size - (width - 1)).apply("maximum", 0)).to(UINT64)
-    index = code.variable(given, "index")
-    with code.when(index.to(UINT64) >= limit, rare=True):
-        if guard.signed:
-            code.assign(index, select(given < 0, given + size, given))
-        with code.when(index.to(UINT64) >= limit):
+
+    def refuse(index: Expr) -> None:
+        with code.when(index.to(UINT64) >= limit, rare=True):
             last = select(index.to(UINT64) < size.to(UINT64), size, given)  # a tuple's first value may be in range
             code.emit(s.Fail(guard, given if width == 1 else last, valid is None, at=code.at))
             if valid:
                 code.assign(valid, FALSE)
+
+    if wrapped or not guard.signed:
+        refuse(wrapped or given)
+        return wrapped or given
+    # One unsigned comparison catches both ends, so an ordinary index pays nothing for the negative ones.
+    index = code.variable(given, "index")
+    with code.when(index.to(UINT64) >= limit, rare=True):
+        code.assign(index, select(given < 0, given + size, given))
+        refuse(index)
     return index

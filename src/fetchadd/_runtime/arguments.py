@@ -1,11 +1,12 @@
 """Brings what users pass into the few forms that kernels take."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fetchadd._errors import warn
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
 from fetchadd._runtime import devices
@@ -40,6 +41,8 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
             array = library.view(value)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
+        if array.dtype.kind == "O":
+            refuse_nulls(name, value)
     size = dtype_of(name, array).size
     if isinstance(array, DeviceArray):
         if not array.dtype.isnative or any([each % size for each in (array.address, *array.strides)]):  # noqa: C419
@@ -53,11 +56,27 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
     return array, obstacle
 
 
-def unwritable(name: str, obstacle: str) -> Exception:
-    error = TypeError if obstacle.endswith("not an array") else ValueError
-    return error(
-        f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)"
-    )
+def refuse_nulls(name: str, value: Any) -> None:
+    """For where integers or bools are needed, and something else was found."""
+    if library_of(value).has_nulls(value):
+        raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them") from None
+
+
+def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:
+    """`array` and `obstacle` are what `as_array` gave for `value`."""
+    listed = obstacle.endswith("not an array")
+    if not listed and obstacle in ("", "is read-only") and not library_of(value).owns(value, array):
+        listed, obstacle = True, f"is a {type(value).__name__} that shows only a copy of its values"
+    if obstacle:
+        raise (TypeError if listed else ValueError)(
+            f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)"
+        )
+
+
+def warn_of_lost_gradients(given: Mapping[str, Any]) -> None:
+    for name, value in given.items():
+        if library_of(value).needs_gradient(value):
+            warn(f"'{name}' needs a gradient, but none flows through this call; pass {name}.detach() if that is meant")
 
 
 def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -114,14 +115,6 @@ def column(table: AnyArray, at: int) -> AnyArray:
     )
 
 
-def stretch(array: AnyArray, axis: int, start: int, length: int) -> AnyArray:
-    """Up to `length` elements of one axis, from `start`."""
-    if isinstance(array, np.ndarray):
-        return array[(*[slice(None)] * axis, slice(start, start + length))]
-    shape = (*array.shape[:axis], min(length, array.shape[axis] - start), *array.shape[axis + 1 :])
-    return replace(array, address=array.address + start * array.strides[axis], shape=shape)
-
-
 class Borrowed:
     """Shows NumPy some host memory that `owner` keeps alive."""
 
@@ -139,7 +132,46 @@ def borrow(
     writable: bool = True,
     private: bool = False,
 ) -> HostArray:
-    if not address:
+    if 0 in shape:
         return np.empty(shape, dtype)
+    if not address:
+        raise TypeError("it has no memory of its own")
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
     return np.asarray(Borrowed(interface | {"typestr": f"=u{dtype.itemsize}"}, owner, private)).view(dtype)
+
+
+def transposed(array: AnyArray, axes: Sequence[int]) -> AnyArray:
+    if isinstance(array, np.ndarray):
+        return array.transpose(axes)
+    return replace(array, shape=tuple(array.shape[k] for k in axes), strides=tuple(array.strides[k] for k in axes))
+
+
+def sliced(array: AnyArray, parts: Sequence[slice | None]) -> AnyArray:
+    """`array[parts]`, where None adds an axis."""
+    if isinstance(array, np.ndarray):
+        return array[(*parts, ...)]
+    axes, address = list(zip(array.shape, array.strides, strict=True)), array.address
+    for at, part in enumerate(parts):
+        if part is None:
+            axes.insert(at, (1, 0))
+        else:
+            kept, stride = range(axes[at][0])[part], axes[at][1]
+            axes[at], address = (len(kept), stride * kept.step), address + stride * kept.start * bool(kept)
+    return replace(array, address=address, shape=tuple(n for n, _ in axes), strides=tuple(step for _, step in axes))
+
+
+def merged(*arrays: AnyArray, any_order: bool = False) -> list[AnyArray]:
+    """Arrays of one shape with the fewest axes, but at least one. With `any_order`, in the first's memory order."""
+    if all(map(is_contiguous, arrays)):
+        return [each if each.ndim == 1 else flattened(each) for each in arrays]
+    axes = [(n, [each.strides[k] for each in arrays]) for k, n in enumerate(arrays[0].shape) if n != 1]
+    if any_order:
+        axes.sort(key=lambda axis: -abs(axis[1][0]))
+    kept = axes[:1]
+    for n, strides in axes[1:]:
+        if kept[-1][1] == [n * stride for stride in strides]:
+            kept[-1] = kept[-1][0] * n, strides
+        else:
+            kept.append((n, strides))
+    shape = tuple(n for n, _ in kept)
+    return [restrided(each, shape, tuple(strides[k] for _, strides in kept)) for k, each in enumerate(arrays)]

@@ -1,7 +1,7 @@
-"""Lets a launch update an array without atomics, while staying safe against launches from other Python threads.
+"""Lets a launch update an array without atomics, and a library call take several steps, safely beside other threads.
 
-Every launch lists its arguments here while it runs. One that finds no earlier launch on its targets has them to
-itself, and any later launch that touches them waits. The GIL makes each step on the dictionary indivisible.
+Each lists its arguments here while it runs. One that finds no earlier entry on its targets has them to itself, and any
+later one that touches them waits. The GIL makes each step on the dictionary indivisible.
 """
 
 import os
@@ -11,38 +11,40 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
-from fetchadd._runtime.overlap import belongs_to_process, overlap
+from fetchadd._runtime.overlap import overlap
 
-# In order of arrival: the thread, the arguments, and the positions of those that the launch has to itself.
-running: dict[object, tuple[int, tuple[Any, ...], Sequence[int]]] = {}
+# In order of arrival: the thread, its arguments, the positions of those that are its alone, and whether it may be
+# waiting for someone else's update.
+running: dict[object, tuple[int, Sequence[Any], Sequence[int], bool]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=running.clear)
 
 
 @contextmanager
-def claim(values: tuple[Any, ...], targets: Sequence[int]) -> Iterator[bool]:
-    """Yields whether the launch has the arguments at `targets` to itself."""
-    ticket, me = object(), get_ident()
-    exclusive = all(belongs_to_process(values[at]) for at in targets)
+def hold(values: Sequence[Any], targets: Sequence[int], may_wait: bool = False) -> Iterator[bool]:
+    """Waits until no one else uses the arguments at `targets`, and yields True.
+
+    Waiting for a launch that `may_wait` itself could take for ever, so beside one of those it yields False.
+    What a thread launches while it holds something is taken to be covered by that hold.
+    """
+    ticket, me, alone = object(), get_ident(), True
     try:
-        running[ticket] = me, values, targets if exclusive else ()
-        for earlier, (thread, theirs, _) in running.copy().items():
-            if earlier is ticket:
+        running[ticket] = me, values, targets, may_wait
+        for earlier, (thread, theirs, owned, waits) in running.copy().items():
+            if thread == me:  # later entries may be waiting for this thread's first
                 break
-            if thread == me:  # a signal handler's launch; the interrupted one is not running
-                continue
-            pause = 2e-5
-            while (entry := running.get(earlier)) and _touches(theirs, entry[2], values):
-                time.sleep(pause)
-                pause = min(pause * 2, 1e-3)
-            # Waiting for a launch that shares its arrays could take for ever, if that one waits for this.
-            if entry and exclusive and _touches(values, targets, theirs):
-                exclusive = False
-                running[ticket] = me, values, ()
-        yield exclusive
+            shared = _touches(values, targets, theirs)
+            if _touches(theirs, owned, values) or (shared and not waits):
+                pause = 2e-5
+                while earlier in running:
+                    time.sleep(pause)
+                    pause = min(pause * 2, 1e-3)
+            elif shared:
+                alone = False
+        yield alone
     finally:
         running.pop(ticket, None)
 
 
-def _touches(values: tuple[Any, ...], targets: Sequence[int], others: tuple[Any, ...]) -> bool:
+def _touches(values: Sequence[Any], targets: Sequence[int], others: Sequence[Any]) -> bool:
     return any(overlap(values[at], other) for at in targets for other in others)

@@ -9,7 +9,7 @@ from fetchadd._model.grid import Grid
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.emulation import emulate_atomics
-from fetchadd._runtime.cpu.claims import claim
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.interpreter import INTERPRETER
@@ -31,7 +31,7 @@ class Interpreter(Device):
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
         machine = Machine(self._program(kernel), grid.grouped(), values, self.target._lanes, self._seed)
         try:
-            with claim(values, ()):
+            with hold(values, [kernel.positions[array] for array in kernel.written]):
                 machine.run()
         except Fault as fault:
             raise kernel.fault(fault.guard.number, fault.value, kernel.shapes(values)) from None

@@ -1,5 +1,6 @@
 """The array libraries: how to see an array of theirs with no copy, and how to make a new one."""
 
+import inspect
 import sys
 from functools import cache
 from typing import Any
@@ -10,7 +11,7 @@ from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices, dlpack
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow, bounds
 
 
 class Deferred(TypeError):
@@ -23,7 +24,24 @@ class Library:
     """NumPy, and whatever it can read."""
 
     def view(self, value: Any) -> AnyArray:
+        if hasattr(value, "nnz"):
+            raise TypeError("it is a sparse matrix; pass its .data or .indices, or make it dense")
         return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+
+    def owns(self, value: Any, array: AnyArray) -> bool:
+        """Whether `array`, a view of `value`, is that object's own memory. A copy would lie elsewhere each time."""
+        if isinstance(value, np.ndarray | DeviceArray) or not array.size:
+            return True
+        if isinstance(array, np.ndarray) and _takes_copy(getattr(value, "__array__", None)):
+            try:
+                np.asarray(value, copy=False)  # by which one that keeps its copy gives itself away
+            except (ValueError, RuntimeError):
+                return False
+        return bounds(self.view(value)) == bounds(array)
+
+    def has_nulls(self, value: Any) -> bool:
+        """Whether it is a column of integers or bools with gaps, which NumPy can show only as floats or objects."""
+        return False
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         """A new array of this library, on the device of `like`."""
@@ -40,8 +58,15 @@ class Library:
     def needs_gradient(self, value: Any) -> bool:
         return False
 
+    def wants_repeatable_sums(self) -> bool:
+        return False
+
     def changed(self, value: Any) -> None:
         """A kernel has written to it."""
+
+
+def _takes_copy(method: Any) -> bool:
+    return inspect.ismethod(method) and "copy" in inspect.signature(method).parameters
 
 
 class Dlpack(Library):
@@ -66,6 +91,22 @@ class Dlpack(Library):
         return like.__array_namespace__().from_dlpack(array) if hasattr(like, "__array_namespace__") else array
 
 
+class Arrow(Library):
+    def has_nulls(self, value: Any) -> bool:
+        return bool(getattr(value, "null_count", 0)) and not sys.modules["pyarrow"].types.is_floating(value.type)
+
+
+class Pandas(Library):
+    def has_nulls(self, value: Any) -> bool:
+        kind = getattr(getattr(value, "dtype", None), "kind", "f")
+        return kind in "iub" and not isinstance(value.dtype, np.dtype) and bool(value.isna().any())
+
+
+class Polars(Library):
+    def has_nulls(self, value: Any) -> bool:
+        return hasattr(value, "has_nulls") and value.has_nulls() and not value.dtype.is_float()
+
+
 class Dask(Library):
     def waiting_on(self, value: Any) -> str:
         return "dask" if hasattr(value, "chunks") else ""
@@ -87,13 +128,27 @@ class Jax(Dlpack):
         return sys.modules["jax"].device_put(array, next(iter(like.devices())))
 
 
-class Torch(Library):
+class Resident(Library):
+    """Its views are always of the array's own memory."""
+
+    def owns(self, value: Any, array: AnyArray) -> bool:
+        return True
+
+
+class Torch(Resident):
     def view(self, value: Any) -> AnyArray:
         dtype, torch = _torch_dtype(value.dtype), sys.modules["torch"]
         if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
             raise TypeError(f"it is a {value.layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
+        if type(value) is not torch.Tensor and hasattr(value, "as_tensor"):  # as PyG's Index and EdgeIndex have
+            value = value.as_tensor()
         tensor = value.resolve_neg() if value.is_neg() else value
-        layout = tensor.data_ptr(), tuple(tensor.shape), tuple([s * dtype.itemsize for s in tensor.stride()]), dtype
+        if (address := tensor.data_ptr()) == tensor.storage_offset() * dtype.itemsize and tensor.numel():
+            raise TypeError(
+                f"this {type(value).__name__} has no memory of its own; pass a plain tensor. "
+                "Inside a transform such as functionalize, use fetchadd.torch"
+            )
+        layout = address, tuple(tensor.shape), tuple([s * dtype.itemsize for s in tensor.stride()]), dtype
         if tensor.is_cpu:
             return borrow(*layout, tensor, tensor is value, not tensor.is_shared())
         ordinal = tensor.get_device()
@@ -104,7 +159,12 @@ class Torch(Library):
         return DeviceArray(*layout, queue, tensor, None, tensor is value)
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        torch = sys.modules["torch"]
+        plain = like.as_tensor() if hasattr(like, "as_tensor") else like
+        return plain.new_empty(shape, dtype=getattr(torch, dtype.name))
+
+    def wants_repeatable_sums(self) -> bool:
+        return bool(sys.modules["torch"].are_deterministic_algorithms_enabled())
 
     def from_host(self, like: Any, array: HostArray) -> Any:
         torch = sys.modules["torch"]
@@ -129,7 +189,7 @@ def _torch_dtype(dtype: Any) -> np.dtype[Any]:
     return dtypes.as_dtype(str(dtype).removeprefix("torch.")).numpy
 
 
-class Cupy(Library):
+class Cupy(Resident):
     def view(self, value: Any) -> AnyArray:
         cuda, ordinal = sys.modules["cupy"].cuda, value.device.id
         queue = devices.stream("hip" if cuda.runtime.is_hip else "cuda", ordinal, cuda.get_current_stream(ordinal).ptr)
@@ -140,7 +200,7 @@ class Cupy(Library):
             return sys.modules["cupy"].empty(shape, dtype.numpy)
 
 
-class PyOpenCl(Library):
+class PyOpenCl(Resident):
     def view(self, value: Any) -> AnyArray:
         from fetchadd._runtime.gpu import opencl
 
@@ -150,7 +210,7 @@ class PyOpenCl(Library):
         return sys.modules["pyopencl.array"].Array(like.queue or like.context, shape, dtype.numpy)
 
 
-class Sycl(Library):
+class Sycl(Resident):
     def view(self, value: Any) -> AnyArray:
         from fetchadd._runtime.gpu import sycl
 
@@ -171,6 +231,9 @@ _BY_MODULE = {
     "numpy": NUMPY,
     "dask": Dask(),
     "pyopencl": PyOpenCl(),
+    "pyarrow": Arrow(),
+    "pandas": Pandas(),
+    "polars": Polars(),
 }
 
 

@@ -20,6 +20,7 @@ from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.ranges import Estimate, Ranges
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
+from fetchadd._passes.waiting import may_wait
 from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._targets.rules import Target
 
@@ -38,6 +39,7 @@ class Specialization:
         if not options.privatize:
             self.obstacles |= dict.fromkeys(self.operations, "privatize=False")
             self.operations = {}
+        self.may_wait = may_wait(program.body)
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
         self._by_rows: dict[int, bool] = {}

@@ -10,7 +10,7 @@ from fetchadd._model.memory import ACQUIRING, RELEASING, Order, Space
 from fetchadd._targets.rules import Method, Query, Rule, Target, emulated, native
 
 _ONE_THREAD = "a work-group runs on one thread, so an ordinary load and store are enough"
-_LOCAL_LIMIT = 256 << 10  # it lives on the thread's stack
+_LOCAL_LIMIT = 256 << 10
 
 
 def _x86_spelling(query: Query) -> dict[str, str]:

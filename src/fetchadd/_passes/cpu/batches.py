@@ -124,16 +124,6 @@ class _Batcher:
             and sum(1 for _ in walk(self.loop.body)) < 40
         )
 
-    def _is_plain_integer_work(self) -> bool:
-        """LLVM sizes its vectors for the 64-bit indices, and can be told otherwise only where it is sure to comply."""
-        unchecked = [each for each in self.loop.body if not (isinstance(each, s.If) and each.rare)]
-        computed = [node for node in all_nodes(unchecked) if isinstance(node, Apply) and node.op != "bitcast"]
-        return (
-            all(isinstance(each, s.Assign | s.Load | s.Atomic) for each in unchecked)
-            and len(computed) > 16
-            and not any(node.op == "power" or arg.dtype.is_float for node in computed for arg in node.args)
-        )
-
     def write(self) -> s.Body:
         code, loop, light = self.code, self.loop, self._only_moves_data()
         position, unsampled = code.variable(loop.start, "position"), code.variable(0, "unsampled")
@@ -206,7 +196,7 @@ class _Batcher:
         rare = code.variable(const(0, INT32), "rare")
         for site in sites.values():
             code.assign(site.total, site.sink.reduction.identity)
-        with code.count(0, BATCH, hint="eights" if self._is_plain_integer_work() else "vector") as k:
+        with code.count(0, BATCH, hint="vector") as k:
             code.assign(self.loop.counter, start + k)
             for site in sites.values():
                 code.assign(site.slot, site.sink.slots)  # the slot that takes updates not made

@@ -35,7 +35,7 @@ from fetchadd._passes.positions import with_positions
 from fetchadd._passes.support import footprint
 from fetchadd._passes.uniformity import Level, Uniformity
 
-STATE_LIMIT = 2 << 20  # bytes of a group's variables and private arrays, which live on the thread's stack
+STATE_LIMIT = 2 << 20  # bytes of a group's variables and private arrays
 
 
 def cut_into_regions(body: s.Body, group: Shape, lanes: int) -> "Regions":
@@ -89,7 +89,7 @@ class Regions:
         }
         if (state := sum(map(footprint, [*self.stored.values(), *self.private.values()]))) > STATE_LIMIT:
             raise UnsupportedError(
-                f"a group of {self.items} needs {state} bytes for its variables and private arrays, "
+                f"a group of {self.items} work-items needs {state} bytes for its variables and private arrays, "
                 f"but the limit on the CPU is {STATE_LIMIT} bytes. Use a smaller group_size."
             )
         self.code = Builder()

@@ -17,13 +17,14 @@ from fetchadd._passes.cpu.pipeline import Variant, make_task, sinks_of
 from fetchadd._passes.cpu.sinks import Buckets, Sink, Tables
 from fetchadd._passes.cpu.tactics import Choice, Kind
 from fetchadd._runtime.cache import cached
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.cpu import pool
-from fetchadd._runtime.cpu.claims import claim
 from fetchadd._runtime.cpu.pool import Task
 from fetchadd._runtime.cpu.schedule import Schedule, plan_launch
 from fetchadd._runtime.cpu.scratch import Scratch
 from fetchadd._runtime.cpu.shortcut import Solo, make_shortcut
 from fetchadd._runtime.device import Device, Shortcut
+from fetchadd._runtime.overlap import belongs_to_process
 from fetchadd._runtime.settings import thread_count
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.cpu import AARCH64, X86_64
@@ -110,6 +111,8 @@ class _Loaded:
 
     def fail(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
         number, value = struct.unpack("qq", fault)
+        if number < 0:
+            return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
 
     def schedule(self, grid: Grid, values: tuple[Any, ...], exclusive: bool) -> Schedule:
@@ -131,7 +134,8 @@ class _Loaded:
         return schedule
 
     def launch(self, grid: Grid, values: tuple[Any, ...]) -> None:
-        with claim(values, self.targets) as exclusive:
+        with hold(values, self.targets, self.kernel.may_wait) as alone:
+            exclusive = alone and all(belongs_to_process(values[at]) for at in self.targets)
             schedule = self.schedule(grid, values, exclusive)
             code, threads = self.code(schedule.variant), schedule.threads
             layouts = [_layout(sink, schedule.choices[sink.reduction.target], threads) for sink in code.sinks]

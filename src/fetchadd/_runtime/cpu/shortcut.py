@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from fetchadd._passes.cpu.pipeline import Variant
 from fetchadd._passes.cpu.tactics import SMALL_WORK
-from fetchadd._runtime.cpu.claims import running
+from fetchadd._runtime.claims import running
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.cpu.pool import Task
 from fetchadd._runtime.device import Shortcut
@@ -86,7 +86,7 @@ def make_shortcut(loaded: Compiler, example: tuple[Any, ...]) -> Shortcut:
         else:
             ticket = object()
             try:
-                running[ticket] = get_ident(), args, targets
+                running[ticket] = get_ident(), args, targets, kernel.may_wait
                 fault = _BUSY if len(running) > 1 else run(task[0], words, task[1], units)
             finally:
                 running.pop(ticket, None)

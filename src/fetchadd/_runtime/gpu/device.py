@@ -17,6 +17,7 @@ from fetchadd._model.grid import Grid
 from fetchadd._passes.gpu.pipeline import Variant, make_task, sinks_of
 from fetchadd._runtime.arrays import DeviceArray
 from fetchadd._runtime.cache import cached
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.gpu.queue import Function, Queue
 from fetchadd._runtime.gpu.schedule import Schedule, plain_launch, plan_launch
@@ -52,6 +53,13 @@ class Gpu(Device):
 
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
         resident = [values[at] for at in kernel.positions.values() if type(values[at]) is DeviceArray]
+        if len(resident) == len(kernel.positions):
+            return self._enqueue(kernel, grid, values, resident)
+        # Copying an array back would erase what others did to it meanwhile.
+        with hold(values, [kernel.positions[array] for array in kernel.written]):
+            return self._enqueue(kernel, grid, values, resident)
+
+    def _enqueue(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...], resident: list[Any]) -> None:
         queue = resident[0].queue if resident else self._default_queue()
         staged = len(resident) < len(kernel.positions)
         waits = staged or queue.synchronous
