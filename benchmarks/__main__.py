@@ -3,7 +3,7 @@ import importlib
 
 from benchmarks.timing import ROUNDS
 
-SUITES = ("kernels", "groups", "library", "sweeps", "exact", "overheads", "opencl", "chunked")
+SUITES = ("workloads", "kernels", "groups", "library", "sweeps", "exact", "overheads", "cores", "opencl", "chunked")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")

@@ -13,7 +13,7 @@ import torch
 import fetchadd as fa
 from benchmarks.peers import adders, in_jax
 from benchmarks.timing import Contestant, Row, check, race
-from benchmarks.workloads import boxes, indices, normal, short, sums
+from benchmarks.inputs import boxes, indices, normal, short, sums
 
 
 def _repeats(count: int) -> int:

@@ -21,7 +21,7 @@ import torch
 
 import fetchadd as fa
 from benchmarks.timing import Contestant, Row
-from benchmarks.workloads import boxes, scatter, short
+from benchmarks.inputs import boxes, scatter, short
 
 
 def has(name: str) -> bool:

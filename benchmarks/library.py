@@ -1,6 +1,5 @@
 """The library, through its public calls, beside the fastest of the other libraries."""
 
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import contests
 from benchmarks.kernels import COUNT
-from benchmarks.timing import Row
+from benchmarks.timing import Row, averages
 
 CHART = Path("output/speed.png")
 
@@ -51,5 +50,4 @@ def run() -> Iterator[Row]:
         rows.append(row)
         yield row
     _draw(rows)
-    mean = statistics.geometric_mean(row.ratio for row in rows)
-    yield Row("geometric mean", mean, {}, None, "x", f"goal 3x {'met' if mean >= 3 else 'MISSED'}; chart in {CHART}")
+    yield from averages(rows, 3)

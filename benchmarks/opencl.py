@@ -11,7 +11,7 @@ import pyopencl.array
 import fetchadd as fa
 from benchmarks.kernels import COUNT
 from benchmarks.timing import Contestant, Row, race
-from benchmarks.workloads import indices, normal, scatter, short, sums
+from benchmarks.inputs import indices, normal, scatter, short, sums
 from fetchadd._runtime.gpu.opencl import driver
 
 _SOURCE = """

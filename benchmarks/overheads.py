@@ -13,13 +13,13 @@ import numpy as np
 import fetchadd
 from benchmarks.kernels import COUNT, launcher
 from benchmarks.timing import Row, best_times
-from benchmarks.workloads import indices, normal, scatter, short
+from benchmarks.inputs import indices, normal, scatter, short
 
 _FIRST_RESULT = """
 import time
 start = time.perf_counter()
 import numpy as np
-from benchmarks.workloads import scatter
+from benchmarks.inputs import scatter
 out = np.zeros(256, np.float32)
 scatter.launch(1_000_000, out, np.arange(1_000_000) & 255, np.ones(1_000_000, np.float32))
 assert out.sum() == 1_000_000
@@ -28,7 +28,7 @@ print(time.perf_counter() - start)
 _PEAK_MEMORY = """
 import re, sys
 import numpy as np
-from benchmarks.workloads import indices, normal, scatter
+from benchmarks.inputs import indices, normal, scatter
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
 slots, count = map(int, sys.argv[1:])

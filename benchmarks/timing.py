@@ -1,5 +1,6 @@
 """The method: each contestant's result is checked, then all are timed in turns, and the best time of each counts."""
 
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -77,3 +78,12 @@ def race(
     times = best_times(contestants, repeats)
     mine = times.pop("fetchadd")
     return Row(work, mine, times, goal, "µs" if mine < 1e-3 else "ms", note)
+
+
+def averages(rows: list[Row], goal: float) -> list[Row]:
+    ratios = [row.ratio for row in rows]
+    mean = statistics.geometric_mean(ratios)
+    return [
+        Row("geometric mean", mean, {}, None, "x", f"goal {goal:g}x {'met' if mean >= goal else 'MISSED'}"),
+        Row("median", statistics.median(ratios), {}, None, "x"),
+    ]

@@ -41,6 +41,7 @@ from fetchadd._language.reference import AtomicRef
 from fetchadd._model.memory import Order, Scope, Space
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.devices import device, devices
+from fetchadd._runtime.settings import get_num_threads, set_num_threads
 from fetchadd._targets import target
 from fetchadd._targets.rules import Plan, Target
 
@@ -48,7 +49,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Plan",
     "Scope", "Space", "Target", "UnsupportedError", "argwhere", "atomic", "barrier", "bincount", "bitcast", "device",
-    "devices", "fence", "global_id", "global_size", "group_count", "group_id", "group_size", "histogram", "histogram2d",
-    "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros", "local_array", "local_id", "nms", "nonzero",
-    "popcount", "private_array", "scatter_add", "scatter_reduce", "subgroup", "target", "trailing_zeros",
+    "devices", "fence", "get_num_threads", "global_id", "global_size", "group_count", "group_id", "group_size",
+    "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros", "local_array",
+    "local_id", "nms", "nonzero", "popcount", "private_array", "scatter_add", "scatter_reduce", "set_num_threads",
+    "subgroup", "target", "trailing_zeros",
 ]  # fmt: skip

@@ -94,15 +94,16 @@ def test_linkers(monkeypatch, tmp_path, driver, linker):
     )
     monkeypatch.setenv("FETCHADD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(rocm, "find", lambda name: library if linker == "comgr" else None)
-    monkeypatch.setattr(rocm, "_find_lld", lambda: lld if linker == "lld" else None)
+    monkeypatch.setattr(rocm, "_linkers", lambda: [lld] * (linker == "lld"))
     kernel, a = kernel_of("a", "a[0] = 5"), np.zeros(1)
     if linker:
         kernel.launch(1, a, device="hip")
         assert a[0] == 5
     else:
-        with pytest.raises(fa.DeviceError, match=r"no linker .* put ld\.lld on PATH"):
+        with pytest.raises(fa.DeviceError, match=r"no linker .* put a current ld\.lld on PATH"):
             kernel.launch(1, a, device="hip")
-        assert "global_store" in kernel.compile(a, target="gfx90a").assembly
+        with pytest.warns(UserWarning, match="unlinked"):
+            assert "global_store" in kernel.compile(a, target="gfx90a").assembly
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from benchmarks.workloads import scatter
+from benchmarks.inputs import scatter
 from tests.kernel.test_exact import problem
 from tests.support import tools
 from tests.support.programs import run_script

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from benchmarks.workloads import boxes as clustered
+from benchmarks.inputs import boxes as clustered
 from tests.support.devices import is_slow, make_eager
 from tests.support.values import assert_same
 

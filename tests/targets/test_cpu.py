@@ -18,6 +18,12 @@ ATOMIC = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _one_function(monkeypatch):
+    """So that the assembly can be followed from each mark to the next."""
+    monkeypatch.setattr("fetchadd._codegen.pieces.LONG", 1 << 30)
+
+
 def pieces(assembly, count):
     lines = [line.strip() for line in assembly.splitlines() if re.match(r"\s+[a-z]|\.LBB", line)]
     labels = {line.split(":")[0]: at for at, line in enumerate(lines) if line.startswith(".LBB")}

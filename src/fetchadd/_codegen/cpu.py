@@ -1,6 +1,6 @@
 """The CPU back end. A module exports one function for the thread pool:
 
-    void task(i64 *arguments, i64 first, i64 last, i64 total, i64 thread, i64 *fault)
+    void task(i64 *arguments, i64 first, i64 last, i64 step, i64 thread, i64 *fault)
 
 A failed guard sets fault[0] to its number plus one and fault[1] to the value, unless another failed first.
 If there is no memory for the kernel's arrays, fault[0] becomes -1.
@@ -8,17 +8,18 @@ If there is no memory for the kernel's arrays, fault[0] becomes -1.
 
 from fetchadd._codegen.llvm import Machine
 from fetchadd._codegen.lowering import type_of
-from fetchadd._codegen.pieces import InPieces
+from fetchadd._codegen.vectors import InLanes
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Position
+from fetchadd._ir.expressions import Apply, Array, Position
+from fetchadd._ir.rewrite import all_nodes, find
 from fetchadd._model.dtypes import FLOAT32, DType
-from fetchadd._passes.cpu.pipeline import lower_task
+from fetchadd._passes.cpu.pipeline import Processor, lower_task
 from fetchadd._passes.support import footprint
 from fetchadd._targets.rules import Target
 
 # What `compile` assumes of a target that is not the host.
 BASELINES = {
-    "x86-64": Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+f16c"),
+    "x86-64": Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+f16c,+fma,+avx2"),
     "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", "+lse,+fp-armv8"),
 }
 _STACK_ROOM = 4 << 10  # bytes of arrays. The rest go to the heap, since a thread's stack can be as small as 32 KiB.
@@ -46,15 +47,30 @@ run:
   %heap = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 -64)
 {call}  call void @free(ptr %block)
 """
-_CONTEXT = "i64 %first, i64 %last, i64 %total, i64 %thread, ptr %fault"
+_CONTEXT = "i64 %first, i64 %last, i64 %step, i64 %thread, ptr %fault"
 
 
 def write_module(task: s.Program, target: Target, machine: Machine) -> str:
-    return CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64")).module()
+    lowering = CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64"))
+    lowering.pause = pause(machine)
+    return lowering.module()
 
 
-class CpuLowering(InPieces):
+def processor_of(machine: Machine) -> Processor:
+    return Processor(
+        8 if machine.has("avx512dq") else 4 if machine.has("avx2") else 2,
+        machine.has("fma") or "x86" not in machine.triple,
+    )
+
+
+def pause(machine: Machine) -> str:
+    """The instruction for a loop that waits. Arm's YIELD does nothing on most cores, but ISB takes a moment."""
+    return "call void @llvm.x86.sse2.pause()" if "x86" in machine.triple else "call void @llvm.aarch64.isb(i32 15)"
+
+
+class CpuLowering(InLanes):
     on_stack = on_heap = 0
+    pause = ""
 
     def wrap(self, body: str) -> str:
         types = self.word_types()
@@ -72,14 +88,20 @@ class CpuLowering(InPieces):
             call = _ON_HEAP.format(size=self.on_heap + 64, call=call)
         # Only a function's own parameters can be noalias, hence two functions.
         return (
-            f"define internal void @kernel({parameters}) noinline nounwind {{\n{body}\nfailed:\n  ret void\n}}\n"
+            f"define internal void @kernel({parameters}) noinline nounwind {self._width()} {{\n{body}\nfailed:\n  ret void\n}}\n"
             f"define void @task(ptr %arguments, {_CONTEXT}) nounwind {{\n{loads}{call}  ret void\n}}{_REPORT}"
         )
+
+    def _width(self) -> str:
+        """512-bit registers slow some processors down as a whole, which only much arithmetic repays."""
+        loops = [each for each in find(self.program.body, s.For) if each.hint.startswith("lanes")]
+        heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt") for node in all_nodes(loops))
+        return f'"min-legal-vector-width"="{512 if heavy else 256}" "prefer-vector-width"="256"'
 
     def type_of_name(self, name: str) -> str:
         if name.startswith("%w"):
             return self.word_types()[int(name[2:])]
-        return "i64" if name in ("%first", "%last", "%total", "%thread") else super().type_of_name(name)
+        return "i64" if name in ("%first", "%last", "%step", "%thread") else super().type_of_name(name)
 
     def position(self, position: Position) -> str:
         return f"%{position.kind}"
@@ -92,8 +114,8 @@ class CpuLowering(InPieces):
         self.on_heap += size
         return self.clear(array, self.value(f"getelementptr i8, ptr %heap, i64 {self.on_heap - size}"))
 
-    def _fail(self, failure: s.Fail) -> None:
-        self.emit(f"call void @report(ptr %fault, i64 {failure.guard.number + 1}, {self.typed(failure.value)})")
+    def fail(self, guard: s.Guard, value: str) -> None:
+        self.emit(f"call void @report(ptr %fault, i64 {guard.number + 1}, i64 {value})")
         self.leave("br label %failed")
 
     def library_call(self, op: str, dtype: DType, args: list[str]) -> str:
@@ -102,11 +124,13 @@ class CpuLowering(InPieces):
 
     def special(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Fail):
-            self._fail(statement)
+            self.fail(statement.guard, self.expr(statement.value))
         elif isinstance(statement, s.Prefetch):
             self.call(
                 "void", "llvm.prefetch.p0", self.address(statement.place), f"i32 {statement.write:d}", "i32 3", "i32 1"
             )
+        elif isinstance(statement, s.Pause):
+            self.emit(self.pause)
         else:
             assert isinstance(statement, s.Reload)
             self.emit(f'call void asm sideeffect "", "r,~{{memory}}"(ptr {self.names[statement.array]})')

@@ -9,7 +9,19 @@ import struct
 from abc import ABC, abstractmethod
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import BIT_COUNTS, COMPARISONS, Apply, Array, Const, Expr, Layout, Memory, Position, Var
+from fetchadd._ir.expressions import (
+    BIT_COUNTS,
+    COMPARISONS,
+    Apply,
+    Array,
+    Const,
+    Expr,
+    Layout,
+    Memory,
+    Position,
+    Var,
+    const,
+)
 from fetchadd._ir.rewrite import declared_arrays, dominating
 from fetchadd._model.atomics import Op, covering, reading_part
 from fetchadd._model.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
@@ -34,10 +46,9 @@ _METADATA = """
 !2 = !{!"llvm.loop.vectorize.width", i32 1}
 !3 = !{!"llvm.loop.interleave.count", i32 1}
 !4 = !{!"llvm.loop.interleave.count", i32 2}
-!5 = !{!"llvm.loop.unroll.full"}
 !6 = !{}
 """
-_HINTS = {"scalar": "!1, !2, !3", "vector": "!1, !4", "unroll": "!5"}
+_HINTS = {"cold": "!1, !2, !3", "scalar": "!1, !2, !3", "vector": "!1, !4"}
 
 
 def type_of(dtype: DType) -> str:
@@ -62,7 +73,7 @@ class Lowering(ABC):
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}  # an ordered set of top-level lines
         self.names: dict[object, str] = {}
-        self.count = len(_METADATA.splitlines())
+        self.count = 8  # past the numbers in _METADATA
         self.first_word: dict[Array | Var, int] = {}
         self.word_count = 0
         self.direct = dominating(program.body)  # these need no memory, which spares LLVM much work
@@ -183,8 +194,15 @@ class Lowering(ABC):
             return
         self.emit(f"store {type_of(var.dtype)} {value}, {self.slot(var)}")
 
+    def shaped(self, kind: str) -> str:
+        """The type that stands for `kind` in the expression in hand."""
+        return kind
+
+    def intrinsic(self, name: str, dtype: DType) -> str:
+        return f"llvm.{name}.{'f' if dtype.is_float else 'i'}{dtype.bits}"
+
     def typed(self, expr: Expr) -> str:
-        return f"{type_of(expr.dtype)} {self.expr(expr)}"
+        return f"{self.shaped(type_of(expr.dtype))} {self.expr(expr)}"
 
     def address(self, place: s.Place, access: DType | None = None) -> str:
         """The typed pointer. An `access` wider than the element goes to the word that holds it."""
@@ -245,6 +263,12 @@ class Lowering(ABC):
                 self.special(statement)
 
     def _count(self, loop: s.For) -> None:
+        if loop.hint == "unroll":  # here, since LLVM prints a remark when it cannot oblige
+            assert isinstance(loop.start, Const) and isinstance(loop.stop, Const)
+            for k in range(loop.start.bits, loop.stop.bits):
+                self.assign(loop.counter, str(k))
+                self.body(loop.body)
+            return
         test, body, end = (self.fresh(name) for name in ("for", "do", "done"))
         hidden, stop = Var("", loop.counter.dtype), self.expr(loop.stop)  # the counter keeps its last value afterwards
         self.assign(hidden, self.expr(loop.start))
@@ -256,13 +280,15 @@ class Lowering(ABC):
         self.assign(loop.counter, now)
         self.body(loop.body)
         self.assign(hidden, self.value(f"add nsw i64 {now}, 1"))
-        hint = ""
-        if loop.hint:
-            node = self.fresh("!")
-            self.globals[f"{node} = distinct !{{{node}, {_HINTS[loop.hint]}}}"] = None
-            hint = f", !llvm.loop {node}"
-        self.emit(f"br label %{test}{hint}")
+        self.emit(f"br label %{test}{self.loop_hint(loop.hint)}")
         self.start(end)
+
+    def loop_hint(self, hint: str) -> str:
+        if hint not in _HINTS:
+            return ""
+        node = self.fresh("!")
+        self.globals[f"{node} = distinct !{{{node}, {_HINTS[hint]}}}"] = None
+        return f", !llvm.loop {node}"
 
     def fence(self, fence: s.Fence) -> None:
         self.emit(f"fence {self.sync_scope(fence.scope)} {ORDERS[fence.order]}")
@@ -318,38 +344,42 @@ class Lowering(ABC):
         raise AssertionError(expr)
 
     def _on_floats(self, op: str, dtype: DType, values: list[str]) -> str:
-        kind = type_of(dtype)
+        kind = self.shaped(type_of(dtype))
         if op in COMPARISONS:
             return self.value(f"fcmp {'u' if op == 'ne' else 'o'}{op} {kind} {', '.join(values)}")
         if op in _FLOAT:
             return self.value(f"{_FLOAT[op]} {kind} {', '.join(values)}")
         args = [f"{kind} {value}" for value in values]
         if op in _FLOAT_INTRINSICS:
-            return self.call(kind, f"llvm.{_FLOAT_INTRINSICS[op]}.f{dtype.bits}", *args)
+            return self.call(kind, self.intrinsic(_FLOAT_INTRINSICS[op], dtype), *args)
         return self.library_call(op, dtype, args)
 
     def _on_integers(self, op: str, dtype: DType, values: list[str]) -> str:
-        kind, first = type_of(dtype), values[0]
+        kind, first = self.shaped(type_of(dtype)), values[0]
         if op in COMPARISONS:
             sign = "" if op in ("eq", "ne") else "s" if dtype.is_signed else "u"
             return self.value(f"icmp {sign}{op} {kind} {', '.join(values)}")
         if op in ("negative", "invert"):
-            return self.value(f"sub {kind} 0, {first}" if op == "negative" else f"xor {kind} {first}, -1")
+            ones = self.expr(const(-1, dtype))
+            return self.value(
+                f"sub {kind} zeroinitializer, {first}" if op == "negative" else f"xor {kind} {first}, {ones}"
+            )
         if op == "popcount":
-            return self.call(kind, f"llvm.ctpop.{kind}", f"{kind} {first}")
+            return self.call(kind, self.intrinsic("ctpop", dtype), f"{kind} {first}")
         if op == "absolute" or op in BIT_COUNTS:
             name = {"absolute": "abs", "leading_zeros": "ctlz", "trailing_zeros": "cttz"}[op]
-            return self.call(kind, f"llvm.{name}.{kind}", f"{kind} {first}", "i1 false")
+            return self.call(kind, self.intrinsic(name, dtype), f"{kind} {first}", "i1 false")
         return self.value(f"{_INTEGER.get(op) or _BY_SIGN[op][dtype.is_signed]} {kind} {', '.join(values)}")
 
     def _convert(self, expr: Apply) -> str:
         source, result, value = expr.args[0].dtype, expr.dtype, self.typed(expr.args[0])
+        half = self.shaped("half")
         if expr.op == "bitcast":
             how = "bitcast"
         elif source is FLOAT16:
-            how, value = "fpext", f"half {self.value(f'bitcast {value} to half')}"
+            how, value = "fpext", f"{half} {self.value(f'bitcast {value} to {half}')}"
         elif result is FLOAT16:
-            how, value = "bitcast", f"half {self.value(f'fptrunc {value} to half')}"
+            how, value = "bitcast", f"{half} {self.value(f'fptrunc {value} to {half}')}"
         elif source.is_float and result.is_float:
             how = "fpext" if result.bits > source.bits else "fptrunc"
         elif source.is_float:
@@ -360,7 +390,7 @@ class Lowering(ABC):
             how = "sext" if source.is_signed else "zext"
         else:
             how = "trunc" if result.bits < source.bits else "bitcast"
-        return self.value(f"{how} {value} to {type_of(result)}")
+        return self.value(f"{how} {value} to {self.shaped(type_of(result))}")
 
 
 def _literal(constant: Const) -> str:

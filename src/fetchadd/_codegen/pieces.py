@@ -5,7 +5,7 @@ import re
 from fetchadd._codegen.lowering import Lowering, type_of
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Var
-from fetchadd._ir.rewrite import assigned, read, size
+from fetchadd._ir.rewrite import assigned, find, read, size
 
 LONG = 1000  # statements; a body with more is cut
 _PIECE = 200
@@ -23,7 +23,7 @@ class InPieces(Lowering):
         super().assign(var, value)
 
     def body(self, body: s.Body) -> None:
-        if not self.long or size(body) <= LONG:
+        if not self.long or size(body) <= LONG or self._is_hot(body):
             return super().body(body)
         piece: list[s.Statement] = []
         weight = 0
@@ -38,6 +38,10 @@ class InPieces(Lowering):
                 piece.append(statement)
                 weight += own
         return super().body(tuple(piece))
+
+    def _is_hot(self, body: s.Body) -> bool:
+        """Code that has been tuned was short to begin with."""
+        return any(loop.hint == "cold" for loop in find(body, s.For))
 
     def _outline(self, piece: s.Body) -> None:
         """What the piece uses but does not define becomes a parameter, and where it jumps to becomes its result."""

@@ -94,7 +94,7 @@ def _added(elementwise: bool, target: Any, values: Any, given: dict[str, Any]) -
     shape, target, index = target.shape, jnp.atleast_1d(target), given["index"]
     axis = shapes.checked_axis(given["axis"], target.ndim)
     parts = index if type(index) is tuple and not elementwise else (index,)
-    arrays = [each if is_basic(each) or hasattr(each, "dtype") else np.asarray(each) for each in parts]
+    arrays = [each if is_basic(each) or hasattr(each, "dtype") else _as_array(each) for each in parts]
     if any(is_basic(each) or is_mask(each) for each in arrays):
         parts, axis = whole_axes_only(arrays, target.shape, axis, np.nonzero)
     indices = [_narrowed(each, target.shape[at]) for at, each in enumerate(parts, axis)]
@@ -106,6 +106,10 @@ def _added(elementwise: bool, target: Any, values: Any, given: dict[str, Any]) -
     if elementwise and values.ndim:
         values = values[tuple(map(slice, whole))]
     return target.at[(*places,)].add(values, mode="drop", wrap_negative_indices=given["mode"] == "raise").reshape(shape)
+
+
+def _as_array(index: Any) -> Any:
+    return (jnp if any(map(_traced, jax.tree.leaves(index))) else np).asarray(index)
 
 
 def _narrowed(index: Any, size: int) -> Any:

@@ -17,7 +17,7 @@ from fetchadd._language.core import fence
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
 from fetchadd._model.memory import Choice, Order, Scope
-from fetchadd._runtime.cpu.device import host_target
+from fetchadd._runtime.cpu.tasks import host_target
 
 C = TypeVar("C", bound=Choice)
 _WORD = ir.IntType(64)

@@ -156,7 +156,7 @@ class Item:
                     raise Fault(guard, int(evaluate(culprit)))
                 case s.Fence():  # steps happen one at a time, which is stronger than any order
                     self.observer.fenced(self, statement)
-                case s.Prefetch() | s.Reload():
+                case s.Prefetch() | s.Reload() | s.Pause():
                     pass
                 case _:
                     raise AssertionError(statement)

@@ -71,6 +71,8 @@ class _Printer:
                 return f"fence {order} {scope}"
             case s.Reload(array):
                 return f"reload {self.name(array)}"
+            case s.Pause():
+                return "pause"
             case s.Barrier(scope):
                 return f"barrier {scope}"
             case s.Collective(op, result, operands):

@@ -82,6 +82,11 @@ class Reload(Statement):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Pause(Statement):
+    """A hint that the loop around it waits for another thread."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Atomic(Statement):
     """`results` is empty when the old value is unused. An add of several operands updates neighbours.
 

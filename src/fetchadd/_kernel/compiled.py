@@ -6,7 +6,7 @@ from fetchadd._codegen import cpu, llvm
 from fetchadd._errors import warn
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.pipeline import Variant, make_task
-from fetchadd._runtime.cpu.device import host_target
+from fetchadd._runtime.cpu.tasks import host_target
 from fetchadd._runtime.specialization import Specialization
 
 
@@ -45,6 +45,6 @@ def compile_for(kernel: Specialization, grid: Grid) -> Compiled:
             warn(f"`binary` is an unlinked object, which no driver can load: {error}")
         return Compiled(kernel.text, text.decode(), assembly.decode(), binary)
     machine = llvm.host() if target is host_target() else cpu.BASELINES[target.name]
-    task = make_task(kernel.program, {}, kernel.options, Variant(len(grid.size), grid.group), target._lanes)
+    task = make_task(kernel.program, kernel.options, Variant(len(grid.size), grid.group), cpu.processor_of(machine))
     text, assembly, binary = llvm.emit(cpu.write_module(task, target, machine), machine, "llvm", "assembly", "object")
     return Compiled(kernel.text, text.decode(), assembly.decode(), binary)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from fetchadd._errors import Error, UnsupportedError, warn
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
-from fetchadd._ir.statements import Program
-from fetchadd._kernel.kernel import kernel
+from fetchadd._ir.statements import Options, Program
+from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import unravel
 from fetchadd._kernel.workspace import TO_ODD, Workspace
 from fetchadd._language.core import global_id
@@ -21,23 +22,23 @@ from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import DeviceArray, flattened, is_contiguous
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._runtime.specialization import Specialization
 
 ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
+_unchecked = partial(Launcher, options=Options(bounds_check=False))
 
 
-@kernel
+@Launcher
 def _survey(seen: Any, target: Any) -> None:
     terms.survey(target[unravel(global_id(), target.shape)], seen, None)
 
 
-@kernel(bounds_check=False)
+@_unchecked
 def _begin(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, reciprocal: Any) -> None:
     terms.begin(target[unravel(start + global_id(), target.shape)], global_id(), limbs, flags, first, width, reciprocal)
 
 
-@kernel(bounds_check=False)
+@_unchecked
 def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, to_odd: bool) -> None:
     target[unravel(start + global_id(), target.shape)] = terms.rounded(
         limbs, flags, global_id(), first, width, target.dtype, to_odd
@@ -172,15 +173,9 @@ class _Exact:
         return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)
 
     def check_apart(self, values: tuple[Any, ...]) -> None:
-        positions = self.original.positions
-        for array in self.original.written:
-            mine = values[positions[array]]
-            others = [
-                f"'{other.name}'" for other, at in positions.items() if other is not array and overlap(mine, values[at])
-            ]
-            if others or overlaps_itself(mine.shape, mine.strides, mine.itemsize):
-                problem = f"'{array.name}' overlaps {others[0] if others else 'itself'}; pass a copy"
-                raise self._refusal(ValueError, array if array in self.summed else next(iter(self.summed)), problem)
+        for array, other in self.original.overlaps(values).items():
+            problem = f"'{array.name}' overlaps {other}; pass a copy"
+            raise self._refusal(ValueError, array if array in self.summed else next(iter(self.summed)), problem)
 
     def _refusal(self, error: type[Exception], array: Any, problem: str) -> Exception:
         at = self.summed[array].at

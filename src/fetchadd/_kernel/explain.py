@@ -1,54 +1,60 @@
 """`Kernel.explain`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from fetchadd._codegen import llvm
+from fetchadd._codegen.cpu import processor_of
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Memory
-from fetchadd._ir.rewrite import accesses
+from fetchadd._ir.rewrite import accesses, bodies, walk
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
-from fetchadd._passes.cpu.batches import batched_updates
-from fetchadd._passes.cpu.pipeline import make_task
-from fetchadd._passes.cpu.tactics import Choice, Kind
+from fetchadd._passes.cpu.pipeline import Effort, make_task
+from fetchadd._passes.cpu.strategies.atomics import Atomics
+from fetchadd._passes.cpu.strategies.base import Sink as CpuSink
 from fetchadd._passes.gpu import pipeline as gpu
 from fetchadd._passes.gpu.sinks import Sink
 from fetchadd._passes.gpu.tactics import Choice as GpuChoice
 from fetchadd._passes.support import plan_for
 from fetchadd._runtime.arrays import DeviceArray
-from fetchadd._runtime.cpu.schedule import plan_launch
+from fetchadd._runtime.cpu.device import runner_of
+from fetchadd._runtime.cpu.planner import Facts, Plan
 from fetchadd._runtime.gpu import schedule as gpu_schedule
-from fetchadd._runtime.overlap import belongs_to_process
-from fetchadd._runtime.settings import thread_count
 from fetchadd._runtime.specialization import Specialization
 
 _ADVICE = "Updates are combined only if all are one relaxed operation whose old value is unused."
 
 
 def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
-    operations, obstacles = kernel.separate(values)
     heading = f"{kernel.program.name} on {kernel.target}: {grid.total:,} work-items"
     heading += f" in groups of {' x '.join(map(str, grid.group))}" if grid.group else ""
     notes: Mapping[s.Statement, str] = {}
     fine: list[Array] = []
-    if kernel.target._family == "cpu":
-        threads, notes = _on_cpu(kernel, grid, values, operations)
-        heading += f", on {threads} threads" if threads > 1 else ", on the caller's thread"
-    elif kernel.target._family != "interpreter":
-        fine, notes = _on_gpu(kernel, grid, values, operations)
+    if kernel.target._family == "cpu" and grid.total:
+        kernel, plan, notes = _on_cpu(kernel, grid, values)
+        heading += plan
+    else:
+        operations, obstacles = kernel.separate(values)
+        if kernel.target._family not in ("interpreter", "cpu"):
+            fine, notes = _on_gpu(kernel, grid, values, operations)
+        slow = "plain atomics, so work-items that share an element slow each other down\n  " + _not_combined("{}")
+        held = (each for each in accesses(kernel.program.body) if each.place.array in obstacles)
+        notes = {**notes, **{each: slow.format(obstacles[each.place.array]) for each in held}}
     entries = []
     for atomic in accesses(kernel.program.body):
         if isinstance(atomic, s.Atomic | s.Update):
             array = atomic.place.array
-            if array.memory is not Memory.GLOBAL:
-                contention = f"none to remove: '{array.name}' is already {array.memory} memory"
-            elif array in obstacles:
-                contention = "plain atomics, so work-items that share an element slow each other down\n"
-                contention += f"  not combined because {obstacles[array]}. {_ADVICE}"
-            else:
-                contention = notes.get(atomic, "plain atomics")
+            own = f"none to remove: '{array.name}' is already {array.memory} memory"
+            contention = notes.get(atomic, "plain atomics") if array.memory is Memory.GLOBAL else own
             entries.append(_entry(kernel, atomic, contention, fine))
     return "\n\n".join((heading, *(dict.fromkeys(entries) or ["The kernel has no atomics."])))
+
+
+def _not_combined(obstacle: str) -> str:
+    return f"not combined because {obstacle}. {_ADVICE}"
 
 
 def _entry(kernel: Specialization, atomic: s.Atomic | s.Update, contention: str, fine: list[Array]) -> str:
@@ -66,37 +72,69 @@ def _entry(kernel: Specialization, atomic: s.Atomic | s.Update, contention: str,
 
 
 def _on_cpu(
-    kernel: Specialization, grid: Grid, values: tuple[Any, ...], operations: dict[Array, Op]
-) -> tuple[int, dict[s.Statement, str]]:
-    exclusive = all(belongs_to_process(values[kernel.positions[array]]) for array in kernel.operations)
-    schedule = plan_launch(kernel, grid, values, operations, thread_count(), exclusive)
-    batched = batched_updates(
-        make_task(kernel.program, operations, kernel.options, schedule.variant, kernel.target._lanes).body
-    )
+    kernel: Specialization, grid: Grid, values: tuple[Any, ...]
+) -> tuple[Specialization, str, dict[s.Statement, str]]:
+    """Also returns the kernel as it runs, and the rest of the heading."""
+    hosted = tuple(np.broadcast_to(np.zeros((), v.dtype), v.shape) if isinstance(v, DeviceArray) else v for v in values)
+    runner, facts, plan = runner_of(kernel).plan(grid, hosted)
+    kernel, variant = runner.kernel, plan.variant
+    task = list(_hot(make_task(kernel.program, kernel.options, variant, processor_of(llvm.host())).body))
+    where = f", on {plan.threads} threads" if plan.threads > 1 else ", on the caller's thread"
+    if plan.threads > 1 and facts.guess.open_ended and facts.slowness is None and runner.tries_first(plan, facts.grid):
+        where = f", on the caller's thread at first, and on up to {plan.threads} if its loops prove long"
+    lines = [where, f"plan: {_describe_code(facts, plan, task)}"]
+    checks = {each.guard.at.line: each.guard.at for each in task if isinstance(each, s.Fail)}
+    lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
+    if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:
+        lines.append("these depend on the data; if the indices are sure to be in range, bounds_check=False drops them")
+    if variant.effort is Effort.IN_ORDER:
+        cause = "copy what overlaps" if facts.overlaps else "use only relaxed atomics, with no fence and no waiting"
+        lines.append(f"to let work-items run side by side, {cause}")
+
+    batched = {
+        each.at
+        for block in task
+        if isinstance(block, s.Block) and block.label.name == "batch"
+        for each in walk([block])
+    }
     notes: dict[s.Statement, str] = {}
     for atomic in accesses(kernel.program.body):
-        if choice := schedule.choices.get(atomic.place.array):
-            notes[atomic] = _describe_cpu(choice, atomic.at in batched)
-        elif schedule.small:
-            how = "direct updates, with no atomic instruction" if exclusive else "plain atomics"
-            notes[atomic] = f"{how}: the launch is too small for more threads or private copies to pay"
-    return schedule.threads, notes
+        for strategy in [each for each in variant.strategies if each.covers(atomic)][:1]:
+            first, *more = strategy.words()
+            if isinstance(strategy, CpuSink):
+                more += ["runs of equal indices are merged in vector registers"] * (atomic.at in batched)
+            elif obstacle := plan.notes.get(strategy.array):
+                more.append(_not_combined(obstacle))
+            if not facts.exclusive and not kernel.may_wait and not isinstance(strategy, Atomics):
+                more.append("the array itself is updated atomically, since another process may share its memory")
+            notes[atomic] = "\n  ".join((f"{strategy.name}: {first}", *more))
+    return kernel, "\n  ".join(lines), notes
 
 
-def _describe_cpu(choice: Choice, batched: bool) -> str:
-    tactic = choice.tactic
-    lines = [f"{tactic.kind}: {choice.reason}"]
-    if tactic.kind is Kind.OWNERS:
-        return lines[0]
-    if not batched:
-        lines.append("runs of equal indices are not merged: that needs a long loop with no other writes or inner loops")
-    else:
-        lines.append("runs of equal indices are merged in vector registers")
-        if tactic.copies > 1:
-            lines.append(f"{tactic.copies} interleaved tables hide the delay of repeated indices")
-    if not tactic.exclusive:
-        lines.append("the array itself is updated atomically, since its memory may be shared with another process")
-    return "\n  ".join(lines)
+def _describe_code(facts: Facts, plan: Plan, task: list[s.Statement]) -> str:
+    variant = plan.variant
+    if variant.effort is Effort.LEAST:
+        return "one plain loop, since the launch is too small for anything else to pay"
+    lanes = [each.hint.removeprefix("lanes") for each in task if isinstance(each, s.For) and "lanes" in each.hint]
+    parts = [
+        f"{lanes[0]} work-items at a time in vector lanes" if lanes else "one work-item after another",
+        *[f"in rows of {facts.grid.size[-1]:,}"] * variant.rows,
+        *["fetching rows ahead"] * variant.fetches_rows,
+        *["chosen by a sample of the indices"] * plan.wants_sample,
+    ]
+    return ", ".join(parts)
+
+
+def _hot(body: s.Body) -> Iterator[s.Statement]:
+    """Without the checked copies of loops, which run only where the bounds could not be shown beforehand."""
+    for each in body:
+        if (
+            not (isinstance(each, s.For) and each.hint == "cold")
+            and getattr(getattr(each, "label", None), "name", "") != "checked"
+        ):
+            yield each
+            for inner in bodies(each):
+                yield from _hot(inner)
 
 
 def _on_gpu(

@@ -11,10 +11,10 @@ from typing import Any
 
 from fetchadd._frontend.source import Text
 from fetchadd._ir.statements import Options
-from fetchadd._kernel.kernel import Kernel
+from fetchadd._kernel.launcher import Launcher
 
 
-def reduce_kernel(kernel: Kernel) -> Any:
+def reduce_kernel(kernel: Launcher) -> Any:
     """By name if another process can import it. Else by value, which takes cloudpickle; Dask brings that along."""
     function = kernel._function
     named = getattr(sys.modules.get(function.__module__), function.__qualname__, None) is kernel
@@ -38,14 +38,16 @@ def reduce_kernel(kernel: Kernel) -> Any:
 
     Pickler(stream := io.BytesIO()).dump(function)
     texts = tuple(Text(file, tuple(lines)) for file, lines in sources.items())
-    return _restore, (stream.getvalue(), kernel._options, kernel._source, texts)
+    return _restore, (type(kernel), stream.getvalue(), kernel._options, kernel._source, texts)
 
 
 @lru_cache(maxsize=64)  # a worker gets the same kernel with every task
-def _restore(function: bytes, options: Options, source: Text, texts: tuple[Text, ...]) -> Kernel:
+def _restore(
+    kind: type[Launcher], function: bytes, options: Options, source: Text, texts: tuple[Text, ...]
+) -> Launcher:
     for text in texts:
         if text.lines and not linecache.getlines(text.file):
             linecache.cache[text.file] = 0, None, list(text.lines), text.file
-    kernel = Kernel(pickle.loads(function), options)
+    kernel = kind(pickle.loads(function), options)
     kernel._source = source
     return kernel

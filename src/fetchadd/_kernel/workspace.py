@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
@@ -16,12 +16,12 @@ from fetchadd._runtime.device import Device
 TO_ODD: Any = object()
 
 
-@kernel
+@Launcher
 def _fill(array: Any, value: Any) -> None:
     array[here(array.shape)] = value
 
 
-@kernel
+@Launcher
 def _copy(destination: Any, source: Any) -> None:
     at = here(destination.shape)
     destination[at] = source[at]

@@ -20,7 +20,7 @@ OPERATIONS = {
 }  # fmt: skip
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
 # Long float32 sums drift, so they are formed in float64 where that fits a core's cache.
-_PRECISE_SLOTS, _PRECISE_TERMS = 1 << 16, 1 << 17
+_PRECISE_SLOTS, PRECISE_TERMS = 1 << 16, 1 << 17
 _LEAST_PIECE = 24_000_000  # bytes of wide totals, which with a strategy's own scratch stay under 128 MB
 
 
@@ -102,7 +102,7 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
     if not count:
         return
     kind = accumulator(dtype) if dtype.is_float else INT64
-    long = target.size <= _PRECISE_SLOTS and count >= max(_PRECISE_TERMS, 4 * target.size)
+    long = target.size <= _PRECISE_SLOTS and count >= max(PRECISE_TERMS, 4 * target.size)
     if kind is FLOAT32 and op == "add" and long and not exact:
         kind = call.float
     try:

@@ -8,13 +8,14 @@ import numpy as np
 from fetchadd._errors import warn
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
+from fetchadd._ops.brief import at_once
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.reducing import How
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
 from fetchadd._runtime.arguments import refuse_nulls, require_writable
-from fetchadd._runtime.arrays import is_contiguous, restrided
+from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Jax, library_of
@@ -106,6 +107,8 @@ def index_reduce(
 
 
 def scatter(target: T, index: Any, values: Any, how: How) -> T:
+    if at_once(target, index, values, how):
+        return target
     if how.mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {how.mode!r}; use 'raise' or 'drop'")
     if target is None or index is None or values is None:
@@ -156,12 +159,26 @@ def _update(call: Call, parts: tuple[Any, ...], values: Any, how: How, alone: bo
         terms = call.copy(terms)
     arrange = arrange_elements if how.elementwise else arrange_slices
     updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, how.elementwise, how.mode == "drop")
+    work, updates = as_rows(work, updates)
     if call.repeatable and not how.exact:
         if how.reduce == "prod" and as_dtype(work.dtype).is_float:
             warn("PyTorch asks for deterministic algorithms, but a product of floats depends on the order of its terms")
         else:
             how = how._replace(exact=True)
     reducing.apply(call, work, updates, how, alone)
+
+
+def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updates]:
+    """An index that is expanded from one axis, as graph libraries pass it, picks whole slices."""
+    index, axis = updates.indices[0], updates.axis
+    others = [k for k in range(index.ndim) if k != axis]
+    if not (updates.elementwise and others and index.size) or any(
+        index.strides[k] and index.shape[k] > 1 for k in others
+    ):
+        return target, updates
+    part = sliced(target, [slice(None if k == axis else index.shape[k]) for k in range(index.ndim)])
+    line = restrided(index, (index.shape[axis],), (index.strides[axis],))
+    return part, updates._replace(indices=(line,), elementwise=False)
 
 
 def _require_writable(call: Call, target: Any, array: Any) -> None:

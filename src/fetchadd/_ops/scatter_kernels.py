@@ -54,9 +54,16 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
 
 
 @kernel
+def touch(line: Any, index: Any) -> None:
+    """Raises IndexError if an index is out of range for `line`. Nothing is left of the read but its check."""
+    line[(index[here(index.shape)], 0, 0)[: line.ndim]]
+
+
+@kernel
 def find_stray(found: Any, index: Any, size: int) -> None:
     k = index[here(index.shape)]
-    atomic.or_(found, 0, np.int32((k < -size) | (k >= size)))
+    if (k < -size) | (k >= size):
+        atomic.store(found, 0, 1)
 
 
 @cache

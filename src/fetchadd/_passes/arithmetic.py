@@ -4,7 +4,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Const, Expr, const, select
 from fetchadd._ir.rewrite import rewrite, with_expressions
-from fetchadd._model.dtypes import BOOL, FLOAT32, UINT8, DType
+from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
 
 
@@ -24,6 +24,26 @@ def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
 
         changed = with_expressions(statement, expand)
         return (*code.body, changed)
+
+    return rewrite(body, change)
+
+
+def with_quick_casts(body: s.Body) -> s.Body:
+    """Every processor converts floats to 32-bit integers in one instruction. Anything larger, and NaN, is rare."""
+
+    def change(each: s.Statement) -> s.Body | None:
+        cast = each.value if isinstance(each, s.Assign) else None
+        if not (isinstance(each, s.Assign) and isinstance(cast, Apply) and cast.op == "cast"):
+            return None
+        if cast.dtype not in (INT32, INT64) or cast.args[0].dtype not in (FLOAT32, FLOAT64):
+            return None
+        code = Builder(each.at)
+        value = code.let(cast.args[0])
+        whole = code.variable(Apply("truncate", (value,), INT32).to(cast.dtype), "whole")
+        with code.when(~(abs(value) < 2.0**31), rare=True):
+            code.assign(whole, value.to(cast.dtype))
+        code.assign(each.result, whole)
+        return code.body
 
     return rewrite(body, change)
 

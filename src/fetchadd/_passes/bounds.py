@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import FALSE, TRUE, Const, Expr, Var, const, extent, select
-from fetchadd._ir.rewrite import accesses, results, rewrite
+from fetchadd._ir.expressions import FALSE, TRUE, Const, Expr, Position, Var, const, extent, select
+from fetchadd._ir.rewrite import accesses, assigned, results, with_bodies
 from fetchadd._model.dtypes import INT64, UINT64
 
+Checked = dict[object, Expr]  # indices that have passed already, counted from the start
 _MANY = 200  # checks. With more, each has one branch rather than two, which compiles faster and runs a little slower.
 
 
@@ -16,7 +17,17 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
     """Unless a failure `stops` the work-item, its access is skipped and reads zero, so it still reaches barriers."""
     many = sum(len(access.place.guards) for access in accesses(body)) > _MANY
 
-    def change(statement: s.Statement) -> s.Body | None:
+    counts = assigned(body)
+
+    def visit(body: s.Body, passed: Checked) -> s.Body:
+        lowered: list[s.Statement] = []
+        for statement in body:
+            statement = with_bodies(statement, lambda inner: visit(inner, dict(passed)))
+            replacement = change(statement, passed)
+            lowered += (statement,) if replacement is None else replacement
+        return tuple(lowered)
+
+    def change(statement: s.Statement, passed: Checked) -> s.Body | None:
         code = Builder(statement.at)
         if isinstance(statement, s.Require):
             if statement.guard.number not in proven:
@@ -34,18 +45,31 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
                 continue
             size = extent(place.array, axis)
             given = indices[axis]
-            if guard.signed and (many or not checked) and not (isinstance(given, Const) and given.value >= 0):
+            width = statement.width if isinstance(statement, s.Atomic) and axis == len(indices) - 1 else 1
+            key = (given.bits if isinstance(given, Const) else given, place.array, axis, width, guard.signed)
+            if key in passed:
+                indices[axis] = passed[key]
+                continue
+            wraps = guard.signed and not (isinstance(given, Const) and given.value >= 0)
+            if wraps and stops and not (checked or many):  # as a branch, which can be proven needless
+                indices[axis] = index = code.variable(given, "index")
+                with code.when(given < 0, rare=True):
+                    code.assign(index, given + size)
+            elif wraps and (many or not checked):
                 indices[axis] = code.let(select(given < 0, given + size, given))
             if checked:
-                width = statement.width if isinstance(statement, s.Atomic) and axis == len(indices) - 1 else 1
-                indices[axis] = _check(code, given, indices[axis] if many else None, size, width, guard, valid)
+                indices[axis] = _check(
+                    code, given, indices[axis] if many or not wraps else None, size, width, guard, valid
+                )
+            if stops and (isinstance(given, Const | Position) or (isinstance(given, Var) and counts[given] <= 1)):
+                passed[key] = indices[axis]
         access = replace(statement, place=s.Place(place.array, tuple(indices)))
         if valid is None:
             return (*code.body, access)
         zeros = tuple(s.Assign(result, const(0, result.dtype)) for result in results(access))
         return (*code.body, s.If(valid, (access,), zeros, at=statement.at))
 
-    return rewrite(body, change)
+    return visit(body, {})
 
 
 def _check(
@@ -61,9 +85,9 @@ def _check(
             if valid:
                 code.assign(valid, FALSE)
 
-    if wrapped or not guard.signed:
-        refuse(wrapped or given)
-        return wrapped or given
+    if wrapped:
+        refuse(wrapped)
+        return wrapped
     # One unsigned comparison catches both ends, so an ordinary index pays nothing for the negative ones.
     index = code.variable(given, "index")
     with code.when(index.to(UINT64) >= limit, rare=True):

@@ -1,10 +1,13 @@
 """Which updates may be combined before they reach their array, and the algebra for doing so."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, extents, ravel, select, unravel
+from fetchadd._ir.expressions import Array, Const, Expr, Memory, Var, const, extents, product, ravel, select, unravel
 from fetchadd._ir.rewrite import accesses, find, rewrite, walk
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import BOOL, INT32, UINT8, DType, accumulator
@@ -12,24 +15,46 @@ from fetchadd._model.memory import RELEASING, Order, Scope
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.emulation import FUNCTIONS, new_value, to_bits, without_atomicity
 
+K = TypeVar("K")
+
 
 def combinable(program: s.Program) -> tuple[dict[Array, Op], dict[Array, str]]:
     """The operation of each array whose updates may be combined, and the obstacle for each other one with atomics.
 
     Whether an array overlaps another is known only at launch.
     """
+    return _judge(program, lambda place: place.array)
+
+
+def combinable_columns(program: s.Program) -> tuple[dict[tuple[Array, int], Op], dict[tuple[Array, int], str]]:
+    """The same for each column of those arrays whose last index is always a constant."""
+    unfixed = {
+        each.place.array
+        for each in accesses(program.body)
+        if column_of(each.place) is None or (isinstance(each, s.Atomic) and each.width > 1)
+    }
+    return _judge(program, lambda place: None if place.array in unfixed else (place.array, column_of(place)))  # type: ignore[return-value]
+
+
+def column_of(place: s.Place) -> int | None:
+    """One that counts from the end could be any other."""
+    last = place.indices[-1] if place.indices else None
+    return int(last.value) if isinstance(last, Const) and last.value >= 0 else None
+
+
+def _judge(program: s.Program, part: Callable[[s.Place], K | None]) -> tuple[dict[K, Op], dict[K, str]]:
     releases = [
         each
         for each in walk(program.body)
         if isinstance(each, s.Atomic | s.Update | s.Fence) and each.order in RELEASING
     ]
-    uses: dict[Array, list[s.Access]] = {}
+    uses: dict[K | None, list[s.Access]] = {}
     for access in accesses(program.body):
-        uses.setdefault(access.place.array, []).append(access)
+        uses.setdefault(part(access.place), []).append(access)
     operations, obstacles = {}, {}
-    for array, all_uses in uses.items():
+    for key, all_uses in uses.items():
         atomics = [each for each in all_uses if isinstance(each, s.Atomic | s.Update)]
-        if array.memory is not Memory.GLOBAL or not atomics:
+        if key is None or not atomics or atomics[0].place.array.memory is not Memory.GLOBAL:
             continue
         op = _operation(atomics[0])
         obstacle = next(filter(None, (_obstacle(use, op) for use in all_uses)), "")
@@ -38,9 +63,9 @@ def combinable(program: s.Program) -> tuple[dict[Array, Op], dict[Array, str]]:
         if not obstacle and (fences := find(program.body, s.Fence)):
             obstacle = f"the fence {_where(fences[0])} could acquire through them"
         if obstacle:
-            obstacles[array] = obstacle
+            obstacles[key] = obstacle
         else:
-            operations[array] = op
+            operations[key] = op
     return operations, obstacles
 
 
@@ -79,6 +104,33 @@ class Reduction:
     op: Op
     narrow: bool = False  # 64-bit integer sums that are known to fit in 32
     whole_words: bool = False  # small integers are held in 32 bits, where a GPU's atomics are native
+    column: int | None = None  # the updates are only those with this last index, which then is no part of a slot
+
+    def plain(self) -> "Reduction":
+        return replace(self, narrow=False)
+
+    def covers(self, place: s.Place) -> bool:
+        return place.array is self.target and self.column in (None, column_of(place))
+
+    @property
+    def _extents(self) -> tuple[Expr, ...]:
+        return extents(self.target)[: None if self.column is None else -1]
+
+    @property
+    def slots(self) -> Expr:
+        return product(self._extents)
+
+    def count(self, shape: tuple[int, ...]) -> int:
+        """The slots of a target of this shape."""
+        return math.prod(shape) if self.column is None else math.prod(shape[:-1]) * (self.column < shape[-1])
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether slots lie side by side in the target."""
+        return self.target.contiguous and self.column is None
+
+    def slot(self, place: s.Place) -> Expr:
+        return ravel(place.indices[: len(self._extents)], self._extents)
 
     @property
     def keyed(self) -> bool:
@@ -123,9 +175,10 @@ class Reduction:
         return to_bits(partial).ne(to_bits(self.identity))
 
     def place(self, slot: Expr) -> s.Place:
+        column = () if self.column is None else (const(self.column),)
         if self.target.contiguous:
-            return s.Place(self.target, (slot,), flat=True)
-        return s.Place(self.target, unravel(slot, extents(self.target)))
+            return s.Place(self.target, (slot * extents(self.target)[-1] + column[0] if column else slot,), flat=True)
+        return s.Place(self.target, (*unravel(slot, self._extents), *column))
 
     def commit(self, code: Builder, slot: Expr, partial: Expr, atomically: bool = True) -> None:
         """Applies a partial result to the target itself."""
@@ -140,14 +193,14 @@ class Reduction:
         """Makes every update or prefetch of the target one of `table[slot]` instead."""
 
         def change(atomic: s.Statement) -> s.Body | None:
-            if isinstance(atomic, s.Prefetch) and atomic.place.array is self.target:
-                return (s.Prefetch(s.Place(table, (ravel(atomic.place.indices, extents(self.target)),)), write=True),)
-            if not isinstance(atomic, s.Atomic) or atomic.place.array is not self.target:
+            if not isinstance(atomic, s.Atomic | s.Prefetch) or not self.covers(atomic.place):
                 return None
+            if isinstance(atomic, s.Prefetch):
+                return (s.Prefetch(s.Place(table, (self.slot(atomic.place),)), write=True),)
             if atomic.width > 1:
                 return rewrite(split_tuple(atomic), change)
             code = Builder(atomic.at)
-            slot = code.let(ravel(atomic.place.indices, extents(self.target)), "slot")
+            slot = code.let(self.slot(atomic.place), "slot")
             code.atomic(self.partial_op, s.Place(table, (slot,)), code.let(self.encode(atomic)))
             return code.body
 

@@ -3,7 +3,7 @@
 What is left for a back end is native. Loads, stores and exchanges move bits, as unsigned integers.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from fetchadd._ir import statements as s
@@ -64,6 +64,15 @@ def without_atomicity(atomic: s.Atomic | s.Update) -> s.Body:
     load, store = s.Load(update.result, update.place, at=atomic.at), s.Store(update.place, update.new, at=atomic.at)
     op = atomic.op if isinstance(atomic, s.Atomic) else Op.UPDATE
     return (load,) if op is Op.LOAD else (store,) if op is Op.STORE else (load, *update.body, store)
+
+
+def unshare(body: s.Body, covers: Callable[[s.Access], bool]) -> s.Body:
+    """For atomics whose elements no two threads share."""
+
+    def change(each: s.Statement) -> s.Body | None:
+        return without_atomicity(each) if isinstance(each, s.Atomic | s.Update) and covers(each) else None
+
+    return rewrite(body, change)
 
 
 def _as_update(atomic: s.Atomic | s.Update) -> s.Update:

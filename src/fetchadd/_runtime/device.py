@@ -9,8 +9,8 @@ from fetchadd._model.memory import Order, Scope
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
-# Launches a kernel with arguments like earlier ones, or returns False.
-Shortcut = Callable[[Any, tuple[Any, ...]], bool]
+# Launches a kernel with arguments of the same types as earlier ones, or returns False.
+Shortcut = Callable[[Any, tuple[Any, ...], bool], bool]
 
 
 class Device(ABC):
@@ -49,6 +49,5 @@ class Device(ABC):
     @abstractmethod
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None: ...
 
-    def _shortcut(self, kernel: Specialization, example: tuple[Any, ...]) -> Shortcut | None:
-        """For arguments, None among them, with the types and flags of those in `example`."""
+    def _shortcut(self, kernel: Specialization) -> Shortcut | None:
         return None

@@ -12,6 +12,7 @@ from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices, dlpack
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow, bounds
+from fetchadd._runtime.overlap import belongs_to_process
 
 
 class Deferred(TypeError):
@@ -249,3 +250,26 @@ def _library_of_type(kind: type) -> Library:
     if hasattr(kind, "__sycl_usm_array_interface__"):
         return Sycl()
     return Dlpack() if hasattr(kind, "__dlpack__") else NUMPY
+
+
+def plain_views(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """With NumPy's views in place of tensors, if there are some and none needs any care. No other process has them."""
+    if not (torch := sys.modules.get("torch")) or torch.Tensor not in map(type, values):
+        return None
+    if torch.are_deterministic_algorithms_enabled() or torch.autograd.forward_ad._current_level >= 0:
+        return None
+    if torch._C._are_functorch_transforms_active():
+        return None
+    views = []
+    for value in values:
+        if type(value) is torch.Tensor:
+            try:
+                if value.is_shared():
+                    return None
+                value = value.numpy()
+            except (RuntimeError, TypeError):  # it needs a gradient, is on a GPU, or has no type or memory for NumPy
+                return None
+        elif type(value) is np.ndarray and not belongs_to_process(value):
+            return None
+        views.append(value)
+    return tuple(views)

@@ -1,6 +1,13 @@
-"""Environment variables, which are read at each launch that they can affect."""
+"""What the user and the machine allow. Environment variables are read at each launch that they can affect."""
 
+import math
+import operator
 import os
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 THREAD_LIMIT = 1024
 
@@ -16,10 +23,66 @@ def processors() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
-def thread_count() -> int:
+@cache
+def quota(root: Path = Path("/")) -> int:
+    """The cores' worth of time that this process's control group, and those around it, may use."""
+    cores = THREAD_LIMIT
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            for group in (Path(path), *Path(path).parents):
+                folder = root / "sys/fs/cgroup" / controllers / str(group).lstrip("/")
+                with suppress(OSError, ValueError):  # no limit is written as "max" or -1
+                    allowed, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+                    cores = min(cores, math.ceil(allowed / period)) if allowed > 0 else cores
+    return cores
+
+
+@cache
+def own_cache() -> int:
+    """The bytes of one core's second cache."""
+    with suppress(OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(size.strip().removesuffix("K")) << 10, 512 << 10), 2 << 20)
+    return 1 << 20
+
+
+class _Threads(threading.local):
+    chosen = 0  # for the whole process
+
+    def __init__(self) -> None:
+        # Dask keeps a thread busy on each core already. What a thread is for never changes, so this is asked once.
+        frame, self.in_dask = sys._getframe(), False
+        while frame.f_back and threading.current_thread() is not threading.main_thread():
+            frame = frame.f_back
+            self.in_dask |= frame.f_globals.get("__name__", "").partition(".")[0] in ("dask", "distributed")
+
+
+_threads = _Threads()
+
+
+def set_num_threads(n: int) -> None:
+    """Lets each CPU launch use up to `n` threads, from 1 to 1024. It holds for the whole process.
+
+    It takes the place of `FETCHADD_NUM_THREADS`.
+    """
+    if not 1 <= operator.index(n) <= THREAD_LIMIT:
+        raise ValueError(f"the number of threads is {n}, but it must be from 1 to {THREAD_LIMIT}")
+    _Threads.chosen = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """The most threads that a CPU launch from here would use.
+
+    Unless a number has been set, that is the cores that the process may use within its container's quota, or 1 in one
+    of Dask's worker threads.
+    """
+    if _Threads.chosen:
+        return _Threads.chosen
     setting = os.environ.get("FETCHADD_NUM_THREADS", "").strip()
     if not setting:
-        return min(len(processors()), THREAD_LIMIT)
+        return 1 if _threads.in_dask else min(len(processors()), quota())
     if not (setting.isdecimal() and 1 <= int(setting) <= THREAD_LIMIT):
         raise ValueError(f"FETCHADD_NUM_THREADS is {setting!r}, but it must be a number from 1 to {THREAD_LIMIT}")
     return int(setting)

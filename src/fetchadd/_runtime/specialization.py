@@ -15,9 +15,8 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.cpu.lockstep import striding_loops
-from fetchadd._passes.cpu.rows import updates_rows
 from fetchadd._passes.dead_code import remove_dead_code
-from fetchadd._passes.ranges import Estimate, Ranges
+from fetchadd._passes.ranges import Guess, Proof, Ranges
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
 from fetchadd._passes.waiting import may_wait
@@ -42,19 +41,12 @@ class Specialization:
         self.may_wait = may_wait(program.body)
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
-        self._by_rows: dict[int, bool] = {}
         self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
 
     @property
     def rank(self) -> int:
         """How many axes the kernel asks about."""
         return 1 + max((node.axis for node in all_nodes(self.program.body) if isinstance(node, Position)), default=0)
-
-    def updates_rows(self, rank: int) -> bool:
-        """Remembered, since every launch of a new size asks."""
-        if rank not in self._by_rows:
-            self._by_rows[rank] = updates_rows(self.program.body, rank)
-        return self._by_rows[rank]
 
     def arrange(self, grid: Grid) -> Grid:
         """The grid to run: with a group size exactly if the kernel uses groups."""
@@ -70,21 +62,33 @@ class Specialization:
     def shapes(self, values: Sequence[Any]) -> dict[Array, Shape]:
         return {array: values[at].shape for array, at in self.positions.items()}
 
-    def estimate(self, grid: Grid, values: Sequence[Any]) -> Estimate:
+    def _integers(self, values: Sequence[Any]) -> dict[Var, int]:
         pairs = zip(self.program.parameters, values, strict=True)
-        integers = {var: int(value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
-        return self.ranges.estimate(grid, self.shapes(values), integers)
+        return {var: int(value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
+
+    def prove(self, grid: Grid, values: Sequence[Any]) -> Proof:
+        return self.ranges.prove(grid, self.shapes(values), self._integers(values))
+
+    def guess(self, grid: Grid, values: Sequence[Any]) -> Guess:
+        return self.ranges.guess(grid, self.shapes(values), self._integers(values))
+
+    def overlaps(self, values: Sequence[Any]) -> dict[Array, str]:
+        """What each array that is written shares memory with, if anything."""
+        found = {}
+        for array in self.written:
+            mine = values[self.positions[array]]
+            if not array.contiguous and overlaps_itself(mine.shape, mine.strides, mine.itemsize):
+                found[array] = "itself"
+            for other, at in self.positions.items():
+                if other is not array and overlap(mine, values[at]):
+                    found[array] = f"'{other.name}'"
+        return found
 
     def separate(self, values: Sequence[Any]) -> tuple[dict[Array, Op], dict[Array, str]]:
         """`operations` and `obstacles`, given what overlaps what in these arguments."""
-        obstacles = dict(self.obstacles)
-        for array in self.operations:
-            mine = values[self.positions[array]]
-            if not array.contiguous and overlaps_itself(mine.shape, mine.strides, mine.itemsize):
-                obstacles[array] = "the array overlaps itself"
-            for other, at in self.positions.items():
-                if other is not array and overlap(mine, values[at]):
-                    obstacles[array] = f"the array overlaps '{other.name}'"
+        overlaps = self.overlaps(values) if self.operations else {}
+        obstacles = {array: f"the array overlaps {overlaps[array]}" for array in self.operations if array in overlaps}
+        obstacles |= self.obstacles
         return {array: op for array, op in self.operations.items() if array not in obstacles}, obstacles
 
     def fault(self, number: int, value: int, shapes: dict[Array, Shape]) -> Exception:

@@ -1,67 +1,52 @@
-"""The loop over a task's work-items, for kernels that do not use groups."""
+"""A task's place in its launch, and launches of one axis that are really of two."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Const, Expr, Position, Var, const, unravel
-from fetchadd._ir.rewrite import all_nodes, assigned, escapes, nodes, walk
-from fetchadd._model.dtypes import INT64
-from fetchadd._passes.positions import with_positions
+from fetchadd._ir.expressions import Apply, Const, Expr, Layout, Position, Var
+from fetchadd._ir.rewrite import all_nodes, assigned, definitions, substitute
+from fetchadd._passes.dead_code import remove_dead_code
 
-# What the thread pool tells a task: its range of the launch's `TOTAL` units, and which thread it is on.
-FIRST, LAST, TOTAL, THREAD = map(Position, ("first", "last", "total", "thread"))
-
-_HARMLESS = (s.Assign, s.Load, s.If, s.Fail)
+# What the thread pool tells a task: its range of the units, the phase to run, and which thread it is on.
+FIRST, LAST, STEP, THREAD = map(Position, ("first", "last", "step", "thread"))
 
 
-def loop_over_items(body: s.Body, size: tuple[Expr, ...]) -> s.Body:
-    code, item = Builder(), Var("item", INT64)
-    if len(size) == 1:
-        return (s.For(item, FIRST, LAST, with_positions(body, {"global_id": (item,), "global_size": size})),)
-    if isinstance(size[-1], Const):  # short rows, which are then the units
-        with code.count(FIRST, LAST, "row", "scalar") as number:
-            ids = (*map(code.let, unravel(number, size[:-1])), item)
-            placed = with_positions(body, {"global_id": ids, "global_size": size})
-            code.emit(*hoist(placed, item, lambda rest: (s.For(item, const(0), size[-1], rest),)))
-        return code.body
-    position = code.variable(FIRST, "position")
-    with code.loop() as done:  # a row at a time, so that the inner loop divides nothing
-        code.leave(done, position >= LAST)
-        *row, column = map(code.let, unravel(position, size))
-        stop = code.let(size[-1].apply("minimum", column + LAST - position))
-        placed = with_positions(body, {"global_id": (*row, item), "global_size": size})
-        code.emit(*hoist(placed, item, lambda rest: (s.For(item, column, stop, rest),)))
-        code.assign(position, position + stop - column)
-    return code.body
+def as_rows(program: s.Program) -> tuple[s.Program, Expr] | None:
+    """If the kernel divides its position by a width: the same for a launch over rows of that width, and the width."""
+    known, changing = definitions(program.body), assigned(program.body)
 
+    def origin(expr: Expr) -> Expr:
+        return origin(known[expr]) if isinstance(expr, Var) and expr in known else expr
 
-def hoist(body: s.Body, column: Var, repeat: Callable[[s.Body], s.Body]) -> s.Body:
-    """`repeat(body)` over the columns of a row, with what is the same for all of them done once, beforehand.
+    def divisor(node: Expr) -> Expr | None:
+        if not (isinstance(node, Apply) and node.op in ("floor_divide", "remainder")):
+            return None
+        position, width = map(origin, node.args)
+        fixed = isinstance(width, Const | Layout) or (isinstance(width, Var) and width not in changing)
+        return width if fixed and isinstance(position, Position) and position.kind == "global_id" else None
 
-    Work-items have no order among themselves, so each may do its first reads before any other writes.
-    """
-    front: list[s.Statement] = []
-    rest: list[s.Statement] = []
-    varying: set[Expr] = {column}
-    for at, statement in enumerate(body):
-        own = assigned([statement])
-        same = varying.isdisjoint(all_nodes([statement])) and varying.isdisjoint(own)
-        if isinstance(statement, s.If) and at == len(body) - 1 and not (statement.otherwise or statement.rare):
-            settled = assigned(front).keys().isdisjoint(assigned([*rest, statement]))
-            if (
-                settled
-                and varying.isdisjoint(nodes(statement.condition))
-                and all(isinstance(each, s.Assign) for each in rest)
-            ):
-                return (*front, s.If(statement.condition, hoist((*rest, *statement.body), column, repeat)))
-        if escapes([statement]) or not all(isinstance(each, _HARMLESS) for each in walk([statement])):
-            rest += body[at:]
-            break
-        if same and set(all_nodes(rest)).isdisjoint(own):
-            front.append(statement)
-        else:
-            rest.append(statement)
-            varying.update(own)
-    # A variable that a column assigns again would carry its value over to the next.
-    return repeat(body) if assigned(front).keys() & assigned(rest).keys() else (*front, *repeat(tuple(rest)))
+    def name(width: Expr | None) -> object:
+        return (
+            width.bits
+            if isinstance(width, Const)
+            else (width.array, width.axis)
+            if isinstance(width, Layout)
+            else width
+        )
+
+    everything = list(all_nodes(program.body))
+    divisions = [(node, width) for node in everything if (width := divisor(node))]
+    width = next((width for node, width in divisions if node.op == "floor_divide"), None)  # type: ignore[attr-defined]
+    if width is None or any(isinstance(node, Position) and node.axis for node in everything):
+        return None
+    row, column, columns = Position("global_id", 0), Position("global_id", 1), Position("global_size", 1)
+    known_parts = {
+        node: row if node.op == "floor_divide" else column for node, each in divisions if name(each) == name(width)
+    }  # type: ignore[attr-defined]
+
+    def whole(node: Expr) -> Expr | None:
+        if not isinstance(node, Position) or node is row or node is column:
+            return None
+        return row * columns + column if node.kind == "global_id" else node * columns
+
+    return replace(program, body=remove_dead_code(substitute(substitute(program.body, known_parts.get), whole))), width

@@ -1,107 +1,84 @@
-"""Loops for updates that go to whole rows of a large target. They fetch each row a few rows before it is needed."""
+"""Work-items that go along rows. Each row is fetched a few work-items before it is needed."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, extents, product, ravel, unravel
-from fetchadd._ir.rewrite import accesses, assigned, contains, renamed, rewrite, writes
-from fetchadd._model.dtypes import INT64, UINT32, UINT64
-from fetchadd._passes.cpu.items import FIRST, LAST, TOTAL, hoist
-from fetchadd._passes.positions import with_positions
-from fetchadd._passes.uniformity import Level, Uniformity
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Const, Memory
+from fetchadd._ir.rewrite import accesses, contains, find, rewrite, size, with_bodies, writes
+from fetchadd._passes.cpu.streams import is_consecutive
+from fetchadd._passes.slicing import rehearsal
 
-_BATCH = 512  # rows that are sorted out at a time
-_LINES_AHEAD = 48  # cache lines between a prefetch and its use
 _MOST_LINES = 9  # of a row; the hardware fetches the rest by itself
+_SHORT = 8  # rounds below which LLVM's vector loop costs more to enter than it saves
 
 
-def updates_rows(body: s.Body, rank: int) -> bool:
-    """Whether all that the kernel writes is one update, of which the launch's last axis decides only the column."""
-    updates = [each for each in accesses(body) if writes(each)]
-    if rank < 2 or len(updates) != 1 or updates[0].place.array.ndim < 2 or contains(body, s.For, s.Loop):
-        return False
-    uniformity = Uniformity(body, (*(1,) * (rank - 1), 2), 32)
-    return max(uniformity.flows[updates[0]].level, uniformity.level(*updates[0].place.indices[:-1])) is Level.GROUP
+def _row_accesses(loop: s.For) -> list[s.Access]:
+    if contains(loop.body, s.For, s.Loop):
+        return []
+    return [
+        each
+        for each in accesses(loop.body)
+        if each.place.array.memory is Memory.GLOBAL
+        and each.place.indices
+        and is_consecutive(each.place.indices[-1], loop)
+    ]
 
 
-def loop_over_rows(body: s.Body, size: tuple[Expr, ...]) -> s.Body:
-    """The task's units are the rows. Guards must have been lowered."""
-    rows = _Rows(body, size)
-    rows.apply(LAST - FIRST, lambda k: FIRST + k)
-    return rows.code.body
+def prefetches(body: s.Body) -> s.Body | None:
+    """Code that fetches the rows which a work-item will go along, if it is cheap to tell which those are."""
+    loops = {loop: found for loop in find(body, s.For) if (found := _row_accesses(loop))}
+    wanted = [each for found in loops.values() for each in found]
+    part = rehearsal(body, wanted) if any(map(writes, wanted)) else None
+    if (
+        part is None
+        or size(part) > 30
+        or contains(part, s.Loop)
+        or any(find(each.body, s.For) for each in find(part, s.For))
+    ):
+        return None
 
-
-def loop_over_own_rows(body: s.Body, size: tuple[Expr, ...]) -> s.Body:
-    """The task's units are owners: each takes the rows that are its own, so it needs no atomics and no copy."""
-    rows, total = _Rows(body, size), product(size[:-1])
-    code, mine = rows.code, Array("mine", INT64, 1, True, Memory.PRIVATE, (2 * _BATCH,))
-    with code.count(FIRST, LAST, "owner") as owner:
-        position = code.variable(0, "position")
-        with code.loop() as done:
-            code.leave(done, position >= total)
-            count = code.variable(0, "count")
-            with code.loop() as enough:
-                code.leave(enough, (count >= _BATCH) | (position >= total))
-                start = code.variable(position, "start")
-                code.assign(position, total.apply("minimum", start + _BATCH))
-                with code.count(start, position, "row", "scalar") as row:
-                    code.store(element(mine, count), row)
-                    # A hash, since hot rows are often neighbours; of four rows at a time, which may share cache lines.
-                    mixed = ((rows.destination(row) >> 2).to(UINT32) * 0x9E37_79B1).to(UINT64)
-                    code.assign(count, count + (mixed * TOTAL.to(UINT64) >> 32).to(INT64).eq(owner).to(INT64))
-            rows.apply(count, lambda k: code.load(element(mine, k)))
-    return code.body
-
-
-class _Rows:
-    def __init__(self, body: s.Body, size: tuple[Expr, ...]) -> None:
-        self.body, self.size, self.code = body, size, Builder()
-
-    def destination(self, row: Expr) -> Expr:
-        """The row of the target that is updated, or zero if the work-items fail or make no update."""
-        found = self.code.variable(0, "destination")
-
-        def note(access: s.Access) -> s.Body:
-            at, array = access.place.indices, access.place.array
-            return (s.Assign(found, ravel(at[:-1], extents(array)[:-1])),) if writes(access) else (access,)
-
-        self.code.emit(*self._placed(self._rehearsal(note), row, const(0)))
-        return found
-
-    def apply(self, count: Expr, row_at: Callable[[Expr], Expr]) -> None:
-        code, columns, column = self.code, self.size[-1], Var("column", INT64)
-        (update,) = filter(writes, accesses(self.body))
-        step = 64 // max(update.place.array.dtype.size, 4)
+    def change(each: s.Statement) -> s.Body | None:
+        if isinstance(each, s.Access) and each in wanted:
+            return (s.Prefetch(replace(each.place, guards=()), writes(each)),)
+        if not isinstance(each, s.For):
+            return None
+        code, step = Builder(), 64 // max([4, *(hint.place.array.dtype.size for hint in find(each.body, s.Prefetch))])
         # One more line than the row would fill, since few rows start where a line does.
-        lines = code.let(((columns + (2 * step - 2)) // step).apply("minimum", _MOST_LINES))
-        ahead = code.let(const(_LINES_AHEAD) // lines)
+        lines = ((each.stop - each.start).apply("maximum", 0) + (2 * step - 2) >> step.bit_length() - 1).apply(
+            "minimum", _MOST_LINES
+        )
+        with code.when(each.start < each.stop), code.count(0, lines, hint="scalar") as line:
+            code.assign(each.counter, (each.start + line * step).apply("minimum", each.stop - 1))
+            code.emit(*each.body)
+        return code.body
 
-        def prefetch(access: s.Access) -> s.Body:
-            hint = s.Prefetch(access.place, writes(access))
-            return (hint,) if writes(access) else (hint, access)
+    return rewrite(part, change)
 
-        with code.count(-ahead, count, hint="scalar") as k:
-            with code.when(k + ahead < count):
-                coming = code.let(row_at(k + ahead))
-                with code.count(0, lines, hint="scalar") as line:
-                    first = code.let((line * step).apply("minimum", columns - 1))
-                    code.emit(*self._placed(self._rehearsal(prefetch), coming, first))
-            with code.when(k >= 0):
-                work = self._placed(self.body, row_at(k), column)
-                code.emit(*hoist(work, column, lambda rest: (s.For(column, const(0), columns, rest),)))
 
-    def _placed(self, body: s.Body, row: Expr, column: Expr) -> s.Body:
-        ids = (*map(self.code.let, unravel(self.code.let(row), self.size[:-1])), column)
-        return with_positions(renamed(body, assigned(self.body)), {"global_id": ids, "global_size": self.size})
+def by_length(body: s.Body) -> s.Body:
+    """Gives each small innermost loop of unknown length a copy for when it is short."""
 
-    def _rehearsal(self, change_access: Callable[[s.Access], s.Body]) -> s.Body:
-        """The body with no effects. A failure only ends it."""
-        end = s.Label("rehearsed")
+    def change(loop: s.Statement) -> s.Body | None:
+        if not isinstance(loop, s.For) or loop.hint or size(loop.body) > 16 or contains(loop.body, s.For, s.Loop, s.If):
+            return None
+        if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+            return None
+        code = Builder(loop.at)
+        with code.when(loop.stop - loop.start < _SHORT):
+            with code.block("short") as done, code.count(0, _SHORT - 1, hint="unroll") as k:
+                code.leave(done, loop.start + k >= loop.stop)
+                code.assign(loop.counter, loop.start + k)
+                code.emit(*loop.body)
+        with code.otherwise():
+            code.emit(replace(loop, hint="vector"))
+        return code.body
 
-        def change(each: s.Statement) -> s.Body | None:
-            if isinstance(each, s.Fail):
-                return (s.Break(end),)
-            return change_access(each) if isinstance(each, s.Access) else None
+    def visit(body: s.Body) -> s.Body:
+        changed: list[s.Statement] = []
+        for each in body:
+            closed = isinstance(each, s.For) and each.hint.startswith(("cold", "lanes"))
+            changed += (each,) if closed else change(each) or (with_bodies(each, visit),)
+        return tuple(changed)
 
-        return (s.Block(end, rewrite(self.body, change)),)
+    return visit(body)

@@ -18,9 +18,14 @@ def streams(loop: s.For) -> list[s.Prefetch]:
     return list(found.values())
 
 
-def is_consecutive(index: Expr, loop: s.For) -> bool:
-    """Whether `index` is the loop's counter plus something that the loop leaves alone."""
+def is_consecutive(index: Expr, loop: s.For, loosely: bool = False) -> bool:
+    """Whether `index` is the loop's counter plus something that the loop leaves alone.
+
+    `loosely` is for guesses: it looks past the checks of indices, and takes an index that stays put as well.
+    """
     changing, known = assigned([loop]), definitions(loop.body)
+    if loosely:
+        known |= {each.result: each.value for each in find(loop.body, s.Assign)[::-1] if each.result.name == "index"}
 
     def steady(expr: Expr) -> bool:
         return all(node not in changing or (node in fixed) for node in nodes(expr))
@@ -29,11 +34,13 @@ def is_consecutive(index: Expr, loop: s.For) -> bool:
     for statement in walk(loop.body):
         if isinstance(statement, s.Assign) and statement.result in known and steady(statement.value):
             fixed.add(statement.result)
-    while index is not loop.counter:
+    if loosely and steady(index):
+        return True
+    for _ in range(64):
         if isinstance(index, Var) and index in known:
             index = known[index]
         elif isinstance(index, Apply) and index.op == "add" and any(map(steady, index.args)):
             index = index.args[steady(index.args[0])]
         else:
-            return False
-    return True
+            break
+    return index is loop.counter

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fetchadd._ir.expressions import Array
+from fetchadd._ir.statements import Atomic
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
 from fetchadd._passes.combining import Reduction
-from fetchadd._passes.ranges import Estimate
+from fetchadd._passes.ranges import Guess, Proof
 from fetchadd._targets.rules import Hardware
 
 THREADS = 256
@@ -44,19 +45,19 @@ class Choice:
 def choose(
     operations: Mapping[Array, Op],
     shapes: Mapping[Array, Shape],
-    estimate: Estimate,
+    estimate: tuple[Proof, Guess],
     items: int,
     blocks: int,
     local_room: int | None,
     hardware: Hardware,
 ) -> dict[Array, Choice]:
     """`local_room` is None if the kernel arranges its own groups. An array that is left out keeps its plain atomics."""
-    choices = {}
+    choices, (proof, guess) = {}, estimate
     for array, op in operations.items():
-        slots, updates = math.prod(shapes[array]), estimate.updates[array] * items
+        slots, updates = math.prod(shapes[array]), int(guess.updates_of(array) * items)
         if updates < hardware.few_updates or not slots:
             continue
-        reduction = Reduction(array, op, estimate.fits_32_bits(array, op, items), whole_words=True)
+        reduction = Reduction(array, op, proof.fits_32_bits(array, op, items), whole_words=True)
         size, declined = reduction.dtype.size, []
         capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
         replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
@@ -79,7 +80,10 @@ def choose(
             copies, owned = 1, False
         if not (copies or replicas):
             declined.append("no copies of the target: they would be too large, or cost more than the updates do")
-        staged = bool(local_room) and not hardware.is_cpu and array not in estimate.tuples
+        tuples = any(
+            isinstance(each, Atomic) and each.place.array is array and each.width > 1 for each in guess.updates
+        )
+        staged = bool(local_room) and not hardware.is_cpu and not tuples
         tactic = Tactic(
             staged,
             staged and not replicas,

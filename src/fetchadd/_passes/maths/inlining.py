@@ -1,5 +1,7 @@
 """Replaces each call of a maths function with its code."""
 
+import math
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -7,8 +9,8 @@ from fetchadd._frontend.context import Dialect
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType, translate
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import TRANSCENDENTALS, Apply, Expr, Var
-from fetchadd._ir.rewrite import assigned, renamed, rewrite, substitute, with_expressions
+from fetchadd._ir.expressions import TRANSCENDENTALS, Apply, Const, Expr, Var, select
+from fetchadd._ir.rewrite import all_nodes, assigned, renamed, rewrite, substitute, with_expressions
 from fetchadd._model.dtypes import DType
 from fetchadd._passes.arithmetic import expand_arithmetic
 from fetchadd._passes.bounds import lower_guards
@@ -17,14 +19,42 @@ from fetchadd._passes.dead_code import remove_dead_code
 LIBRARY = TRANSCENDENTALS | {"power", "fmod"}
 
 
-def inline_maths(body: s.Body) -> s.Body:
+_COMMON = frozenset({"exp", "log", "sin", "cos", "tanh"})
+_MOST_CALLS = 12
+
+
+def inline_common_maths(body: s.Body) -> s.Body:
+    """For a CPU, where vector lanes cannot call the C library. Every variant of a kernel must round alike."""
+    body = substitute(body, _small_power)
+    calls = sum(isinstance(node, Apply) and node.op in _COMMON for node in all_nodes(body))
+    return inline_maths(body, _COMMON, on_cpu=True) if 0 < calls <= _MOST_CALLS else body
+
+
+def _small_power(node: Expr) -> Expr | None:
+    """As products, which are as good as `pow` to a few units in the last place."""
+    if not (isinstance(node, Apply) and node.op == "power" and node.dtype.is_float):
+        return None
+    base, exponent = node.args
+    if not (isinstance(base, Var) and isinstance(exponent, Const) and exponent.value in (-3, -2, -1, 0.5, *range(1, 9))):
+        return None
+    if exponent.value == 0.5:
+        return select(base.eq(-math.inf), math.inf, abs(base.apply("sqrt")))
+
+    def power(base: Expr, n: int) -> Expr:
+        return base if n == 1 else power(base, n // 2) * power(base, n - n // 2)
+
+    return power(base if exponent.value > 0 else base.like(1) / base, abs(int(exponent.value)))
+
+
+def inline_maths(body: s.Body, names: frozenset[str] = LIBRARY, on_cpu: bool = False) -> s.Body:
     def change(statement: s.Statement) -> s.Body:
         code = Builder(statement.at)
 
         def expand(node: Expr) -> Expr | None:
-            if not (isinstance(node, Apply) and node.op in LIBRARY):
+            if not (isinstance(node, Apply) and node.op in names):
                 return None
-            parameters, (*steps, store) = _code(node.op, node.dtype, len(node.args))
+            name = f"usual_{node.op}" if on_cpu and node.op in ("sin", "cos") else node.op
+            parameters, (*steps, store) = _code(name, node.dtype, len(node.args))
             assert isinstance(store, s.Store)
             result = Var(node.op, node.dtype)
             copy = renamed((*steps, s.Assign(result, store.value)), assigned(steps))
@@ -56,4 +86,10 @@ def _code(name: str, dtype: DType, arity: int) -> tuple[tuple[Any, ...], s.Body]
     }
     program = translate(call, types, Dialect(dtype)).program  # type: ignore[arg-type]
     body = lower_guards(program.body, False, range(len(program.guards)))
+
+    def calls_are_rare(each: s.Statement) -> s.Body | None:
+        calls = isinstance(each, s.If) and any(getattr(node, "op", "") in LIBRARY for node in all_nodes(each.body))
+        return (replace(each, rare=True),) if calls else None  # type: ignore[call-arg]
+
+    body = rewrite(body, calls_are_rare)
     return program.parameters, expand_arithmetic(remove_dead_code(body), True)

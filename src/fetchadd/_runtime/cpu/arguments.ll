@@ -13,9 +13,11 @@ declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 @ndarray = external global i8
 @int = external global i8
 @none = external global i8
+@tuple = external global i8
 
 ; Writes the argument words for a tuple of NumPy arrays, Python integers and other scalars. None takes no word.
-define internal void @pack(ptr %tuple, ptr %words) nounwind {
+; Returns where they end.
+define internal ptr @pack(ptr %tuple, ptr %words) nounwind {
 entry:
   %count = call i64 @PyTuple_Size(ptr %tuple)
   br label %next
@@ -71,51 +73,34 @@ packed:
   %out.next = getelementptr i64, ptr %out, i64 %used
   br label %next
 done:
-  ret void
+  ret ptr %out
+}
+
+define internal ptr @type_of(ptr %object) nounwind alwaysinline {
+  %at = getelementptr i8, ptr %object, i64 $type
+  %type = load ptr, ptr %at
+  ret ptr %type
 }
 
 ; describe(values) returns bytes that stand for their types: of an array, its dtype, rank and flags.
+; More than 62 values give no bytes, which keeps the stack small and lets one word have a bit for each.
 define ptr @describe(ptr %self, ptr %arguments, i64 %given) nounwind {
-  %bytes = call ptr @summarize(ptr %arguments, i1 false)
-  ret ptr %bytes
-}
-
-; measure(values) has the arrays' shapes too, and its last byte is zero only if no two of them can share memory.
-define ptr @measure(ptr %self, ptr %arguments, i64 %given) nounwind {
-  %bytes = call ptr @summarize(ptr %arguments, i1 true)
-  ret ptr %bytes
-}
-
-; More than 64 values give no bytes, which keeps the stack small.
-define internal ptr @summarize(ptr %arguments, i1 %measured) nounwind "probe-stack"="inline-asm" {
 entry:
   %overflow = alloca i32
-  %spans = alloca [2 x i64], i64 64
+  %words = alloca [2 x i64], i64 62
   %tuple = load ptr, ptr %arguments
-  %count = call i64 @PyTuple_Size(ptr %tuple)
-  %few = icmp ule i64 %count, 64
-  br i1 %few, label %start, label %refuse
-refuse:
-  %nothing = call ptr @PyBytes_FromStringAndSize(ptr %spans, i64 0)
-  ret ptr %nothing
-start:
-  %most = mul i64 %count, 66  ; two words, and NPY_MAXDIMS
-  %room = add i64 %most, 1
-  %words = alloca i64, i64 %room
+  %all.count = call i64 @PyTuple_Size(ptr %tuple)
+  %few = icmp ule i64 %all.count, 62
+  %count = select i1 %few, i64 %all.count, i64 0
   br label %next
 next:
-  %i = phi i64 [0, %start], [%i.next, %noted]
-  %out = phi ptr [%words, %start], [%out.next, %noted]
-  %shared = phi i1 [false, %start], [%shared.next, %noted]
+  %i = phi i64 [0, %entry], [%i.next, %noted]
   %any = icmp ult i64 %i, %count
   br i1 %any, label %sort, label %done
 sort:
   %object = call ptr @PyTuple_GetItem(ptr %tuple, i64 %i)
-  %span = getelementptr [2 x i64], ptr %spans, i64 %i
-  store [2 x i64] zeroinitializer, ptr %span
   store i32 0, ptr %overflow
-  %type.at = getelementptr i8, ptr %object, i64 $type
-  %type = load ptr, ptr %type.at
+  %type = call ptr @type_of(ptr %object)
   %is.array = icmp eq ptr %type, @ndarray
   br i1 %is.array, label %array, label %scalar
 scalar:
@@ -144,77 +129,287 @@ array:
   %flags = zext i32 %flags.short to i64
   %rank.high = shl i64 %rank, 32
   %layout = or i64 %rank.high, %flags
-  br i1 %measured, label %sized, label %noted
-sized:
-  %shape.out = getelementptr i64, ptr %out, i64 2
-  %size.at = getelementptr %DType, ptr %code.at, i32 0, i32 3
-  %size = load i64, ptr %size.at
-  call void @span(ptr %span, %Array %all, i64 %size, ptr %shape.out)
-  %meets = call i1 @meets(ptr %spans, ptr %span)
-  %either = or i1 %shared, %meets
   br label %noted
 noted:
-  %first = phi i64 [%address, %other], [%code, %array], [%code, %sized]
-  %second = phi i64 [%detail, %other], [%layout, %array], [%layout, %sized]
-  %axes = phi i64 [0, %other], [0, %array], [%rank, %sized]
-  %shared.next = phi i1 [%shared, %other], [%shared, %array], [%either, %sized]
-  store i64 %first, ptr %out
-  %second.at = getelementptr i64, ptr %out, i64 1
+  %first = phi i64 [%address, %other], [%code, %array]
+  %second = phi i64 [%detail, %other], [%layout, %array]
+  %first.at = getelementptr [2 x i64], ptr %words, i64 %i, i64 0
+  %second.at = getelementptr [2 x i64], ptr %words, i64 %i, i64 1
+  store i64 %first, ptr %first.at
   store i64 %second, ptr %second.at
-  %used = add i64 %axes, 2
-  %out.next = getelementptr i64, ptr %out, i64 %used
   %i.next = add i64 %i, 1
   br label %next
 done:
-  %byte = zext i1 %shared to i8
-  store i8 %byte, ptr %out
-  %from = ptrtoint ptr %words to i64
-  %to = ptrtoint ptr %out to i64
-  %whole = sub i64 %to, %from
-  %length = add i64 %whole, 1
+  %length = shl i64 %count, 4
   %bytes = call ptr @PyBytes_FromStringAndSize(ptr %words, i64 %length)
   ret ptr %bytes
 }
 
-; Writes an array's lowest address and the one past its highest to %span, and copies its shape to %out.
-define internal void @span(ptr %span, %Array %array, i64 %size, ptr %out) nounwind {
+; Writes the axes of a size to %out, and returns their number and product. Anything but one to three Python integers,
+; each positive and with a product below 2**62, has a product of 0.
+define internal {i64, i64} @axes(ptr %size, ptr %out) nounwind {
+entry:
+  %overflow = alloca i32
+  %type = call ptr @type_of(ptr %size)
+  %several = icmp eq ptr %type, @tuple
+  br i1 %several, label %measure, label %start
+measure:
+  %length = call i64 @PyTuple_Size(ptr %size)
+  %less = sub i64 %length, 1
+  %fits = icmp ult i64 %less, 3
+  br i1 %fits, label %start, label %refuse
+start:
+  %rank = phi i64 [1, %entry], [%length, %measure]
+  br label %next
+next:
+  %k = phi i64 [0, %start], [%k.next, %noted]
+  %total = phi i64 [1, %start], [%product, %noted]
+  br i1 %several, label %pick, label %look
+pick:
+  %item = call ptr @PyTuple_GetItem(ptr %size, i64 %k)
+  br label %look
+look:
+  %axis = phi ptr [%size, %next], [%item, %pick]
+  %axis.type = call ptr @type_of(ptr %axis)
+  %is.integer = icmp eq ptr %axis.type, @int
+  br i1 %is.integer, label %read, label %refuse
+read:
+  %value = call i64 @PyLong_AsLongLongAndOverflow(ptr %axis, ptr %overflow)
+  %pair = call {i64, i1} @llvm.umul.with.overflow.i64(i64 %total, i64 %value)
+  %product = extractvalue {i64, i1} %pair, 0
+  %wrapped = extractvalue {i64, i1} %pair, 1
+  %below = sub i64 %product, 1
+  %outside = icmp uge i64 %below, 4611686018427387903
+  %bad = or i1 %wrapped, %outside
+  br i1 %bad, label %refuse, label %noted
+noted:
+  %at = getelementptr i64, ptr %out, i64 %k
+  store i64 %value, ptr %at
+  %k.next = add i64 %k, 1
+  %more = icmp ult i64 %k.next, %rank
+  br i1 %more, label %next, label %done
+done:
+  %half = insertvalue {i64, i64} poison, i64 %rank, 0
+  %both = insertvalue {i64, i64} %half, i64 %product, 1
+  ret {i64, i64} %both
+refuse:
+  ret {i64, i64} zeroinitializer
+}
+
+; Writes one byte for each of %count numbers, which is the same for all that have as many bits. Returns where they end.
+define internal ptr @classes(ptr %numbers, i64 %count, ptr %out) nounwind {
+entry:
+  br label %next
+next:
+  %k = phi i64 [0, %entry], [%k.next, %one]
+  %to = getelementptr i8, ptr %out, i64 %k
+  %any = icmp ult i64 %k, %count
+  br i1 %any, label %one, label %done
+one:
+  %at = getelementptr i64, ptr %numbers, i64 %k
+  %number = load i64, ptr %at
+  %zeros = call i64 @llvm.ctlz.i64(i64 %number, i1 false)
+  %class = trunc i64 %zeros to i8
+  store i8 %class, ptr %to
+  %k.next = add i64 %k, 1
+  br label %next
+done:
+  ret ptr %to
+}
+
+; classify(size, values, telling, written, floor) returns bytes that are the same for launches that one plan serves.
+; `telling` and `written` have a bit for each value that is not None. The bytes hold the classes of the size and of the
+; telling values, unless the size is below `floor`. The last has these bits:
+;   1 if an array that is written might share memory with another, or with itself;
+;   2 if one might be mapped by another process, unless the top bit of `written` vouches for them;
+;   4 if the size is not a plain and valid one, or there are too many values.
+define ptr @classify(ptr %self, ptr %arguments, i64 %given) nounwind {
+entry:
+  %bytes = alloca i8, i64 3976  ; for the size, and NPY_MAXDIMS for each value
+  %spans = alloca [2 x i64], i64 62
+  %written.spans = alloca [2 x i64], i64 62
+  %numbers = alloca i64, i64 3
+  %overflow = alloca i32
+  %size = load ptr, ptr %arguments
+  %tuple.at = getelementptr ptr, ptr %arguments, i64 1
+  %tuple = load ptr, ptr %tuple.at
+  %telling.given = call i64 @integer(ptr %arguments, i64 2)
+  %written = call i64 @integer(ptr %arguments, i64 3)
+  %floor = call i64 @integer(ptr %arguments, i64 4)
+  %vouched = icmp slt i64 %written, 0
+  %axes = call {i64, i64} @axes(ptr %size, ptr %numbers)
+  %rank = extractvalue {i64, i64} %axes, 0
+  %total = extractvalue {i64, i64} %axes, 1
+  %count = call i64 @PyTuple_Size(ptr %tuple)
+  %many = icmp ugt i64 %count, 62
+  %invalid = icmp eq i64 %total, 0
+  %refused = or i1 %many, %invalid
+  br i1 %refused, label %done, label %start
+start:
+  %small = icmp ult i64 %total, %floor
+  %telling = select i1 %small, i64 0, i64 %telling.given
+  %told = select i1 %small, i64 0, i64 %rank
+  %rank.byte = trunc i64 %rank to i8
+  store i8 %rank.byte, ptr %bytes
+  %second = getelementptr i8, ptr %bytes, i64 1
+  %begin = call ptr @classes(ptr %numbers, i64 %told, ptr %second)
+  br label %next
+next:
+  %i = phi i64 [0, %start], [%i.next, %look], [%i.next, %noted]
+  %k = phi i64 [0, %start], [%k, %look], [%k.next, %noted]
+  %out = phi ptr [%begin, %start], [%out, %look], [%out.next, %noted]
+  %flags = phi i8 [0, %start], [%flags, %look], [%flags.next, %noted]
+  %any = icmp ult i64 %i, %count
+  br i1 %any, label %look, label %done
+look:
+  %object = call ptr @PyTuple_GetItem(ptr %tuple, i64 %i)
+  %i.next = add i64 %i, 1
+  %absent = icmp eq ptr %object, @none
+  br i1 %absent, label %next, label %sort
+sort:
+  %span = getelementptr [2 x i64], ptr %spans, i64 %k
+  %written.span = getelementptr [2 x i64], ptr %written.spans, i64 %k
+  store [2 x i64] zeroinitializer, ptr %span
+  store [2 x i64] zeroinitializer, ptr %written.span
+  %telling.bits = lshr i64 %telling, %k
+  %tells = trunc i64 %telling.bits to i1
+  %fields = getelementptr i8, ptr %object, i64 $header
+  %type = call ptr @type_of(ptr %object)
+  %is.array = icmp eq ptr %type, @ndarray
+  br i1 %is.array, label %array, label %scalar
+scalar:
+  br i1 %tells, label %number, label %noted
+number:
+  %is.integer = icmp eq ptr %type, @int
+  br i1 %is.integer, label %integer, label %counted
+integer:
+  %value = call i64 @PyLong_AsLongLongAndOverflow(ptr %object, ptr %overflow)
+  store i64 %value, ptr %numbers
+  br label %counted
+counted:
+  %source = phi ptr [%fields, %number], [%numbers, %integer]
+  %out.number = call ptr @classes(ptr %source, i64 1, ptr %out)
+  br label %noted
+array:
+  %all = load %Array, ptr %fields
+  %ndim.short = extractvalue %Array %all, 1
+  %shape = extractvalue %Array %all, 2
+  %ndim = zext i32 %ndim.short to i64
+  %axes.told = select i1 %tells, i64 %ndim, i64 0
+  %out.array = call ptr @classes(ptr %shape, i64 %axes.told, ptr %out)
+  %folded = call i1 @span(ptr %span, %Array %all)
+  %written.bits = lshr i64 %written, %k
+  %writes = trunc i64 %written.bits to i1
+  br i1 %writes, label %writing, label %reading
+reading:
+  %changed = call i1 @meets(ptr %written.spans, ptr %written.span, ptr %span)
+  %reading.flags = zext i1 %changed to i8
+  br label %noted
+writing:
+  %mine = load [2 x i64], ptr %span
+  store [2 x i64] %mine, ptr %written.span
+  %meets = call i1 @meets(ptr %spans, ptr %span, ptr %span)
+  %shares = or i1 %meets, %folded
+  %owned = call i1 @owned(%Array %all)
+  %private = or i1 %owned, %vouched
+  %sharing = zext i1 %shares to i8
+  %foreign = select i1 %private, i8 0, i8 2
+  %writing.flags = or i8 %sharing, %foreign
+  br label %noted
+noted:
+  %out.next = phi ptr [%out, %scalar], [%out.number, %counted], [%out.array, %reading], [%out.array, %writing]
+  %found = phi i8 [0, %scalar], [0, %counted], [%reading.flags, %reading], [%writing.flags, %writing]
+  %flags.next = or i8 %flags, %found
+  %k.next = add i64 %k, 1
+  br label %next
+done:
+  %end = phi ptr [%bytes, %entry], [%out, %next]
+  %last = phi i8 [4, %entry], [%flags, %next]
+  store i8 %last, ptr %end
+  %from = ptrtoint ptr %bytes to i64
+  %to = ptrtoint ptr %end to i64
+  %whole = sub i64 %to, %from
+  %length = add i64 %whole, 1
+  %key = call ptr @PyBytes_FromStringAndSize(ptr %bytes, i64 %length)
+  ret ptr %key
+}
+
+; Whether NumPy itself allocated the memory, for this array or for the one that it is a view of.
+define internal i1 @owned(%Array %array) nounwind {
+entry:
+  %base = extractvalue %Array %array, 4
+  %is.root = icmp eq ptr %base, null
+  br i1 %is.root, label %ask, label %view
+view:
+  %type = call ptr @type_of(ptr %base)
+  %is.array = icmp eq ptr %type, @ndarray
+  br i1 %is.array, label %parent, label %foreign
+parent:
+  %fields = getelementptr i8, ptr %base, i64 $header
+  %theirs = load %Array, ptr %fields
+  br label %ask
+ask:
+  %root = phi %Array [%array, %entry], [%theirs, %parent]
+  %flags = extractvalue %Array %root, 6
+  %bit = and i32 %flags, 4  ; NPY_ARRAY_OWNDATA
+  %owns = icmp ne i32 %bit, 0
+  ret i1 %owns
+foreign:
+  ret i1 false
+}
+
+; Writes an array's lowest address and the one past its highest to %span. Returns whether it might overlap itself.
+define internal i1 @span(ptr %span, %Array %array) nounwind {
 entry:
   %data = extractvalue %Array %array, 0
   %rank = extractvalue %Array %array, 1
   %shape = extractvalue %Array %array, 2
   %strides = extractvalue %Array %array, 3
+  %dtype = extractvalue %Array %array, 5
+  %flags = extractvalue %Array %array, 6
+  %dtype.fields = getelementptr i8, ptr %dtype, i64 $header
+  %size.at = getelementptr %DType, ptr %dtype.fields, i32 0, i32 3
+  %size = load i64, ptr %size.at
   %end = add i64 %data, %size
   br label %next
 next:
-  %k = phi i32 [0, %entry], [%k.next, %axis]
+  %left = phi i32 [%rank, %entry], [%k, %axis]
   %low = phi i64 [%data, %entry], [%lower, %axis]
   %high = phi i64 [%end, %entry], [%higher, %axis]
-  %any = icmp slt i32 %k, %rank
+  %folded = phi i1 [false, %entry], [%folded.next, %axis]
+  %any = icmp sgt i32 %left, 0
   br i1 %any, label %axis, label %done
 axis:
+  %k = sub i32 %left, 1
   %extent.at = getelementptr i64, ptr %shape, i32 %k
   %stride.at = getelementptr i64, ptr %strides, i32 %k
-  %copy.at = getelementptr i64, ptr %out, i32 %k
   %extent = load i64, ptr %extent.at
   %stride = load i64, ptr %stride.at
-  store i64 %extent, ptr %copy.at
   %last = sub i64 %extent, 1
   %reach = mul i64 %last, %stride
   %down = call i64 @llvm.smin.i64(i64 %reach, i64 0)
   %up = call i64 @llvm.smax.i64(i64 %reach, i64 0)
   %lower = add i64 %low, %down
   %higher = add i64 %high, %up
-  %k.next = add i32 %k, 1
+  %step = call i64 @llvm.abs.i64(i64 %stride, i1 false)
+  %so.far = sub i64 %high, %low
+  %short = icmp slt i64 %step, %so.far
+  %repeats = icmp sgt i64 %extent, 1
+  %folds = and i1 %short, %repeats
+  %folded.next = or i1 %folded, %folds
   br label %next
 done:
   %high.at = getelementptr i64, ptr %span, i64 1
   store i64 %low, ptr %span
   store i64 %high, ptr %high.at
-  ret void
+  %order = and i32 %flags, 3  ; contiguous, in C's order or in Fortran's
+  %strided = icmp eq i32 %order, 0
+  %might = and i1 %folded, %strided
+  ret i1 %might
 }
 
-; Whether %span meets any of those that come before it.
-define internal i1 @meets(ptr %spans, ptr %span) nounwind {
+; Whether %span meets any of those from %spans up to %stop.
+define internal i1 @meets(ptr %spans, ptr %stop, ptr %span) nounwind {
 entry:
   %mine = load [2 x i64], ptr %span
   %low = extractvalue [2 x i64] %mine, 0
@@ -222,7 +417,7 @@ entry:
   br label %next
 next:
   %at = phi ptr [%spans, %entry], [%at.next, %compare]
-  %last = icmp eq ptr %at, %span
+  %last = icmp eq ptr %at, %stop
   br i1 %last, label %done, label %compare
 compare:
   %theirs = load [2 x i64], ptr %at

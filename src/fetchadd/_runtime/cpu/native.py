@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._codegen import llvm
+from fetchadd._codegen.cpu import pause
 from fetchadd._runtime.cache import cached
 
 _METH_FASTCALL = 0x80
+MIGHT_OVERLAP, MIGHT_BE_SHARED, UNCLASSIFIED = 1, 2, 4  # in the last byte from `classify`
+VOUCHED = -(1 << 63)
 _POINTER = ctypes.c_void_p
 
 
 class _Native(NamedTuple):
     run: Callable[..., Any]
     describe: Callable[[tuple[Any, ...]], bytes]
-    measure: Callable[[tuple[Any, ...]], bytes]
+    classify: Callable[[Any, tuple[Any, ...], int, int, int], bytes]
+    alone: Callable[..., Any]
     serve: Callable[[int], None]
 
 
@@ -51,12 +55,11 @@ def _builtin(name: str, address: int) -> Any:
 @cache
 def native() -> _Native:
     machine = llvm.host()
-    pause = "call void @llvm.x86.sse2.pause()" if "x86" in machine.triple else "call void @llvm.aarch64.hint(i32 1)"
     header = object.__basicsize__
     source = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll"))
-    text = Template(source).substitute(pause=pause, header=header, type=header - 8)
+    text = Template(source).substitute(pause=pause(machine), header=header, type=header - 8)
     code = cached(lambda: llvm.emit(text, machine, "object", optimize=False)[0], text, machine)
     imports = {name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(Py\w+)", text)}
-    imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None)}
+    imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None), "tuple": id(tuple)}
     *builtins, serve = llvm.link(code, *_Native._fields, imports=imports)
     return _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))

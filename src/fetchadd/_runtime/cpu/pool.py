@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,6 +16,17 @@ _RECORD = 16  # words in the pool's header, and in each worker
 class Task(NamedTuple):
     address: int
     words: int
+
+
+class Span(NamedTuple):
+    """Some units of one phase, to be run a chunk at a time."""
+
+    phase: int
+    first: int
+    last: int
+    chunk: int
+    threads: int
+    base: int  # added to each thread's number; with -1 the task is told its chunk's number instead
 
 
 class _Pool:
@@ -59,11 +71,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run(task: Task, values: tuple[Any, ...], total: int, threads: int, chunk: int = 1) -> bytes | None:
-    """Runs `total` units, `chunk` at a time, on threads numbered below `threads`. Returns any fault."""
-    fault: bytes | None
-    if threads > 1 and (helpers := (pool := _pool()).prepare(threads - 1)):
-        fault = native().run(task.address, values, task.words, total, chunk, pool.address, helpers)
-    else:
-        fault = native().run(task.address, values, task.words, total)
+def is_busy() -> bool:
+    return bool(_pool().memory[0])
+
+
+def run(task: Task, values: tuple[Any, ...], spans: Sequence[Span]) -> bytes | None:
+    """One after another, in one call, so that no interrupt comes between them. Returns any fault."""
+    wanted, address, helpers = max([span.threads for span in spans]) - 1, 0, 0
+    if wanted:
+        helpers, address = (pool := _pool()).prepare(wanted), pool.address
+    steps: list[int] = []
+    for phase, first, last, chunk, threads, base in spans:
+        steps += (first, phase, last, chunk, min(threads - 1, helpers), base)
+    fault: bytes | None = native().run(task.address, task.words, values, tuple(steps), len(spans), address)
     return fault or None

@@ -5,35 +5,30 @@ import math
 import numpy as np
 
 from fetchadd._model.dtypes import DType
-from fetchadd._passes.cpu.tactics import SCRATCH_LIMIT
 from fetchadd._runtime.arrays import HostArray
 
+LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger; then up to 256 MiB
 _ALIGNMENT = 128
-_spare: list[HostArray] = []  # at most one block; popping it hands it to one thread
+_spare: list[list[HostArray]] = []  # at most one set of blocks; popping it hands it to one thread
 
 
 class Scratch:
-    def __init__(self, layouts: list[tuple[tuple[int, ...], DType]]) -> None:
-        sizes = [math.prod(shape) * dtype.size for shape, dtype in layouts]
-        needed = sum(sizes) + _ALIGNMENT * (len(sizes) + 1)
-        self.block = block = _take(needed)
-        start = -block.ctypes.data % _ALIGNMENT
-        self.arrays: list[HostArray] = []
-        for (shape, dtype), size in zip(layouts, sizes, strict=True):
-            self.arrays.append(np.ndarray(shape, dtype.numpy, block, start))
-            start += size + -size % _ALIGNMENT
+    def __init__(self) -> None:
+        self.used: list[HostArray] = []
+        try:
+            self.free = _spare.pop()
+        except IndexError:
+            self.free = []
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> HostArray:
+        needed = math.prod(shape) * dtype.size + _ALIGNMENT
+        fitting = [at for at, block in enumerate(self.free) if len(block) >= needed]
+        if not fitting:
+            self.free.clear()  # before allocating, so that the two never add up
+        self.used.append(block := self.free.pop(fitting[0]) if fitting else np.empty(needed, np.uint8))
+        return np.ndarray(shape, dtype.numpy, block, -block.__array_interface__["data"][0] % _ALIGNMENT)
 
     def release(self) -> None:
-        if len(self.block) <= SCRATCH_LIMIT + (8 << 20):
-            _spare[:] = [self.block]
-
-
-def _take(size: int) -> HostArray:
-    try:
-        block = _spare.pop()
-        if len(block) >= size:
-            return block
-        del block
-    except IndexError:
-        pass
-    return np.empty(size, np.uint8)
+        blocks = sorted(self.used + self.free, key=len)
+        if sum(map(len, blocks)) <= LIMIT + (16 << 20):
+            _spare[:] = [blocks]

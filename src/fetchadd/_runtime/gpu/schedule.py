@@ -46,10 +46,11 @@ def plan_launch(
     operations: Mapping[Array, Op],
     fine: tuple[int, ...] = (),
 ) -> Schedule:
-    estimate, target, items = kernel.estimate(grid, values), kernel.target, grid.total
+    proof, guess = kernel.prove(grid, values), kernel.guess(grid, values)
+    target, items = kernel.target, grid.total
     hardware = target._hardware
     # Small launches all share one variant, whatever could be proven about each.
-    proven = tuple(sorted(estimate.proven)) if estimate.work * items > 16 * hardware.few_updates else ()
+    proven = tuple(sorted(proof.proven)) if guess.work * items > 16 * hardware.few_updates else ()
     plain = plain_launch(grid, target._group_limit, proven, fine)
     variant, blocks, numbers, room = plain.variant, plain.blocks, plain.numbers, None
     if not grid.group:
@@ -64,7 +65,7 @@ def plan_launch(
         each = -(-items // max(blocks * variant.threads, 1))
         rounds = -(-each // _STEPS) if not hardware.is_cpu else 1
         numbers = (*grid.size, rounds, -(-each // max(rounds, 1)))
-    choices = choose(operations, kernel.shapes(values), estimate, items, blocks, room, hardware)
+    choices = choose(operations, kernel.shapes(values), (proof, guess), items, blocks, room, hardware)
     if not choices:
         return plain
     tactics = tuple((kernel.positions[array], choice.tactic) for array, choice in choices.items())

@@ -1,0 +1,61 @@
+"""Scatters of clean arrays that are so small that working out what to do would take longer than doing it."""
+
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import Kernel
+from fetchadd._model.dtypes import find_dtype
+from fetchadd._ops import scatter_kernels as kernels
+from fetchadd._ops.reducing import OPERATIONS, PRECISE_TERMS, How, operation
+from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, native
+from fetchadd._runtime.libraries import library_of, plain_views
+
+_updaters: dict[object, Kernel | None] = {}  # by the arrays' types and the options
+
+
+def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
+    """Returns False, with the target unchanged, if the call needs more than one check and one launch, or is wrong."""
+    arrays: Any = target, index, values
+    if not (type(target) is type(index) is type(values) is np.ndarray or (arrays := plain_views(arrays))):
+        return False
+    out, at, terms = arrays
+    if (
+        not (type(out) is type(at) is type(terms) is np.ndarray)
+        or terms.size >= PRECISE_TERMS
+        or type(how.axis) is not int
+    ):
+        return False
+    describe, classify = native()[1:3]
+    try:
+        updater = _updaters[key := (describe(arrays), how)]
+    except KeyError:
+        updater = _updaters[key] = _updater(out, at, terms, how)
+    except TypeError:  # an option that cannot be a key
+        return False
+    size = terms.shape
+    if not updater or size != (len(at), *out.shape[1:]) or classify(size, arrays, 0, 1, 0)[-1] & ~MIGHT_BE_SHARED:
+        return False
+    if how.mode == "raise":
+        try:
+            kernels.touch.launch(len(at), out, at)
+        except IndexError:
+            return False
+    if out is target:
+        updater.launch(size, out, terms, None, None, at)
+    else:
+        library_of(target).changed(target)
+        updater._launch_vouched(size, (out, terms, None, None, at))
+    return True
+
+
+def _updater(target: Any, index: Any, values: Any, how: How) -> Kernel | None:
+    dtype = find_dtype(target.dtype)
+    usual = how[2:] in ((0, True, "raise", False, None), (0, True, "drop", False, None))
+    if not (usual and dtype and not dtype.is_half and how.reduce in OPERATIONS and how.reduce != "mean"):
+        return None
+    clean = all(each.dtype.isnative and each.flags.aligned for each in (target, index, values))
+    ranks = index.ndim == 1 and 1 <= target.ndim == values.ndim <= (1 if how.elementwise else 3)
+    if not (clean and ranks and target.flags.writeable and values.dtype == target.dtype and index.dtype.kind in "iu"):
+        return None
+    return kernels.updater(operation(how.reduce, dtype), 0, how.elementwise, how.mode == "drop")

@@ -1,0 +1,62 @@
+"""The cost model's inputs. Times are nanoseconds on a server core; only their ratios decide anything."""
+
+from typing import NamedTuple
+
+from numpy.typing import NDArray
+
+INSTRUCTION = 0.15
+UPDATE = 0.6  # a load, an operation and a store that hit the first cache
+LOCKED = 8.0  # an atomic instruction on a cache line that the core has already
+HANDOVER = 40.0  # of a cache line between cores, during which no other can have it
+STREAMED = 0.12  # a byte that is read or written in order
+WAKING = 30_000.0
+FIRST_CACHE = 32 << 10
+
+
+class Machine(NamedTuple):
+    threads: int  # that the launch may use
+    own_cache: int = 1 << 20  # bytes for each core
+    shared_cache: int = 8 << 20  # bytes that a launch can count on
+
+    def miss(self, footprint: float) -> float:
+        """What it adds to touch a cache line at random among so many bytes, with several such misses under way."""
+        levels = ((FIRST_CACHE, 0.4), (self.own_cache, 2.5), (self.shared_cache, 6.0))
+        return sum(cost * (1 - size / footprint) for size, cost in levels if footprint > size)
+
+
+class Sample(NamedTuple):
+    """Where a few short stretches of the work-items, evenly spaced, made their updates."""
+
+    lows: NDArray  # type: ignore[type-arg]
+    highs: NDArray  # type: ignore[type-arg]
+    span: float  # the slots that one stretch usually ranges over
+    cold: float  # the share of work-items that went where no other of the sample did
+
+
+class Demand(NamedTuple):
+    """What a launch asks of one array."""
+
+    slots: int
+    updates: float
+    touches: float  # of cache lines; fewer than the updates where those go along rows
+    locked: float  # the updates that would take a locked instruction
+    sample: Sample | None = None
+
+    def misses(self, machine: Machine, size: int) -> float:
+        """The time lost to caches by all updates, in a table whose slots take `size` bytes."""
+        span, cold = (min(self.sample.span, self.slots), self.sample.cold) if self.sample else (self.slots, 1)
+        return self.touches * cold * machine.miss(span * size)
+
+    def is_far(self, machine: Machine, size: int) -> bool:
+        """Whether enough updates miss the core's caches for prefetching to pay."""
+        return self.misses(machine, size) > 0.45 * self.touches
+
+
+class Terms(NamedTuple):
+    """What a strategy has to work with."""
+
+    machine: Machine
+    threads: int
+    items: int
+    exclusive: bool  # no other launch or process touches the arrays
+    room: int  # bytes of scratch memory

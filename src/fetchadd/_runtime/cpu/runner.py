@@ -1,0 +1,276 @@
+"""Runs one specialisation on the CPU: arguments, then facts, then a plan, then its steps on the pool."""
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array, Const, Layout, Var
+from fetchadd._model.dtypes import DType
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.cpu.batches import BATCH
+from fetchadd._passes.cpu.costs import WAKING, Machine
+from fetchadd._passes.cpu.items import as_rows
+from fetchadd._passes.cpu.lanes import WIDEST
+from fetchadd._passes.cpu.pipeline import Variant
+from fetchadd._passes.cpu.sampling import STRETCH, summarize
+from fetchadd._passes.cpu.strategies.base import Step
+from fetchadd._passes.cpu.strategies.owners import Owners
+from fetchadd._passes.ranges import telling
+from fetchadd._runtime.claims import hold, running
+from fetchadd._runtime.cpu import pool, tasks
+from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
+from fetchadd._runtime.cpu.planner import SMALL_WORK, Facts, Plan, Planner
+from fetchadd._runtime.cpu.pool import Span, Task
+from fetchadd._runtime.cpu.scratch import Scratch
+from fetchadd._runtime.overlap import belongs_to_process
+from fetchadd._runtime.settings import get_num_threads, own_cache
+from fetchadd._runtime.specialization import Specialization
+
+_REMEMBERED = 512  # plans
+_BRIEF = 2 * WAKING  # over before a second thread could help, so it may as well keep the GIL, which spares it a claim
+_CHUNKS_PER_THREAD = 64  # so that uneven work evens out
+_LEAST_CHUNK = 4_000  # nanoseconds
+_BUSY = 1  # from `alone`, when another launch is under way
+
+
+@dataclass(slots=True)
+class _Entry:
+    facts: Facts
+    plan: Plan
+    task: Task | None = None
+
+
+class Runner:
+    def __init__(self, kernel: Specialization) -> None:
+        self.kernel, self.planner = kernel, Planner(kernel)
+        parameters, proof = kernel.program.parameters, self.planner.proof
+        self.targets = sorted({kernel.positions[target.array] for target in self.planner.targets})
+        tells = telling(kernel.program) | {target.array for target in self.planner.targets}
+        self.telling = sum(1 << at for at, each in enumerate(parameters[:62]) if each in tells)
+        self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
+        self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
+        # By the class of a launch; and unless nothing else could change the plan, by its circumstances too.
+        self.plans: dict[object, _Entry] = {}
+        self.slowness: dict[bytes, float] = {}
+        self.tasks: dict[Variant, Task] = {}
+        self.samplers: dict[int, Task | None] = {}
+        self.repeat = self._repeater()
+
+    def _repeater(self) -> Callable[[Any, tuple[Any, ...], bool], bool]:
+        classify, alone, plans = native().classify, native().alone, self.plans
+        tells, written, floor, targets = self.telling, self.written, self.floor, self.targets
+
+        def repeat(size: Any, args: tuple[Any, ...], vouched: bool) -> bool:
+            """Launches with arguments of the types that it has had before, None among them, or returns False.
+
+            `vouched` says that no other process has the arrays' memory.
+            """
+            key = classify(size, args, tells, written | VOUCHED if vouched else written, floor)
+            entry, fault = plans.get(key), _BUSY
+            if entry and (task := entry.task):
+                if not entry.facts.guess.open_ended:
+                    fault = alone(task[0], task[1], args, size, running)
+                elif not running:
+                    values, ticket, start = tuple([a for a in args if a is not None]), object(), perf_counter_ns()
+                    try:
+                        running[ticket] = get_ident(), values, targets, False
+                        fault = alone(task[0], task[1], values, size) if len(running) == 1 else _BUSY
+                    finally:
+                        running.pop(ticket, None)
+                    if (time := perf_counter_ns() - start) > 8 * _BRIEF:
+                        self._learn(key, entry, time)
+                if not fault:
+                    return True
+            if key[-1] & UNCLASSIFIED:
+                return False
+            values = tuple([a for a in args if a is not None])
+            if fault != _BUSY:
+                raise self._failure(fault, values)  # type: ignore[arg-type]
+            self.launch(Grid((size,) if type(size) is int else size), values, key)
+            return True
+
+        return repeat
+
+    def launch(self, grid: Grid, values: tuple[Any, ...], key: bytes = b"") -> None:
+        runner, grid, key = self._reshaped(grid, values, key)
+        with hold(values, () if self.kernel.may_wait else self.targets, self.kernel.may_wait) as alone:
+            fault = runner._run(key, runner._entry(grid, values, key, alone), grid, values)
+        if fault:
+            raise self._failure(fault, values)
+
+    def plan(self, grid: Grid, values: tuple[Any, ...]) -> tuple["Runner", Facts, Plan]:
+        """What a launch would do now."""
+        runner, grid, key = self._reshaped(grid, values, b"")
+        entry = runner._entry(grid, values, key, True)
+        return runner, entry.facts, runner._fitted(entry, grid, values)
+
+    @cached_property
+    def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], Any]] | None:
+        kernel = self.kernel
+        if kernel.uses_groups or not (found := as_rows(kernel.program)):
+            return None
+        program, width = found
+        runner = Runner(Specialization(Translation(program, Constants()), kernel.options, kernel.target))
+        if isinstance(width, Layout):
+            return runner, lambda values: values[kernel.positions[width.array]].shape[width.axis]
+        if isinstance(width, Const):
+            return runner, lambda values: width.value
+        assert isinstance(width, Var)
+        return runner, lambda values: values[program.parameters.index(width)]
+
+    def _reshaped(self, grid: Grid, values: tuple[Any, ...], key: bytes) -> tuple["Runner", Grid, bytes]:
+        """A kernel that divides its position into a row and a column is launched over those."""
+        runner = self
+        if len(grid.size) == 1 and grid.size[0] >= max(self.floor, 1024) and self._as_rows:
+            if (width := int(self._as_rows[1](values))) > 1 and grid.size[0] % width == 0:
+                runner, grid, key = self._as_rows[0], Grid((grid.size[0] // width, width)), b""
+        return runner, grid, key or native().classify(grid.size, values, runner.telling, runner.written, runner.floor)
+
+    def _entry(self, grid: Grid, values: tuple[Any, ...], key: bytes, alone: bool) -> _Entry:
+        kernel, doubts = self.kernel, key[-1] if key[-1] < UNCLASSIFIED else MIGHT_OVERLAP | MIGHT_BE_SHARED
+        overlaps = kernel.overlaps(values) if doubts & MIGHT_OVERLAP else {}
+        private = not doubts & MIGHT_BE_SHARED or all(belongs_to_process(values[at]) for at in self.targets)
+        exclusive, threads = alone and private and not kernel.may_wait, get_num_threads()
+        if threads > 1 and pool.is_busy():
+            threads = 1
+        whole = (key, grid.group, exclusive, threads, *overlaps)
+        if entry := self.plans.get(whole):
+            return entry
+        machine, slowness = Machine(threads, own_cache()), self.slowness.get(key)
+        facts = Facts(grid, kernel.shapes(values), kernel.guess(grid, values), overlaps, exclusive, machine, slowness)
+        entry = _Entry(facts, plan := self.planner.plan(facts))
+        if len(self.plans) >= _REMEMBERED:
+            self.plans.clear()
+        if key[-1] < UNCLASSIFIED:
+            self.plans[whole] = entry
+        simple = plan.threads == 1 and not (grid.group or any(each.parameters for each in plan.variant.strategies))
+        sure = slowness or not facts.guess.open_ended or grid.total == 1
+        brief = (plan.time < _BRIEF and sure) or (grid.total == 1 and facts.guess.open_ended)
+        if simple and brief and exclusive and not key[-1]:
+            self.plans[key] = entry
+        return entry
+
+    def _task(self, variant: Variant) -> Task:
+        return self.tasks.get(variant) or self.tasks.setdefault(variant, tasks.for_kernel(self.kernel, variant))
+
+    def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Plan:
+        """The plan for these very arguments, where that for their class will not do."""
+        plan = entry.plan
+        if plan.wants_sample or not all(
+            each.fits(_Run(self.kernel, plan, grid, values)) for each in plan.variant.strategies
+        ):
+            facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
+            return self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
+        return plan
+
+    def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
+        size, targets = facts.grid.size, self.planner.targets
+        if len(size) not in self.samplers:
+            self.samplers[len(size)] = tasks.for_sample(self.kernel, [each.reduction for each in targets], len(size))
+        if not (task := self.samplers[len(size)]):
+            return {}
+        count = max(96, 3 * facts.machine.threads)
+        found = np.empty((len(targets), 2, count, STRETCH), np.int64)
+        pool.run(task, (*values, found, *size), [Span(0, 0, count, count, 1, 0)])
+        return {target: summarize(part, target.array.dtype.size) for target, part in zip(targets, found, strict=True)}
+
+    def _run(self, key: bytes, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> bytes | None:
+        plan = self._fitted(entry, grid, values)
+        task, run, strategies = self._task(plan.variant), _Run(self.kernel, plan, grid, values), plan.variant.strategies
+        entry.task = task
+        try:
+            arguments = (*values, *[each for strategy in strategies for each in strategy.arguments(run)], *run.counts)
+            before, main, after = run.spans()
+            if not entry.facts.guess.open_ended:
+                return pool.run(task, arguments, [*before, main, *after])
+            start = perf_counter_ns()
+            if entry.facts.slowness is None and self.tries_first(plan, grid):
+                trial = max(run.items // (16 * main.threads), 1) * run.row
+                if fault := pool.run(task, arguments, [main._replace(last=trial, threads=1)]):
+                    return fault
+                time, start = (perf_counter_ns() - start) * main.last / trial, perf_counter_ns()
+                main = main._replace(first=trial, threads=max(min(main.threads, int(time / (8 * _BRIEF))), 1))
+            fault = pool.run(task, arguments, [*before, main, *after])
+            self._learn(key, entry, (perf_counter_ns() - start) * main.threads)
+            return fault
+        finally:
+            run.release()
+
+    def tries_first(self, plan: Plan, grid: Grid) -> bool:
+        """Whether a part of a launch of unknown length can be timed before any other thread is woken."""
+        divisible = not any(each.in_parts or isinstance(each, Owners) for each in plan.variant.strategies)
+        enough = grid.total >= 8 * plan.threads * math.prod(grid.group or grid.size[-1:] * plan.variant.rows)
+        return plan.threads > 1 and divisible and enough and not self.kernel.may_wait
+
+    def _learn(self, key: bytes, entry: _Entry, work: float) -> None:
+        """Plans afresh if a launch whose loops depend on its data took much more or less work than was thought."""
+        known, ratio = entry.facts.slowness, work / (entry.plan.time * entry.plan.threads + 1)
+        if known is None or (ratio > 6 and entry.plan.threads == 1) or (ratio < 1 / 6 and entry.plan.threads > 1):
+            self.slowness[key] = (known or 1) * ratio
+            for stale in [each for each, other in self.plans.copy().items() if other is entry]:
+                self.plans.pop(stale, None)
+
+    def _failure(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
+        number, value = struct.unpack("qq", fault)
+        if number < 0:
+            return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
+        return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
+
+
+class _Run:
+    """A plan with one launch's exact sizes."""
+
+    _scratch: Scratch | None = None
+
+    def __init__(self, kernel: Specialization, plan: Plan, grid: Grid, values: tuple[Any, ...]) -> None:
+        self.positions, self.values, self.strategies = kernel.positions, values, plan.variant.strategies
+        self.counts = tuple([a // b for a, b in zip(grid.size, grid.group, strict=True)]) if grid.group else grid.size
+        self.row = self.counts[-1] if plan.variant.rows else 1
+        self.items, threads = math.prod(self.counts) // self.row, plan.threads
+        in_parts = any([each.in_parts for each in self.strategies])  # noqa: C419
+        if threads == 1 or in_parts:
+            chunk = -(-self.items // threads)
+        else:
+            chunk = max(
+                self.items // (threads * _CHUNKS_PER_THREAD), int(_LEAST_CHUNK * self.items / (plan.time * threads)), 1
+            )
+            whole = (
+                BATCH if chunk > BATCH // 2 else WIDEST if self.items >= 8 * WIDEST * threads and not grid.group else 1
+            )
+            chunk += -chunk % whole
+        self.main = Step(self.items * self.row, chunk * self.row, threads, in_parts)
+        if self.strategies and isinstance(owners := self.strategies[0], Owners):
+            self.main = Step(owners.owners, 1, threads)
+
+    def shape(self, array: Array) -> Shape:
+        return self.values[self.positions[array]].shape  # type: ignore[no-any-return]
+
+    def address(self, array: Array) -> int:
+        return self.values[self.positions[array]].ctypes.data  # type: ignore[no-any-return]
+
+    def scratch(self, shape: Shape, dtype: DType) -> Any:
+        self._scratch = self._scratch or Scratch()
+        return self._scratch.empty(shape, dtype)
+
+    def release(self) -> None:
+        if self._scratch:
+            self._scratch.release()
+
+    def spans(self) -> tuple[list[Span], Span, list[Span]]:
+        """Before the kernel, the kernel, and after it."""
+        sides: tuple[list[Span], list[Span]] = [], []
+        phase = 0
+        for strategy in self.strategies:
+            for spans, steps in zip(sides, strategy.steps(self), strict=True):
+                for step in steps:
+                    spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts))
+        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts), sides[1]

@@ -1,0 +1,54 @@
+"""Compiles tasks for this processor, through the disk cache."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from fetchadd._codegen import llvm
+from fetchadd._codegen.cpu import processor_of, write_module
+from fetchadd._codegen.lowering import words_of
+from fetchadd._errors import DeviceError
+from fetchadd._ir.printer import show
+from fetchadd._ir.statements import Program
+from fetchadd._passes.combining import Reduction
+from fetchadd._passes.cpu.pipeline import Variant, make_task
+from fetchadd._passes.cpu.sampling import make_sampler
+from fetchadd._runtime.cache import cached
+from fetchadd._runtime.cpu.pool import Task
+from fetchadd._runtime.specialization import Specialization
+from fetchadd._targets.cpu import AARCH64, X86_64
+from fetchadd._targets.rules import Target
+
+_loaded: dict[str, Task] = {}
+
+
+@cache
+def host_target() -> Target:
+    architecture = llvm.host().triple.split("-")[0]
+    if architecture not in ("x86_64", "aarch64", "arm64"):
+        raise DeviceError(f"this processor is {architecture}, but fetchadd runs on x86-64 and aarch64")
+    return X86_64 if architecture == "x86_64" else AARCH64
+
+
+def for_kernel(kernel: Specialization, variant: Variant) -> Task:
+    extra = [each for strategy in variant.strategies for each in strategy.parameters]
+    words = sum(map(words_of, (*kernel.program.parameters, *extra))) + variant.rank
+    places = [kernel.positions[strategy.array] for strategy in variant.strategies]
+
+    def build() -> Program:
+        return make_task(kernel.program, kernel.options, variant, processor_of(llvm.host()))
+
+    return _compile(build, words, kernel.text, kernel.options.bounds_check, variant, places)
+
+
+def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> Task | None:
+    program = make_sampler(kernel.program, targets, rank)
+    return program and _compile(lambda: program, sum(map(words_of, program.parameters)), show(program))
+
+
+def _compile(build: Callable[[], Program], words: int, *key: object) -> Task:
+    def generate() -> bytes:
+        return llvm.emit(write_module(build(), host_target(), llvm.host()), llvm.host(), "object")[0]
+
+    if (name := repr(key)) not in _loaded:
+        _loaded[name] = Task(llvm.link(cached(generate, llvm.host(), name), "task")[0], words)
+    return _loaded[name]
