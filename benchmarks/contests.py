@@ -11,9 +11,9 @@ import onnxruntime
 import torch
 
 import fetchadd as fa
+from benchmarks.inputs import boxes, indices, normal, short, sums
 from benchmarks.peers import adders, in_jax
 from benchmarks.timing import Contestant, Row, check, race
-from benchmarks.inputs import boxes, indices, normal, short, sums
 
 
 def _repeats(count: int) -> int:

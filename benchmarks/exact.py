@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import fetchadd as fa
+from benchmarks.inputs import indices, normal, short
 from benchmarks.kernels import COUNT
 from benchmarks.timing import Row, best_times, check
-from benchmarks.inputs import indices, normal, short
 
 
 def _times(slots: int, index: Any, values: Any) -> dict[str, float]:

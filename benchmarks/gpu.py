@@ -20,8 +20,8 @@ import numpy as np
 import torch
 
 import fetchadd as fa
-from benchmarks.timing import Contestant, Row
 from benchmarks.inputs import boxes, scatter, short
+from benchmarks.timing import Contestant, Row
 
 
 def has(name: str) -> bool:

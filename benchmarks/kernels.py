@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 import fetchadd as fa
+from benchmarks.inputs import indices, normal, scatter, short, sums
 from benchmarks.peers import adders
 from benchmarks.timing import Contestant, Row, best_times, race
-from benchmarks.inputs import indices, normal, scatter, short, sums
 
 COUNT = 20_000_000
 WORK = (

@@ -9,9 +9,9 @@ import pyopencl as cl
 import pyopencl.array
 
 import fetchadd as fa
+from benchmarks.inputs import indices, normal, scatter, short, sums
 from benchmarks.kernels import COUNT
 from benchmarks.timing import Contestant, Row, race
-from benchmarks.inputs import indices, normal, scatter, short, sums
 from fetchadd._runtime.gpu.opencl import driver
 
 _SOURCE = """

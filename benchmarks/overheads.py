@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 import fetchadd
+from benchmarks.inputs import indices, normal, scatter, short
 from benchmarks.kernels import COUNT, launcher
 from benchmarks.timing import Row, best_times
-from benchmarks.inputs import indices, normal, scatter, short
 
 _FIRST_RESULT = """
 import time

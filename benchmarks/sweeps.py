@@ -7,8 +7,8 @@ import numpy as np
 
 import fetchadd as fa
 from benchmarks import contests
-from benchmarks.timing import Row, best_times
 from benchmarks.inputs import boxes, indices, normal
+from benchmarks.timing import Row, best_times
 
 MANY = 5_000_000
 

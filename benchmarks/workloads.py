@@ -53,30 +53,69 @@ def works() -> Iterator[Work]:
     index, sums = indices("uniform", 10_000, MANY), {0: SUM}
     for side, order in ((128, "sorted"), (64, "random")):
         inputs = _particles(random, side, order == "sorted")
-        yield Work(f"27-node deposit, {side}^3, {order}", bodies.deposit, 2_000_000, [np.zeros((side,) * 3)], inputs, sums)
+        yield Work(
+            f"27-node deposit, {side}^3, {order}", bodies.deposit, 2_000_000, [np.zeros((side,) * 3)], inputs, sums
+        )
     for name, slots, at in (
         ("8M into the first 1,000 of 16M", 1 << 24, index % 1000),
         ("8M into 64k, Zipf", 1 << 16, indices("Zipf", 1 << 16, MANY)),
     ):
         yield Work(name, bodies.scatter, MANY, [np.zeros(slots)], [at, values], sums)
     both = _columns(lambda copy, _: copy.__setitem__(..., (0, -np.inf)), np.add, np.maximum)
-    yield Work("sum and max in two columns", bodies.sum_and_max, MANY, [np.zeros((10_000, 2), "f4")], [index, values], {0: both})
+    yield Work(
+        "sum and max in two columns",
+        bodies.sum_and_max,
+        MANY,
+        [np.zeros((10_000, 2), "f4")],
+        [index, values],
+        {0: both},
+    )
     second = _columns(lambda copy, table: np.multiply(table, (1, 0), out=copy), None, np.add)
-    yield Work("read a column, add to another", bodies.read_and_add, MANY, [random.random((10_000, 2))], [index, values], {0: second})
+    yield Work(
+        "read a column, add to another",
+        bodies.read_and_add,
+        MANY,
+        [random.random((10_000, 2))],
+        [index, values],
+        {0: second},
+    )
     outputs = [np.zeros(10_000, int), np.zeros(MANY, int)]
-    yield Work("ranks for a counting sort", bodies.ranks, MANY, outputs, [index], None, lambda counts, rank: [counts, np.sort(rank * 10_000 + index)], 1)
+    yield Work(
+        "ranks for a counting sort",
+        bodies.ranks,
+        MANY,
+        outputs,
+        [index],
+        None,
+        lambda counts, rank: [counts, np.sort(rank * 10_000 + index)],
+        1,
+    )
     outputs = [np.zeros(1, int), np.zeros(MANY, int)]
     yield Work("append", bodies.append, MANY, outputs, [values], None, lambda count, kept: [count, np.sort(kept)], 1)
     yield Work("stencil under a guard", bodies.stencil, MANY, [np.zeros(MANY)], [random.random(MANY)], {})
-    keys, outputs = random.integers(0, 1 << 62, 400_000)[indices("uniform", 400_000, MANY // 2)], [np.full(1 << 20, -1), np.zeros(1 << 20, int)]
-    yield Work("hash table", bodies.hash_count, MANY // 2, outputs, [keys], None, lambda table, counts: [np.sort(table), counts[np.argsort(table)]], 2)
+    keys, outputs = (
+        random.integers(0, 1 << 62, 400_000)[indices("uniform", 400_000, MANY // 2)],
+        [np.full(1 << 20, -1), np.zeros(1 << 20, int)],
+    )
+    yield Work(
+        "hash table",
+        bodies.hash_count,
+        MANY // 2,
+        outputs,
+        [keys],
+        None,
+        lambda table, counts: [np.sort(table), counts[np.argsort(table)]],
+        2,
+    )
     yield Work("atomic.update", bodies.saturate, MANY, [np.zeros(10_000, int)], [index, index % 13], resets=1)
     rows = [indices("uniform", 100_000, 500_000), normal((500_000, 64))]
     yield Work("rows in an inner loop", bodies.rows_in_a_loop, 500_000, [np.zeros((100_000, 64), "f4")], rows, sums)
     yield Work("rows by divmod", bodies.rows_by_divmod, 500_000 * 64, [np.zeros((100_000, 64), "f4")], rows, sums)
     yield Work("four updates each", bodies.four_each, MANY // 4, [np.zeros(10_000, "f4")], [index, values], sums)
     outputs, points = [np.zeros((32, 8)), np.zeros(32, int)], random.random((500_000, 8))
-    yield Work("k-means, 32 centres of 8", bodies.k_means, len(points), outputs, [points, points[:32].copy()], {0: SUM, 1: SUM})
+    yield Work(
+        "k-means, 32 centres of 8", bodies.k_means, len(points), outputs, [points, points[:32].copy()], {0: SUM, 1: SUM}
+    )
     nodes = 1_000_000
     sources, targets = np.sort(indices("uniform", nodes, MANY)), (nodes * random.random(MANY) ** 3).astype(int)
     inputs = [random.random(nodes), np.searchsorted(sources, np.arange(nodes + 1)), random.permutation(nodes)[targets]]
@@ -90,11 +129,24 @@ def works() -> Iterator[Work]:
     first = np.repeat(np.arange(100_000), 30)
     inputs = [random.uniform(0, 3, (100_000, 3)), first, (first + random.integers(1, 2000, len(first))) % 100_000]
     yield Work("pair forces", bodies.pair_forces, len(first), [np.zeros((100_000, 3))], inputs, sums)
-    yield Work("gravity, all pairs", bodies.gravity, 3000, [np.zeros((3000, 2))], [random.random((3000, 2)), random.random(3000)], {})
-    yield Work("Monte Carlo tally", bodies.tally, 300_000, [np.zeros(200)], [random.integers(0, 2**64, 300_000, "u8")], sums)
+    yield Work(
+        "gravity, all pairs",
+        bodies.gravity,
+        3000,
+        [np.zeros((3000, 2))],
+        [random.random((3000, 2)), random.random(3000)],
+        {},
+    )
+    yield Work(
+        "Monte Carlo tally", bodies.tally, 300_000, [np.zeros(200)], [random.integers(0, 2**64, 300_000, "u8")], sums
+    )
     points = (normal((MANY // 2, 3), float) + np.array([0, 0, 2]),)
-    yield Work("depth buffer", bodies.depth_buffer, MANY // 2, [np.full((768, 1024), np.inf)], [*points], {0: LEAST}, resets=1)
-    yield Work("map of exp and sin", bodies.wave, MANY // 4, [np.zeros(MANY // 4)], [values[: MANY // 4].astype(float)], {})
+    yield Work(
+        "depth buffer", bodies.depth_buffer, MANY // 2, [np.full((768, 1024), np.inf)], [*points], {0: LEAST}, resets=1
+    )
+    yield Work(
+        "map of exp and sin", bodies.wave, MANY // 4, [np.zeros(MANY // 4)], [values[: MANY // 4].astype(float)], {}
+    )
 
 
 def kernel_of(body: Any) -> fa.Kernel:
@@ -119,7 +171,9 @@ def contest(work: Work) -> Row:
         run()
         contestants[name], results[name] = run, work.summary(*outputs)
         for result, expected in zip(results[name], results["plain loop"], strict=True):
-            scale = abs(expected[np.isfinite(expected)]).max() * {"float32": 1e-4, "float64": 1e-9}.get(expected.dtype.name, 0)
+            scale = abs(expected[np.isfinite(expected)]).max() * {"float32": 1e-4, "float64": 1e-9}.get(
+                expected.dtype.name, 0
+            )
             with np.errstate(invalid="ignore"):
                 check(f"{name} on {work.name}", result, expected, scale)
     times = best_times(contestants)

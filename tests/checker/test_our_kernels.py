@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+from fetchadd._passes.cpu.tactics import Kind, Tactic
 
 import fetchadd as fa
 from fetchadd._checker.watching import Watcher
@@ -16,7 +17,6 @@ from fetchadd._ops.call import Call
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.cpu import pipeline as cpu
 from fetchadd._passes.cpu.rows import updates_rows
-from fetchadd._passes.cpu.tactics import Kind, Tactic
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._passes.gpu import pipeline as gpu
 from fetchadd._passes.gpu.tactics import Tactic as GpuTactic

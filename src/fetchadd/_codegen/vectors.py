@@ -238,7 +238,9 @@ class InLanes(InPieces):
         offsets = self._vector(index)
         if step == 1:
             name = f"v{self.lanes}{'f' if element in ('float', 'double') else 'i'}{dtype.bits}.p0"
-            pointer = self.value(f"getelementptr {element}, ptr {self.names[array]}, i64 {self._lane(offsets, 'i64', 0)}")
+            pointer = self.value(
+                f"getelementptr {element}, ptr {self.names[array]}, i64 {self._lane(offsets, 'i64', 0)}"
+            )
             self._fetch_ahead(access, pointer, self.lanes * dtype.size)
             where = f"ptr {pointer}", f"i32 {dtype.size}", f"{self._of('i1')} {self._active()}"
             if value:
@@ -256,7 +258,9 @@ class InLanes(InPieces):
                     one = self.value(f"load {element}, ptr {pointer}, align {dtype.size}")
                     loaded = self.value(f"insertelement {kind} {loaded}, {element} {one}, i32 {k}")
         if isinstance(access, s.Load):
-            self._set(access.result, self.value(f"icmp ne {kind} {loaded}, zeroinitializer") if dtype is BOOL else loaded)
+            self._set(
+                access.result, self.value(f"icmp ne {kind} {loaded}, zeroinitializer") if dtype is BOOL else loaded
+            )
 
     def _fetch_ahead(self, access: s.Load | s.Store, pointer: str, length: int) -> None:
         """The processor's own prefetcher stops at the end of each page."""
@@ -264,7 +268,9 @@ class InLanes(InPieces):
         if array.memory is Memory.GLOBAL and self.streams.get(array) is access:
             for offset in range(_AHEAD, _AHEAD + length, 64):
                 ahead = self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
-                self.call("void", "llvm.prefetch.p0", f"ptr {ahead}", f"i32 {type(access) is s.Store:d}", "i32 3", "i32 1")
+                self.call(
+                    "void", "llvm.prefetch.p0", f"ptr {ahead}", f"i32 {type(access) is s.Store:d}", "i32 3", "i32 1"
+                )
 
     def _lane(self, vector: str, kind: str, number: int | str) -> str:
         return self.value(f"extractelement {self._of(kind)} {vector}, i64 {number}")

@@ -43,6 +43,10 @@ def unroll(body: s.Body) -> s.Body:
         for k in range(rounds):
             copies += renamed((s.Assign(loop.counter, loop.start + k), *loop.body), own)
         # A range whose end has wrapped is empty.
-        return tuple(copies) if isinstance(loop.start, Const) else (s.If(loop.stop <= loop.start, (), tuple(copies), rare=True),)
+        return (
+            tuple(copies)
+            if isinstance(loop.start, Const)
+            else (s.If(loop.stop <= loop.start, (), tuple(copies), rare=True),)
+        )
 
     return rewrite(body, change)

@@ -35,7 +35,9 @@ def _small_power(node: Expr) -> Expr | None:
     if not (isinstance(node, Apply) and node.op == "power" and node.dtype.is_float):
         return None
     base, exponent = node.args
-    if not (isinstance(base, Var) and isinstance(exponent, Const) and exponent.value in (-3, -2, -1, 0.5, *range(1, 9))):
+    if not (
+        isinstance(base, Var) and isinstance(exponent, Const) and exponent.value in (-3, -2, -1, 0.5, *range(1, 9))
+    ):
         return None
     if exponent.value == 0.5:
         return select(base.eq(-math.inf), math.inf, abs(base.apply("sqrt")))

@@ -54,7 +54,9 @@ class Direct(Sink):
         target = reduction.target
         # A half is converted there and back at each update.
         cost = _cost(target, demand, terms) + 3 * UPDATE * demand.updates * target.dtype.is_half
-        return cls(reduction=reduction.plain(), fetches_ahead=demand.is_far(terms.machine, target.dtype.size), cost=cost)
+        return cls(
+            reduction=reduction.plain(), fetches_ahead=demand.is_far(terms.machine, target.dtype.size), cost=cost
+        )
 
     def words(self) -> list[str]:
         return [_WHY]
