@@ -38,7 +38,7 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
         return False
     if how.mode == "raise":
         try:
-            kernels.touch.launch(len(at), out, at)
+            kernels.touch.launch(1, out, at)
         except IndexError:
             return False
     if out is target:

@@ -55,8 +55,11 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
 
 @kernel
 def touch(line: Any, index: Any) -> None:
-    """Raises IndexError if an index is out of range for `line`. Nothing is left of the read but its check."""
-    line[(index[here(index.shape)], 0, 0)[: line.ndim]]
+    """One work-item raises IndexError if an index is out of range for `line`. Only the check is left of its read."""
+    farthest = index.dtype.type(0)
+    for at in range(len(index)):
+        farthest = max(farthest, index[at] if index[at] >= 0 else ~index[at])
+    line[(farthest, 0, 0)[: line.ndim]]
 
 
 @kernel

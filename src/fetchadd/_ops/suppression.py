@@ -157,9 +157,7 @@ def _in_order(order: Any, boxes: Any, classes: Any, threshold: Any, most: int, *
     kept, usual = 0, _usual_size(boxes, threshold.dtype.type)
     for i in range(len(order) - 1):
         box, kind, solid = _candidate(i, order, boxes, classes, threshold.dtype.type)
-        if kept == most:
-            break
-        if not solid or _judge(kept, box, kind, table, None, threshold, usual) == _KEPT:
+        if kept < most and (not solid or _judge(kept, box, kind, table, None, threshold, usual) == _KEPT):
             if solid:
                 _insert(kept, box, kind, table, usual)
             order[kept] = order[i]

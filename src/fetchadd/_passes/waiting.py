@@ -2,7 +2,7 @@
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Memory, Var
-from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes, walk
+from fetchadd._ir.rewrite import assigned, definitions, escapes, find, inline, nodes, walk
 from fetchadd._model.atomics import Op
 from fetchadd._model.memory import Order, Scope
 
@@ -10,7 +10,7 @@ from fetchadd._model.memory import Order, Scope
 def may_wait(body: s.Body) -> bool:
     """It might if a loop keeps reading one element atomically. One that moves on, as in a hash table, is searching."""
     for loop in walk(body):
-        if isinstance(loop, s.Loop) or (isinstance(loop, s.For) and find(loop.body, s.Break)):
+        if isinstance(loop, s.Loop) or (isinstance(loop, s.For) and escapes([loop])):
             known, changing = definitions(loop.body), assigned([loop])
             atomics = find(loop.body, s.Atomic)
             # A swap that expects something new each time is being retried, which always ends.

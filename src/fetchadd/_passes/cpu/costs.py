@@ -9,7 +9,8 @@ UPDATE = 0.6  # a load, an operation and a store that hit the first cache
 LOCKED = 8.0  # an atomic instruction on a cache line that the core has already
 HANDOVER = 40.0  # of a cache line between cores, during which no other can have it
 STREAMED = 0.12  # a byte that is read or written in order
-WAKING = 30_000.0
+WAKING = 70_000.0  # with all that a launch on several threads has to arrange
+ARRANGING = 25_000.0  # of scratch memory, and a step of its own
 FIRST_CACHE = 32 << 10
 
 
@@ -20,7 +21,7 @@ class Machine(NamedTuple):
 
     def miss(self, footprint: float) -> float:
         """What it adds to touch a cache line at random among so many bytes, with several such misses under way."""
-        levels = ((FIRST_CACHE, 0.4), (self.own_cache, 2.5), (self.shared_cache, 6.0))
+        levels = ((FIRST_CACHE, 0.4), (self.own_cache, 1.6), (self.shared_cache, 6.5))
         return sum(cost * (1 - size / footprint) for size, cost in levels if footprint > size)
 
 
@@ -41,6 +42,11 @@ class Demand(NamedTuple):
     touches: float  # of cache lines; fewer than the updates where those go along rows
     locked: float  # the updates that would take a locked instruction
     sample: Sample | None = None
+
+    @property
+    def applying(self) -> float:
+        """The time of the updates if none misses a cache. Those of a lone slot are merged in registers."""
+        return self.updates * UPDATE * (0.1 if self.slots == 1 else 1)
 
     def misses(self, machine: Machine, size: int) -> float:
         """The time lost to caches by all updates, in a table whose slots take `size` bytes."""

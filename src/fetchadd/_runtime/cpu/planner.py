@@ -31,7 +31,7 @@ from fetchadd._runtime.specialization import Specialization
 SMALL_WORK = 12_000  # instructions, a few µs: below this, compiling is all of the time, and one variant serves
 _SHORT_ROW = 32  # work-items, too few for vector lanes or batches
 _LONGEST_ROW = 4096
-_WORTH_SAMPLING = 2e6  # nanoseconds
+_WORTH_SAMPLING = 4e6  # nanoseconds
 
 
 class Facts(NamedTuple):

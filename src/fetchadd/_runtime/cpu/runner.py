@@ -13,32 +13,27 @@ import numpy as np
 
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
-from fetchadd._ir.expressions import Array, Const, Layout, Var
-from fetchadd._model.dtypes import DType
-from fetchadd._model.grid import Grid, Shape
-from fetchadd._passes.cpu.batches import BATCH
+from fetchadd._ir.expressions import Const, Layout, Var
+from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.costs import WAKING, Machine
 from fetchadd._passes.cpu.items import as_rows
-from fetchadd._passes.cpu.lanes import WIDEST
 from fetchadd._passes.cpu.pipeline import Variant
 from fetchadd._passes.cpu.sampling import STRETCH, summarize
-from fetchadd._passes.cpu.strategies.base import Step
 from fetchadd._passes.cpu.strategies.owners import Owners
 from fetchadd._passes.ranges import telling
 from fetchadd._runtime.claims import hold, running
 from fetchadd._runtime.cpu import pool, tasks
+from fetchadd._runtime.cpu.launch import Launch
 from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
 from fetchadd._runtime.cpu.planner import SMALL_WORK, Facts, Plan, Planner
 from fetchadd._runtime.cpu.pool import Span, Task
-from fetchadd._runtime.cpu.scratch import Scratch
 from fetchadd._runtime.overlap import belongs_to_process
 from fetchadd._runtime.settings import get_num_threads, own_cache
 from fetchadd._runtime.specialization import Specialization
 
 _REMEMBERED = 512  # plans
-_BRIEF = 2 * WAKING  # over before a second thread could help, so it may as well keep the GIL, which spares it a claim
-_CHUNKS_PER_THREAD = 64  # so that uneven work evens out
-_LEAST_CHUNK = 4_000  # nanoseconds
+_BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
+_SHORT = 8 * WAKING  # if one thread is the best of two for this, it will do however many are allowed later
 _BUSY = 1  # from `alone`, when another launch is under way
 
 
@@ -47,6 +42,7 @@ class _Entry:
     facts: Facts
     plan: Plan
     task: Task | None = None
+    keeps_gil: bool = False
 
 
 class Runner:
@@ -67,7 +63,8 @@ class Runner:
 
     def _repeater(self) -> Callable[[Any, tuple[Any, ...], bool], bool]:
         classify, alone, plans = native().classify, native().alone, self.plans
-        tells, written, floor, targets = self.telling, self.written, self.floor, self.targets
+        tells, written, floor, waits = self.telling, self.written, self.floor, self.kernel.may_wait
+        owned = () if waits else self.targets
 
         def repeat(size: Any, args: tuple[Any, ...], vouched: bool) -> bool:
             """Launches with arguments of the types that it has had before, None among them, or returns False.
@@ -77,16 +74,17 @@ class Runner:
             key = classify(size, args, tells, written | VOUCHED if vouched else written, floor)
             entry, fault = plans.get(key), _BUSY
             if entry and (task := entry.task):
-                if not entry.facts.guess.open_ended:
+                if entry.keeps_gil:
                     fault = alone(task[0], task[1], args, size, running)
-                elif not running:
-                    values, ticket, start = tuple([a for a in args if a is not None]), object(), perf_counter_ns()
+                if fault == _BUSY:
+                    ticket, me, start = object(), get_ident(), perf_counter_ns()
                     try:
-                        running[ticket] = get_ident(), values, targets, False
-                        fault = alone(task[0], task[1], values, size) if len(running) == 1 else _BUSY
+                        running[ticket] = me, [a for a in args if a is not None], owned, waits
+                        if [*running.values()][0][0] == me:  # noqa: RUF015 - a list is made in one step
+                            fault = alone(task[0], task[1], args, size)
                     finally:
                         running.pop(ticket, None)
-                    if (time := perf_counter_ns() - start) > 8 * _BRIEF:
+                    if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
                         self._learn(key, entry, time)
                 if not fault:
                     return True
@@ -111,7 +109,7 @@ class Runner:
         """What a launch would do now."""
         runner, grid, key = self._reshaped(grid, values, b"")
         entry = runner._entry(grid, values, key, True)
-        return runner, entry.facts, runner._fitted(entry, grid, values)
+        return runner, entry.facts, runner._fitted(entry, grid, values).plan
 
     @cached_property
     def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], Any]] | None:
@@ -153,24 +151,25 @@ class Runner:
         if key[-1] < UNCLASSIFIED:
             self.plans[whole] = entry
         simple = plan.threads == 1 and not (grid.group or any(each.parameters for each in plan.variant.strategies))
-        sure = slowness or not facts.guess.open_ended or grid.total == 1
-        brief = (plan.time < _BRIEF and sure) or (grid.total == 1 and facts.guess.open_ended)
-        if simple and brief and exclusive and not key[-1]:
+        simple = simple and (grid.total == 1 or not kernel.may_wait)
+        open_ended = facts.guess.open_ended
+        short = plan.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
+        if simple and (short or grid.total == 1) and alone and private and not key[-1]:
+            entry.keeps_gil = plan.time < _BRIEF and not (open_ended or kernel.may_wait)
             self.plans[key] = entry
         return entry
 
     def _task(self, variant: Variant) -> Task:
         return self.tasks.get(variant) or self.tasks.setdefault(variant, tasks.for_kernel(self.kernel, variant))
 
-    def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Plan:
-        """The plan for these very arguments, where that for their class will not do."""
+    def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Launch:
+        """With a plan for these very arguments, where that for their class will not do."""
         plan = entry.plan
-        if plan.wants_sample or not all(
-            each.fits(_Run(self.kernel, plan, grid, values)) for each in plan.variant.strategies
-        ):
-            facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
-            return self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
-        return plan
+        if not plan.wants_sample and (run := Launch(self.kernel, plan, grid, values)).fits():
+            return run
+        facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
+        plan = self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
+        return Launch(self.kernel, plan, grid, values)
 
     def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
         size, targets = facts.grid.size, self.planner.targets
@@ -184,11 +183,12 @@ class Runner:
         return {target: summarize(part, target.array.dtype.size) for target, part in zip(targets, found, strict=True)}
 
     def _run(self, key: bytes, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> bytes | None:
-        plan = self._fitted(entry, grid, values)
-        task, run, strategies = self._task(plan.variant), _Run(self.kernel, plan, grid, values), plan.variant.strategies
-        entry.task = task
+        run = self._fitted(entry, grid, values)
+        plan = run.plan
+        task = (plan is entry.plan and entry.task) or self._task(plan.variant)
+        entry.task = task if plan is entry.plan else entry.task
         try:
-            arguments = (*values, *[each for strategy in strategies for each in strategy.arguments(run)], *run.counts)
+            arguments = run.arguments()
             before, main, after = run.spans()
             if not entry.facts.guess.open_ended:
                 return pool.run(task, arguments, [*before, main, *after])
@@ -198,7 +198,7 @@ class Runner:
                 if fault := pool.run(task, arguments, [main._replace(last=trial, threads=1)]):
                     return fault
                 time, start = (perf_counter_ns() - start) * main.last / trial, perf_counter_ns()
-                main = main._replace(first=trial, threads=max(min(main.threads, int(time / (8 * _BRIEF))), 1))
+                main = main._replace(first=trial, threads=max(min(main.threads, int(time / (2 * WAKING))), 1))
             fault = pool.run(task, arguments, [*before, main, *after])
             self._learn(key, entry, (perf_counter_ns() - start) * main.threads)
             return fault
@@ -224,53 +224,3 @@ class Runner:
         if number < 0:
             return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
-
-
-class _Run:
-    """A plan with one launch's exact sizes."""
-
-    _scratch: Scratch | None = None
-
-    def __init__(self, kernel: Specialization, plan: Plan, grid: Grid, values: tuple[Any, ...]) -> None:
-        self.positions, self.values, self.strategies = kernel.positions, values, plan.variant.strategies
-        self.counts = tuple([a // b for a, b in zip(grid.size, grid.group, strict=True)]) if grid.group else grid.size
-        self.row = self.counts[-1] if plan.variant.rows else 1
-        self.items, threads = math.prod(self.counts) // self.row, plan.threads
-        in_parts = any([each.in_parts for each in self.strategies])  # noqa: C419
-        if threads == 1 or in_parts:
-            chunk = -(-self.items // threads)
-        else:
-            chunk = max(
-                self.items // (threads * _CHUNKS_PER_THREAD), int(_LEAST_CHUNK * self.items / (plan.time * threads)), 1
-            )
-            whole = (
-                BATCH if chunk > BATCH // 2 else WIDEST if self.items >= 8 * WIDEST * threads and not grid.group else 1
-            )
-            chunk += -chunk % whole
-        self.main = Step(self.items * self.row, chunk * self.row, threads, in_parts)
-        if self.strategies and isinstance(owners := self.strategies[0], Owners):
-            self.main = Step(owners.owners, 1, threads)
-
-    def shape(self, array: Array) -> Shape:
-        return self.values[self.positions[array]].shape  # type: ignore[no-any-return]
-
-    def address(self, array: Array) -> int:
-        return self.values[self.positions[array]].ctypes.data  # type: ignore[no-any-return]
-
-    def scratch(self, shape: Shape, dtype: DType) -> Any:
-        self._scratch = self._scratch or Scratch()
-        return self._scratch.empty(shape, dtype)
-
-    def release(self) -> None:
-        if self._scratch:
-            self._scratch.release()
-
-    def spans(self) -> tuple[list[Span], Span, list[Span]]:
-        """Before the kernel, the kernel, and after it."""
-        sides: tuple[list[Span], list[Span]] = [], []
-        phase = 0
-        for strategy in self.strategies:
-            for spans, steps in zip(sides, strategy.steps(self), strict=True):
-                for step in steps:
-                    spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts))
-        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts), sides[1]

@@ -21,12 +21,18 @@ class Scratch:
             self.free = []
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> HostArray:
-        needed = math.prod(shape) * dtype.size + _ALIGNMENT
-        fitting = [at for at, block in enumerate(self.free) if len(block) >= needed]
-        if not fitting:
+        needed = math.prod(shape) * dtype.size
+        for at, block in enumerate(self.free):
+            if len(block) >= needed:
+                del self.free[at]
+                break
+        else:
+            block = None  # type: ignore[assignment]
             self.free.clear()  # before allocating, so that the two never add up
-        self.used.append(block := self.free.pop(fitting[0]) if fitting else np.empty(needed, np.uint8))
-        return np.ndarray(shape, dtype.numpy, block, -block.__array_interface__["data"][0] % _ALIGNMENT)
+            block = np.empty(needed + _ALIGNMENT, np.uint8)
+            block = block[-block.ctypes.data % _ALIGNMENT :]
+        self.used.append(block)
+        return np.ndarray(shape, dtype.numpy, block)
 
     def release(self) -> None:
         blocks = sorted(self.used + self.free, key=len)

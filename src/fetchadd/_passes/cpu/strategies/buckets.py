@@ -16,7 +16,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT32, INT64, UINT32, UINT64
 from fetchadd._model.memory import Order
 from fetchadd._passes.combining import Reduction
-from fetchadd._passes.cpu.costs import STREAMED, UPDATE, Demand, Terms
+from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST, THREAD
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Sink, Step, at_run_time
 from fetchadd._passes.emulation import from_bits, to_bits
@@ -55,7 +55,7 @@ class Buckets(Sink):
             ranges=ranges,
             entries=entries,
             declined=f"private copies of {target / 2**20:,.1f} MiB for each of {threads} threads would {why}",
-            cost=(demand.updates * _SORTING + misses) / threads + applying + 30_000,
+            cost=(demand.updates * _SORTING + misses) / threads + applying + 2 * ARRANGING,
         )
 
     def words(self) -> list[str]:

@@ -16,7 +16,7 @@ _NAME, _WHY = "direct updates", "one thread has the array to itself, so it needs
 
 
 def _cost(array: Array, demand: Demand, terms: Terms) -> float:
-    return demand.updates * UPDATE + demand.misses(terms.machine, array.dtype.size)
+    return demand.applying + demand.misses(terms.machine, array.dtype.size)
 
 
 @dataclass(frozen=True, kw_only=True)

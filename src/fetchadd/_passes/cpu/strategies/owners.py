@@ -16,7 +16,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var, const, extent, select
 from fetchadd._ir.rewrite import accesses, assigned, definitions, find, written_arrays
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
-from fetchadd._passes.cpu.costs import STREAMED, UPDATE, Demand, Terms
+from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Step, Strategy, at_run_time
 from fetchadd._passes.emulation import unshare
@@ -104,7 +104,7 @@ class Owners(Strategy):
         crowded = 0.3 * (1 - demand.sample.cold) if demand.sample else 0
         sharing = terms.items * min(owners, 8) * (0.2 if wide else 1)  # each reads cache lines that hold others' input
         each = terms.items * _SORTING + demand.updates * UPDATE + misses + sharing
-        return cls(array=array, owners=owners, room=terms.room, cost=each * max(1 / threads, crowded) + 30_000)
+        return cls(array=array, owners=owners, room=terms.room, cost=each * max(1 / threads, crowded) + 2 * ARRANGING)
 
     def words(self) -> list[str]:
         return [f"work-items are sorted by row among {self.owners} owners, each of which then needs no atomics"]

@@ -7,7 +7,7 @@ near that thread, and one that never gets a chunk costs nothing.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, extent, select
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._passes.combining import Reduction
-from fetchadd._passes.cpu.costs import FIRST_CACHE, STREAMED, UPDATE, Demand, Terms
+from fetchadd._passes.cpu.costs import ARRANGING, FIRST_CACHE, STREAMED, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST, THREAD
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Sink, Step, at_run_time
 
@@ -35,7 +35,7 @@ class Tables(Sink):
     name = "private copies"
     exclusive: bool
     windowed: bool = False
-    windows: Any = at_run_time(None)  # the first slot and the size of each thread's
+    windows: Any = field(default=None, compare=False, repr=False)  # the first slot and the size of each thread's
     copies: int = at_run_time(1)
     in_place: bool = at_run_time(False)  # the first thread's table is the target itself
     slots: int = at_run_time(0)
@@ -53,9 +53,7 @@ class Tables(Sink):
         if extra > terms.room or not demand.slots or (in_place and threads == 1):
             return None
         copies = COPIES if not large and demand.updates >= 8 * COPIES * total and COPIES * extra <= terms.room else 1
-        updates = demand.updates * UPDATE * (1 if windows is None else 1.3) + demand._replace(slots=slots).misses(
-            machine, size
-        )
+        updates = demand.applying * (1 if windows is None else 1.3) + demand._replace(slots=slots).misses(machine, size)
         updates *= 0.8 if copies > 1 else 1  # repeated slots no longer wait for each other
         sweeps = (3 * copies * extra + 2 * min(total, demand.slots) * reduction.target.dtype.size) * STREAMED
         return cls(
@@ -68,7 +66,7 @@ class Tables(Sink):
             in_place=in_place,
             slots=slots,
             room=terms.room,
-            cost=(updates + sweeps * (1 if large else 0.4)) / threads + 15_000,
+            cost=(updates + sweeps * (1 if large else 0.4)) / threads + ARRANGING,
         )
 
     @staticmethod
@@ -135,7 +133,7 @@ class Tables(Sink):
         return element(self.parameters[0], position)
 
     def record(self, code: Builder, thread: Expr) -> list[Expr]:
-        return [code.load(element(self.parameters[1], thread, field)) for field in range(4)]
+        return [code.load(element(self.parameters[1], thread, k)) for k in range(4)]
 
     def start(self, code: Builder) -> None:
         (_, records, copies, stride, _), (state, *mine) = self.parameters, self.record(code, THREAD)
