@@ -52,7 +52,7 @@ _CONTEXT = "i64 %first, i64 %last, i64 %step, i64 %thread, ptr %fault"
 
 def write_module(task: s.Program, target: Target, machine: Machine) -> str:
     lowering = CpuLowering(lower_task(task, target, machine.has("f16c") or target.name == "aarch64"))
-    lowering.pause = pause(machine)
+    lowering.machine = machine
     return lowering.module()
 
 
@@ -70,7 +70,7 @@ def pause(machine: Machine) -> str:
 
 class CpuLowering(InLanes):
     on_stack = on_heap = 0
-    pause = ""
+    machine: Machine
 
     def wrap(self, body: str) -> str:
         types = self.word_types()
@@ -88,14 +88,16 @@ class CpuLowering(InLanes):
             call = _ON_HEAP.format(size=self.on_heap + 64, call=call)
         # Only a function's own parameters can be noalias, hence two functions.
         return (
-            f"define internal void @kernel({parameters}) noinline nounwind {self._width()} {{\n{body}\nfailed:\n  ret void\n}}\n"
+            f"define internal void @kernel({parameters}) noinline nounwind {self._width()} "
+            f"{{\n{body}\nfailed:\n  ret void\n}}\n"
             f"define void @task(ptr %arguments, {_CONTEXT}) nounwind {{\n{loads}{call}  ret void\n}}{_REPORT}"
         )
 
     def _width(self) -> str:
-        """512-bit registers slow some processors down as a whole, which only much arithmetic repays."""
+        """Before Ice Lake, 512-bit registers slow the whole core down, which only much arithmetic repays."""
         loops = [each for each in find(self.program.body, s.For) if each.hint.startswith("lanes")]
         heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt") for node in all_nodes(loops))
+        heavy = heavy or self.machine.has("avx512vbmi2")
         return f'"min-legal-vector-width"="{512 if heavy else 256}" "prefer-vector-width"="256"'
 
     def type_of_name(self, name: str) -> str:
@@ -130,7 +132,7 @@ class CpuLowering(InLanes):
                 "void", "llvm.prefetch.p0", self.address(statement.place), f"i32 {statement.write:d}", "i32 3", "i32 1"
             )
         elif isinstance(statement, s.Pause):
-            self.emit(self.pause)
+            self.emit(pause(self.machine))
         else:
             assert isinstance(statement, s.Reload)
             self.emit(f'call void asm sideeffect "", "r,~{{memory}}"(ptr {self.names[statement.array]})')

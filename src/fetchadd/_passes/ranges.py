@@ -38,12 +38,12 @@ class Guess:
 
     work: float = 1  # in simple instructions
     open_ended: bool = False  # some loop's length depends on the data
-    updates: dict[s.Statement, float] = field(default_factory=dict)  # how often each atomic happens
+    updates: dict[s.Access, float] = field(default_factory=dict)  # how often each atomic happens
     runs: dict[s.Statement, float] = field(default_factory=dict)  # how many times in a row it takes the next element
     trips: dict[Var, int] = field(default_factory=dict)  # by the counters of the loops whose length is known
 
     def updates_of(self, array: Array) -> float:
-        return sum(count for each, count in self.updates.items() if each.place.array is array)  # type: ignore[attr-defined]
+        return sum(count for each, count in self.updates.items() if each.place.array is array)
 
 
 class Ranges:

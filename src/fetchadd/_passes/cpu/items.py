@@ -18,8 +18,8 @@ def as_rows(program: s.Program) -> tuple[s.Program, Expr] | None:
     def origin(expr: Expr) -> Expr:
         return origin(known[expr]) if isinstance(expr, Var) and expr in known else expr
 
-    def divisor(node: Expr) -> Expr | None:
-        if not (isinstance(node, Apply) and node.op in ("floor_divide", "remainder")):
+    def divisor(node: Apply) -> Expr | None:
+        if node.op not in ("floor_divide", "remainder"):
             return None
         position, width = map(origin, node.args)
         fixed = isinstance(width, Const | Layout) or (isinstance(width, Var) and width not in changing)
@@ -35,14 +35,14 @@ def as_rows(program: s.Program) -> tuple[s.Program, Expr] | None:
         )
 
     everything = list(all_nodes(program.body))
-    divisions = [(node, width) for node in everything if (width := divisor(node))]
-    width = next((width for node, width in divisions if node.op == "floor_divide"), None)  # type: ignore[attr-defined]
+    divisions = [(node, width) for node in everything if isinstance(node, Apply) and (width := divisor(node))]
+    width = next((width for node, width in divisions if node.op == "floor_divide"), None)
     if width is None or any(isinstance(node, Position) and node.axis for node in everything):
         return None
     row, column, columns = Position("global_id", 0), Position("global_id", 1), Position("global_size", 1)
-    known_parts = {
+    known_parts: dict[Expr, Expr] = {
         node: row if node.op == "floor_divide" else column for node, each in divisions if name(each) == name(width)
-    }  # type: ignore[attr-defined]
+    }
 
     def whole(node: Expr) -> Expr | None:
         if not isinstance(node, Position) or node is row or node is column:

@@ -11,6 +11,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRANSCENDENTALS, TRUE, Apply, Array, Const, Expr, Memory, Var, const
 from fetchadd._ir.rewrite import (
     accesses,
+    all_nodes,
     assigned,
     bodies,
     contains,
@@ -29,7 +30,7 @@ from fetchadd._ir.rewrite import (
     with_bodies,
     written_arrays,
 )
-from fetchadd._model.dtypes import INT64, UINT64
+from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.cpu.divergence import LANE, Divergence
 from fetchadd._passes.cpu.streams import is_consecutive
@@ -40,6 +41,7 @@ _LARGEST = 900  # statements
 _PRIVATE_ROOM = 1024  # bytes of a work-item's private arrays
 _TRIPS = 12  # of a loop whose length is not known
 _CALLS = TRANSCENDENTALS | {"power", "fmod"}
+_ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
 _DIVISIONS = ("floor_divide", "remainder", "quotient", "rest")
 
 
@@ -53,7 +55,8 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
         return None
     # Two registers for each value hide the latency, but lanes that part or access at random gain nothing from it.
     apart = contains(loop.body, s.Loop) or sum(each.place.array.ndim > 1 for each in accesses(loop.body)) > 2
-    lanes = min(width * (2 - apart), WIDEST)
+    doubles = any(node.dtype is FLOAT64 for node in all_nodes(loop.body))
+    lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
     loop = replace(loop, body=_with_lane_axes(loop.body, own, lanes))
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
     plan = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
@@ -123,7 +126,7 @@ class _Plan:
         scalar, vector = self._statement(each)
         if (isinstance(each, s.For | s.Block | s.Loop) or vector == _NEVER) and not escapes([each]):
             moved = len(self.divergence.varying & read([each]).keys() - assigned([each]).keys())
-            if (serial := scalar + 0.8 * moved + (5 if bodies(each) else 1)) < vector:
+            if (serial := scalar + 0.8 * moved + (5 if bodies(each) else 2)) < vector:
                 self.serial[before:] = [each]
                 return scalar, serial
         return scalar, vector
@@ -140,8 +143,11 @@ class _Plan:
                     cost, shared = 25.0, _NEVER if isinstance(each, s.Assign) else 40
                 elif whole:
                     cost, shared = (0.5, 0.6 * share) if node.args[1].bits.bit_count() == 1 else (3, 3)  # type: ignore[attr-defined]
+                elif node.op in _ADDRESSING and not node.args[0].dtype.is_float:
+                    cost, shared = 0.1, 0.8 * share  # most of which scalar code folds into addresses, or shares
                 else:
                     cost, shared = (5, 2) if node.op in ("divide", "sqrt") else (0.5, 0.8 * share)
+                cost *= 1 if varies else 0.2  # what all work-items share is often moved out of the loop, or folded
                 scalar, vector = scalar + cost, vector + (shared if varies else cost * share)
         if isinstance(each, s.Atomic | s.Update):
             return scalar + 2, _NEVER
@@ -150,7 +156,7 @@ class _Plan:
             if not any(step != 0 for step in lead) and (last == 0 or (last == 1 and each.place.array.contiguous)):
                 return scalar + 0.6, vector + share
             evenly = None not in (*lead, last) and not divergence.flows[each]
-            return scalar + 0.6, vector + (1.2 if evenly else 2.4)
+            return scalar + 0.6, vector + (1.5 if evenly else 3)
         inner = [self.costs(body) for body in bodies(each)]
         if any(arm[1] == _NEVER for arm in inner):
             return scalar + sum(arm[0] for arm in inner), _NEVER
@@ -162,17 +168,21 @@ class _Plan:
             scalar += guessed + 0.5 + sum(arm[0] for arm in inner) * 0.7
             return scalar, vector + share + sum(arm[1] for arm in inner) * (0.9 if varies else 0.7)
         if isinstance(each, s.For | s.Loop):
-            known = isinstance(each, s.For) and isinstance(each.start, Const) and isinstance(each.stop, Const)
-            trips = min(max(int(each.stop.value) - int(each.start.value), 0), 64) if known else _TRIPS  # type: ignore[attr-defined]
+            trips = _trips(each)
             idle = 2.5 if each in divergence.parting else 1
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
-            return trips * (inner[0][0] * (0.3 if trips >= 8 and _is_streaming(each) else 1) + 0.3), trips * idle * (
-                inner[0][1] + share
-            )
+            along = 0.3 if trips >= 8 and _is_streaming(each) else 1
+            return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
         return scalar + sum(arm[0] for arm in inner), vector + sum(arm[1] for arm in inner)
 
 
 _NEVER = float("inf")
+
+
+def _trips(loop: s.For | s.Loop) -> int:
+    if isinstance(loop, s.For) and isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+        return min(max(int(loop.stop.value) - int(loop.start.value), 0), 64)
+    return _TRIPS
 
 
 def _is_free(node: Apply) -> bool:

@@ -1,4 +1,4 @@
-"""Chooses a launch's threads and strategies together, by their cost. One thread with no atomics is always a candidate."""
+"""Chooses a launch's threads and strategies together, by cost. One thread with no atomics is always a candidate."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -57,7 +57,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Target:
-    """An array that has atomics, or one column of it. Its reduction's operation is a load if nothing may be combined."""
+    """An array that has atomics, or a column of it. Its reduction's operation is a load if nothing may be combined."""
 
     reduction: Reduction
     atomics: tuple[s.Atomic | s.Update, ...]
@@ -194,9 +194,11 @@ class _Job:
             return
         for array in dict.fromkeys(target.array for target in self.demands if target.array not in planner.pinned):
             parts = [demand for target, demand in self.demands.items() if target.array is array]
-            whole = Demand(
-                math.prod(facts.shapes[array]), *(sum(each[k] for each in parts) for k in (1, 2, 3)), parts[0].sample
-            )  # type: ignore[call-arg, misc]
+            whole = parts[0]._replace(
+                slots=math.prod(facts.shapes[array]),
+                updates=sum(each.updates for each in parts),
+                touches=sum(each.touches for each in parts),
+            )
             owners = array.ndim and Owners.offer(array, facts.shapes[array][0], whole, terms._replace(room=room // 2))
             if owners and planner._has_key(array, len(facts.grid.size), self.rows):
                 others = (next(e for e in offers[t] if not e.in_parts) for t in offers if t.array is not array)

@@ -41,8 +41,9 @@ def for_kernel(kernel: Specialization, variant: Variant) -> Task:
 
 
 def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> Task | None:
-    program = make_sampler(kernel.program, targets, rank)
-    return program and _compile(lambda: program, sum(map(words_of, program.parameters)), show(program))
+    if (program := make_sampler(kernel.program, targets, rank)) is None:
+        return None
+    return _compile(lambda: program, sum(map(words_of, program.parameters)), show(program))
 
 
 def _compile(build: Callable[[], Program], words: int, *key: object) -> Task:

@@ -66,7 +66,7 @@ class Buckets(Sink):
         return 1 if self.reduction.dtype.bits <= 32 else 2
 
     @cached_property
-    def parameters(self) -> tuple[Array, Array, Array, Var]:  # type: ignore[override]
+    def parameters(self) -> tuple[Array, Array, Array, Var]:
         return (
             Array("entries", UINT64, 3),  # thread, bucket, word
             Array("filled", INT64, 2),  # thread, bucket: words in use

@@ -25,6 +25,7 @@ _SORTING = 5.0  # nanoseconds for each item
 _LIST = 512  # items that an owner collects before it runs them
 _LONGEST = 1 << 16  # items in a stretch that is sorted on its own
 _MOST_OWNERS = 1024
+_FETCHED = 256  # bytes that a core reads past what it is asked for
 
 
 def row_key(body: s.Body, array: Array) -> Expr | None:
@@ -90,19 +91,15 @@ class Owners(Strategy):
 
     @classmethod
     def offer(cls, array: Array, rows: int, demand: Demand, terms: Terms) -> Owners | None:
-        threads, size = terms.threads, demand.slots * array.dtype.size
+        threads = terms.threads
         if not terms.exclusive or 2 * terms.items > terms.room or rows < 64 * threads:
             return None
-        # Each owner's rows should fit its cache, but an owner with too few of the items reads them at random.
-        wide = demand.updates * array.dtype.size >= 64 * terms.items
-        owners = min(
-            max(4 * threads if threads > 2 else threads, wide * size // (terms.machine.own_cache // 2)), _MOST_OWNERS
-        )
-        misses = (
-            demand._replace(slots=demand.slots // owners).misses(terms.machine, array.dtype.size) + 2 * size * STREAMED
-        )
+        owners = min(4 * threads if threads > 2 else threads, _MOST_OWNERS)  # so that uneven shares even out
+        misses = demand._replace(slots=demand.slots // threads).misses(terms.machine, array.dtype.size)
         crowded = 0.3 * (1 - demand.sample.cold) if demand.sample else 0
-        sharing = terms.items * min(owners, 8) * (0.2 if wide else 1)  # each reads cache lines that hold others' input
+        # With its own items' input, each owner's core fetches some of their neighbours'.
+        each_input = demand.updates * array.dtype.size / terms.items
+        sharing = terms.items * min(max(each_input, 8) * min(owners - 1, 8), _FETCHED) * STREAMED
         each = terms.items * _SORTING + demand.updates * UPDATE + misses + sharing
         return cls(array=array, owners=owners, room=terms.room, cost=each * max(1 / threads, crowded) + 2 * ARRANGING)
 
@@ -110,7 +107,7 @@ class Owners(Strategy):
         return [f"work-items are sorted by row among {self.owners} owners, each of which then needs no atomics"]
 
     @cached_property
-    def parameters(self) -> tuple[Array, Array, Var, Var]:  # type: ignore[override]
+    def parameters(self) -> tuple[Array, Array, Var, Var]:
         return (
             Array("order", UINT16, 1),  # within each stretch, the items by owner
             Array("starts", INT32, 2),  # stretch, owner

@@ -94,7 +94,7 @@ class Tables(Sink):
         return [first, *[f"{self.copies} interleaved tables hide the delay of repeated indices"] * (self.copies > 1)]
 
     @cached_property
-    def parameters(self) -> tuple[Array, Array, Var, Var, Var]:  # type: ignore[override]
+    def parameters(self) -> tuple[Array, Array, Var, Var, Var]:
         numbers = Var("copies", INT64), Var("stride", INT64), Var("patience", INT64)
         return Array("tables", self.reduction.dtype, 1), Array("records", INT64, 2), *numbers
 

@@ -30,7 +30,9 @@ def counting(body: s.Body, array: Array) -> s.Body | None:
     sums = all(isinstance(each, s.Atomic) and each.op in (Op.ADD, Op.SUB) and each.width == 1 for each in uses)
     if not (sums and array.dtype.is_integer) or (part := rehearsal(body, uses, operands=True)) is None:
         return None
-    return rewrite(part, lambda each: (replace(each, results=()),) if each in uses else None)  # type: ignore[call-arg]
+    return rewrite(
+        part, lambda each: (replace(each, results=()),) if isinstance(each, s.Atomic) and each in uses else None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
