@@ -5,24 +5,25 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from fetchadd._passes.cpu.tactics import Kind, Tactic
 
 import fetchadd as fa
 from fetchadd._checker.watching import Watcher
-from fetchadd._ir.expressions import Memory, Position
+from fetchadd._ir.expressions import Memory, Position, const
 from fetchadd._ir.rewrite import substitute
-from fetchadd._model.dtypes import INT32, INT64, UINT64
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._ops.call import Call
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.cpu import pipeline as cpu
-from fetchadd._passes.cpu.rows import updates_rows
+from fetchadd._passes.cpu.costs import Machine
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._passes.gpu import pipeline as gpu
 from fetchadd._passes.gpu.tactics import Tactic as GpuTactic
+from fetchadd._runtime.cpu.launch import Launch
+from fetchadd._runtime.cpu.planner import Facts, Planner
 from fetchadd._runtime.gpu.schedule import plain_launch
 from tests.ops.test_containers import everything
 from tests.support import examples
+from tests.support.strategies import force
 
 
 def library():
@@ -103,36 +104,32 @@ def test_after_the_gpu_passes(name, target):
 
 
 @pytest.mark.parametrize(
-    ("target", "kind"), [("x86-64", Kind.PRIVATE), ("aarch64", Kind.PARTITION), ("x86-64", Kind.OWNERS)]
+    ("target", "strategy"),
+    [("x86-64", "private copies"), ("aarch64", "partitioning"), ("x86-64", "reserved ranges")],
 )
 @pytest.mark.parametrize("name", WORK)
-def test_after_the_cpu_passes(name, target, kind):
+def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
     """Two work-items stand for two threads."""
+    launches(name)
+    force(monkeypatch, strategy, 2)
     for kernel, grid, values in specialised(name, fa.target(target)):
-        counts = tuple(a // b for a, b in zip(grid.size, grid.group, strict=True)) if grid.group else grid.size
-        places, variant = [kernel.positions[array] for array in kernel.operations], cpu.Variant(len(counts), grid.group)
-        rows = bool(places) and not grid.group and updates_rows(kernel.program.body, len(counts))
-        if kind is not Kind.OWNERS:
-            variant = variant._replace(tactics=tuple((at, Tactic(kind)) for at in places), rows=rows)
-        elif rows:
-            variant = variant._replace(owners=True, unshared=tuple(places))
-        else:
-            continue
-        scratch = []
-        for at, sink in zip(places, cpu.sinks_of(kernel.program, kernel.operations, variant), strict=False):
-            slots, words = values[at].size, getattr(sink, "words", 0)
-            buckets = [
-                np.zeros((2, 1, 4096 * words), UINT64.numpy),
-                np.zeros((2, 1), INT64.numpy),
-                np.zeros((1, 1), INT32.numpy),
-                40,
-            ]
-            scratch += buckets if words else [np.zeros((2, slots + 1), sink.table.dtype.numpy)]
-        task = cpu.make_task(kernel.program, kernel.operations, kernel.options, variant, 32)
-        me, units = Position("global_id"), 2 if variant.owners else int(np.prod(counts[: len(counts) - rows]))
-        known = {"thread": me, "first": me * units // 2, "last": (me + 1) * units // 2, "total": me * 0 + units}
-        body = substitute(
-            task.body, lambda node, known=known: known.get(node.kind) if isinstance(node, Position) else None
+        facts = Facts(
+            grid, kernel.shapes(values), kernel.guess(grid, values), kernel.overlaps(values), True, Machine(2)
         )
-        task = replace(task, body=emulate_atomics(flatten_places(body), kernel.target))
-        assert_clean(task, Grid((2,), (1,)), (*values, *scratch, *counts[: len(counts) * (len(counts) > 1)]), 32)
+        plan = Planner(kernel).plan(facts)
+        if not any(each.name == strategy for each in plan.variant.strategies):
+            continue
+        task, run = (
+            cpu.make_task(kernel.program, kernel.options, plan.variant, cpu.Processor()),
+            Launch(kernel, plan, grid, values),
+        )
+        arguments, (before, main, after), me = run.arguments(), run.spans(), Position("global_id")
+        for span in (*before, main, *after):
+            share = -(-span.last // (span.threads * run.row)) * run.row
+            known = {"thread": me, "first": (me * share).apply("minimum", span.last), "step": const(span.phase)}
+            known["last"] = ((me + 1) * share).apply("minimum", span.last)
+            body = substitute(
+                task.body, lambda node, known=known: known.get(node.kind) if isinstance(node, Position) else None
+            )
+            step = replace(task, body=emulate_atomics(flatten_places(body), kernel.target))
+            assert_clean(step, Grid((span.threads,), (1,)), arguments, 32)

@@ -124,7 +124,8 @@ def helper(v, key):
 def test_generated_kernels_agree_with_python(seed):
     writer = Writer(seed)
     body = "\n".join(line for _ in range(3) for line in writer.block(3, False))
-    source = f"{HELPER}def work(i, out, big):\n    x, y, z = i, big[i] % 9, 4.0\n{body}\n    out[i, 0] = int(x) + 200 * int(y) + 40000 * int(z)\n"
+    source = f"{HELPER}def work(i, out, big):\n    x, y, z = i, big[i] % 9, 4.0\n{body}\n"
+    source += "    out[i, 0] = int(x) + 200 * int(y) + 40000 * int(z)\n"
     work, big = define(source)["work"], np.random.default_rng(seed).integers(2**61, 2**62, 40)
     expected, out = np.zeros((2, 40, 2), np.int64)
     for i in range(40):

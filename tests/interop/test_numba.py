@@ -144,3 +144,10 @@ def test_a_tuple_that_does_not_fit(index):
     with pytest.raises(IndexError):
         jitted("a, k", "fa.atomic.add(a, k, (1, 1))")(memory[4:7], index)
     assert not memory.any()
+
+
+def test_an_operand_that_would_wrap_in_a_comparison():
+    a = np.full(1, 5, np.int32)
+    with pytest.raises(OverflowError, match="does not fit in int32"):
+        jitted("a, x", "fa.atomic.min(a, 0, x)")(a, -(2**32) + 1)
+    assert a[0] == 5

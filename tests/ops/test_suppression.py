@@ -80,3 +80,12 @@ def test_halves_with_high_classes(device):
 def test_refusals(change, words):
     with pytest.raises(ValueError, match=words):
         fa.nms(**{"boxes": [[0, 0, 1, 1]], "scores": [1], "iou_threshold": 0.5} | change)
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5])
+def test_boxes_of_every_scale(threshold):
+    random = np.random.default_rng(0)
+    corner, sides = random.uniform(0, 1e4, (1500, 2)), 10 ** random.uniform(-3, 3, (1500, 2))
+    boxes, scores = np.hstack([corner, corner + sides]), random.random(1500)
+    boxes[0], scores[0] = (-1e9, -1e9, 1e9, 1e9), -1
+    assert_same(fa.nms(boxes, scores, threshold), textbook(boxes, scores, threshold, np.zeros(1500)))

@@ -3,23 +3,22 @@
 import numpy as np
 import pytest
 
-from fetchadd._ir.expressions import Array
-from fetchadd._model.atomics import Op, types_of
-from fetchadd._model.dtypes import FLOAT32
-from fetchadd._passes.cpu import tactics
+from fetchadd._model.atomics import types_of
 from fetchadd._passes.emulation import FUNCTIONS
-from fetchadd._passes.ranges import Estimate
 from tests.support.programs import kernel_of
+from tests.support.strategies import chosen, force
+from tests.support.values import assert_same
 from tests.support.workloads import SHAPES, compare_with_plain, indices, terms
 
-# Slots, updates, threads, and what `explain` must say.
+# Slots, updates, threads, and the strategy.
 STRATEGIES = [
-    (200, 250_001, 3, "interleaved tables"),
-    (5000, 400_003, 2, "interleaved tables"),
+    (200, 250_001, 3, "private copies"),
     (300_000, 400_003, 2, "private copies"),
-    (9_000_001, 400_003, 3, "partitioning"),
-    (9_000_001, 150_001, 1, "direct updates"),
+    (900_001, 400_003, 3, "partitioning"),
+    (900_001, 150_001, 1, "direct updates"),
+    (70_001, 150_001, 3, "row owners"),
 ]
+IDS = [f"{name}, {slots}" for slots, _, _, name in STRATEGIES]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -28,24 +27,27 @@ def test_operations_and_types(monkeypatch, seed):
     slots, count, threads, name = STRATEGIES[seed % 5]
     op = list(FUNCTIONS)[seed // 5 % 10]
     dtype = random.choice(types_of(op))
-    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+    force(monkeypatch, name, threads)
     target = terms(random, op, dtype, slots)[:: random.choice([1, 1, -1])]
     arguments = indices(random, slots, count), terms(random, op, dtype, count, 100 / count)
-    compare_with_plain(f"fa.atomic.{op}(a, index[i], values[i])", count, target, *arguments, saying=name)
+    compare_with_plain(
+        f"fa.atomic.{op}(a, index[i], values[i])", count, target, *arguments, saying=f"contention: {name}"
+    )
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES[::3], ids=lambda each: each[-1])
+@pytest.mark.parametrize("strategy", STRATEGIES[:4:2], ids=IDS[:4:2])
 @pytest.mark.parametrize("body", SHAPES.values(), ids=SHAPES)
-def test_shapes_of_kernel(strategy, body):
-    random, (slots, count, _, _) = np.random.default_rng(0), strategy
+def test_shapes_of_kernel(monkeypatch, strategy, body):
+    random, (slots, count, threads, name) = np.random.default_rng(0), strategy
+    force(monkeypatch, name, threads)
     arguments = indices(random, slots, count), random.integers(-9, 9, count)
-    compare_with_plain(body, count, np.zeros(slots, np.int64), *arguments, saying="each ")
+    compare_with_plain(body, count, np.zeros(slots, np.int64), *arguments, saying=f"contention: {name}")
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES, ids=lambda each: each[-1])
+@pytest.mark.parametrize("strategy", STRATEGIES, ids=IDS)
 def test_a_stray_index_is_found_in_any_batch(monkeypatch, strategy):
-    slots, count, threads, _ = strategy
-    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+    slots, count, threads, name = strategy
+    force(monkeypatch, name, threads)
     kernel, memory = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)"), np.zeros(slots + 8, np.float32)
     for at, stray in ((0, slots), (700, -slots - 1), (count // 2, 1 << 32), (count - 1, slots + 1)):
         index = np.arange(count) % slots
@@ -56,10 +58,11 @@ def test_a_stray_index_is_found_in_any_batch(monkeypatch, strategy):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_buckets_that_fill_up(dtype):
+def test_buckets_that_fill_up(monkeypatch, dtype):
+    force(monkeypatch, "partitioning", 4)
     index, a = np.random.default_rng(0).integers(0, 1000, 3_000_000), np.zeros(5_000_000, dtype)
     kernel = kernel_of("a, index, value", "fa.atomic.add(a, index[i], value)")
-    assert "partitioning" in kernel.explain(len(index), a, index, 1 << 40)
+    assert chosen(kernel.explain(len(index), a, index, 1 << 40)) == {"partitioning"}
     kernel.launch(len(index), a, index, 1 << 40)
     assert (a == np.bincount(index, minlength=len(a)) << 40).all()
 
@@ -80,12 +83,63 @@ def test_a_proof_for_one_launch_is_not_reused_for_another():
             kernel.launch(size, np.zeros(length), shift)
 
 
-@pytest.mark.parametrize("threads", [2, 16, 64, 256])
-@pytest.mark.parametrize("slots", [256, 1 << 16, 1 << 20, 1 << 24, 1 << 28])
-def test_scratch_memory_is_bounded_on_any_number_of_threads(threads, slots):
-    array = Array("a", FLOAT32, 1)
-    estimate = Estimate(updates={array: 1})
-    choice = tactics.choose({array: Op.ADD}, {array: (slots,)}, estimate, 200_000_000, threads, True)[array]
-    assert choice.tactic.kind is not tactics.Kind.ATOMIC
-    used = threads * choice.stride * (8 * choice.buckets or 4 * choice.tactic.copies)
-    assert used <= max(128e6, 8 * slots)
+@pytest.mark.parametrize("strategy", STRATEGIES[:4], ids=IDS[:4])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_columns_are_judged_apart(monkeypatch, strategy, order):
+    random, (slots, count, threads, name) = np.random.default_rng(0), strategy
+    force(monkeypatch, name, threads)
+    body = "fa.atomic.add(a, (index[i], 0), values[i] * a[index[i], 2])\nfa.atomic.max(a, (index[i], 1), values[i])"
+    a = np.asarray(random.integers(-9, 9, (slots, 3)), order=order)
+    compare_with_plain(body, count, a, indices(random, slots, count), random.integers(-99, 99, count), f": {name}")
+
+
+@pytest.mark.parametrize("pattern", ["the first few", "sorted", "sorted, with strays"])
+def test_windows_follow_the_sample(monkeypatch, pattern):
+    force(monkeypatch, "private copies", 4)
+    random, count, slots = np.random.default_rng(0), 2_000_000, 1 << 22
+    index = random.integers(0, 1000, count) if pattern == "the first few" else np.sort(random.integers(0, slots, count))
+    if "strays" in pattern:
+        index[random.integers(0, count, 300)] = random.integers(-slots, slots, 300)
+    kernel, a = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)"), np.zeros(slots)
+    monkeypatch.setattr("fetchadd._runtime.cpu.planner._WORTH_SAMPLING", -np.inf)
+    assert "each thread has a window" in kernel.explain(count, a, index)
+    kernel.launch(count, a, index)
+    assert_same(a, np.bincount(index % slots, minlength=slots).astype(float))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "old[i] = fa.atomic.add(a, index[i], 1)",
+        "if index[i] % 3:\n    old[i] = fa.atomic.sub(a, -1, index[i])",
+        "for k in range(index[i] % 3):\n    old[i] += fa.atomic.add(a, index[i - k], k + 1)",
+    ],
+)
+@pytest.mark.parametrize("threads", [2, 7])
+def test_reserved_ranges_give_what_a_loop_gives(monkeypatch, body, threads):
+    index = indices(np.random.default_rng(0), 500, count := 100_003)
+    a, old, expected, in_order = np.arange(500), np.zeros(count, int), np.arange(500), np.zeros(count, int)
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "1")
+    kernel_of("a, old, index", body, privatize=False).launch(count, expected, in_order, index)
+    force(monkeypatch, "reserved ranges", threads)
+    kernel = kernel_of("a, old, index", body)
+    assert chosen(kernel.explain(count, a, old, index)) == {"reserved ranges"}
+    kernel.launch(count, a, old, index)
+    assert_same(a, expected)
+    assert_same(old, in_order)
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        ("for c in range(values.shape[1]):\n    fa.atomic.add(a, (index[i], c), values[i, c])", 30_001),
+        ("r, c = divmod(i, values.shape[1])\nfa.atomic.add(a, (index[r], c), values[r, c])", 30_001 * 5),
+        ("fa.atomic.add(a, (index[i], fa.global_id(1)), values[i, fa.global_id(1)])", (30_001, 5)),
+        ("v = values[i, 0] & 7\nfa.atomic.update(a, (index[i], 1), lambda old: min(old + v, 9))", 30_001),
+    ],
+)
+def test_row_owners_serve_any_spelling(monkeypatch, body, size):
+    force(monkeypatch, "row owners", 3)
+    random = np.random.default_rng(0)
+    arguments = indices(random, 9000, 30_001), random.integers(-9, 9, (30_001, 5))
+    compare_with_plain(body, size, np.zeros((9000, 5), int), *arguments, saying="contention: row owners")

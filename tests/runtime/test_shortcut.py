@@ -18,15 +18,14 @@ def test_descriptions_differ_where_the_code_must():
     assert native().describe((np.zeros(3), 5)) == native().describe((np.ones(9, np.dtype("f8", copy=True)), -7))
 
 
-def test_measures_see_shapes_and_every_overlap():
+def test_classes_see_every_overlap():
     random, memory = np.random.default_rng(0), np.zeros((6, 6), np.int16)
     for _ in range(500):
         a, b = (
             memory[tuple(slice(*sorted(random.choice(7, 2, replace=False))) for _ in "xy")][:: random.choice([1, -2])]
             for _ in "ab"
         )
-        assert native().measure((a, 1, None, b))[-1] == np.may_share_memory(a, b)
-        assert a.shape == b.shape or native().measure((a,)) != native().measure((b,))
+        assert native().classify(1, (a, 1, None, b), 0, 1, 0)[-1] == np.may_share_memory(a, b)
 
 
 @pytest.mark.parametrize("size", [3, 30_000])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._kernel.launcher import Launcher
 
 NAMES = ["hough", "block_histogram", "word_count", "breadth_first", "last_group", "cloud_in_cell"]
 
@@ -21,11 +22,13 @@ def launches(work):
     def record(kernel, size, *args, group_size=None, **keywords):
         copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
         types = tuple((np.asarray(each).dtype, np.ndim(each)) for each in args)
-        found.setdefault((kernel, types), (kernel, size, copies, group_size))
+        whole = kernel if isinstance(kernel, fa.Kernel) else fa.Kernel(kernel._function)
+        found.setdefault((kernel, types), (whole, size, copies, group_size))
         launch(kernel, size, *args, group_size=group_size, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fa.Kernel, "launch", record)
+        patch.setattr(Launcher, "launch", record)
         work()
     assert found
     return list(found.values())

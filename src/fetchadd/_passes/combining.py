@@ -33,7 +33,7 @@ def combinable_columns(program: s.Program) -> tuple[dict[tuple[Array, int], Op],
         for each in accesses(program.body)
         if column_of(each.place) is None or (isinstance(each, s.Atomic) and each.width > 1)
     }
-    return _judge(program, lambda place: None if place.array in unfixed else (place.array, column_of(place)))  # type: ignore[arg-type]
+    return _judge(program, lambda place: None if place.array in unfixed else (place.array, column_of(place) or 0))
 
 
 def column_of(place: s.Place) -> int | None:

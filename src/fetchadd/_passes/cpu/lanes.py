@@ -39,6 +39,7 @@ from fetchadd._passes.support import footprint
 WIDEST = 16  # lanes
 _LARGEST = 900  # statements
 _PRIVATE_ROOM = 1024  # bytes of a work-item's private arrays
+_MARGIN = 0.8  # of the scalar time, which lanes must get under
 _TRIPS = 12  # of a loop whose length is not known
 _CALLS = TRANSCENDENTALS | {"power", "fmod"}
 _ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
@@ -61,7 +62,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
     plan = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
     scalar, vector = plan.costs(loop.body)
-    if vector + toll > 0.8 * scalar or not _keeps_apart(loop, plan):
+    if vector + toll > _MARGIN * scalar or not _keeps_apart(loop, plan):
         return None
     uses = read(loop.body) + assigned(loop.body)
     passed_on = {each: _passed_on(each, uses) for each in plan.serial}

@@ -23,12 +23,8 @@ class Launch:
     _scratch: Scratch | None = None
 
     def __init__(self, kernel: Specialization, plan: Plan, grid: Grid, values: tuple[Any, ...]) -> None:
-        self.plan, self.positions, self.values, self.strategies = (
-            plan,
-            kernel.positions,
-            values,
-            plan.variant.strategies,
-        )
+        self.plan, self.strategies = plan, plan.variant.strategies
+        self.positions, self.values = kernel.positions, values
         self.counts = tuple([a // b for a, b in zip(grid.size, grid.group, strict=True)]) if grid.group else grid.size
         self.row = self.counts[-1] if plan.variant.rows else 1
         self.items, threads = math.prod(self.counts) // self.row, plan.threads

@@ -22,12 +22,9 @@ class Scratch:
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> HostArray:
         needed = math.prod(shape) * dtype.size
-        for at, block in enumerate(self.free):
-            if len(block) >= needed:
-                del self.free[at]
-                break
+        if fitting := [at for at, block in enumerate(self.free) if len(block) >= needed]:
+            block = self.free.pop(fitting[0])
         else:
-            block = None  # type: ignore[assignment]
             self.free.clear()  # before allocating, so that the two never add up
             block = np.empty(needed + _ALIGNMENT, np.uint8)
             block = block[-block.ctypes.data % _ALIGNMENT :]

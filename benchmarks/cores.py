@@ -1,0 +1,94 @@
+"""Plans for many threads, replayed on one: their total work over the two-thread plan's. These are not timings."""
+
+import heapq
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+
+import fetchadd as fa
+from benchmarks import bodies
+from benchmarks.inputs import indices, normal, scatter
+from benchmarks.timing import Row, check
+from fetchadd._runtime.cpu import pool, runner, scratch
+
+
+class Replay(NamedTuple):
+    work: float  # seconds, of all threads
+    longest: float  # the longest thread's share of each step, summed
+    threads: int
+
+
+def _scatter(slots: int, pattern: str) -> Callable[[int], tuple[Any, ...]]:
+    def make(step: int) -> tuple[Any, ...]:
+        count = 20_000_000 // step
+        return scatter, count, np.zeros(slots, np.float32), indices(pattern, slots, count), normal(count)
+
+    return make
+
+
+def _rows(step: int) -> tuple[Any, ...]:
+    count, kernel = 1_000_000 // step, fa.kernel(lambda *arrays: bodies.rows_in_a_loop(fa.global_id(), *arrays))
+    return kernel, count, np.zeros((100_000, 64), np.float32), indices("uniform", 100_000, count), normal((count, 64))
+
+
+def _ranks(step: int) -> tuple[Any, ...]:
+    count, kernel = 20_000_000 // step, fa.kernel(lambda *arrays: bodies.ranks(fa.global_id(), *arrays))
+    return kernel, count, np.zeros(1000, np.int32), np.ones(count, np.int32), indices("uniform", 1000, count)
+
+
+KERNELS = {
+    "20M into 256": _scatter(256, "uniform"),
+    "20M into 64k": _scatter(1 << 16, "uniform"),
+    "20M into 1M": _scatter(1 << 20, "uniform"),
+    "20M into 16M": _scatter(1 << 24, "uniform"),
+    "20M into 16M, Zipf": _scatter(1 << 24, "Zipf"),
+    "1M rows of 64 into 100k": _rows,
+    "20M ranks among 1,000": _ranks,
+}
+
+
+def replay(kernel: fa.Kernel, size: int, *arguments: Any, threads: int) -> Replay:
+    """Runs each chunk on this thread, as the one that would have been free first. It sees no contention."""
+    run, shares = pool.run, []
+
+    def in_turns(task: pool.Task, values: Any, spans: Sequence[pool.Span]) -> None:
+        for span in spans:
+            clocks = [(0.0, thread) for thread in range(span.threads)]
+            for first in range(span.first, span.last, span.chunk):
+                thread = first // span.chunk if span.base < 0 else clocks[0][1]
+                part = span._replace(first=first, last=min(first + span.chunk, span.last), threads=1, base=thread)
+                start = time.perf_counter()
+                run(task, values, [part._replace(last=first)])  # no units, so this is what a call itself costs
+                middle = time.perf_counter()
+                if run(task, values, [part]):
+                    raise IndexError
+                spent = max(time.perf_counter() - 2 * middle + start, 1e-8)
+                heapq.heapreplace(clocks, (clocks[0][0] + spent, clocks[0][1]))
+            shares.append([each for each, _ in clocks])
+
+    with patch.object(pool, "run", in_turns), patch.object(runner, "get_num_threads", lambda: threads):
+        kernel.launch(size, *arguments)
+    return Replay(sum(map(sum, shares)), sum(map(max, shares)), max(map(len, shares), default=1))
+
+
+def run() -> Iterator[Row]:
+    for name, make in KERNELS.items():
+        kernel, size, out, *inputs = make(1)
+        kernel.launch(size, expected := out.copy(), *inputs)
+        base = 0.0
+        for threads in (2, 16, 64, 192):
+            replay(kernel, size, result := out.copy(), *inputs, threads=threads)
+            check(name, result, expected, 1e-3 * abs(expected).max())
+            scratch._spare.clear()
+            tracemalloc.start()
+            replay(kernel, size, result, *inputs, threads=threads)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            best = min(replay(kernel, size, result, *inputs, threads=threads) for _ in range(5))
+            base = base or best.work
+            note = f"uses {best.threads}, longest share {best.longest * 1e3:.2f} ms, {peak / 1e6:.0f} MB"
+            yield Row(f"{name}, {threads} threads", best.work / base, {}, 2, "x", note)

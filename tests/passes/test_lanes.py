@@ -1,0 +1,86 @@
+"""Work-items in vector lanes, and checks that are hoisted, give what plain Python gives."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import fetchadd as fa
+from fetchadd._passes.cpu import lanes
+from tests.support import random_kernels
+from tests.support.programs import define, kernel_of
+from tests.support.strategies import force
+from tests.support.values import assert_same
+
+
+@pytest.fixture
+def always_in_lanes(monkeypatch):
+    force(monkeypatch, "plain atomics", 2)
+    monkeypatch.setattr(lanes, "_MARGIN", 1e9)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_generated_kernels(always_in_lanes, seed):
+    work, size = define(source := random_kernels.plain(seed))["work"], 333
+    data, (expected, out) = np.random.default_rng(seed).integers(-50, 50, size), np.zeros((2, size), np.int64)
+    with warnings.catch_warnings(action="ignore"):
+        for i in range(size):
+            work(i, expected, data, np.int64(seed))
+    kernel = fa.kernel(lambda out, data, n: work(fa.global_id(), out, data, n))
+    assert "in vector lanes" in kernel.explain(size, out, data, np.int64(seed)) or len(source) > 4000
+    kernel.launch(size, out, data, np.int64(seed))
+    assert_same(out, expected, source)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "sin", "cos", "tanh", "sqrt"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_maths_functions(always_in_lanes, name, dtype):
+    random = np.random.default_rng(0)
+    x = np.concatenate([random.normal(0, 3, 500), 10 ** random.uniform(-40, 30, 500), [0, np.inf, -np.inf, np.nan] * 8])
+    x, out, kernel = x.astype(dtype), np.zeros(len(x), dtype), kernel_of("out, x", f"out[i] = np.{name}(x[i])")
+    kernel.launch(len(x), out, x)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(float)).astype(dtype)
+    np.testing.assert_allclose(out, expected, 4 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
+
+
+def test_a_plain_update_of_a_shared_element_loses_nothing_on_one_thread(always_in_lanes, monkeypatch):
+    force(monkeypatch, "plain atomics", 1)
+    a, index = np.zeros(3), np.arange(3000) % 3
+    kernel_of("a, index", "a[index[i]] += math.exp(0 * i)").launch(3000, a, index)
+    assert a.tolist() == [1000] * 3
+
+
+def test_a_guard_proves_a_stencil_safe():
+    kernel = kernel_of("out, u", "if 0 < i < len(u) - 1:\n    out[i] = u[i - 1] - u[i + 1]")
+    out, u = np.zeros(1_000_000), np.arange(1e6)
+    assert "checks left in the hot loop: none" in kernel.explain(len(u), out, u)
+    kernel.launch(len(u), out, u)
+    assert (out[1:-1] == -2).all() and out[0] == out[-1] == 0
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_hoisted_checks_fail_exactly_when_python_does(monkeypatch, seed):
+    force(monkeypatch, "plain atomics", 1)
+    random = np.random.default_rng(seed)
+    index = random.choice(
+        ["i + p", "p * i + q", "i // 3 - p", "(i + q) % p", "min(i, p) - q", "i + k * p", "p - i - k", "(i & p) + k"]
+    )
+    guard = random.choice(["True", "q < i < p", "i + 1 < len(a)", "i % 2"])
+    source = f"def work(i, out, a, p, q, n):\n  for k in range(n):\n    if {guard}:\n      out[i] += a[{index}]\n"
+    work, a = define(source)["work"], np.arange(3000)
+    kernel = fa.kernel(lambda *arguments: work(fa.global_id(), *arguments))
+    for _ in range(12):
+        size, n = int(random.choice([999, 1500, 3000, 3001])), int(random.integers(0, 3))
+        p, q = random.choice([-3001, -2, -1, 1, 2, 1500, 2999, 3000, 2**62, 2**63 - 1], 2)
+        expected, out = np.zeros((2, size), np.int64)
+        try:
+            with np.errstate(all="ignore"):
+                for i in np.arange(size):
+                    work(i, expected, a, p, q, n)
+        except IndexError:
+            with pytest.raises(IndexError):
+                kernel.launch(size, out, a, p, q, n)
+        else:
+            kernel.launch(size, out, a, p, q, n)
+            assert_same(out, expected, source)

@@ -1,0 +1,82 @@
+"""What the planner chooses by itself, and how often it compiles."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import fetchadd as fa
+from benchmarks.cores import KERNELS, replay
+from fetchadd._runtime.cpu import tasks
+from tests.support.programs import kernel_of
+from tests.support.strategies import chosen
+
+SCATTER = "fa.atomic.add(a, index[i], 1)"
+
+
+def uniform(slots, count):
+    return np.random.default_rng(0).integers(0, slots, count)
+
+
+@pytest.mark.parametrize(
+    ("body", "slots", "used", "count", "strategy"),
+    [
+        (SCATTER, 256, 256, 5_000, "direct updates"),
+        (SCATTER, 256, 256, 2_000_000, "private copies"),
+        (SCATTER, 1 << 25, 1 << 25, 8_000_000, "partitioning"),
+        (SCATTER, 1 << 25, 1000, 8_000_000, "private copies"),
+        ("index[i] = fa.atomic.add(a, 0, 1)", 1, 1, 4_000_000, "reserved ranges"),
+        ("fa.atomic.update(a, index[i], lambda old: old * 3 + 1)", 16, 16, 2_000_000, "direct updates"),
+        ("for k in range(4 * i, 4 * i + 4):\n    fa.atomic.add(a, index[k % 500], 1)", 256, 256, 500, "direct updates"),
+    ],
+)
+def test_choices(body, slots, used, count, strategy):
+    assert chosen(kernel_of("a, index", body).explain(count, np.zeros(slots, "i4"), uniform(used, count))) == {strategy}
+
+
+def test_a_brief_loop_of_unknown_length_wakes_no_thread():
+    kernel = kernel_of("a, index", "k = index[i]\nwhile k:\n    k -= 1\n    fa.atomic.add(a, k, 1)")
+    a, index = np.zeros(4), uniform(4, 600)
+    for _ in range(3):
+        kernel.launch(600, a, index)
+    assert "on the caller's thread\n" in kernel.explain(600, a, index) and a.sum() == 3 * index.sum()
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_random_sizes_cause_few_compilations(monkeypatch, rows):
+    compiled, for_kernel, random = [], tasks.for_kernel, np.random.default_rng(0)
+    monkeypatch.setattr(tasks, "for_kernel", lambda *args: (compiled.append(args), for_kernel(*args))[1])
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "2")
+    for _ in range(120):
+        width = (int(random.integers(2, 130)),) * rows
+        count, slots = int(10 ** random.uniform(2, 6.3)) // max(sum(width), 1) + 2, int(10 ** random.uniform(1, 4.5))
+        out = fa.index_add(np.zeros((slots, *width), "u2"), uniform(slots, count), np.ones((count, *width), "u2"))
+        assert out.sum(dtype=int) == count * max(sum(width), 1) or count > 1 << 16
+    assert 0 < sum(kernel.program.name == "scatter" for kernel, _ in compiled) <= 6
+
+
+@pytest.mark.parametrize(("threads", "slots"), [*itertools.product([2, 16, 192], [256, 1 << 16, 1 << 20, 1 << 24])])
+def test_scratch_memory_is_bounded_on_any_number_of_threads(monkeypatch, threads, slots):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+    monkeypatch.setattr("fetchadd._runtime.cpu.scratch._spare", [])
+    kernel, a, index = (
+        kernel_of("a, index", "fa.atomic.add(a, index[i % 65536], 1)"),
+        np.zeros(slots, "f4"),
+        uniform(slots, 65536),
+    )
+    assert "plain atomics" not in chosen(kernel.explain(50_000_000, a, index))
+    tracemalloc.start()
+    kernel.launch(50_000_000, a, index)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= max(128e6, 8 * slots) and a.sum(dtype=float) == 50_000_000
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_plans_for_many_threads_give_the_same_result(name):
+    kernel, size, out, *inputs = KERNELS[name](5)
+    expected = out.copy()
+    kernel.launch(size, expected, *inputs)
+    assert replay(kernel, size, out, *inputs, threads=64).threads > 2
+    assert np.allclose(out, expected, atol=1e-3 * abs(expected).max())

@@ -1,0 +1,31 @@
+"""Makes the planner choose a strategy wherever that is legal, whatever it would cost."""
+
+from dataclasses import replace
+
+from fetchadd._passes.cpu.strategies.atomics import Atomics
+from fetchadd._passes.cpu.strategies.buckets import Buckets
+from fetchadd._passes.cpu.strategies.direct import Direct
+from fetchadd._passes.cpu.strategies.owners import Owners
+from fetchadd._passes.cpu.strategies.tables import Tables
+from fetchadd._passes.cpu.strategies.tickets import Tickets
+from fetchadd._runtime.cpu import planner
+
+KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Owners, Tables, Tickets)}
+
+
+def force(monkeypatch, name, threads):
+    offer, options = KINDS[name].offer, planner._Job.options
+
+    def cheaply(*arguments):
+        offered = offer(*arguments)
+        return offered and replace(offered, cost=offered.cost - 1e12)
+
+    monkeypatch.setattr(KINDS[name], "offer", cheaply)
+    monkeypatch.setattr(planner._Job, "options", lambda job, _: options(job, min(threads, job.items)))
+    monkeypatch.setattr(planner, "SMALL_WORK", 0)
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+
+
+def chosen(text):
+    """The strategies that `explain` names."""
+    return {line.split(": ")[1] for line in text.splitlines() if line.startswith("  contention: ")}
