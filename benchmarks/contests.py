@@ -37,11 +37,19 @@ def _onnx(operator: str, result: Any, *inputs: Any, **attributes: Any) -> Contes
 
 
 def scatter_add(
-    count: int, slots: int, pattern: str, goal: float, dtype: Any = np.float32, index_type: Any = np.int64
+    count: int,
+    slots: int,
+    pattern: str,
+    goal: float,
+    dtype: Any = np.float32,
+    index_type: Any = np.int64,
+    loop: bool = False,
 ) -> Row:
+    """`loop` makes a plain loop in Numba one of the peers."""
     index, values, out = indices(pattern, slots, count).astype(index_type), normal(count, dtype), np.zeros(slots, dtype)
     (expected, tolerance), peers = sums(slots, index, values), adders(slots, index, values)
-    del peers["Numba"]
+    if not loop:
+        del peers["Numba"]
     if dtype is np.float16:  # the peers round at every step, so only our own result can be held to much
         check("fetchadd", fa.scatter_add(out.copy(), index, values), expected, 1e-3 * abs(expected) + tolerance)
         tolerance = np.inf
@@ -51,6 +59,29 @@ def scatter_add(
         index_type is np.int32
     )
     return race(work, lambda: fa.scatter_add(out, index, values), peers, expected, goal, tolerance, _repeats(count))
+
+
+def scatter_add_of_tensors(count: int, slots: int, width: int = 0) -> Row:
+    """With a `width`, the index is expanded along rows, as graph libraries pass it."""
+    row = (width,) * bool(width)
+    index, values = torch.from_numpy(indices("uniform", slots, count)), torch.from_numpy(normal((count, *row)))
+    index, (ours, theirs) = index[:, None].expand(-1, width) if width else index, torch.zeros(2, slots, *row)
+    expected = ours.double().scatter_add(0, index, values.double()).numpy()
+    work = f"scatter_add, {short(count)}{f' rows of {width}' * bool(width)} into {short(slots)}, tensors"
+    peers = {"torch": lambda: theirs.scatter_add_(0, index, values)}
+    tolerance, repeats = 1e-4 + 1e-6 * count / slots, _repeats(values.numel())
+    return race(work, lambda: fa.scatter_add(ours, index, values), peers, expected, 1, tolerance, repeats)
+
+
+def scatter_add_of_new_lengths(count: int, slots: int) -> Row:
+    """One run is 100 calls, of lengths from half of `count` to all of it."""
+    index, values, (ours, theirs) = indices("uniform", slots, count), normal(count), np.zeros((2, slots), np.float32)
+    parts = [(index[:n], values[:n]) for n in np.random.default_rng(0).integers(count // 2, count, 100)]
+    target, tensors = torch.from_numpy(theirs), [[*map(torch.from_numpy, part)] for part in parts]
+    peers = {"torch": lambda: [target.scatter_add_(0, *part) for part in tensors][-1]}
+    expected, tolerance = sums(slots, *map(np.concatenate, zip(*parts, strict=True)))
+    work = f"scatter_add, 100 lengths up to {short(count)} into {short(slots)}"
+    return race(work, lambda: [fa.scatter_add(ours, *part) for part in parts][-1], peers, expected, 1, 10 * tolerance)
 
 
 def scatter_reduce(count: int, slots: int, reduce: str) -> Row:

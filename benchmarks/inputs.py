@@ -18,6 +18,8 @@ def indices(pattern: str, slots: int, count: int) -> Any:
     if pattern == "Zipf":
         return random.permutation(slots)[(random.zipf(1.3, count) - 1) % slots]
     uniform = random.integers(0, slots, count)
+    if pattern == "clustered":  # runs of 64 near one place
+        return (np.repeat(uniform[::64], 64)[:count] + random.integers(0, 256, count)) % slots
     return np.sort(uniform) if pattern == "sorted" else uniform
 
 

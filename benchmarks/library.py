@@ -1,4 +1,4 @@
-"""The library, through its public calls, beside the fastest of the other libraries."""
+"""The library, through its public calls, beside the fastest of the other libraries and a plain loop in Numba."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +16,9 @@ CHART = Path("output/speed.png")
 def _rows() -> Iterator[Row]:
     for slots in (256, 1 << 16):
         for pattern in ("uniform", "Zipf"):
-            yield contests.scatter_add(COUNT, slots, pattern, 1.7)
-    yield contests.scatter_add(COUNT, 1 << 16, "sorted", 6)
-    yield contests.scatter_add(COUNT, 1 << 24, "uniform", 1.7)
+            yield contests.scatter_add(COUNT, slots, pattern, 1.7, loop=True)
+    yield contests.scatter_add(COUNT, 1 << 16, "sorted", 6, loop=True)
+    yield contests.scatter_add(COUNT, 1 << 24, "uniform", 1.7, loop=True)
     yield contests.index_add(1_000_000, 64, 100_000, 1.4)
     yield contests.bincount(50_000_000, 256, np.uint8, 2)
     yield contests.histogram(COUNT, 1.6)
@@ -35,7 +35,7 @@ def _draw(rows: list[Row]) -> None:
     axes.set(
         xscale="log",
         xlim=(1, 3 * max(row.ratio for row in rows)),
-        xlabel="times as fast as the fastest other library",
+        xlabel="times as fast as the fastest peer",
     )
     axes.set_xticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
     axes.invert_yaxis()

@@ -1,12 +1,14 @@
 """Launch cost, start-up time, scratch memory, growth with the size of the input, and the race checker."""
 
 import compileall
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -53,10 +55,37 @@ def _time_of_check(slots: int, count: int) -> float:
     return time.perf_counter() - start
 
 
+@fetchadd.kernel
+def _shifted(out: Any, index: Any, shift: int) -> None:
+    fetchadd.atomic.add(out, (index[fetchadd.global_id()] + shift) & 255, 1)
+
+
+def _novelty() -> Iterator[Row]:
+    """No length or integer comes twice, but the lengths' mean is that of the repeated call."""
+    out, index, values = np.zeros(256, np.float32), indices("uniform", 256, 16_000), normal(16_000)
+    lengths = iter(np.random.default_rng(0).permutation(np.arange(4_000, 12_000)).tolist())
+    calls = {
+        "launch with a new length": lambda n: scatter.launch(n, out, index[:n], values[:n]),
+        "launch with a new integer": lambda n: _shifted.launch(8_000, out, index, n),
+        "scatter_add with a new length": lambda n: fetchadd.scatter_add(out, index[:n], values[:n]),
+    }
+    for name, call in calls.items():
+        new, same = [], []
+        for _ in range(5):
+            for times, sizes in ((new, [*itertools.islice(lengths, 500)]), (same, [8_000] * 500)):
+                start = time.perf_counter()
+                for n in sizes:
+                    call(n)
+                times.append(time.perf_counter() - start)
+        yield Row(f"{name}, over a repeat", min(new) / min(same), {}, 1.2, "x")
+
+
 def run() -> Iterator[Row]:
     out, index, values = np.zeros(4, np.float32), np.arange(4), np.ones(4, np.float32)
     cost = best_times({"": lambda: scatter.launch(4, out, index, values)}, 10_000)[""]
     yield Row("launch on tiny arrays", cost, {}, 5e-6, "µs")
+
+    yield from _novelty()
 
     compileall.compile_dir(fetchadd.__path__[0], quiet=1)  # as pip does, except for an editable install
     starts = []

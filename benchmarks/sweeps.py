@@ -39,6 +39,11 @@ def run() -> Iterator[Row]:
         yield from (contests.scatter_add(count, slots, "uniform", 1) for slots in (256, 1 << 20))
         yield contests.bincount(count, 1000, np.int64, 1)
         yield contests.histogram(count, 1)
+    for pattern in ("Zipf", "clustered", "sorted"):
+        yield contests.scatter_add(4 * MANY, 1 << 24, pattern, 1)
+    yield from (contests.scatter_add_of_new_lengths(count, 256) for count in (100_000, 1_000_000))
+    yield from (contests.scatter_add_of_tensors(count, 256) for count in (10_000, 100_000, MANY))
+    yield contests.scatter_add_of_tensors(500_000, 50_000, 64)
     yield contests.scatter_add(200_000_000, 1 << 16, "uniform", 1)
     yield contests.scatter_add(MANY, 1 << 16, "uniform", 1, index_type=np.int32)
     yield from (contests.scatter_add(MANY, 1 << 16, "uniform", 1, dtype) for dtype in (np.float64, np.float16))

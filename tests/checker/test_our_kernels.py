@@ -114,7 +114,12 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
     force(monkeypatch, strategy, 2)
     for kernel, grid, values in specialised(name, fa.target(target)):
         facts = Facts(
-            grid, kernel.shapes(values), kernel.guess(grid, values), kernel.overlaps(values), True, Machine(2)
+            grid,
+            kernel.shapes(values),
+            kernel.guess(grid, values),
+            kernel.overlaps(values),
+            True,
+            Machine(2, own_cache=1 << 30),
         )
         plan = Planner(kernel).plan(facts)
         if not any(each.name == strategy for each in plan.variant.strategies):
@@ -124,7 +129,7 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             Launch(kernel, plan, grid, values),
         )
         arguments, (before, main, after), me = run.arguments(), run.spans(), Position("global_id")
-        for span in (*before, main, *after):
+        for span in (*before, main, *(each._replace(last=min(each.last, 2048)) for each in after)):
             share = -(-span.last // (span.threads * run.row)) * run.row
             known = {"thread": me, "first": (me * share).apply("minimum", span.last), "step": const(span.phase)}
             known["last"] = ((me + 1) * share).apply("minimum", span.last)

@@ -8,6 +8,7 @@ import pytest
 import fetchadd as fa
 from fetchadd._ops import reducing
 from tests.support import tools
+from tests.support.strategies import force
 from tests.support.values import ALL, BFLOAT16, FLOATS, assert_same, awkward
 
 UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -127,7 +128,7 @@ def add_rows(out, index, values):
     ],
 )
 def test_rows_that_are_fetched_ahead(monkeypatch, threads, count, strategy):
-    monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
+    force(monkeypatch, strategy, threads)
     random = np.random.default_rng(0)
     index, values = random.integers(-30_000, 30_000, count), random.integers(-9, 9, (count, 40)).astype(float)
     out, expected = np.zeros((30_000, 80))[:, ::2], np.zeros((30_000, 40))

@@ -84,3 +84,11 @@ def test_hoisted_checks_fail_exactly_when_python_does(monkeypatch, seed):
         else:
             kernel.launch(size, out, a, p, q, n)
             assert_same(out, expected, source)
+
+
+@pytest.mark.parametrize("update", ["a[0] += x[i, j]", "fa.atomic.update(a, 0, lambda old: old + x[i, j])"])
+def test_a_load_of_what_the_row_changes_stays_in_its_loop(monkeypatch, update):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "1")
+    a, x = np.zeros(1), np.ones((2, 100_000))
+    kernel_of("a, x", f"j = fa.global_id(1)\n{update}").launch(x.shape, a, x)
+    assert a[0] == x.size

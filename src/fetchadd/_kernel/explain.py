@@ -119,7 +119,7 @@ def _describe_code(facts: Facts, plan: Plan, task: list[s.Statement]) -> str:
     parts = [
         f"{lanes[0]} work-items at a time in vector lanes" if lanes else "one work-item after another",
         *[f"in rows of {facts.grid.size[-1]:,}"] * variant.rows,
-        *["fetching rows ahead"] * variant.fetches_rows,
+        *["fetching the rows of a large target ahead"] * bool(variant.fetches_rows),
         *["chosen by a sample of the indices"] * plan.wants_sample,
     ]
     return ", ".join(parts)

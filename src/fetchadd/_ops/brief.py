@@ -58,4 +58,4 @@ def _updater(target: Any, index: Any, values: Any, how: How) -> Kernel | None:
     ranks = index.ndim == 1 and 1 <= target.ndim == values.ndim <= (1 if how.elementwise else 3)
     if not (clean and ranks and target.flags.writeable and values.dtype == target.dtype and index.dtype.kind in "iu"):
         return None
-    return kernels.updater(operation(how.reduce, dtype), 0, how.elementwise, how.mode == "drop")
+    return kernels.updater(operation(how.reduce, dtype), 0, how.elementwise, how.mode == "drop", "")

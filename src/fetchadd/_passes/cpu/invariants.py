@@ -1,10 +1,10 @@
 """Does once what every round of a loop would do alike. LLVM cannot, since a failed check might come first."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import replace
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Expr, Var
+from fetchadd._ir.expressions import Expr, Var
 from fetchadd._ir.rewrite import (
     all_nodes,
     assigned,
@@ -28,27 +28,24 @@ def hoist_invariants(body: s.Body) -> s.Body:
     def change(loop: s.Statement) -> s.Body | None:
         if not isinstance(loop, s.For) or size(loop.body) > _LARGEST:
             return None
-        moved = hoist(loop.body, loop.counter, lambda rest: (replace(loop, body=rest),), written_arrays(loop.body))
+        moved = hoist(loop.body, loop.counter, lambda rest: (replace(loop, body=rest),))
         return (s.If(loop.start < loop.stop, moved),) if find(moved[:-1], s.Load) else None
 
     return rewrite(body, change)
 
 
-def hoist(body: s.Body, counter: Var, repeat: Callable[[s.Body], s.Body], written: Container[Array] = ()) -> s.Body:
-    """`repeat(body)`, which must run at least once, after the first statements of `body` that do not depend on it.
-
-    Work-items have no order among themselves, so a loop over those need name nothing as `written`.
-    """
+def hoist(body: s.Body, counter: Var, repeat: Callable[[s.Body], s.Body]) -> s.Body:
+    """`repeat(body)`, which must run at least once, after the first statements of `body` that do not depend on it."""
     front: list[s.Statement] = []
     rest: list[s.Statement] = []
-    counts = assigned(body)
+    counts, written = assigned(body), written_arrays(body)
     varying: set[Expr] = {counter, *counts}  # until their assignment has been moved
     for at, statement in enumerate(body):
         own = assigned([statement])
         if isinstance(statement, s.If) and at == len(body) - 1 and not (statement.otherwise or statement.rare):
             settled = assigned(front).keys().isdisjoint(assigned([*rest, statement]))
             if settled and varying.isdisjoint(nodes(statement.condition)) and all(type(e) is s.Assign for e in rest):
-                return (*front, s.If(statement.condition, hoist((*rest, *statement.body), counter, repeat, written)))
+                return (*front, s.If(statement.condition, hoist((*rest, *statement.body), counter, repeat)))
         if escapes([statement]) or not all(isinstance(each, _HARMLESS) for each in walk([statement])):
             rest += body[at:]
             break

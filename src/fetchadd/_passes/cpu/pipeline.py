@@ -1,16 +1,18 @@
 """From the front end's program to a task that the CPU back end can spell."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from functools import reduce
 from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Position, Var, const, unravel
+from fetchadd._ir.expressions import Array, Expr, Position, Var, const, extents, product, unravel
 from fetchadd._ir.rewrite import accesses, assigned, find, renamed, rewrite, size, substitute
 from fetchadd._ir.verifier import verify
-from fetchadd._model.dtypes import INT64
+from fetchadd._model.dtypes import BOOL, INT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.memory import Order
 from fetchadd._passes.addresses import flatten_places
@@ -49,7 +51,7 @@ class Variant(NamedTuple):
     strategies: tuple[Strategy, ...] = ()
     effort: Effort = Effort.LEAST
     rows: bool = False  # a work-item stands for a whole row of the launch, so chunks hold whole rows
-    fetches_rows: bool = False
+    fetches_rows: int = 0  # if a target has more bytes than this; with 0, never
     wide: bool = False  # a slot may need more than 32 bits
     short_loops: tuple[int, ...] = ()  # of a kernel with groups, by their order in the program
 
@@ -142,17 +144,20 @@ class TaskLoops:
         if variant.group:
             return self._finished(self._over_groups(body, variant.group, strategies), strategies)
         first, last = (code.let(each // self.size[-1]) if variant.rows else each for each in (FIRST, LAST))
-        if variant.fetches_rows and (hints := prefetches(body)):
-            code.emit(*self._fetching(body, hints, code.let(last - first), lambda code, k: first + k, strategies))
-            return self._finished(code.body, strategies)
-        body, outside, item = (
-            self._lowered(body, strategies),
-            self.size[: variant.rank - variant.rows],
-            Var("item", INT64),
-        )
+        if not (variant.fetches_rows and (hints := prefetches(body))):
+            return self._finished((*code.body, *self._in_order(body, first, last, strategies)), strategies)
+        fetching = self._fetching(body, hints, code.let(last - first), lambda code, k: first + k, strategies)
+        if variant.rows:
+            sizes = [product(extents(each.array)) * each.array.dtype.size for each in strategies]
+            far = reduce(operator.or_, [each > variant.fetches_rows for each in sizes], const(False, BOOL))
+            fetching = (s.If(far, fetching, self._in_order(body, first, last, strategies)),)
+        return self._finished((*code.body, *fetching), strategies)
+
+    def _in_order(self, body: s.Body, first: Expr, last: Expr, strategies: Sequence[Strategy]) -> s.Body:
+        code, body, item = Builder(), self._lowered(body, strategies), Var("item", INT64)
+        outside = self.size[: self.variant.rank - self.variant.rows]
         if len(outside) == 1:
-            code.emit(*self._tuned(s.For(item, first, last, self._placed(body, (item,))), strategies))
-            return self._finished(code.body, strategies)
+            return self._tuned(s.For(item, first, last, self._placed(body, (item,))), strategies)
         position = code.variable(first, "position")
         row = [code.variable(each) for each in unravel(position, outside)]
         with code.loop() as done:  # a row at a time, so that the inner loop divides nothing
@@ -171,7 +176,7 @@ class TaskLoops:
                 with code.when(row[1].eq(outside[1])):
                     code.assign(row[0], row[0] + 1)
                     code.assign(row[1], 0)
-        return self._finished(code.body, strategies)
+        return code.body
 
     def _tuned(self, loop: s.For, strategies: Sequence[Strategy]) -> s.Body:
         if self.effort is Effort.LEAST:

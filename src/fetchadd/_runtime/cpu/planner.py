@@ -18,7 +18,7 @@ from fetchadd._passes.cpu.costs import INSTRUCTION, WAKING, Demand, Machine, Sam
 from fetchadd._passes.cpu.pipeline import Effort, Variant, along_row
 from fetchadd._passes.cpu.rows import prefetches
 from fetchadd._passes.cpu.strategies.atomics import Atomics
-from fetchadd._passes.cpu.strategies.base import Strategy
+from fetchadd._passes.cpu.strategies.base import Sink, Strategy
 from fetchadd._passes.cpu.strategies.buckets import Buckets
 from fetchadd._passes.cpu.strategies.direct import Direct, InOrder
 from fetchadd._passes.cpu.strategies.owners import Owners, row_key
@@ -124,7 +124,8 @@ class Planner:
             return Plan(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
         free = self.relaxed and not facts.overlaps
-        rows = rank > 1 and not grid.group and counts[-1] <= _LONGEST_ROW and grid.total >= 64 * counts[-1]
+        divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < WAKING
+        rows = rank > 1 and not grid.group and counts[-1] <= _LONGEST_ROW and divisible
         rows = rows and (counts[-1] < _SHORT_ROW or (free and self._goes_along_rows(rank, True)))
         items = math.prod(counts) // (counts[-1] if rows else 1)
         job = _Job(self, facts, items, rows, free, samples or {})
@@ -136,13 +137,19 @@ class Planner:
 
         largest = max((math.prod(facts.shapes[t.array]) * t.array.dtype.size for t in self.targets), default=0)
         loops = enumerate(find(self.body, s.For) if grid.group else ())
+        # Along the launch's rows, the code itself sees whether the target is large, so one variant serves both.
+        fetches = (
+            free and not grid.group and (rows or largest > machine.own_cache) and self._goes_along_rows(rank, rows)
+        )
+        if rows:
+            strategies = tuple(replace(e, fetches_ahead=False) if isinstance(e, Sink) else e for e in strategies)
         variant = Variant(
             rank,
             grid.group,
             strategies,
             Effort.FULL if free else Effort.IN_ORDER,
             rows,
-            fetches_rows=free and not grid.group and largest > machine.own_cache and self._goes_along_rows(rank, rows),
+            fetches_rows=machine.own_cache * fetches,
             wide=any(math.prod(facts.shapes[t.array]) << t.array.ndim >= 1 << 32 for t in self.targets),
             short_loops=tuple(at for at, loop in loops if guess.trips.get(loop.counter, 4) < 4),
         )

@@ -8,7 +8,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr
 from fetchadd._passes.combining import Reduction
-from fetchadd._passes.cpu.costs import UPDATE, Demand, Terms
+from fetchadd._passes.cpu.costs import Demand, Terms
 from fetchadd._passes.cpu.strategies.base import Sink, Strategy
 from fetchadd._passes.emulation import unshare
 
@@ -16,7 +16,8 @@ _NAME, _WHY = "direct updates", "one thread has the array to itself, so it needs
 
 
 def _cost(array: Array, demand: Demand, terms: Terms) -> float:
-    return demand.applying + demand.misses(terms.machine, array.dtype.size)
+    # A half is converted there and back at each update.
+    return demand.applying * (4 if array.dtype.is_half else 1) + demand.misses(terms.machine, array.dtype.size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +53,7 @@ class Direct(Sink):
         if terms.threads > 1 or not terms.exclusive or not reduction.target.contiguous:
             return None
         target = reduction.target
-        # A half is converted there and back at each update.
-        cost = _cost(target, demand, terms) + 3 * UPDATE * demand.updates * target.dtype.is_half
+        cost = _cost(target, demand, terms)
         return cls(
             reduction=reduction.plain(), fetches_ahead=demand.is_far(terms.machine, target.dtype.size), cost=cost
         )
