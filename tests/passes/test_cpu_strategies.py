@@ -143,3 +143,53 @@ def test_row_owners_serve_any_spelling(monkeypatch, body, size):
     random = np.random.default_rng(0)
     arguments = indices(random, 9000, 30_001), random.integers(-9, 9, (30_001, 5))
     compare_with_plain(body, size, np.zeros((9000, 5), int), *arguments, saying="contention: row owners")
+
+
+def test_counting_first_rounds_as_the_kernel_does(monkeypatch):
+    force(monkeypatch, "reserved ranges", 2)
+    body = "bins[i] = b = int(np.exp(x[i]) * 1000)\nranks[i] = fa.atomic.add(a, b, 1)\n"
+    body += "extra[i] = " + " + ".join(f"np.sin({k} * x[i])" for k in range(13))
+    x = np.random.default_rng(0).random(500_000, np.float32)
+    kernel, a, (bins, ranks) = (
+        kernel_of("a, x, bins, ranks, extra", body),
+        np.zeros(3000, int),
+        np.zeros((2, len(x)), int),
+    )
+    assert chosen(kernel.explain(len(x), a, x, bins, ranks, x.copy())) == {"reserved ranges"}
+    kernel.launch(len(x), a, x, bins, ranks, x.copy())
+    assert_same(a, np.bincount(bins, minlength=3000))
+
+
+def test_a_row_that_a_maths_function_picks_gets_no_owner(monkeypatch):
+    force(monkeypatch, "row owners", 2)
+    for row, owned in (("x[i] * x[i]", True), ("x[i] ** 3", False)):
+        text = kernel_of("a, x", f"fa.atomic.add(a, int({row}), 1)").explain(9999, np.zeros(9999), np.ones(9999))
+        assert (chosen(text) == {"row owners"}) == owned
+
+
+def test_fetching_ahead_reads_nothing_past_a_break():
+    body = "for j in range(32):\n  if ids[j, i] < 0:\n    break\n"
+    body += "  if wanted[ids[j, i]]:\n    fa.atomic.add(a, (rows[i], j), 1)"
+    ids, a = np.full((32, 100_000), 1 << 44), np.zeros((100_000, 32), np.float32)
+    ids[:3] = [[0], [1], [-1]]
+    kernel = kernel_of("a, rows, ids, wanted", body, bounds_check=False)
+    kernel.launch(100_000, a, np.random.default_rng(0).integers(0, 100_000, 100_000), ids, np.ones(2, bool))
+    assert a.sum() == 200_000
+
+
+def test_a_sample_stops_where_the_kernel_would():
+    kernel = kernel_of(
+        "a, starts, x", "for j in range(starts[i], starts[i + 1]):\n    fa.atomic.add(a, j % len(a), x[j])"
+    )
+    starts = np.arange(2_000_001)
+    starts[1] = 2**63 - 1
+    with pytest.raises(IndexError):
+        kernel.launch(2_000_000, np.zeros(1 << 22), starts, np.ones(2_000_000))
+
+
+def test_a_plan_meets_a_column_that_is_not_there(monkeypatch):
+    force(monkeypatch, "partitioning", 2)
+    kernel = kernel_of("a", "fa.atomic.add(a, (i % 9, 0), 1)\nif a.shape[1] > 2:\n    fa.atomic.max(a, (i % 9, 2), 1)")
+    for columns in (3, 2):
+        kernel.launch(9000, a := np.zeros((9, columns)))
+        assert a[0].tolist() == [1000, 0, 1][:columns]

@@ -92,3 +92,27 @@ def test_a_load_of_what_the_row_changes_stays_in_its_loop(monkeypatch, update):
     a, x = np.zeros(1), np.ones((2, 100_000))
     kernel_of("a, x", f"j = fa.global_id(1)\n{update}").launch(x.shape, a, x)
     assert a[0] == x.size
+
+
+@pytest.mark.parametrize("size", [(50, 1000), (300, 5000)])
+def test_each_item_of_a_row_gets_its_own_ticket(size):
+    count, out = np.zeros(size[0], int), np.zeros(size, int)
+    kernel_of("count, out", "out[i, fa.global_id(1)] = fa.atomic.add(count, i, 1)").launch(size, count, out)
+    assert (np.sort(out) == np.arange(size[1])).all() and (count == size[1]).all()
+
+
+def test_a_loop_with_no_effect_still_leaves_its_values():
+    body = "for j in range(10):\n    t = w[i] * j\n    if keep:\n        out[j] = 0\nout[i] = t + j"
+    out = np.zeros(100_000)
+    kernel_of("out, w, keep", body).launch(len(out), out, np.ones(len(out)), False)
+    assert (out == 18).all()
+
+
+def test_small_and_large_launches_round_alike():
+    kernel = kernel_of("out, x", "v = x[i]\nfor _ in range(4):\n    v = np.sin(np.exp(np.cos(np.tanh(v))))\nout[i] = v")
+    x = np.random.default_rng(0).random(100_000, np.float32)
+    small, large = np.zeros_like(x), np.zeros_like(x)
+    for k in range(0, 400, 2):
+        kernel.launch(2, small[k:], x[k:])
+    kernel.launch(len(x), large, x)
+    assert_same(small[:400], large[:400])

@@ -213,6 +213,7 @@ class Program:
     body: Body
     guards: tuple[Guard, ...] = ()
     unaliased: tuple[Array | Var, ...] = ()  # parameters whose memory no other one reaches
+    own_maths: bool | None = None  # whether a CPU inlines the common maths functions; many would compile slowly
 
 
 @dataclass(frozen=True, slots=True)

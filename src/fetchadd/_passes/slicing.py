@@ -1,13 +1,27 @@
 """The part of a kernel that decides where some accesses go, to be run ahead of the kernel or in its place."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Expr, Memory
-from fetchadd._ir.rewrite import bodies, expressions, nodes, results, rewrite, walk, with_bodies, writes, written_arrays
+from fetchadd._ir.expressions import Array, Expr, Memory, Var
+from fetchadd._ir.rewrite import (
+    bodies,
+    contains,
+    expressions,
+    nodes,
+    results,
+    rewrite,
+    walk,
+    with_bodies,
+    writes,
+    written_arrays,
+)
 
 
-def rehearsal(body: s.Body, wanted: Collection[s.Statement], operands: bool = False) -> s.Body | None:
+def rehearsal(
+    body: s.Body, wanted: Collection[s.Statement], operands: bool = False, guarded: bool = True
+) -> s.Body | None:
     """`wanted`, and all that their indices (and `operands`) and conditions need. It has no other effect.
 
     None if that includes something that the launch itself changes, so that the real run might go another way.
@@ -57,9 +71,21 @@ def rehearsal(body: s.Body, wanted: Collection[s.Statement], operands: bool = Fa
         pending = [jump for jump in jumps if jump not in kept and matters(jump)]
 
     def keep(body: s.Body) -> s.Body:
-        return tuple(each if each in wanted else with_bodies(each, keep) for each in body if each in kept)
+        parts = [each if each in wanted else with_bodies(each, keep) for each in body if each in kept]
+        loops = [each for each in body if each in kept]
+        return tuple(_guarded(new, old) if guarded else new for new, old in zip(parts, loops, strict=True))
 
     return keep(body)
+
+
+def _guarded(part: s.Statement, whole: s.Statement) -> s.Statement:
+    """A loop to a wild bound ends at a failed check of its counter, and so must its rehearsal."""
+    if not (isinstance(part, s.For) and isinstance(whole, s.For)) or contains(whole.body, s.Break):
+        return part
+    places = [
+        each.place for each in whole.body if isinstance(each, s.Access) and each.place.indices == (whole.counter,)
+    ]
+    return replace(part, body=(*(s.Load(Var("", each.array.dtype), each) for each in places[:1]), *part.body))
 
 
 def _is_repeatable(source: s.Statement, written: set[Array], wanted: Collection[s.Statement]) -> bool:

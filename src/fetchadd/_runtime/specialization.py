@@ -16,6 +16,7 @@ from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.cpu.lockstep import striding_loops
 from fetchadd._passes.dead_code import remove_dead_code
+from fetchadd._passes.maths.inlining import with_maths_settled
 from fetchadd._passes.ranges import Guess, Proof, Ranges
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
@@ -26,7 +27,8 @@ from fetchadd._targets.rules import Target
 
 class Specialization:
     def __init__(self, translation: Translation, options: Options, target: Target) -> None:
-        self.program = program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        self.program = program = with_maths_settled(program)
         check_support(program, target)
         self.text = show(program)
         self.unchanged = translation.constants.unchanged

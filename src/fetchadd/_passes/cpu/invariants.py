@@ -12,6 +12,7 @@ from fetchadd._ir.rewrite import (
     escapes,
     find,
     nodes,
+    read,
     rewrite,
     size,
     walk,
@@ -24,18 +25,24 @@ _LARGEST = 400
 
 def hoist_invariants(body: s.Body) -> s.Body:
     """For a kernel whose arrays do not overlap, and that has no ordered atomics."""
+    uses = read(body)
 
     def change(loop: s.Statement) -> s.Body | None:
         if not isinstance(loop, s.For) or size(loop.body) > _LARGEST:
             return None
-        moved = hoist(loop.body, loop.counter, lambda rest: (replace(loop, body=rest),))
+        inside = read([loop])
+        sealed = all(inside[var] >= uses[var] for var in assigned([loop]))
+        moved = hoist(loop.body, loop.counter, lambda rest: (replace(loop, body=rest),), sealed)
         return (s.If(loop.start < loop.stop, moved),) if find(moved[:-1], s.Load) else None
 
     return rewrite(body, change)
 
 
-def hoist(body: s.Body, counter: Var, repeat: Callable[[s.Body], s.Body]) -> s.Body:
-    """`repeat(body)`, which must run at least once, after the first statements of `body` that do not depend on it."""
+def hoist(body: s.Body, counter: Var, repeat: Callable[[s.Body], s.Body], sealed: bool = True) -> s.Body:
+    """`repeat(body)`, which must run at least once, after the first statements of `body` that do not depend on it.
+
+    `sealed` says that none of the loop's variables is read afterwards, so that a loop with no effect may be skipped.
+    """
     front: list[s.Statement] = []
     rest: list[s.Statement] = []
     counts, written = assigned(body), written_arrays(body)
@@ -43,7 +50,7 @@ def hoist(body: s.Body, counter: Var, repeat: Callable[[s.Body], s.Body]) -> s.B
     for at, statement in enumerate(body):
         own = assigned([statement])
         if isinstance(statement, s.If) and at == len(body) - 1 and not (statement.otherwise or statement.rare):
-            settled = assigned(front).keys().isdisjoint(assigned([*rest, statement]))
+            settled = sealed and assigned(front).keys().isdisjoint(assigned([*rest, statement]))
             if settled and varying.isdisjoint(nodes(statement.condition)) and all(type(e) is s.Assign for e in rest):
                 return (*front, s.If(statement.condition, hoist((*rest, *statement.body), counter, repeat)))
         if escapes([statement]) or not all(isinstance(each, _HARMLESS) for each in walk([statement])):

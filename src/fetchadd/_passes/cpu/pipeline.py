@@ -67,7 +67,7 @@ def make_task(program: s.Program, options: s.Options, variant: Variant, processo
 
     Its phase 0 is the kernel. The others are numbered in the order of the strategies and of their own phases.
     """
-    loops = TaskLoops(options, variant, processor)
+    loops = TaskLoops(options, variant, processor, bool(program.own_maths))
     body = loops.prepare(program.body)
     own = (each.main(body, loops) for each in variant.strategies)
     phases = [next(filter(None, own), None) or loops.over_items(body, variant.strategies)]
@@ -84,8 +84,8 @@ def make_task(program: s.Program, options: s.Options, variant: Variant, processo
 
 
 class TaskLoops:
-    def __init__(self, options: s.Options, variant: Variant, processor: Processor) -> None:
-        self.options, self.variant, self.processor = options, variant, processor
+    def __init__(self, options: s.Options, variant: Variant, processor: Processor, own_maths: bool = False) -> None:
+        self.options, self.variant, self.processor, self.own_maths = options, variant, processor, own_maths
         self.size = tuple(Var("size", INT64) for _ in range(variant.rank))
         self.column = Var("column", INT64)
         self.effort = variant.effort
@@ -96,11 +96,11 @@ class TaskLoops:
             self.effort = Effort.LEAST
         return along_row(body, self.variant.rank, self.column) if self.variant.rows else body
 
-    def _lowered(self, body: s.Body, strategies: Sequence[Strategy]) -> s.Body:
+    def _lowered(self, body: s.Body, strategies: Sequence[Strategy], checked: bool = False) -> s.Body:
         tuned = self.effort is Effort.FULL and not self.variant.group
-        body = lower_guards(unroll(body) if tuned else body, self.options.bounds_check)
+        body = lower_guards(unroll(body) if tuned else body, checked or self.options.bounds_check)
         if self.processor.fuses:
-            body = inline_common_maths(body)
+            body = inline_common_maths(body, self.own_maths)
         if self.effort is not Effort.LEAST and not self.variant.group:
             body = with_quick_casts(body)
         if tuned:
@@ -207,7 +207,8 @@ class TaskLoops:
         with code.count(-_AHEAD * bool(hints), count, hint="scalar") as k:
             if hints:
                 with code.when(k + _AHEAD < count):
-                    run(without_failures(self._lowered(hints, strategies)), k + _AHEAD)
+                    # Checked in any case, since hints skip rounds of a loop, and so may pass its `break`.
+                    run(without_failures(self._lowered(hints, strategies, checked=True)), k + _AHEAD)
             with code.when(k >= 0):
                 run(self._lowered(body, strategies), k)
         return code.body

@@ -29,7 +29,7 @@ def prefetches(body: s.Body) -> s.Body | None:
     """Code that fetches the rows which a work-item will go along, if it is cheap to tell which those are."""
     loops = {loop: found for loop in find(body, s.For) if (found := _row_accesses(loop))}
     wanted = [each for found in loops.values() for each in found]
-    part = rehearsal(body, wanted) if any(map(writes, wanted)) else None
+    part = rehearsal(body, wanted, guarded=False) if any(map(writes, wanted)) else None
     if (
         part is None
         or size(part) > 30

@@ -111,7 +111,7 @@ def _redirect(
         return code.body
 
     parameters, guards = (*program.parameters, *helper.parameters[given:]), (*program.guards, *helper.guards)
-    return s.Program(program.name, parameters, rewrite(program.body, change), guards)
+    return replace(program, parameters=parameters, body=rewrite(program.body, change), guards=guards)
 
 
 def _slot(code: Builder, place: s.Place, neighbour: int) -> Expr:

@@ -23,11 +23,17 @@ _COMMON = frozenset({"exp", "log", "sin", "cos", "tanh"})
 _MOST_CALLS = 12
 
 
-def inline_common_maths(body: s.Body) -> s.Body:
-    """For a CPU, where vector lanes cannot call the C library. Every variant of a kernel must round alike."""
+def with_maths_settled(program: s.Program) -> s.Program:
+    """Every variant and slice of a kernel must round alike, so this is decided once, for the kernel as written."""
+    calls = sum(isinstance(node, Apply) and node.op in _COMMON for node in all_nodes(program.body))
+    return replace(program, own_maths=calls <= _MOST_CALLS) if program.own_maths is None else program
+
+
+def inline_common_maths(body: s.Body, own: bool) -> s.Body:
+    """For a CPU, where vector lanes cannot call the C library."""
     body = substitute(body, _small_power)
-    calls = sum(isinstance(node, Apply) and node.op in _COMMON for node in all_nodes(body))
-    return inline_maths(body, _COMMON, on_cpu=True) if 0 < calls <= _MOST_CALLS else body
+    wanted = own and any(isinstance(node, Apply) and node.op in _COMMON for node in all_nodes(body))
+    return inline_maths(body, _COMMON, on_cpu=True) if wanted else body
 
 
 def _small_power(node: Expr) -> Expr | None:

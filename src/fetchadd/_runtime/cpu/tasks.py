@@ -37,7 +37,7 @@ def for_kernel(kernel: Specialization, variant: Variant) -> Task:
     def build() -> Program:
         return make_task(kernel.program, kernel.options, variant, processor_of(llvm.host()))
 
-    return _compile(build, words, kernel.text, kernel.options.bounds_check, variant, places)
+    return _compile(build, words, kernel.text, kernel.program.own_maths, kernel.options.bounds_check, variant, places)
 
 
 def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> Task | None:

@@ -81,7 +81,7 @@ class Buckets(Sink):
         return shift, (slots - 1 >> shift) + 1
 
     def fits(self, run: Run) -> bool:
-        return self.reduction.count(run.shape(self.reduction.target)) < 1 << 32
+        return 0 < self.reduction.count(run.shape(self.reduction.target)) < 1 << 32
 
     def arguments(self, run: Run) -> list[Any]:
         (shift, buckets), threads = self._layout(run), run.main.threads

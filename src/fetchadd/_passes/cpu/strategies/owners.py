@@ -20,6 +20,7 @@ from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Term
 from fetchadd._passes.cpu.items import FIRST, LAST
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Step, Strategy, at_run_time
 from fetchadd._passes.emulation import unshare
+from fetchadd._passes.maths.inlining import LIBRARY
 
 _SORTING = 5.0  # nanoseconds for each item
 _LIST = 512  # items that an owner collects before it runs them
@@ -50,6 +51,8 @@ def row_key(body: s.Body, array: Array) -> Expr | None:
         elif isinstance(node, Var):
             return spell(known[node]) if node in counts else node
         if isinstance(node, Apply):
+            if node.op in LIBRARY:  # the kernel itself may round it another way
+                raise LookupError
             args = tuple(map(spell, node.args))
             return made.setdefault((node.op, node.dtype, args), Apply(node.op, args, node.dtype))
         assert isinstance(node, Const | Layout | Position)
