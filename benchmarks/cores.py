@@ -52,23 +52,28 @@ KERNELS = {
 
 
 def replay(kernel: fa.Kernel, size: int, *arguments: Any, threads: int) -> Replay:
-    """Runs each chunk on this thread, as the one that would have been free first. It sees no contention."""
+    """Runs one thread's chunks after another's, and then deals their times out as the pool would.
+
+    It sees no contention, and all threads' memory passes through one core's caches.
+    """
     run, shares = pool.run, []
 
     def in_turns(task: pool.Task, values: Any, spans: Sequence[pool.Span]) -> None:
         for span in spans:
-            clocks = [(0.0, thread) for thread in range(span.threads)]
-            for first in range(span.first, span.last, span.chunk):
-                thread = first // span.chunk if span.base < 0 else clocks[0][1]
-                part = span._replace(first=first, last=min(first + span.chunk, span.last), threads=1, base=thread)
-                start = time.perf_counter()
-                run(task, values, [part._replace(last=first)])  # no units, so this is what a call itself costs
-                middle = time.perf_counter()
-                if run(task, values, [part]):
-                    raise IndexError
-                spent = max(time.perf_counter() - 2 * middle + start, 1e-8)
-                heapq.heapreplace(clocks, (clocks[0][0] + spent, clocks[0][1]))
-            shares.append([each for each, _ in clocks])
+            starts, times = range(span.first, span.last, span.chunk), {}
+            for thread in range(span.threads):
+                for first in starts[thread :: span.threads]:
+                    told = first // span.chunk if span.base < 0 else thread
+                    part = span._replace(first=first, last=min(first + span.chunk, span.last), threads=1, base=told)
+                    start = time.perf_counter()
+                    run(task, values, [part._replace(last=first)])  # no units, so this is what a call itself costs
+                    middle = time.perf_counter()
+                    if run(task, values, [part]):
+                        raise IndexError
+                    times[first] = max(time.perf_counter() - 2 * middle + start, 1e-8)
+            shares.append(clocks := [0.0] * span.threads)
+            for first in starts:
+                heapq.heapreplace(clocks, clocks[0] + times[first])
 
     with patch.object(pool, "run", in_turns), patch.object(runner, "get_num_threads", lambda: threads):
         kernel.launch(size, *arguments)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from fetchadd._ir import statements as s
@@ -136,7 +137,7 @@ class Reduction:
     def keyed(self) -> bool:
         return self.op in EXTREMES and self.target.dtype.is_float
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         wide = accumulator(self.target.dtype)
         if self.whole_words and wide.bits < 32:

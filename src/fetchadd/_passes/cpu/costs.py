@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     highs: NDArray  # type: ignore[type-arg]
     span: float  # the slots that one stretch usually ranges over
     cold: float  # the share of work-items that went where no other of the sample did
+    jumps: float  # the share of work-items that went far from a neighbourhood which those before them had kept to
 
 
 class Demand(NamedTuple):
@@ -50,8 +51,11 @@ class Demand(NamedTuple):
 
     def misses(self, machine: Machine, size: int) -> float:
         """The time lost to caches by all updates, in a table whose slots take `size` bytes."""
-        span, cold = (min(self.sample.span, self.slots), self.sample.cold) if self.sample else (self.slots, 1)
-        return self.touches * cold * machine.miss(span * size)
+        if not self.sample:
+            return self.touches * machine.miss(self.slots * size)
+        _, _, span, cold, jumps = self.sample
+        nearby, fresh = cold * machine.miss(min(span, self.slots) * size), min(jumps * (span * size / 64 + 1), 1)
+        return self.touches * max(nearby, fresh * machine.miss(self.slots * size))
 
     def is_far(self, machine: Machine, size: int) -> bool:
         """Whether enough updates miss the core's caches for prefetching to pay."""

@@ -74,7 +74,8 @@ def summarize(found: Any, itemsize: int) -> Sample | None:
         return None
     apart = np.diff(lines, prepend=-9, append=_NONE) > 1
     spans = np.sort((highs - lows)[highs >= 0])
-    # A stretch that goes on where the last left off meets lines that the processor has fetched ahead by itself.
-    return Sample(
-        lows, highs, float(spans[len(spans) * 3 // 4]) * 1.15 + 1, np.count_nonzero(apart[1:] & apart[:-1]) / len(lines)
+    usual = (
+        float(spans[len(spans) // 2 if spans[len(spans) // 2] * 256 < spans[-1] else len(spans) * 3 // 4]) * 1.15 + 1
     )
+    jumps = np.count_nonzero(spans > 256 * usual) / (len(spans) * (STRETCH - 1))
+    return Sample(lows, highs, usual, np.count_nonzero(apart[1:] & apart[:-1]) / len(lines), jumps)

@@ -133,7 +133,9 @@ class Planner:
         options = [option for threads in {max(most >> k, 1) for k in range(11)} for option in job.options(threads)]
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
             options = [option for option in options if option[1] == most]
-        time, threads, strategies = min(options, key=lambda option: option[:2])
+        # Cores share their memory and may have other work, so a plan that wastes much of theirs must be much faster.
+        fair = 1.7 * min(time * threads for time, threads, _ in options if threads >= min(most, 2))
+        time, threads, strategies = min(options, key=lambda o: (o[0] * max(o[0] * o[1] / fair, 1) ** 2, o[1]))
 
         largest = max((math.prod(facts.shapes[t.array]) * t.array.dtype.size for t in self.targets), default=0)
         loops = enumerate(find(self.body, s.For) if grid.group else ())

@@ -102,7 +102,7 @@ class Owners(Strategy):
         crowded = 0.3 * (1 - demand.sample.cold) if demand.sample else 0
         # With its own items' input, each owner's core fetches some of their neighbours'.
         each_input = demand.updates * array.dtype.size / terms.items
-        sharing = terms.items * min(max(each_input, 8) * min(owners - 1, 8), _FETCHED) * STREAMED
+        sharing = terms.items * min(max(each_input, 8) * (owners - 1), _FETCHED) * STREAMED
         each = terms.items * _SORTING + demand.updates * UPDATE + misses + sharing
         return cls(array=array, owners=owners, room=terms.room, cost=each * max(1 / threads, crowded) + 2 * ARRANGING)
 

@@ -74,7 +74,7 @@ class Tables(Sink):
         """None unless they would be much smaller than the target."""
         if not demand.sample:
             return None
-        lows, highs, _, _ = demand.sample
+        lows, highs = demand.sample[:2]
         edges = np.arange(threads + 1) * (len(lows) - 1) / threads
         parts = [slice(int(a), int(np.ceil(b)) + 1) for a, b in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
         low, high = np.array([(lows[part].min(), highs[part].max()) for part in parts]).T
