@@ -135,7 +135,7 @@ class Planner:
             options = [option for option in options if option[1] == most]
         # Cores share their memory and may have other work, so a plan that wastes much of theirs must be much faster.
         fair = 1.7 * min(time * threads for time, threads, _ in options if threads >= min(most, 2))
-        time, threads, strategies = min(options, key=lambda o: (o[0] * max(o[0] * o[1] / fair, 1) ** 2, o[1]))
+        time, threads, strategies = min(options, key=lambda o: (o[0] * max(o[0] * o[1] / fair, 1), o[1]))
 
         largest = max((math.prod(facts.shapes[t.array]) * t.array.dtype.size for t in self.targets), default=0)
         loops = enumerate(find(self.body, s.For) if grid.group else ())

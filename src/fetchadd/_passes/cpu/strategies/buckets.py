@@ -46,7 +46,7 @@ class Buckets(Sink):
         passes = max(demand.updates / (entries + 1) * (entries * threads < demand.updates), 1)
         misses = min(demand.misses(terms.machine, reduction.target.dtype.size), passes * target * STREAMED)
         # Where a few ranges take most of the updates, their locks let only so many threads work.
-        crowded = 1 - demand.sample.cold if demand.sample else min(ranges / demand.slots * 64, 1)
+        crowded = 0.3 * (1 - demand.sample.cold) if demand.sample else min(ranges / demand.slots * 64, 1)
         applying = demand.updates * 2 * UPDATE * (crowded + (1 - crowded) / threads)
         why = "be too large" if target * (threads - 1) > terms.room else "take longer to clear and merge"
         return cls(
