@@ -94,20 +94,23 @@ def _reach(low: Any, high: Any, longest: Any, threshold: Any, fineness: Any) -> 
         side * max(1 - share, (0.5 - share) / share + 0.5) if threshold > 1e-20 else math.inf, (side + other) / 2
     )
     reach += (abs(low) + abs(high) + reach) * 1e-6
-    first, last = _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
-    return first, first - 1 if other < side * threshold * 0.99 else last
+    return _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
 
 
 def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any, usual: Any) -> Any:
     heads, links, placed, kinds = table
-    grid, verdict = int(heads[-1]), _KEPT
-    while grid >= 0:
+    following, verdict, share = int(heads[-1]), _KEPT, threshold * 0.99
+    least_width, least_height = _magnitude((box[2] - box[0]) * share) - 2, _magnitude((box[3] - box[1]) * share) - 2
+    while following >= 0:
+        grid, following = following, int(heads[_field(heads, following, _NEXT_GRID)])
         widest, tallest = heads[_field(heads, grid, _WIDEST)], heads[_field(heads, grid, _TALLEST)]
+        if widest < least_width or tallest < least_height:  # all of its boxes are too small to matter
+            continue
         left, right = _reach(box[0], box[2], widest, threshold, _fineness(grid >> 3, usual))
         top, bottom = _reach(box[1], box[3], tallest, threshold, _fineness(grid & 7, usual))
         # A box that reaches more cells than the grid has boxes goes along the list of those.
         whole = (right - left + 1) * (bottom - top + 1) > heads[_field(heads, grid, _COUNT)] + 1
-        for y in range(top, top + 1 if whole or right < left else bottom + 1):
+        for y in range(top, top + 1 if whole else bottom + 1):
             for x in range(left, left + 1 if whole else right + 1):
                 j = heads[_field(heads, grid, _LATEST) if whole else _bucket(heads, x, y, kind, grid)]
                 while j >= 0:
@@ -124,7 +127,6 @@ def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any,
                             return _SUPPRESSED
                         verdict = _OPEN if state == _OPEN else verdict
                     j = links[j, int(whole)]
-        grid = int(heads[_field(heads, grid, _NEXT_GRID)])
     return verdict
 
 
