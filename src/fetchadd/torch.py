@@ -164,7 +164,7 @@ def index_reduce(
     return _apply(_index_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact)
 
 
-@torch.library.custom_op("fetchadd::nms", mutates_args=())
+@torch.library.custom_op("fetchadd::nms", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])  # its size varies
 def _nms(
     boxes: Tensor,
     scores: Tensor,

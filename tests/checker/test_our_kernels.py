@@ -97,7 +97,7 @@ def test_after_the_gpu_passes(name, target):
             copies = [
                 each.copy() if isinstance(each, np.ndarray) and each.flags.c_contiguous else each for each in values
             ]
-            arguments = (*copies, *scratch, *np.zeros((2, 4), np.int32), 0, *plain.numbers, plain.blocks, 0)
+            arguments = (*copies, *scratch, *np.zeros((3, 4), np.int32), 0, 0, *plain.numbers, plain.blocks, 0)
             assert_clean(
                 task.program, Grid((plain.blocks * variant.threads,), (variant.threads,)), arguments, target._lanes
             )

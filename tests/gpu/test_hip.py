@@ -9,6 +9,7 @@ import fetchadd as fa
 from fetchadd._codegen import comgr, rocm
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
+from fetchadd._runtime.gpu import driver as drivers
 from fetchadd._runtime.gpu import hip, streams
 from fetchadd._selftest.suite import Suite
 from tests.standins.arrays import install_cupy
@@ -41,7 +42,7 @@ def test_no_update_is_lost_on_fine_grained_memory(monkeypatch, driver, op, dtype
 
 def test_the_stand_in_does_drop_them(monkeypatch, driver):
     a = install_cupy(monkeypatch, driver).array(np.ones(1, np.float32), fine=True)
-    monkeypatch.setattr(hip._Card, "_is_coarse", lambda self, array: True)
+    monkeypatch.setattr(hip._Card, "_is_coarse", lambda self, low, high: True)
     kernel_of("a", "fa.atomic.add(a, 0, 2)").launch(1, a)
     assert a.get()[0] == 1
 
@@ -143,8 +144,11 @@ def test_layouts_and_constants_against_the_headers():
         "hipMemoryTypeDevice": hip.DEVICE_MEMORY,
         "hipMemRangeAttributeCoherencyMode": hip.COHERENCY_MODE,
         "hipMemRangeCoherencyModeCoarseGrain": hip.COARSE_GRAIN,
-        "hipErrorOutOfMemory": streams.OUT_OF_MEMORY,
-        "hipErrorNoDevice": streams.NO_DEVICE,
+        "hipErrorOutOfMemory": drivers.OUT_OF_MEMORY,
+        "hipErrorNotSupported": drivers.NOT_SUPPORTED,
+        "hipStreamCaptureModeRelaxed": streams.CAPTURE_RELAXED,
+        "HIP_POINTER_ATTRIBUTE_BUFFER_ID": hip.BUFFER_ID,
+        "hipErrorNoDevice": drivers.NO_DEVICE,
         "hipHostMallocPortable": streams.HOST_PORTABLE,
         "hipHostMallocMapped": streams.HOST_MAPPED,
         "HIP_LAUNCH_PARAM_BUFFER_POINTER": streams.PARAMETER_BUFFER,

@@ -6,6 +6,7 @@ import pytest
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._passes.emulation import FUNCTIONS
+from fetchadd._passes.gpu.items import QUICK, reciprocal
 from tests.support.devices import make_eager
 from tests.support.programs import kernel_of
 from tests.support.values import assert_same
@@ -113,3 +114,42 @@ def test_a_search_that_runs_off_the_end_stops(gpu, search):
         kernel_of("a", search + "\nfa.barrier()\na[i] = k").launch(
             128, np.zeros(130, np.int32), group_size=128, device=gpu
         )
+
+
+ROWS = {
+    "two axes": ("c = fa.global_id(1)\nfa.atomic.add(a, (index[i], c), values[i, c])", (21, 16)),
+    "divmod": ("r, c = divmod(i, a.shape[1])\nfa.atomic.add(a, (index[r], c), 2 * values[r, c] + c)", 21 * 16),
+    "a loop": ("k = index[i]\nfor c in range(a.shape[1]):\n    fa.atomic.add(a, (k, c), values[i, c])", 21),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i4"])
+@pytest.mark.parametrize("form", ROWS)
+@pytest.mark.sampled(2, hip=2)
+def test_rows(monkeypatch, gpu, form, dtype):
+    make_eager(monkeypatch, gpu)
+    random, (body, size) = np.random.default_rng(0), ROWS[form]
+    index, values = random.integers(-3, 3, 21), random.integers(-9, 9, (21, 16)).astype(dtype)
+    packs = dtype != "i4" and gpu.target.atomic("add", dtype, width=4, old_value=False)._width > 1
+    target = np.zeros(3000 * 16 + 1, dtype)[form == "divmod" :][: 3000 * 16].reshape(-1, 16)  # one is misaligned
+    compare_with_plain(body, size, target, index, values, "packed adds along rows" * packs, gpu)
+    index[5] = 3000
+    with pytest.raises(IndexError, match="index 3000"):
+        kernel_of("a, index, values", body).launch(size, target, index, values, device=gpu)
+
+
+@pytest.mark.parametrize(("kind", "start"), [("u1", 0), ("i8", 0), ("i4", 1)])
+@pytest.mark.sampled(1, hip=2)
+def test_wide_loads_with_a_ragged_end(monkeypatch, gpu, kind, start):
+    make_eager(monkeypatch, gpu)
+    index, values = (np.arange(1024) % 11).astype(kind)[start:], np.arange(1024, dtype="i2")
+    body = "if i % 5:\n    fa.atomic.add(a, index[i], values[i] + i)"
+    compare_with_plain(body, 1003, np.zeros(11, "i4"), index, values, "with wide loads", gpu)
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 2**16 + 1, 2**29 - 1])
+def test_division_by_multiplying(divisor):
+    factor, shift = reciprocal(divisor)
+    top = (QUICK - 1) // divisor * divisor
+    assert factor < 1 << 32
+    assert all(n * factor >> shift == n // divisor for n in (0, divisor - 1, divisor, top - 1, top, QUICK - 1))

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._runtime.recipes import notes
 from tests.standins.arrays import Exported, install_cupy
 from tests.support import tools
 from tests.support.devices import leaked, make_eager
+from tests.support.programs import run_script
 
 
 @fa.kernel
@@ -92,32 +94,92 @@ def test_arrays_in_different_places(driver, cupy):
     assert counts.get().tolist() == [0, 1, 0]
 
 
-def test_memory_is_pooled_and_comes_back(monkeypatch, driver):
+@pytest.mark.parametrize("pools", [True, False])
+def test_scratch_memory_comes_back(monkeypatch, driver, pools):
     device, counts, index = fa.device(driver.kind), np.zeros(200, np.int32), np.arange(2000) % 200
     make_eager(monkeypatch, device)
-    count.launch(2000, counts, index, device=device)
-    allocations = set(driver.memories[0].blocks)
-    count.launch(2000, counts, index, device=device)
-    assert (counts == 20).all() and len(driver.launches) == 6 and set(driver.memories[0].blocks) == allocations
-    assert not leaked(driver, device)
+    driver.has_pools = pools
+    for _ in range(2):
+        count.launch(2000, counts, index, device=device)
+    assert (counts == 20).all() and len(driver.launches) == 4 and not leaked(driver, device)
+    assert not driver.calls["wait_all"]
 
 
-def test_a_captured_launch_keeps_no_scratch_memory(monkeypatch, driver, cupy):
+def test_scratch_memory_is_lent_by_the_arrays_library(monkeypatch, driver, cupy):
     make_eager(monkeypatch, fa.device(driver.kind))
-    counts, index = cupy.array(np.zeros(200, np.int32)), cupy.array(np.arange(2000) % 200)
-    cupy.stream, driver.capturing = driver.new_stream(), True
-    with pytest.raises(fa.DeviceError, match="run it once before capturing"):
-        count.launch(2000, counts, index)
-    for driver.capturing in (False, True):
-        count.launch(2000, counts, index)
-    assert (counts.get() == 20).all() and len(driver.launches) == 3 + 1
+    count.launch(1, cupy.array(np.zeros(200, np.int32)), cupy.array([0]))
+    driver.calls.clear()
+    for slots in (400, 500) * 2:
+        count.launch(4000, counts := cupy.array(np.zeros(slots, np.int32)), cupy.array(np.arange(4000) % slots))
+        assert (counts.get() == 4000 // slots).all()
+    assert driver.calls["launch"] == 8
+    assert not any(driver.calls[each] for each in ("allocate", "allocate_in_order", "wait", "wait_all"))
+
+
+def test_each_stream_has_its_own_faults(driver, cupy):
+    counts, good, stray = cupy.array(np.zeros(3, np.int32)), cupy.array([1]), cupy.array([7])
+    cupy.stream = first = driver.new_stream()
+    count.launch(1, counts, stray)
+    driver.finish()
+    cupy.stream = driver.new_stream()
+    count.launch(1, counts, good)
+    cupy.stream = first
+    with pytest.raises(IndexError, match="index 7"):
+        count.launch(1, counts, good)
+    assert counts.get().tolist() == [0, 1, 0]
+
+
+def test_a_fault_that_is_never_raised_is_reported_at_exit(tmp_path, driver):
+    script = f"""
+import sys
+from tests.standins.arrays import install_cupy
+from tests.standins.{driver.kind} import {driver.kind.title()} as StandIn
+from fetchadd._runtime.gpu import {driver.kind} as runtime
+import pytest
+sys.stderr, driver = sys.stdout, StandIn()
+runtime.load_library = lambda: driver.library
+cupy = install_cupy(pytest.MonkeyPatch(), driver)
+counts, index = cupy.array([0]), cupy.array([41])
+fa.kernel(lambda a, k: fa.atomic.add(a, k[0], 1)).launch(1, counts, index)
+"""
+    printed = run_script(tmp_path, script)
+    assert "nothing raised its error" in printed and "index 41 is out of range" in printed
+
+
+def test_a_repeated_call_notices_what_has_changed(driver, cupy):
+    step = 1
+
+    @fa.kernel
+    def add(a, b, weight):
+        fa.atomic.add(a, 0, weight * b[1] * step)
+
+    for weight, step, ones in ((1.0, 1, 1), (0.5, 1, 2), (-2.0, 1, 3), (1.0, 10, 4)):
+        a = cupy.array(np.zeros(2))
+        add.launch(2, a, cupy.array(np.full(2, float(ones))), weight)
+        assert a.get()[0] == 2 * weight * step * ones
+    assert len(notes.recipes) == 1
+    with pytest.raises(TypeError):
+        add.launch(2.0, a, a, 1.0)
+
+
+def test_a_repeated_scatter_still_checks_its_indices_and_its_overlaps(driver, cupy):
+    for index, expected in (([0, 2, 2], [1, 0, 5]), ([1, 1, 0], [3, 3, 0])):
+        assert (
+            fa.scatter_add(cupy.array([0, 0, 0]), cupy.array(index), cupy.array([1, 2, 3])).get().tolist() == expected
+        )
+    assert len(notes.recipes) == 1
+    with pytest.raises(IndexError, match="'index' holds 3"):
+        fa.scatter_add(target := cupy.array([0, 0, 0]), cupy.array([0, 3, 1]), cupy.array([1, 2, 3]))
+    assert not target.get().any()
+    both = cupy.array([1, 2, 3])
+    assert fa.scatter_add(both, cupy.array([1, 2, 0]), both).get().tolist() == [4, 3, 5]
 
 
 def test_out_of_memory(driver):
     counts, driver.capacity = np.zeros(3, np.int32), 100_000
     with pytest.raises(fa.DeviceError, match="is out of memory"):
         count.launch(1, counts, np.zeros(20_000, np.int64), device=driver.kind)
-    for size in (8000, 10_000):  # the second fits only if the pool gives up the first
+    for size in (7000, 9000):  # the second fits only once the first has gone
         count.launch(1, counts, np.zeros(size, np.int64), device=driver.kind)
     assert counts.tolist() == [2, 0, 0]
 

@@ -244,3 +244,14 @@ def test_the_axis_is_checked_on_a_repeated_call():
     for arguments in ((index, values, 0.0), (0, index, values)):
         with pytest.raises(TypeError, match="'axis' must be an integer"):
             fa.index_add(np.zeros(3), *arguments)
+
+
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+@pytest.mark.parametrize(("shape", "axis"), [((2000,), 0), ((500, 3), 0), ((2, 600), 1)])
+@pytest.mark.sampled(2, hip=3)
+def test_few_halves_into_a_large_target(device, shape, axis, mode):
+    index = np.array([7, 7, -1, 7, 3, 7, 7 if mode == "raise" else 5000])
+    out, expected = np.full(shape, 2048, np.float16), np.full(shape, 2048.0)
+    fa.index_add(out, index, np.float16(0.75), axis, mode=mode, device=device)
+    np.add.at(expected, (*[slice(None)] * axis, index if mode == "raise" else index[(index >= 0) & (index < 99)]), 0.75)
+    assert_same(out, expected.astype(np.float16))

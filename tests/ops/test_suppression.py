@@ -5,6 +5,7 @@ import pytest
 
 import fetchadd as fa
 from benchmarks.inputs import boxes as clustered
+from fetchadd._ops.call import Call
 from tests.support.devices import is_slow, make_eager
 from tests.support.values import assert_same
 
@@ -23,7 +24,7 @@ def textbook(boxes, scores, threshold, classes):
 @pytest.mark.sampled(2, hip=4)
 def test_random_boxes(monkeypatch, device, seed):
     if seed % 2 and device.name.startswith("opencl"):
-        make_eager(monkeypatch, device)  # so as to decide in rounds, as a GPU does
+        make_eager(monkeypatch, device)  # so as to take tiles, as a GPU does
     random, count = np.random.default_rng(seed), 30 if is_slow(device) else 1500
     boxes = clustered(count, 6)[0].astype("f8" if seed == 5 else "f4") / (1 if seed < 6 else 2000)
     boxes[:, 2:] += (boxes[:, 2:] - boxes[:, :2]) * random.choice([0, 0, 0, 0, 3, 30, -1, -2], (count, 2))
@@ -89,3 +90,21 @@ def test_boxes_of_every_scale(threshold):
     boxes, scores = np.hstack([corner, corner + sides]), random.random(1500)
     boxes[0], scores[0] = (-1e9, -1e9, 1e9, 1e9), -1
     assert_same(fa.nms(boxes, scores, threshold), textbook(boxes, scores, threshold, np.zeros(1500)))
+
+
+@pytest.mark.parametrize("case", ["a chain", "a pile", "every scale"])
+@pytest.mark.parametrize("dtype", ["f2", "f8", "i4", "u8"])
+def test_the_way_of_a_gpu_on_hard_cases(monkeypatch, case, dtype):
+    random, threshold, k = np.random.default_rng(0), 0.5, np.arange(1500.0)[:, None]
+    boxes, scores = np.hstack([k, 0 * k, k + 4, 0 * k + 1]), np.arange(1500, 0, -1).astype(dtype)
+    if case != "a chain":
+        corner, sides = random.uniform(0, 99, (1500, 2)), 10 ** random.uniform(-3, 3, (1500, 2))
+        boxes, threshold = (
+            (np.hstack([corner, corner + sides]), 0) if case == "every scale" else (boxes / 99 + [0, 0, 50, 50], 0.999)
+        )
+        scores = random.integers(-99, 99, 1500).astype(dtype)
+    options = [{}, {"classes": k[:, 0].astype(int) % 3, "score_threshold": 9, "max_output": 300}]
+    expected = [fa.nms(boxes, scores, threshold, **each) for each in options]
+    monkeypatch.setattr(Call, "on_cores", False)
+    for each, kept in zip(options, expected, strict=True):
+        assert_same(fa.nms(boxes, scores, threshold, **each), kept)

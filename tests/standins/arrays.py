@@ -22,8 +22,9 @@ class Resident:
         self.host = np.ndarray(array.shape, array.dtype, data)
 
     def __del__(self):
-        self.driver.finish()  # libraries free in the order of their stream
-        del self.memory.blocks[self.address >> SHIFT]
+        """Libraries free in the order of their stream, which here is after all that is queued."""
+        blocks, number = self.memory.blocks, self.address >> SHIFT
+        self.driver.dropped.append(lambda: blocks.pop(number))
 
     def get(self):
         self.driver.finish()
@@ -44,6 +45,15 @@ class Exported(Resident):
         )
         ctypes.c_uint64.from_address(pointer(capsule, b"dltensor")).value = self.address
         return capsule
+
+
+class Interfaced(Resident):
+    """Has only `__cuda_array_interface__`, as Numba's device arrays do."""
+
+    def __init__(self, driver, array, card=0, **entries):
+        super().__init__(driver, array, card)
+        layout = {"shape": self.host.shape, "typestr": self.host.dtype.str, "data": (self.address, False)}
+        self.__cuda_array_interface__ = layout | {"version": 3} | entries
 
 
 def install_cupy(monkeypatch, driver):

@@ -4,7 +4,7 @@ import ctypes
 from functools import cache
 
 from tests.standins import ptx
-from tests.standins.driver import StandIn, give
+from tests.standins.driver import SHIFT, StandIn, give
 from tests.support import tools
 
 
@@ -18,9 +18,12 @@ class Cuda(StandIn):
     SYMBOLS = {
         "cuInit": "init", "cuDeviceGetCount": "count", "cuMemAlloc_v2": "allocate", "cuMemFree_v2": "free",
         "cuMemHostAlloc": "allocate_host", "cuMemHostGetDevicePointer_v2": "map_host",
-        "cuMemcpyHtoDAsync_v2": "upload", "cuMemcpyDtoHAsync_v2": "download", "cuModuleLoadData": "load",
+        "cuMemcpyHtoDAsync_v2": "upload", "cuMemcpyDtoHAsync_v2": "download", "cuModuleLoadDataEx": "load_with_log",
         "cuModuleGetFunction": "function", "cuLaunchKernel": "launch", "cuStreamSynchronize": "wait",
         "cuCtxSynchronize": "wait_all", "cuStreamIsCapturing": "is_capturing",
+        "cuThreadExchangeStreamCaptureMode": "capture_mode", "cuMemsetD32Async": "set_words",
+        "cuMemAllocAsync": "allocate_in_order", "cuMemFreeAsync": "free_in_order",
+        "cuPointerGetAttribute": "pointer", "cuCtxGetCurrent": "current",
         "cuDriverGetVersion": "version", "cuGetErrorString": "error",
         "cuDeviceGet": "device", "cuDeviceGetName": "name", "cuDeviceGetAttribute": "attribute",
         "cuDevicePrimaryCtxRetain": "retain", "cuCtxPushCurrent_v2": "push", "cuCtxPopCurrent_v2": "pop",
@@ -29,7 +32,7 @@ class Cuda(StandIn):
     def __init__(self):
         super().__init__(header())
         self.capability, self.release, self.retained = (9, 0), 13000, set()
-        self.tamper = lambda text: text
+        self.tamper, self.complaint = lambda text: text, b""
 
     @property
     def contexts(self):
@@ -47,7 +50,28 @@ class Cuda(StandIn):
     def parse(self, image):
         module = ptx.parse(self.tamper(ctypes.string_at(image).decode()))
         assert module.architecture <= 10 * self.capability[0] + self.capability[1]
+        assert module.sizes["shared"] <= 48 << 10, "too much shared memory"
         return module
+
+    def load_with_log(self, result, image, count, options, values):
+        given = dict(
+            zip(
+                (ctypes.c_int * count).from_address(options),
+                (ctypes.c_uint64 * count).from_address(values),
+                strict=True,
+            )
+        )
+        if self.complaint:
+            ctypes.memmove(given[5], self.complaint, min(len(self.complaint), given[6]))
+            return 218
+        return self.load(result, image)
+
+    def pointer(self, result, attribute, address):
+        assert attribute == 9
+        give(result, next(k for k, each in enumerate(self.memories) if address >> SHIFT in each.blocks), ctypes.c_int)
+
+    def current(self, result):
+        give(result, self.contexts[-1] if self.contexts else 0)
 
     def version(self, result):
         give(result, self.release, ctypes.c_int)

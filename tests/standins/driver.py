@@ -6,7 +6,8 @@ Its addresses mean nothing to the host. Work stays queued until something waits 
 import ctypes
 import random
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 SHIFT = 36  # an address's upper bits number its allocation
@@ -22,7 +23,7 @@ class Memory:
 
     def __init__(self, ordinal):
         self.blocks, self.numbers = {}, iter(range(1 + (ordinal << 20), 1 << 27))
-        self.fine = set()
+        self.fine, self.freed = set(), set()
 
     def add(self, data):
         self.blocks[number := next(self.numbers)] = memoryview(data).cast("B")
@@ -61,11 +62,12 @@ class StandIn:
     """A subclass gives `SYMBOLS`, from each exported name to a method, and `parse`, which makes a runnable module."""
 
     def __init__(self, header, cards=2):
-        self.cards, self.capacity, self.status, self.capturing = cards, 1 << 28, 0, False
+        self.cards, self.capacity, self.status, self.has_pools = cards, 1 << 28, 0, True
+        self.graphs, self.calls = {}, Counter()  # the graphs being captured, by stream
         self.memories = [Memory(each) for each in range(cards)]
         self.queues = defaultdict(list)  # by card and stream
         self.streams = {0: None}  # the card of each
-        self.modules, self.host, self.problems, self.launches = [None], [], [], []
+        self.modules, self.host, self.problems, self.launches, self.dropped = [None], [], [], [], []
         self.state, self.lock = threading.local(), threading.RLock()
         self.library = SimpleNamespace()
         for symbol, sizes in header.parameter_sizes(*self.SYMBOLS).items():
@@ -79,6 +81,7 @@ class StandIn:
             try:
                 assert list(map(ctypes.sizeof, getattr(self.library, symbol).argtypes)) == sizes, "wrong argument sizes"
                 with self.lock:
+                    self.calls[self.SYMBOLS[symbol]] += 1
                     return getattr(self, self.SYMBOLS[symbol])(*arguments) or 0
             except BaseException as error:  # which cannot pass through C
                 self.problems.append(error)
@@ -96,13 +99,31 @@ class StandIn:
 
     def queue(self, stream):
         assert self.streams[stream] in (None, self.card), "the stream belongs to another device"
-        return self.queues[self.card, stream]
+        return self.graphs.get(stream, self.queues[self.card, stream])
+
+    @contextmanager
+    def capture(self, stream):
+        """Yields a function that replays what was queued on the stream meanwhile."""
+        self.graphs[stream] = graph = []
+        try:
+            yield lambda: self.queues[self.streams[stream], 0].extend(graph)
+        finally:
+            del self.graphs[stream]
+
+    def forbid_capture(self):
+        assert not self.graphs or getattr(self.state, "mode", 0) == 2, "this call is not allowed during a capture"
+
+    def capture_mode(self, pointer):
+        mode = ctypes.c_int.from_address(pointer)
+        mode.value, self.state.mode = getattr(self.state, "mode", 0), mode.value
 
     def finish(self, card=None):
         """What the hardware does in its own time. Newer streams go first, so that nothing relies on their order."""
         for (owner, _), queue in list(self.queues.items())[::-1]:
             while queue and card in (None, owner):
                 queue.pop(0)()
+        while self.dropped and card is None:
+            self.dropped.pop()()
 
     def init(self, flags):
         assert flags == 0
@@ -112,7 +133,33 @@ class StandIn:
         give(result, self.cards, ctypes.c_int)
 
     def allocate(self, result, size):
-        if not size or size + sum(map(len, self.memory.blocks.values())) > self.capacity:
+        self.forbid_capture()
+        return self._allocate(result, size)
+
+    def allocate_in_order(self, result, size, stream):
+        if not self.has_pools:
+            return 801
+        if status := self._allocate(result, size):
+            return status
+        span = self.memory.span(ctypes.c_uint64.from_address(result).value, size)
+        return self.queue(stream).append(lambda: span.__setitem__(slice(None), b"\xcd" * size))
+
+    def free_in_order(self, address, stream):
+        blocks = self.memory.blocks
+        if stream not in self.graphs:  # a graph keeps its own
+            self.queue(stream).append(lambda: blocks.pop(address >> SHIFT))
+            self.memory.freed.add(address >> SHIFT)
+
+    def set_words(self, address, word, count, stream):
+        assert address % 4 == 0
+        span = self.memory.span(address, 4 * count)
+        self.queue(stream).append(lambda: span.__setitem__(slice(None), word.to_bytes(4, "little") * count))
+
+    def _allocate(self, result, size):
+        if (
+            not size
+            or size + sum(len(v) for k, v in self.memory.blocks.items() if k not in self.memory.freed) > self.capacity
+        ):
             return 2 if size else 1
         return give(result, self.memory.add(bytearray(b"\xcd") * size))
 
@@ -120,6 +167,7 @@ class StandIn:
         del self.memory.blocks[address >> SHIFT]
 
     def allocate_host(self, result, size, flags):
+        self.forbid_capture()
         assert flags & 2, "the memory is not mapped"
         self.host.append(ctypes.create_string_buffer(b"\xcd" * size, size))
         give(result, ctypes.addressof(self.host[-1]))
@@ -137,6 +185,7 @@ class StandIn:
         self.queue(stream).append(lambda: ctypes.memmove(pointer, bytes(span), size))
 
     def load(self, result, image):
+        self.forbid_capture()
         self.modules.append((self.card, self.parse(image)))
         give(result, len(self.modules) - 1)
 
@@ -158,11 +207,13 @@ class StandIn:
         self.queue(stream).append(lambda: module.run(memory, blocks, threads, arguments))
 
     def wait(self, stream):
+        assert stream not in self.graphs, "a stream cannot be waited for during its capture"
         while self.queue(stream):
             self.queue(stream).pop(0)()
 
     def is_capturing(self, stream, result):
-        give(result, self.capturing, ctypes.c_int)
+        give(result, stream in self.graphs, ctypes.c_int)
 
     def wait_all(self):
+        assert not self.graphs, "a device cannot be waited for during a capture"
         self.finish(self.card)

@@ -372,8 +372,8 @@ class Wave:
                 or addresses[lane] >> SHIFT not in self.memory.fine
                 or (op in ("add", "exch", "cas") and "f" not in kind)
             ):
-                cell[:] = numbers.updated(op, kind, old, *(values if name[0] == "d" else values[::-1])).to_bytes(
-                    size, "little"
-                )
+                flush = numbers.flushed if name == "global_atomic_add_f32" else int
+                new = numbers.updated(op, kind, flush(old), *map(flush, values if name[0] == "d" else values[::-1]))
+                cell[:] = flush(new).to_bytes(size, "little")
             if result:
                 rows(result)[:, lane] = np.frombuffer(old.to_bytes(size, "little"), np.uint32)

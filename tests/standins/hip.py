@@ -46,7 +46,9 @@ class Hip(StandIn):
         "hipStreamIsCapturing": "is_capturing", "hipGetLastError": "forget",
         "hipGetDevicePropertiesR0600": "properties",
         "hipGetDevice": "current", "hipSetDevice": "select", "hipPointerGetAttributes": "pointer",
-        "hipMemRangeGetAttribute": "range",
+        "hipMemRangeGetAttribute": "range", "hipPointerGetAttribute": "buffer",
+        "hipThreadExchangeStreamCaptureMode": "capture_mode", "hipMemsetD32Async": "set_words",
+        "hipMallocAsync": "allocate_in_order", "hipFreeAsync": "free_in_order",
     }  # fmt: skip
 
     def __init__(self):
@@ -88,6 +90,10 @@ class Hip(StandIn):
     def pointer(self, record, address):
         give(record + offsets()["type"], 2, ctypes.c_int)
         give(record + offsets()["isManaged"], 0, ctypes.c_int)
+
+    def buffer(self, result, attribute, address):
+        assert attribute == 7
+        give(result, address >> SHIFT)
 
     def range(self, result, size, attribute, address, count):
         assert (size, attribute) == (4, 100)

@@ -68,6 +68,11 @@ def reverse(value, bits):
     return int(f"{value:0{bits}b}"[::-1], 2)
 
 
+def flushed(bits):
+    """A subnormal float32 becomes the zero of its sign."""
+    return bits if bits & 0x7F80_0000 else bits & 0x8000_0000
+
+
 def updated(op, kind, old, value, desired=None):
     """What an atomic writes. `kind` is as in PTX."""
     if kind.endswith("x2"):

@@ -92,11 +92,12 @@ class Module:
         if op == "fence":
             return "pass"
         if op in ("bar", "barrier"):
-            return f"return t.meet({'warp' in parts}, {following})"
+            return f"return t.meet({read(operands[0], 'b32') if 'warp' in parts else None}, {following})"
         if op == "shfl":
-            return f"return t.meet(True, {following}, '{operands[0]}', {read(operands[1])}, {read(operands[2])} & 31)"
+            taken = f"{read(operands[1])}, {read(operands[2])} & 31"
+            return f"return t.meet({read(operands[4], 'b32')}, {following}, '{operands[0]}', {taken})"
         if op == "vote":
-            return f"return t.meet(True, {following}, '{operands[0]}', {read(operands[1])})"
+            return f"return t.meet({read(operands[2], 'b32')}, {following}, '{operands[0]}', {read(operands[1])})"
         if op in ("ld", "st", "atom", "red"):
             return self.access(parts, [each.strip("{}").split(", ") for each in operands])
         result, bits = operands[0], _bits(kind)
@@ -173,6 +174,8 @@ class Module:
                     0,
                 )
                 new = f"updated('{action}', '{kind}', old, {', '.join(values)})" if action else values[0]
+                if (action, kind, space) == ("add", "f32", "global"):
+                    new = f"flushed(updated('add', 'f32', flushed(old), flushed({values[0]})))"
                 code.append(f"{cell} = {new}.to_bytes({size}, 'little')")
             code += [self.write(results[k], "old")] if results else []
         return "; ".join(code)
@@ -225,8 +228,11 @@ class Thread:
             return True
         return False
 
-    def meet(self, in_warp, following, result=None, value=0, lane=None):
-        self.at, team = following, self.teams[in_warp]
+    def meet(self, mask, following, result=None, value=0, lane=None):
+        """`mask` is None for the whole group. Otherwise it must name every lane that has not exited."""
+        self.at, team = following, self.teams[mask is not None]
+        if mask is not None and mask != 0xFFFF_FFFF:
+            assert all(mask >> k & 1 or each.ended for k, each in enumerate(team.members)), "a lane is not in the mask"
         team.waiting[self] = following, result, value, lane
         team.release()
         return -1

@@ -1,5 +1,6 @@
 """The devices that the shared tests run on."""
 
+import atexit
 import gc
 import importlib
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 import fetchadd as fa
+from fetchadd._runtime.recipes import notes
 from fetchadd._targets.rules import Hardware
 from tests.support import tools
 
@@ -30,6 +32,9 @@ def standing_in(kind):
         try:
             yield driver
         finally:
+            if runtime.driver.cache_info().currsize:
+                atexit.unregister(runtime.driver().report_faults)
+            notes.recipes.clear()
             runtime.driver.cache_clear()
             if driver.problems:
                 raise driver.problems[0]
@@ -37,12 +42,9 @@ def standing_in(kind):
 
 
 def leaked(driver, device):
-    """The allocations that are left once the pools are empty, other than the two for faults."""
+    """The allocations that are left, other than the two for faults."""
     gc.collect()
-    for queue in device._queues.values():
-        token = queue.enter()
-        queue.trim(0)
-        queue.leave(token)
+    driver.finish()
     return len(driver.memories[device._ordinal].blocks) - 2
 
 
@@ -75,4 +77,5 @@ def is_slow(device):
 
 def make_eager(monkeypatch, device, is_cpu=False):
     """Has the device use its strategies on launches that are small enough to simulate."""
+    notes.recipes.clear()
     monkeypatch.setattr(device, "target", replace(device.target, _hardware=Hardware(1, is_cpu, 1)))

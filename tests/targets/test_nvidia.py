@@ -8,7 +8,7 @@ import pytest
 import fetchadd as fa
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
-from fetchadd._runtime.gpu import cuda, streams
+from fetchadd._runtime.gpu import cuda, driver, streams
 from tests.standins.cuda import header
 from tests.support import examples, tools
 from tests.support.programs import kernel_of
@@ -129,8 +129,14 @@ def test_native_floats_can_be_turned_off(monkeypatch):
 
 def test_constants_against_the_header():
     constants = {
-        "CUDA_ERROR_OUT_OF_MEMORY": streams.OUT_OF_MEMORY,
-        "CUDA_ERROR_NO_DEVICE": streams.NO_DEVICE,
+        "CUDA_ERROR_OUT_OF_MEMORY": driver.OUT_OF_MEMORY,
+        "CUDA_ERROR_NO_DEVICE": driver.NO_DEVICE,
+        "CUDA_ERROR_NOT_SUPPORTED": driver.NOT_SUPPORTED,
+        "CU_STREAM_CAPTURE_MODE_RELAXED": streams.CAPTURE_RELAXED,
+        "CU_STREAM_LEGACY": streams.STREAM_LEGACY,
+        "CU_JIT_ERROR_LOG_BUFFER": cuda.ERROR_LOG,
+        "CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES": cuda.ERROR_LOG_SIZE,
+        "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL": cuda.DEVICE_ORDINAL,
         "CU_MEMHOSTALLOC_PORTABLE": streams.HOST_PORTABLE,
         "CU_MEMHOSTALLOC_DEVICEMAP": streams.HOST_MAPPED,
         "CU_LAUNCH_PARAM_BUFFER_POINTER": streams.PARAMETER_BUFFER,

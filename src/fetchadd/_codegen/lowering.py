@@ -224,7 +224,8 @@ class Lowering(ABC):
                 self.assign(result, self.expr(value))
             case s.Load(result, place):
                 dtype = result.dtype
-                loaded = self.value(f"load {stored_type(dtype)}, {self.address(place)}, align {dtype.size}")
+                alignment = statement.alignment or dtype.size
+                loaded = self.value(f"load {stored_type(dtype)}, {self.address(place)}, align {alignment}")
                 self.assign(result, self.value(f"icmp ne i8 {loaded}, 0") if dtype is BOOL else loaded)
             case s.Store(place, value):
                 stored = (

@@ -62,11 +62,17 @@ def _sum(context: Context, value: Value) -> Scalar:
     return Scalar(context.code.collective("sum", Var("", dtype), n.convert(context, value, dtype)), strength)
 
 
+def _require(context: Context, condition: Value, problem: Any) -> None:
+    guard = context.guard(True, error=ValueError, problem=problem)
+    context.code.emit(s.Require(n.cast(context, condition, BOOL).to(INT64), 1, 1, guard, at=context.code.at))
+
+
 HANDLERS: dict[Any, Handler] = {getattr(core, kind): partial(_position, kind) for kind in POSITIONS} | {
     core.local_array: partial(_declare, Memory.LOCAL),
     core.private_array: partial(_declare, Memory.PRIVATE),
     core.barrier: _barrier,
     core.fence: _fence,
+    core.require: _require,
     subgroup.size: lambda context: context.dialect.lanes,
     subgroup.lane: lambda context: Scalar(Position("lane"), Strength.POSITION),
     subgroup.shuffle: _shuffle,

@@ -58,6 +58,7 @@ class Assign(Statement):
 class Load(Statement):
     result: Var
     place: Place
+    alignment: int = 0  # bytes, if more than the element's are known; the loads after it can then be merged with it
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -69,6 +69,10 @@ class Window:
         return np.int32(self.first), np.int32(self.width), np.uint32(-(-(1 << 20) // self.width))
 
 
+def _whole_window(dtype: Any, count: int) -> Window:
+    return Window.fitting(dtype, 0, terms.format_of(dtype).top - 2, count, True)
+
+
 def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...], how: Any) -> bool:
     """Returns False, having done nothing, if the kernel has no float sums.
 
@@ -103,7 +107,7 @@ class _Exact:
     def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
         space = Workspace()
         space.device = None if device is devices.cpu() else device
-        space.queue = next((each.queue for each in values if isinstance(each, DeviceArray)), None)
+        space.queue, space.origin = next(((e.queue, e.origin) for e in values if type(e) is DeviceArray), (None, None))
         targets = [values[self.original.positions[array]] for array in self.summed]
         targets = [flattened(each) if is_contiguous(each) else each for each in targets]
 
@@ -119,14 +123,15 @@ class _Exact:
             device._launch(variant, variant.arrange(grid), (*given, *(each for each in extra if each is not None)))
 
         arrays = list(self.summed)
-        surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]
-        run(
-            "survey",
-            lambda program, at: rewriting.as_survey(program, arrays[at]),
-            True,
-            [a for pair in surveys for a in pair],
-        )
-        windows = [self._window(space, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
+        if space.capturing:  # the host cannot see a survey, so there is room for every exponent
+            if not (proof := self.original.prove(grid, values)).bounded:
+                raise self._refusal(UnsupportedError, arrays[0], "in a graph, the lengths of its loops must be known")
+            windows = [_whole_window(each.dtype, 4 * int(proof.work) * grid.total) for each in targets]
+        else:
+            surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]
+            seen = [each for pair in surveys for each in pair]
+            run("survey", lambda program, at: rewriting.as_survey(program, arrays[at]), True, seen)
+            windows = [self._window(space, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
         steps = [max(ROWS_LIMIT // len(targets) // (8 * each.limbs + 4 * each.flagged), 1) for each in windows]
         pieces = max(1, *(-(-target.size // step) for target, step in zip(targets, steps, strict=True)))
         if pieces > 1 and not self.repeats:
@@ -169,7 +174,7 @@ class _Exact:
         _survey.launch(target.size, seen, target, device=space.device)
         (lowest, highest, flagged), count = space.fetch(seen).tolist(), int(space.fetch(count)[0])
         if not self.repeats:  # the survey is then only a guide
-            return Window.fitting(target.dtype, 0, terms.format_of(target.dtype).top - 2, count + 1024 << 8, True)
+            return _whole_window(target.dtype, count + 1024 << 8)
         return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)
 
     def check_apart(self, values: tuple[Any, ...]) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from fetchadd._codegen import llvm
 from fetchadd._codegen.cpu import processor_of
 from fetchadd._ir import statements as s
@@ -19,10 +17,10 @@ from fetchadd._passes.gpu import pipeline as gpu
 from fetchadd._passes.gpu.sinks import Sink
 from fetchadd._passes.gpu.tactics import Choice as GpuChoice
 from fetchadd._passes.support import plan_for
-from fetchadd._runtime.arrays import DeviceArray
 from fetchadd._runtime.cpu.device import runner_of
 from fetchadd._runtime.cpu.planner import Facts, Plan
 from fetchadd._runtime.gpu import schedule as gpu_schedule
+from fetchadd._runtime.gpu.device import fine_arrays
 from fetchadd._runtime.specialization import Specialization
 
 _ADVICE = "Updates are combined only if all are one relaxed operation whose old value is unused."
@@ -37,9 +35,11 @@ def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
         kernel, plan, notes = _on_cpu(kernel, grid, values)
         heading += plan
     else:
-        operations, obstacles = kernel.separate(values)
-        if kernel.target._family not in ("interpreter", "cpu"):
-            fine, notes = _on_gpu(kernel, grid, values, operations)
+        if kernel.target._family not in ("interpreter", "cpu") and grid.total:
+            kernel, grid = gpu_schedule.reshaped(kernel, grid, values)
+            fine, plan, notes = _on_gpu(kernel, grid, values)
+            heading += plan
+        obstacles = kernel.separate(values)[1]
         slow = "plain atomics, so work-items that share an element slow each other down\n  " + _not_combined("{}")
         held = (each for each in accesses(kernel.program.body) if each.place.array in obstacles)
         notes = {**notes, **{each: slow.format(obstacles[each.place.array]) for each in held}}
@@ -75,8 +75,7 @@ def _on_cpu(
     kernel: Specialization, grid: Grid, values: tuple[Any, ...]
 ) -> tuple[Specialization, str, dict[s.Statement, str]]:
     """Also returns the kernel as it runs, and the rest of the heading."""
-    hosted = tuple(np.broadcast_to(np.zeros((), v.dtype), v.shape) if isinstance(v, DeviceArray) else v for v in values)
-    runner, facts, plan = runner_of(kernel).plan(grid, hosted)
+    runner, facts, plan = runner_of(kernel).plan(grid, values)
     kernel, variant = runner.kernel, plan.variant
     task = list(_hot(make_task(kernel.program, kernel.options, variant, processor_of(llvm.host())).body))
     where = f", on {plan.threads} threads" if plan.threads > 1 else ", on the caller's thread"
@@ -138,16 +137,18 @@ def _hot(body: s.Body) -> Iterator[s.Statement]:
 
 
 def _on_gpu(
-    kernel: Specialization, grid: Grid, values: tuple[Any, ...], operations: dict[Array, Op]
-) -> tuple[list[Array], dict[s.Statement, str]]:
-    """Also returns the arrays that are not known to be coarse-grained. A copy of a host array always is."""
-    resident = {array: values[at] for array, at in kernel.positions.items() if isinstance(values[at], DeviceArray)}
-    fine = [array for array, value in resident.items() if not value.queue.is_coarse(value)]
-    schedule = gpu_schedule.plan_launch(kernel, grid, values, operations)
-    sinks = gpu.sinks_of(kernel.program, operations, kernel.options, schedule.variant, kernel.target)
+    kernel: Specialization, grid: Grid, values: tuple[Any, ...]
+) -> tuple[list[Array], str, dict[s.Statement, str]]:
+    """Also returns the arrays that are not known to be coarse-grained, and the rest of the heading."""
+    places = fine_arrays(kernel, values)
+    schedule = gpu_schedule.plan_launch(kernel, grid, values, places)
+    variant, fine = schedule.variant, [array for array, at in kernel.positions.items() if at in places]
+    plan = f"\n  plan: {variant.width} work-items at a time in each thread" * (variant.width > 1)
+    plan += ", with wide loads" * bool(variant.aligned) + ", with packed adds along rows" * variant.packs
+    sinks = gpu.sinks_of(kernel.program, kernel.operations, kernel.options, variant, kernel.target)
     stages = {sink.reduction.target: _describe_gpu(sink, schedule.choices[sink.reduction.target]) for sink in sinks}
     nothing = "plain atomics: at this number of updates and slots, no table or merging would pay"
-    return fine, {atomic: stages.get(atomic.place.array, nothing) for atomic in accesses(kernel.program.body)}
+    return fine, plan, {atomic: stages.get(atomic.place.array, nothing) for atomic in accesses(kernel.program.body)}
 
 
 def _describe_gpu(sink: Sink, choice: GpuChoice) -> str:

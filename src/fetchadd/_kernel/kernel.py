@@ -40,17 +40,25 @@ class Kernel(Launcher):
         return launch_exactly(device, kernel, grid, values, how)
 
     def compile(
-        self, *example_args: Any, target: Target | str | None = None, group_size: Size | None = None
+        self,
+        *example_args: Any,
+        target: Target | str | None = None,
+        group_size: Size | None = None,
+        size: Size | None = None,
     ) -> Compiled:
         """Compiles for arguments of these types, with one instruction or loop for each atomic. Needs no device.
 
+        With `size`, it is the variant that such a launch on these arguments would run, strategies included.
         `target` defaults to this machine's processor.
         """
         rules = devices.cpu().target if target is None else _targets.target(target)
-        kernel = self._specialize(self._bind(example_args, "(compile takes no size)"), rules)
+        arguments = self._bind(example_args, "(compile takes no size before them)")
+        kernel = self._specialize(arguments, rules)
+        if size is not None and (grid := as_grid(size, group_size, rules._group_limit)).total:
+            return compile_for(kernel, kernel.arrange(grid), arguments.values)
         group = None if group_size is None else as_group(group_size, rules._group_limit)
-        size = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
-        return compile_for(kernel, kernel.arrange(Grid(size, group)))
+        usual = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
+        return compile_for(kernel, kernel.arrange(Grid(usual, group)))
 
     def explain(
         self, size: Size, *args: Any, group_size: Size | None = None, target: Target | str | None = None

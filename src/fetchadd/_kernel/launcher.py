@@ -20,6 +20,7 @@ from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, 
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import library_of, plain_views
+from fetchadd._runtime.recipes import Outline, noting, outline, repeat
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
@@ -60,12 +61,17 @@ class Launcher:
         With `exact`, each float sum is the exact real sum rounded once, whatever the order of its terms.
         """
         if device is not None or exact:
-            return self._launch(size, args, group_size, device, exact)
+            self._launch(size, args, group_size, device, exact)
+            return None
         known, plain = self._known.get(native().describe(args)), args
-        if known is None and (views := plain_views(args)):
-            known, plain = self._known.get(native().describe(views)), views
+        if known is None:
+            if call := outline((self, size, group_size), args, True):
+                return self._launch_on_gpu(call, size, group_size)
+            if views := plain_views(args):
+                known, plain = self._known.get(native().describe(views)), views
         if known is None or not known[0].unchanged():
-            return self._launch(size, args, group_size, None, False, plain)
+            self._launch(size, args, group_size, None, False, plain)
+            return None
         kernel, shortcut, _, written = known
         if plain is not args:
             for at in written:
@@ -75,6 +81,16 @@ class Launcher:
         values = tuple([a for a in plain if a is not None])
         return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
 
+    def _launch_on_gpu(self, call: Outline, size: Size, group_size: Size | None) -> None:
+        plain = (type(size) is int or _are_integers(size)) and (group_size is None or _are_integers(group_size))
+        if not (plain and repeat(call)):
+            with noting(call if plain else None, True) as recipe:
+                kernel = self._launch(size, recipe.args if recipe else call.args, group_size, None, False)
+                if recipe:
+                    recipe.tests.append(kernel.unchanged)
+                    given = [at for at, each in enumerate(call.args) if each is not None]
+                    recipe.written = [given[kernel.positions[array]] for array in kernel.written]
+
     def _launch_vouched(self, size: Size, args: tuple[Any, ...]) -> None:
         """For what `plain_views` gave."""
         known = self._known.get(native().describe(args))
@@ -83,7 +99,7 @@ class Launcher:
 
     def _launch(
         self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: Any, plain: tuple[Any, ...] = ()
-    ) -> None:
+    ) -> Specialization:
         """`plain` are the same arguments, as they will be looked up next time."""
         arguments = self._bind(args)
         device = choose_device(arguments.arrays, where)
@@ -104,6 +120,7 @@ class Launcher:
         wanted = exact or any(library_of(each).wants_repeatable_sums() for each in args)
         if not (wanted and self._launch_exactly(device, kernel, grid, values, exact)):
             _run(device, kernel, grid, values)
+        return kernel
 
     def _launch_exactly(self, device: Device, kernel: Specialization, grid: Grid, values: Any, how: Any) -> bool:
         return False
@@ -142,6 +159,11 @@ class Launcher:
                 raise
             kernel = self._specializations[key] = Specialization(translation, options, target)
         return kernel
+
+
+def _are_integers(size: Any) -> bool:
+    """As a key, 1.0 equals 1, but it must be refused."""
+    return all(type(each) is int for each in (size if type(size) is tuple else (size,)))
 
 
 def _run(device: Device, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:

@@ -32,9 +32,10 @@ class Workspace:
 
     device: Device | None = None
     queue: Any = None
+    origin: Any = None  # an array whose library lends the memory
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
-        return self.queue.empty(shape, dtype) if self.queue else np.empty(shape, dtype.numpy)
+        return self.queue.empty(shape, dtype, self.origin) if self.queue else np.empty(shape, dtype.numpy)
 
     def zeros(self, shape: Shape, dtype: DType) -> Any:
         return self.full(shape, dtype, 0) if self.queue else np.zeros(shape, dtype.numpy)
@@ -44,10 +45,15 @@ class Workspace:
         return array
 
     def fill(self, array: Any, value: Any) -> None:
-        if self.queue:
-            _fill.launch(launch_size(array.shape), array, array.dtype.type(value))
-        else:
+        if not self.queue:
             array.fill(value)
+        elif not self.queue.fill(array, value := array.dtype.type(value)):
+            _fill.launch(launch_size(array.shape), array, value)
+
+    @property
+    def capturing(self) -> bool:
+        """Whether launches go into a graph, so that the host cannot see their results."""
+        return bool(self.queue and self.queue.is_recording())
 
     def copy(self, source: Any, into: Any = None) -> Any:
         into = self.empty(source.shape, as_dtype(source.dtype)) if into is None else into

@@ -85,3 +85,8 @@ def leading_zeros(x: Scalar) -> int:
 def trailing_zeros(x: Scalar) -> int:
     """The number of clear bits below the lowest set one; for zero, the type's width."""
     raise outside_kernel("trailing_zeros")
+
+
+def require(condition: Any, problem: str) -> None:
+    """Private. Fails the launch with a `ValueError` unless the condition holds."""
+    raise outside_kernel("require")

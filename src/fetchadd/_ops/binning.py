@@ -10,22 +10,27 @@ from fetchadd import atomic
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here
 from fetchadd._model.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
+from fetchadd._ops import resident_bins
 from fetchadd._ops.call import Call, on_host
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import HostArray
+from fetchadd._runtime.arguments import as_array
+from fetchadd._runtime.arrays import DeviceArray, HostArray
 
 _CELLS_PER_BIN, _MOST_CELLS = 16, 1 << 16
 
 
 class Rule(NamedTuple):
-    """One axis, for the kernel. `(value - start) * scale` is about a bin if there is no table, else a cell."""
+    """One axis, for the kernel. `(value - start) * scale` is about a bin, or a cell if there are `firsts`.
 
-    low: Any
-    high: Any
-    start: Any
-    scale: Any
+    With `edges` alone, they are searched.
+    """
+
+    low: Any = None
+    high: Any = None
+    start: Any = None
+    scale: Any = None
     step: Any = None
-    edges: HostArray | None = None
+    edges: Any = None
     firsts: HostArray | None = None  # for each cell, the lowest bin that it meets
 
 
@@ -37,8 +42,14 @@ def _locate(
         value = low.dtype.type(value)
         nearest = np.rint((value - start) * scale)
         return min(int(nearest) - (value < low.dtype.type(nearest * step + start)), bins - 1)
-    cell = min(max(int((start.dtype.type(value) - start) * scale), 0), len(firsts) - 2)
-    first, last = firsts[cell], firsts[cell + 1]
+    if firsts is not None:
+        cell = min(max(int((start.dtype.type(value) - start) * scale), 0), len(firsts) - 2)
+        first, last = firsts[cell], firsts[cell + 1]
+    elif scale is not None:
+        guess = int(np.rint((value - start) * scale))
+        return min(guess - (value < edges[guess]), bins - 1)
+    else:
+        first, last = 0, bins - 1
     while first < last:
         middle = first + last + 1 >> 1
         first, last = (middle, last) if edges[middle] <= value else (first, middle - 1)
@@ -48,7 +59,8 @@ def _locate(
 def _inside(at: Any, axes: Any) -> Any:
     if not axes:
         return True
-    x, low, high = axes[:3]
+    x, edges = axes[0], axes[6]
+    low, high = (edges[0], edges[-1]) if axes[1] is None else axes[1:3]
     return (low <= x[at]) & (x[at] <= high) & _inside(at, axes[8:])
 
 
@@ -64,7 +76,7 @@ def count(totals: Any, weights: Any, *axes: Any) -> None:
         atomic.add(totals, _bins(at, totals.shape, axes), 1 if weights is None else weights[at])
 
 
-def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[HostArray, Rule]:
+def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[Any, Rule]:
     """The edges that NumPy gives for `bins` and a range, and their rule.
 
     `np.histogram` gives equal bins the values' own type. `np.histogramdd` does not, but it stacks the coordinates, so
@@ -75,6 +87,13 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
         raise ValueError(f"'{name}' is {bins}, but it must be a positive integer")
     if type(bins) is not int:
         if np.ndim(bins) if not hasattr(bins, "shape") else len(bins.shape):
+            if (
+                call.capturing
+                and type(edges := as_array(name, bins)[0]) is DeviceArray
+                and edges.ndim == 1
+                and edges.size
+            ):
+                return edges, Rule(edges=resident_bins.checked(call, edges, False))
             edges = on_host(name, bins)
             if edges.ndim != 1:
                 raise ValueError(f"'{name}' must be 1d if it is an array, but it has the shape {edges.shape}")
@@ -87,6 +106,9 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
             raise TypeError(f"'{name}' must be an integer, a string or an array of edges, not {bins!r}") from None
     if bins < 1:
         raise ValueError(f"'{name}' is {bins}, but it must be positive")
+    if limits is None and x.size and call.capturing:
+        edges = resident_bins.spanning(call, x, bins, x.dtype if like_data else common)
+        return edges, Rule(edges=resident_bins.checked(call, edges, like_data))
     if limits is None:
         low, high = extremes(call, x) if x.size else (0, 1)
         if x.size and not like_data:
@@ -106,6 +128,20 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     if high == 0 and low != 0:  # the cache takes -0.0 for 0.0
         edges[-1] = high
     return edges, rule or _tabulate(edges, x.size, call.float)
+
+
+def placed(call: Call, x: Any, edges: Any, rule: Rule) -> tuple[Any, Rule]:
+    """Equal edges are worked out again on the arrays' device, since copying them there would wait for it."""
+    if not call.queue or rule.step is None:
+        return edges, rule
+    resident = resident_bins.stepped(call, edges, rule.start, rule.step)
+    if edges.dtype == np.float32 != rule.step.dtype and as_dtype(x.dtype).is_float and x.itemsize <= 4:
+        # Most GPUs are slow in float64, so there a guess in float32 is checked against the edge itself.
+        with np.errstate(all="ignore"):
+            start, scale = edges[0], np.float32(rule.scale)
+            if (np.rint((edges - start) * scale) == np.arange(len(edges))).all():
+                return resident, Rule(start, edges[-1], start, scale, None, resident)
+    return resident, rule
 
 
 def _number(limit: Any) -> Any:

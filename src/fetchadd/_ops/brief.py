@@ -42,10 +42,10 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
         except IndexError:
             return False
     if out is target:
-        updater.launch(size, out, terms, None, None, at)
+        updater.launch(size, out, terms, None, None, None, at)
     else:
         library_of(target).changed(target)
-        updater._launch_vouched(size, (out, terms, None, None, at))
+        updater._launch_vouched(size, (out, terms, None, None, None, at))
     return True
 
 

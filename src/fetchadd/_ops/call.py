@@ -1,16 +1,19 @@
 """One call of the library: its arguments as clean arrays, its device, and results of the kind that came in."""
 
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from fetchadd._kernel.workspace import Workspace
-from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
+from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
+from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import as_array, choose_device, refuse_nulls, warn_of_lost_gradients
-from fetchadd._runtime.arrays import DeviceArray, HostArray
+from fetchadd._runtime.arrays import DeviceArray, HostArray, restrided
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
 
@@ -40,6 +43,7 @@ class Call(Workspace):
                         self.library, self.like = library_of(value), value
                     if isinstance(arrays[at], DeviceArray) and not self.queue:
                         self.queue, self.library, self.like = arrays[at].queue, library_of(value), value
+                        self.origin = arrays[at].origin
         if "weights" in given:
             warn_of_lost_gradients({"weights": given["weights"]})
         chosen = choose_device(placed, device)
@@ -57,10 +61,40 @@ class Call(Workspace):
         """Whether a few long work-items suit the device better than many short ones."""
         return self.device is None or self.device.target._hardware.is_cpu
 
+    @property
+    def lanes(self) -> int:
+        return (self.device or devices.cpu()).target._lanes
+
+    def group(self, wanted: int) -> int:
+        """A group size, within the device's limit."""
+        return min(wanted, 1 << (self.device or devices.cpu()).target._group_limit.bit_length() - 1)
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """If a launch in here fails, none of the call's later ones has any effect. It must be within `guarded`."""
+        if not self.capturing:
+            yield
+            if self.queue and not self.queue.synchronous:
+                self.queue.settle()
+            return
+        gate = self.queue.gate
+        gate.word = restrided(self.zeros((1,), INT32), (), ()) if gate.word is None else gate.word
+        gate.role = Role.CLOSES
+        yield
+        gate.role = Role.HEEDS
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.queue:
+                self.queue.gate.word, self.queue.gate.role = None, Role.NONE
+
     def result(self, shape: Shape, dtype: DType = INT64) -> Any:
         """An uninitialised array, for `give`."""
-        if not self.queue:
-            return np.empty(shape, dtype.numpy)
+        if not self.queue or self.library.result_type(dtype) is not dtype:
+            return self.empty(shape, dtype)
         array = as_array("the result", made := self.library.empty(self.like, shape, dtype))[0]
         assert isinstance(array, DeviceArray)
         array.owner, array.writable = (made, array.owner), True
@@ -74,11 +108,12 @@ class Call(Workspace):
         return array
 
     def give(self, array: Any) -> Any:
-        """A `result`, or any array in the host's memory, as the caller's kind of array."""
+        """A `result`, or a copy of any other array, as the caller's kind of array."""
         if not self.queue:
             return array if self.like is None else self.library.from_host(self.like, array)
-        if not isinstance(array, DeviceArray):
-            array = self.copy(array, self.result(array.shape, as_dtype(array.dtype)))
+        dtype = self.library.result_type(as_dtype(array.dtype))
+        if not (isinstance(array, DeviceArray) and type(array.owner) is tuple):
+            array = self.copy(array, self.result(array.shape, dtype))
         return array.owner[0]
 
 

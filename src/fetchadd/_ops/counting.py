@@ -12,6 +12,7 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.extremes import extremes
+from fetchadd._runtime.arrays import sliced
 from fetchadd._runtime.device import Device
 
 
@@ -45,15 +46,17 @@ def bincount(
     if minlength < 0:
         raise ValueError(f"'minlength' is {minlength}, but it must not be negative")
     # Many bytes are counted first and trimmed afterwards, which spares a pass over them.
-    trim = len(x) > 4096 and weights is None and x.dtype.kind != "i" and x.itemsize == 1 and not call.queue
+    trim = len(x) > 4096 and weights is None and x.dtype.kind != "i" and x.itemsize == 1
     low, high = (0, 255) if trim else map(int, extremes(call, x)) if len(x) else (0, -1)
     if low < 0:
         raise ValueError(f"'x' holds {low}, but it must not be negative")
     shape, dtype = (max(high + 1, minlength),), INT64 if weights is None else call.float
     try:
-        bins = call.totals(shape, dtype)
+        bins = call.zeros(shape, dtype) if trim else call.totals(shape, dtype)
     except (MemoryError, ValueError, RuntimeError, DeviceError):
         cause = f"'x' holds {high}" if high >= minlength else f"'minlength' is {minlength}"
         raise MemoryError(f"{cause}, so the result would not fit in memory") from None
     _count.launch(len(x), bins, x, weights, device=call.device, exact=exact or call.repeatable)
-    return call.give(bins[: max(minlength, len(np.trim_zeros(bins[:256], "b")))] if trim else bins)
+    if trim:
+        bins = sliced(bins, [slice(max(minlength, len(np.trim_zeros(call.fetch(sliced(bins, [slice(256)])), "b"))))])
+    return call.give(bins)

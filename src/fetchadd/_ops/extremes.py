@@ -27,8 +27,8 @@ def _starts(given: Any) -> tuple[Any, Any]:
     return np.array([most], dtype.numpy), np.array([least], dtype.numpy)
 
 
-def extremes(call: Call, x: Any) -> tuple[Any, Any]:
-    """As NumPy scalars. `x` must not be empty."""
+def extremes_in_place(call: Call, x: Any) -> tuple[Any, Any]:
+    """Each in an array beside `x`, which must not be empty."""
     low, high = _starts(x.dtype)
     if call.queue:
         low, high = (call.full((1,), as_dtype(each.dtype), each[0]) for each in (low, high))
@@ -37,4 +37,10 @@ def extremes(call: Call, x: Any) -> tuple[Any, Any]:
     if x.ndim > 1:
         (x,) = merged(x, any_order=True)
     _extremes.launch(launch_size(x.shape), low, high, x, device=call.device)
+    return low, high
+
+
+def extremes(call: Call, x: Any) -> tuple[Any, Any]:
+    """As NumPy scalars."""
+    low, high = extremes_in_place(call, x)
     return (call.fetch(low)[0], call.fetch(high)[0]) if call.queue else (low[0], high[0])

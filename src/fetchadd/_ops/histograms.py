@@ -7,7 +7,7 @@ import numpy as np
 
 from fetchadd._kernel.positions import launch_size
 from fetchadd._model.dtypes import INT64, DType, as_dtype
-from fetchadd._ops import binning
+from fetchadd._ops import binning, resident_bins
 from fetchadd._ops.call import Call
 from fetchadd._runtime.arrays import HostArray, column, merged
 from fetchadd._runtime.device import Device
@@ -40,15 +40,16 @@ def histogram(
             raise TypeError(f"'bins' cannot be {bins!r} for data that has 'weights'")
         bins = np.histogram_bin_edges(call.fetch(a), bins, range)
     edges, rule = binning.divide(call, a, bins, range, "bins")
+    resident, rule = binning.placed(call, a, edges, rule)
     dtype = INT64 if weights is None else as_dtype(weights.dtype)
     if density and dtype.is_half:  # whose totals could overflow
         dtype = call.float
     elif dtype.bits < 64 and not dtype.is_float:
         dtype = INT64
-    totals = _totals(call, [a], [edges], [rule], weights, dtype, exact)
+    totals = _totals(call, [a], [edges], [rule], weights, dtype, exact, not density)
     if density:
-        totals = density_of(call.fetch(totals), [edges])
-    return call.give(totals), call.give(edges)
+        totals = _density(call, totals, [edges])
+    return call.give(totals), call.give(resident)
 
 
 def histogram2d(
@@ -114,6 +115,10 @@ def coordinate_arrays(sample: Any) -> bool:
     return isinstance(sample, list | tuple) and bool(sample) and _length(sample[0]) is not None
 
 
+def _density(call: Call, counts: Any, edges: Sequence[Any]) -> Any:
+    return resident_bins.density(call, counts, edges) if call.capturing else density_of(call.fetch(counts), edges)
+
+
 def density_of(counts: HostArray, edges: Sequence[HostArray]) -> HostArray:
     density = counts
     for axis, each in enumerate(edges):
@@ -152,13 +157,16 @@ def _several(
             raise ValueError(f"'{name}' must have one entry for each of the {len(columns)} dimensions, not {len(each)}")
     common = np.result_type(*(np.float32 if each.dtype.kind == "V" else each.dtype for each in columns))
     divisions = [binning.divide(call, x, bins[k], limits[k], f"bins[{k}]", common) for k, x in enumerate(columns)]
-    edges, rules = zip(*divisions, strict=True)
+    edges = [each for each, _ in divisions]
+    resident, rules = zip(
+        *(binning.placed(call, x, *each) for x, each in zip(columns, divisions, strict=True)), strict=True
+    )
     totals = _totals(
-        call, columns, edges, rules, call.arrays[0], INT64 if call.arrays[0] is None else call.float, exact
+        call, columns, edges, rules, call.arrays[0], INT64 if call.arrays[0] is None else call.float, exact, not density
     )
     if density:
-        totals = density_of(call.fetch(totals), edges)
-    return call.give(totals), [call.give(each) for each in edges]
+        totals = _density(call, totals, edges)
+    return call.give(totals), [call.give(each) for each in resident]
 
 
 def _totals(
@@ -169,7 +177,9 @@ def _totals(
     weights: Any,
     dtype: DType,
     exact: bool,
+    final: bool,
 ) -> Any:
+    """Only what is `final` may be a result: once dropped, its library could reuse memory that a graph still needs."""
     if weights is not None and weights.shape != columns[0].shape:
         raise ValueError(f"'weights' should have the same shape as the data, {columns[0].shape}, not {weights.shape}")
     if columns[0].ndim != 1:
@@ -178,10 +188,10 @@ def _totals(
     exact = exact or call.repeatable
     shape = tuple([len(each) - 1 for each in edges])
     summed = INT64 if not dtype.is_float else dtype if exact else call.float
-    totals = call.totals(shape, summed)
+    totals = (call.totals if final and summed is dtype else call.zeros)(shape, summed)
     if totals.size:
         axes: tuple[Any, ...] = ()
         for at, rule in enumerate(rules):
             axes += (columns[at], *rule)
         binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=call.device, exact=exact)
-    return totals if summed is dtype else call.copy(totals, call.result(shape, dtype))
+    return totals if summed is dtype else call.copy(totals, (call.result if final else call.empty)(shape, dtype))

@@ -1,6 +1,7 @@
 """What the four scatters have in common, once their arguments have been brought into one form."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fetchadd._model.grid import Shape
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import sliced
+from fetchadd._runtime.arrays import restrided, sliced
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
@@ -53,7 +54,7 @@ class Updates(NamedTuple):
     def launch(self, call: Call, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
         scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
         scatter.launch(
-            launch_size(self.shape), target, values, None, None, *self.indices, device=call.device, exact=exact
+            launch_size(self.shape), target, values, None, None, None, *self.indices, device=call.device, exact=exact
         )
 
 
@@ -72,6 +73,12 @@ def too_narrow(dtype: DType, terms: Any) -> bool:
 
 def require_fit(call: Call, values: Any, dtype: DType) -> None:
     if values.size and not np.can_cast(values.dtype, dtype.numpy):
+        if call.capturing:
+            own = as_dtype(values.dtype).limits
+            limits = map(values.dtype.type, (max(own[0], dtype.limits[0]), min(own[1], dtype.limits[1])))
+            with call.checking():
+                kernels.check_fit.launch(launch_size(values.shape), values, *limits, device=call.device)
+            return
         low, high = extremes(call, values)
         if not dtype.limits[0] <= int(low) <= int(high) <= dtype.limits[1]:
             raise ValueError(f"'values' holds an integer that does not fit in {dtype}, the type of 'target'")
@@ -97,34 +104,33 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
             apply(call, wider, updates, how._replace(exact=TO_ODD if how.reduce == "sum" else True), True)
             call.copy(wider, target)
             return
-    if not updates.drop and (call.device or not count):
-        _check(call, target, updates)
-    if not count:
-        return
     kind = accumulator(dtype) if dtype.is_float else INT64
     long = target.size <= _PRECISE_SLOTS and count >= max(PRECISE_TERMS, 4 * target.size)
     if kind is FLOAT32 and op == "add" and long and not exact:
         kind = call.float
     try:
-        if how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
-            _apply_widely(call, target, updates, how, kind)
+        if not count:
+            _validate(call, target, updates)
+        elif how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
+            if not _apply_by_proxy(call, target, updates, how, kind):
+                _apply_widely(call, target, updates, how, kind)
         elif not how.include_self:
             _apply_afresh(call, target, updates, how, alone)
         else:
             _apply_in_place(call, target, updates, how, alone)
     except IndexError:
-        _check(call, target, updates)
+        if not updates.drop:  # or it is an earlier launch's
+            _name_stray(call, target, updates)
         raise
 
 
 def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
     backup = None
-    if not (updates.drop or call.device):
-        # A small target is cheaper to put back after an error than the indices are to check beforehand.
-        if alone and target.size <= updates.indices[0].size // 2 + 4096:
-            backup = target.copy()
-        else:
-            _check(call, target, updates)
+    # A small target is cheaper to put back after an error than the indices are to check beforehand.
+    if alone and not (updates.drop or call.device) and target.size <= updates.indices[0].size // 2 + 4096:
+        backup = target.copy()
+    else:
+        _validate(call, target, updates)
     try:
         updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
     except BaseException:
@@ -139,12 +145,30 @@ def _apply_afresh(call: Call, target: Any, updates: Updates, how: How, alone: bo
     op, results = operation(how.reduce, dtype), call.empty(target.shape, dtype)
     if whole := alone and target.size <= 4 * math.prod(updates.shape):
         call.copy(target, results)
-    updates.launch(call, "store", results, dtype.numpy.type(identity(op, dtype)))
+    with _checking(call, updates):
+        updates.launch(call, "store", results, dtype.numpy.type(identity(op, dtype)))
     updates.launch(call, op, results, updates.values, how.exact)
     if whole:
         call.copy(results, target)
     else:
         updates.launch(call, "store", target, results, part="same place")
+
+
+def _apply_by_proxy(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> bool:
+    """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
+    (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
+    plain = how.include_self and how.reduce != "mean" and not others and index.ndim == 1 and len(index) < 1 << 31
+    if not plain or (elementwise and target.ndim > 1) or target.size < max(4 * count, 1024):
+        return False
+    if 4 * target.shape[axis] + count * kind.size > max(4 * _LEAST_PIECE, 2 * target.size * target.itemsize - 52e6):
+        return False
+    elect, scatter, finish = kernels.by_proxy(op := operation(how.reduce, kind), axis, drop)
+    proxies, wide = call.empty((target.shape[axis],), INT32), call.full(shape, kind, identity(op, kind))
+    with _checking(call, updates):
+        elect.launch(len(index), proxies, index, device=call.device)
+    scatter.launch(launch_size(shape), wide, values, proxies, index, device=call.device)
+    finish.launch(launch_size(shape), target, wide, proxies, index, device=call.device)
+    return True
 
 
 def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> None:
@@ -160,31 +184,54 @@ def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DTy
     needed += 8 * math.prod(target.shape[axis : axis + len(indices)]) * (counted and not elementwise)
     whole = target.shape[axis]
     step = max(room * whole // max(needed, 1), 1)
-    if step < whole and not (drop or call.device):
-        _check(call, target, updates)
+    if step < whole:
+        _validate(call, target, updates)
+    widens = mean and how.include_self and bool(split or how.exact)
     for start in range(0, max(whole, 1), step):
         piece, window = target, (None, None)
         if step < whole:
             piece, window = sliced(target, [*[slice(None)] * axis, slice(start, start + step)]), (start, whole)  # type: ignore[assignment]
         wide = call.full(piece.shape, kind, identity(op, kind))
         high = call.zeros(piece.shape, INT64) if split else None
-        if mean and how.include_self:
+        if widens:
             kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=call.device)
-        for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
-            scatter = kernels.updater(op, axis, elementwise, drop, part)
-            scatter.launch(launch_size(shape), sums, values, *window, *indices, device=call.device, exact=how.exact)
-        counts, first = None, 0 if elementwise else axis
-        if counted:
-            picked = piece.shape if elementwise else piece.shape[axis : axis + len(indices)]
-            counts = call.zeros(picked, INT64 if many else INT32)
+        first, picked = (0, piece.shape) if elementwise else (axis, piece.shape[axis : axis + len(indices)])
+        counts = call.zeros(picked, INT64 if many else INT32) if counted else None
+        along = counts if picked == piece.shape and not (split or how.exact) else None
+        with _checking(call, updates) if step >= whole else nullcontext():
+            for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
+                arguments = sums, values, along, *window, *indices
+                scatter = kernels.updater(op, axis, elementwise, drop, part)
+                scatter.launch(launch_size(shape), *arguments, device=call.device, exact=how.exact)
+        if counts is not along:
             count = kernels.updater("add", axis - first, elementwise, drop, "count")
-            count.launch(launch_size(indices[0].shape), counts, 0, *window, *indices, device=call.device)
-        finish = kernels.finisher(op, mean, bool(how.include_self), first)
+            count.launch(launch_size(indices[0].shape), counts, 0, None, *window, *indices, device=call.device)
+        finish = kernels.finisher(
+            op, mean, bool(how.include_self), first, mean and bool(how.include_self) and not widens
+        )
         finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=call.device)
-        del wide, high, sums, counts
+        del wide, high, sums, counts, along, arguments
 
 
-def _check(call: Call, target: Any, updates: Updates) -> None:
+def _checking(call: Call, updates: Updates) -> AbstractContextManager[None]:
+    """For launches that use every index, but write only to scratch memory."""
+    return nullcontext() if updates.drop else call.checking()
+
+
+def _validate(call: Call, target: Any, updates: Updates) -> None:
+    if updates.drop:
+        return
+    if not call.device:
+        return _name_stray(call, target, updates)
+    with call.checking():
+        for size, index in zip(target.shape[updates.axis :], updates.indices, strict=False):
+            if index.size:
+                kernels.check.launch(
+                    launch_size(index.shape), restrided(index, (size,), (0,)), index, device=call.device
+                )
+
+
+def _name_stray(call: Call, target: Any, updates: Updates) -> None:
     for axis, index in enumerate(updates.indices, updates.axis):
         found, size = call.zeros((1,), INT32), target.shape[axis]
         kernels.find_stray.launch(launch_size(index.shape), found, index, size, device=call.device)

@@ -19,10 +19,12 @@ from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Jax, library_of
-from fetchadd._runtime.overlap import belongs_to_process, overlap, overlaps_itself
+from fetchadd._runtime.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
+from fetchadd._runtime.recipes import noting, outline, repeat
 
 T = TypeVar("T")
 Where = Device | str | None
+_KEYS = {bool, int, str, type(None)}
 
 
 def scatter_add(
@@ -107,8 +109,21 @@ def index_reduce(
 
 
 def scatter(target: T, index: Any, values: Any, how: How) -> T:
-    if at_once(target, index, values, how):
-        return target
+    call = None
+    if type(target) is not np.ndarray and type(how.axis) is int and all([type(each) in _KEYS for each in how]):  # noqa: C419
+        call = outline(how, (target, index, values))
+    if not call:
+        return target if at_once(target, index, values, how) else _scatter(target, index, values, how)
+    with hold((ANYWHERE,), (0,)):
+        if repeat(call):
+            return target
+    with noting(call) as recipe:
+        if recipe:
+            recipe.written = [0]
+        return _scatter(target, index, values, how)
+
+
+def _scatter(target: T, index: Any, values: Any, how: How) -> T:
     if how.mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {how.mode!r}; use 'raise' or 'drop'")
     if target is None or index is None or values is None:
@@ -123,11 +138,12 @@ def scatter(target: T, index: Any, values: Any, how: How) -> T:
     work, library = call.arrays[0], library_of(target)
     if isinstance(library, Jax):
         call.arrays[0] = work = call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
-        _update(call, parts, values, how, True)
+        with call.guarded():
+            _update(call, parts, values, how, True)
         return cast(T, call.give(work))
     _require_writable(call, target, work)
     swapped = work is not target and isinstance(target, np.ndarray) and bool(call.obstacle)
-    with hold([target if swapped else work, *call.arrays[1:]], (0,)) as alone:
+    with hold([target if swapped else work, *call.arrays[1:]], (0,)) as alone, call.guarded():
         if swapped:  # the work is done on a clean copy, which must be a current one
             work[...] = target
         _update(call, parts, values, how, alone and belongs_to_process(work))

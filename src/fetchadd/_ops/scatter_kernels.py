@@ -8,6 +8,7 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here
+from fetchadd._language.core import global_id, require
 
 _LOW = 0xFFFF_FFFF
 
@@ -32,8 +33,11 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
     combine = getattr(atomic, op)
 
     @kernel
-    def scatter(target: Any, values: Any, start: Any, whole: Any, *indices: Any) -> None:
-        """Unless `start` is None, `target` is the stretch from there of an axis of length `whole`."""
+    def scatter(target: Any, values: Any, counts: Any, start: Any, whole: Any, *indices: Any) -> None:
+        """Unless `start` is None, `target` is the stretch from there of an axis of length `whole`.
+
+        `counts` is None, or has the target's shape and counts its updates.
+        """
         rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
         at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
         chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
@@ -43,6 +47,8 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
         final = chosen if start is None else (shifted, *chosen[1:])
         if _within(final if drop else () if start is None else final[:1], target.shape[axis:]):
             place = (*at[:axis], *final, *at[len(at) - len(after) :])
+            if counts is not None:
+                atomic.add(counts, place, 1)
             if part == "same place":
                 combine(target, place, values[place])
             else:
@@ -63,24 +69,71 @@ def touch(line: Any, index: Any) -> None:
 
 
 @kernel
+def check(target: Any, index: Any) -> None:
+    """Likewise, with a work-item for each index. `target` stands for one axis of the real one."""
+    target[index[here(index.shape)]]
+
+
+@kernel
+def check_fit(values: Any, low: Any, high: Any) -> None:
+    value = values[here(values.shape)]
+    require((low <= value) & (value <= high), "'values' holds an integer that does not fit in the type of 'target'")
+
+
+@kernel
 def find_stray(found: Any, index: Any, size: int) -> None:
     k = index[here(index.shape)]
     if (k < -size) | (k >= size):
         atomic.store(found, 0, 1)
 
 
+def _join(target: Any, at: Any, total: Any, op: str) -> None:
+    """The old value joins in last, so that the result is rounded once."""
+    if (total != 0 or not np.signbit(total)) if op == "add" else total != 1:
+        atomic.update(target, at, lambda old: old + total if op == "add" else old * total)
+
+
 @cache
-def finisher(op: str, mean: bool, include_self: bool, axis: int) -> Kernel:
-    """The axes of `counts` are the target's from `axis` on."""
+def by_proxy(op: str, axis: int, drop: bool) -> tuple[Kernel, Kernel, Kernel]:
+    """For few updates of a large target. The totals of each slice are formed at one of the positions that pick it."""
+    combine = getattr(atomic, op)
+
+    @kernel
+    def elect(target: Any, index: Any) -> None:
+        if not drop or _within((index[global_id()],), target.shape):
+            atomic.store(target, index[global_id()], global_id())
+
+    @kernel
+    def scatter(wide: Any, values: Any, proxies: Any, index: Any) -> None:
+        at = here(wide.shape)
+        k = index[at[axis]]
+        if not drop or _within((k,), proxies.shape):
+            combine(wide, (*at[:axis], proxies[k], *at[axis + 1 :]), values[at] if values.ndim else values)
+
+    @kernel
+    def finish(target: Any, wide: Any, proxies: Any, index: Any) -> None:
+        at = here(wide.shape)
+        k = index[at[axis]]
+        if (not drop or _within((k,), proxies.shape)) and proxies[k] == at[axis]:
+            _join(target, (*at[:axis], k, *at[axis + 1 :]), wide[at], op)
+
+    return elect, scatter, finish
+
+
+@cache
+def finisher(op: str, mean: bool, include_self: bool, axis: int, adds_old: bool) -> Kernel:
+    """The axes of `counts` are the target's from `axis` on. With `adds_old`, a mean's total lacks the old value."""
 
     @kernel
     def finish(target: Any, wide: Any, high: Any, counts: Any) -> None:
         at = here(target.shape)
         total = wide[at]
-        if counts is None:  # the old value joins in here, so that the result is rounded once
-            atomic.update(target, at, lambda old: old + total if op == "add" else old * total)
+        if counts is None:
+            _join(target, at, total, op)
         elif counts[at[axis : axis + counts.ndim]]:
             count = np.int64(counts[at[axis : axis + counts.ndim]]) + include_self
+            if adds_old:
+                total += wide.dtype.type(target[at])
             if high is not None:
                 upper, rest = divmod(high[at], count)
                 target[at] = np.uint64(upper << 32) + (np.uint64(rest << 32) + np.uint64(total)) // np.uint64(count)

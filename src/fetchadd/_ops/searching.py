@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd import subgroup
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import unravel
-from fetchadd._language.core import global_id, trailing_zeros
+from fetchadd._language.core import global_id, popcount, trailing_zeros
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call
+from fetchadd._ops.scanning import AT_ONCE, scan
 from fetchadd._runtime.arrays import column, merged, transposed
 from fetchadd._runtime.device import Device
 
@@ -74,46 +76,59 @@ def _write(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
                 bits &= bits - 1
 
 
-@kernel
-def _gather_sums(sums: Any, counts: Any, fan: int) -> None:
-    i, total = global_id(), 0
-    for k in range(i * fan, min((i + 1) * fan, len(counts))):
-        total += counts[k]
-    sums[i] = total
+def _hit(x: Any, length: int, step: int) -> Any:
+    """On a GPU a sub-group has the piece, and its lanes look at neighbouring elements."""
+    flat = global_id() // subgroup.size() * length + step * subgroup.size() + subgroup.lane()
+    return flat, flat < x.size and x[unravel(flat, x.shape)] != 0
 
 
-@kernel
-def _spread_sums(counts: Any, sums: Any, fan: int) -> None:
-    i = global_id()
-    total = 0 if sums is None else sums[i]
-    for k in range(i * fan, min((i + 1) * fan, len(counts))):
-        counts[k], total = total, total + counts[k]
+@kernel(bounds_check=False)
+def _count_together(counts: Any, x: Any, length: int) -> None:
+    total = np.int32(0)
+    for step in range(length // subgroup.size()):
+        total += _hit(x, length, step)[1]
+    total = subgroup.sum(total)
+    if subgroup.lane() == 0:
+        counts[global_id() // subgroup.size()] = total
 
 
-def _scan(call: Call, counts: Any, fan: int) -> int:
-    """Replaces each count with the sum of those before it, and returns the sum of all."""
-    if len(counts) == 1:
-        return int(call.fetch(counts)[0])
-    sums = call.empty((-(-len(counts) // fan),), INT64)
-    _gather_sums.launch(len(sums), sums, counts, fan, device=call.device)
-    total = _scan(call, sums, fan)
-    _spread_sums.launch(len(sums), counts, sums if len(sums) > 1 else None, fan, device=call.device)
-    return total
+@kernel(bounds_check=False)
+def _write_together(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
+    start, before = offsets[global_id() // subgroup.size()], (np.uint64(1) << np.uint64(subgroup.lane())) - np.uint64(1)
+    for step in range(length // subgroup.size()):
+        flat, hit = _hit(x, length, step)
+        votes = subgroup.ballot(hit)
+        at = start + int(popcount(votes & before))
+        if hit and at < len(out):
+            for axis, position in enumerate(unravel(flat, shape)):
+                out[at, axis] = position
+        start += int(popcount(votes))
 
 
 def _positions(call: Call, x: Any, by_axis: bool) -> Any:
     shape, total = x.shape, 0
     (x,) = merged(x)
-    length, fan = (1 << 15, 1 << 12) if call.on_cores else (2 * _WORD, 64)
-    rows, width = math.prod(x.shape[:-1]), x.shape[-1]
-    if pieces := width and -(-rows // max(length // width, 1)) * -(-width // length):
+    where: dict[str, Any] = {"device": call.device}
+    if call.on_cores:
+        count, write, length, rows, width = _count, _write, 1 << 15, math.prod(x.shape[:-1]), x.shape[-1]
+        size = pieces = width and -(-rows // max(length // width, 1)) * -(-width // length)
+    else:
+        count, write, lanes = _count_together, _write_together, call.lanes
+        length = lanes * max(-(-x.size // (lanes * AT_ONCE)), min(x.size // lanes // 4 + 1, 8))
+        where["group_size"] = group = max(call.group(4 * lanes if x.size > 4096 else lanes), lanes)
+        size = -(-x.size // length) * lanes
+        size += -size % group
+        pieces = size // lanes
+    single = call.on_cores and pieces == 1
+    if pieces:
         counts = call.empty((pieces,), INT64)
-        _count.launch(pieces, counts, x, length, device=call.device)
-        total = _scan(call, counts, fan)
+        count.launch(size, counts, x, length, **where)
+        total = int(call.fetch(counts if single else scan(call, counts))[0])
     out = call.result((len(shape), total) if by_axis else (total, len(shape)))
     if out.size:
-        rows = transposed(out, (1, 0)) if by_axis else out
-        _write.launch(pieces, rows, counts if pieces > 1 else None, x, length, *shape, device=call.device)
+        write.launch(
+            size, transposed(out, (1, 0)) if by_axis else out, None if single else counts, x, length, *shape, **where
+        )
     return out
 
 

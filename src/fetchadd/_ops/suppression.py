@@ -1,12 +1,8 @@
-"""`nms`. Boxes are hashed by the cell of their centre, so each is compared only with those that are near it.
+"""`nms`. It goes down the ranking with a table of the boxes kept so far, and gives what the textbook loop gives.
 
-Boxes whose widths or heights differ by orders of magnitude go to different grids, each with cells of its own size.
-
-On a CPU one work-item goes down the ranking, and the table holds just the boxes kept. On a GPU it holds all, and in
-each round every box decides whose betters have decided. Both give what the textbook loop gives.
+On a CPU that is one work-item. On a GPU one group takes a tile of boxes at a time.
 """
 
-import math
 import operator
 from typing import Any
 
@@ -14,189 +10,144 @@ import numpy as np
 
 from fetchadd import atomic
 from fetchadd._kernel.kernel import kernel
-from fetchadd._language.core import bitcast, global_id
-from fetchadd._model.dtypes import FLOAT32, INT32, INT64, as_dtype
+from fetchadd._language.core import barrier, bitcast, global_id, group_size, local_array, local_id
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
+from fetchadd._ops.box_grids import (
+    KEPT,
+    OPEN,
+    SUPPRESSED,
+    TAIL,
+    candidate,
+    insert,
+    judge,
+    overlap,
+    place,
+    row,
+    usual_size,
+)
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.sorting import sort
+from fetchadd._runtime.arrays import sliced
 from fetchadd._runtime.device import Device
 
-_OPEN, _KEPT, _SUPPRESSED = range(3)
 _POSITION = np.array(0xFFFF_FFFF)  # in a key
-_GRIDS = 64  # eight widths of cell by eight heights, each 16 times the last
-# After its buckets, `heads` has these fields for each grid, and then the first grid that is in use.
-_LATEST, _COUNT, _WIDEST, _TALLEST, _NEXT_GRID = range(5)
-_TAIL = 5 * _GRIDS + 1
-_ROUNDS = 4  # between two looks at whether all have decided
+_TILE = 256
+PATIENCE = 256  # cells and links that one work-item of a GPU follows; beyond them its whole group helps
+
+
+def _falling(score: Any, unsigned: Any) -> Any:
+    """An integer that sorts by falling score, NaN first."""
+    top = unsigned(1) << unsigned(31 if unsigned == np.uint32 else 63)
+    if score.dtype == np.uint32 or score.dtype == np.uint64:
+        return ~unsigned(score)
+    if score.dtype == np.int32 or score.dtype == np.int64:
+        return ~(unsigned(score) ^ top)
+    bits = bitcast(np.float32(score) if unsigned == np.uint32 else score, unsigned)
+    return unsigned(0) if score != score else bits if score < 0 else ~(bits | top)
 
 
 @kernel
 def _make_keys(keys: Any, scores: Any) -> None:
-    """Integers that sort by falling score, NaN first, and then by position."""
-    score = np.float32(scores[global_id()])
-    bits = bitcast(score, np.int32)
-    rank = 2**31 - 1 if np.isnan(score) else -(bits & 2**31 - 1) if bits < 0 else bits
-    keys[global_id()] = -np.int64(rank) << 32 | global_id()
+    keys[global_id()] = _falling(scores[global_id()], keys.dtype.type)
 
 
-def _corners(boxes: Any, k: Any, real: Any) -> Any:
-    a, b, c, d = real(boxes[k, 0]), real(boxes[k, 1]), real(boxes[k, 2]), real(boxes[k, 3])
-    return (a, b, c, d) if np.isnan(a + b + c + d) else (min(a, c), min(b, d), max(a, c), max(b, d))
-
-
-def _area(box: Any) -> Any:
-    return (box[2] - box[0]) * (box[3] - box[1])
-
-
-def _magnitude(length: Any) -> Any:
-    """The bits of a float32 that is not less. They grow as its logarithm does."""
-    return bitcast(np.float32(length), np.int32) + 1
-
-
-def _usual_size(boxes: Any, real: Any) -> Any:
-    """The magnitude of a side, from a sample of the boxes. It decides only the speed."""
-    total, count = 0, 0
-    for k in range(0, len(boxes), len(boxes) // 32 + 1):
-        box = _corners(boxes, k, real)
-        if 0 < _area(box) < math.inf:
-            total += int(_magnitude(box[2] - box[0])) + int(_magnitude(box[3] - box[1]))
-            count += 2
-    return total // max(count, 1)
-
-
-def _level(length: Any, usual: Any) -> Any:
-    return min(max(int(_magnitude(length)) - usual + (14 << 23) >> 25, 0), 7)
-
-
-def _fineness(level: Any, usual: Any) -> Any:
-    """Cells per unit of length."""
-    return bitcast(np.int32(min(max((254 << 23) - usual - (level - 3 << 25), 1 << 23), 254 << 23)), np.float32)
-
-
-def _cell(coordinate: Any, fineness: Any) -> Any:
-    return int(np.floor(min(max(coordinate * fineness, -1e9), 1e9)))
-
-
-def _bucket(heads: Any, x: Any, y: Any, kind: Any, grid: Any) -> Any:
-    return x + 0x9E3779B1 * y + 0x85EBCA77 * (kind * _GRIDS + grid) & len(heads) - _TAIL - 1
-
-
-def _field(heads: Any, grid: Any, field: int) -> Any:
-    return len(heads) - _TAIL + 5 * grid + field
-
-
-def _reach(low: Any, high: Any, longest: Any, threshold: Any, fineness: Any) -> Any:
-    """The cells on one axis where a box can have its centre and overlap this one by more than the threshold.
-
-    It must share that fraction of the longer of the two sides, and so is less than 1/threshold times as long.
-    """
-    share, side = max(threshold * 0.99, 1e-30), high - low
-    other = bitcast(min(longest, np.int32(255 << 23)), np.float32)
-    reach = min(
-        side * max(1 - share, (0.5 - share) / share + 0.5) if threshold > 1e-20 else math.inf, (side + other) / 2
-    )
-    reach += (abs(low) + abs(high) + reach) * 1e-6
-    return _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
-
-
-def _judge(i: Any, box: Any, kind: Any, table: Any, states: Any, threshold: Any, usual: Any) -> Any:
-    heads, links, placed, kinds = table
-    following, verdict, share = int(heads[-1]), _KEPT, threshold * 0.99
-    least_width, least_height = _magnitude((box[2] - box[0]) * share) - 2, _magnitude((box[3] - box[1]) * share) - 2
-    while following >= 0:
-        grid, following = following, int(heads[_field(heads, following, _NEXT_GRID)])
-        widest, tallest = heads[_field(heads, grid, _WIDEST)], heads[_field(heads, grid, _TALLEST)]
-        if widest < least_width or tallest < least_height:  # all of its boxes are too small to matter
-            continue
-        left, right = _reach(box[0], box[2], widest, threshold, _fineness(grid >> 3, usual))
-        top, bottom = _reach(box[1], box[3], tallest, threshold, _fineness(grid & 7, usual))
-        # A box that reaches more cells than the grid has boxes goes along the list of those.
-        whole = (right - left + 1) * (bottom - top + 1) > heads[_field(heads, grid, _COUNT)] + 1
-        for y in range(top, top + 1 if whole else bottom + 1):
-            for x in range(left, left + 1 if whole else right + 1):
-                j = heads[_field(heads, grid, _LATEST) if whole else _bucket(heads, x, y, kind, grid)]
-                while j >= 0:
-                    other = placed[j, 0], placed[j, 1], placed[j, 2], placed[j, 3]
-                    width = max(min(box[2], other[2]) - max(box[0], other[0]), 0)
-                    shared = width * max(min(box[3], other[3]) - max(box[1], other[1]), 0)
-                    if (
-                        shared / (_area(other) + _area(box) - shared) > threshold
-                        and j < i
-                        and (kinds is None or kinds[j] == kind)
-                    ):
-                        state = _KEPT if states is None else atomic.load(states, j)
-                        if state == _KEPT:
-                            return _SUPPRESSED
-                        verdict = _OPEN if state == _OPEN else verdict
-                    j = links[j, int(whole)]
-    return verdict
-
-
-def _insert(i: Any, box: Any, kind: Any, table: Any, usual: Any) -> None:
-    heads, links, placed, kinds = table
-    placed[i, 0], placed[i, 1], placed[i, 2], placed[i, 3] = box
-    if kinds is not None:
-        kinds[i] = kind
-    width, height = box[2] - box[0], box[3] - box[1]
-    grid = _level(width, usual) << 3 | _level(height, usual)
-    x = _cell(box[0] / 2 + box[2] / 2, _fineness(grid >> 3, usual))
-    y = _cell(box[1] / 2 + box[3] / 2, _fineness(grid & 7, usual))
-    links[i, 0] = atomic.exchange(heads, _bucket(heads, x, y, kind, grid), i)
-    links[i, 1] = atomic.exchange(heads, _field(heads, grid, _LATEST), i)
-    atomic.max(heads, _field(heads, grid, _WIDEST), _magnitude(width))
-    atomic.max(heads, _field(heads, grid, _TALLEST), _magnitude(height))
-    if atomic.add(heads, _field(heads, grid, _COUNT), 1) < 0:
-        heads[_field(heads, grid, _NEXT_GRID)] = atomic.exchange(heads, -1, grid)
-
-
-def _candidate(i: Any, order: Any, boxes: Any, classes: Any, real: Any) -> Any:
-    """The box, its class, and whether it can overlap anything."""
-    box = _corners(boxes, order[i], real)
-    return box, 0 if classes is None else np.int64(classes[order[i]]), 0 < _area(box) < math.inf
+@kernel
+def _make_keys_with_positions(keys: Any, scores: Any) -> None:
+    keys[global_id()] = np.int64(_falling(scores[global_id()], np.uint32)) - 2**31 << 32 | global_id()
 
 
 @kernel
 def _in_order(order: Any, boxes: Any, classes: Any, threshold: Any, most: int, *table: Any) -> None:
     """Moves the kept positions to the front of `order`, and leaves their number in its last element."""
-    kept, usual = 0, _usual_size(boxes, threshold.dtype.type)
+    kept, usual = 0, usual_size(boxes, threshold.dtype.type)
     for i in range(len(order) - 1):
-        box, kind, solid = _candidate(i, order, boxes, classes, threshold.dtype.type)
-        if kept < most and (not solid or _judge(kept, box, kind, table, None, threshold, usual) == _KEPT):
+        box, kind, solid = candidate(i, order, boxes, classes, threshold.dtype.type)
+        if kept < most and (not solid or judge(box, kind, table, threshold, usual, None) == KEPT):
             if solid:
-                _insert(kept, box, kind, table, usual)
+                place(kept, box, kind, table)
+                insert(kept, box, kind, table, usual)
             order[kept] = order[i]
             kept += 1
     order[-1] = kept
 
 
-@kernel
-def _insert_all(states: Any, order: Any, boxes: Any, classes: Any, threshold: Any, *table: Any) -> None:
-    box, kind, solid = _candidate(global_id(), order, boxes, classes, threshold.dtype.type)
-    states[global_id()] = _OPEN if solid else _KEPT
-    if solid:
-        _insert(global_id(), box, kind, table, _usual_size(boxes, threshold.dtype.type))
+def _help_out(tile: Any, kinds: Any, states: Any, ranks: Any, table: Any, count: Any, threshold: Any) -> None:
+    """All of the group compares each box that is still open with every box kept."""
+    placed, classes = table[2:]
+    for t in range(group_size()):
+        if states[t] == OPEN:
+            for j in range(local_id(), count, group_size()):
+                if overlap(row(tile, t), row(placed, j), threshold) and (classes is None or classes[j] == kinds[t]):
+                    atomic.store(ranks, t, -1, scope="work_group")
+                    break
 
 
-@kernel
-def _round(states: Any, order: Any, boxes: Any, classes: Any, threshold: Any, *table: Any) -> None:
-    i = global_id()
-    if atomic.load(states, i) == _OPEN:
-        box, kind, _ = _candidate(i, order, boxes, classes, threshold.dtype.type)
-        atomic.store(
-            states, i, _judge(i, box, kind, table, states, threshold, _usual_size(boxes, threshold.dtype.type))
-        )
+def _settle(rivals: Any, ranks: Any, winners: Any, count: Any, most: int) -> Any:
+    """In order, a box is kept unless one of its rivals in the tile was. Returns the new count."""
+    for word in range(len(winners)):
+        winners[word] = 0
+    for t in range(group_size()):
+        if ranks[t] >= 0:
+            beaten = count >= most
+            for word in range(t // 64 + 1):
+                beaten |= rivals[t, word] & winners[word] != 0
+            ranks[t] = -1 if beaten else count
+            if not beaten:
+                winners[t // 64] |= np.uint64(1) << np.uint64(t % 64)
+                count += 1
+    return count
+
+
+@kernel(bounds_check=False)
+def _in_tiles(
+    kept: Any, order: Any, boxes: Any, classes: Any, scores: Any, floor: Any, threshold: Any, most: int, *table: Any
+) -> None:
+    """One group lists the positions in `kept`, and leaves their number in its last element."""
+    me, real = local_id(), threshold.dtype.type
+    tile, kinds = local_array((_TILE, 4), threshold.dtype), local_array(_TILE, np.int64)
+    states, ranks = local_array(_TILE, np.int32), local_array(_TILE, np.int32)  # a rank of -1 is suppressed
+    rivals, winners = local_array((_TILE, _TILE // 64), np.uint64), local_array(_TILE // 64, np.uint64)
+    total, usual, count = local_array(1, np.int64), usual_size(boxes, real), 0
+    for first in range(0, len(order), group_size()):
+        i = min(first + me, len(order) - 1)
+        box, kind, solid = candidate(i, order, boxes, classes, real)
+        box, state = box if solid else (real(0), real(0), real(0), real(0)), SUPPRESSED
+        if first + me == i and count < most and (floor is None or scores[order[i]] > floor):
+            state = judge(box, kind, table, threshold, usual, PATIENCE) if solid else KEPT
+        place(me, box, kind, (None, None, tile, kinds))
+        states[me], ranks[me] = state, -1 if state == SUPPRESSED else 0
+        barrier()
+        _help_out(tile, kinds, states, ranks, table, count, threshold)
+        for word in range(0 if state == SUPPRESSED else me // 64 + 1):
+            bits = np.uint64(0)
+            for t in range(64 * word, min(64 * word + 64, me)):
+                if states[t] != SUPPRESSED and kinds[t] == kind and overlap(box, row(tile, t), threshold):
+                    bits |= np.uint64(1) << np.uint64(t % 64)
+            rivals[me, word] = bits
+        barrier()
+        if me == 0:
+            total[0] = _settle(rivals, ranks, winners, count, most)
+        barrier()
+        count, rank = total[0], ranks[me]
+        if rank >= 0:
+            kept[rank] = order[i]
+            place(rank, box, kind, table)
+            if solid:
+                insert(rank, box, kind, table, usual)
+        barrier()
+    if me == 0:
+        kept[-1] = count
 
 
 def _ranking(call: Call, scores: Any) -> Any:
-    """Positions by falling score, in the host's memory, with room for one more."""
-    order, dtype = np.empty(len(scores) + 1, np.int64), as_dtype(scores.dtype)
-    if dtype.bits <= 16 or dtype is FLOAT32:
-        keys = call.empty(scores.shape, INT64) if call.queue else order[:-1]
-        _make_keys.launch(len(scores), keys, scores, device=call.device)
-        if call.queue:
-            order[:-1], keys = call.fetch(keys), order[:-1]
+    """Positions by falling score, with room for one more. A CPU sorts fastest with NumPy."""
+    order, scores = np.empty(len(scores) + 1, np.int64), call.fetch(scores)
+    if scores.itemsize <= 4:
+        _make_keys_with_positions.launch(len(scores), keys := order[:-1], scores)
         keys.sort()
         keys &= _POSITION
     else:
-        order[:-1] = len(scores) - 1 - np.argsort(call.fetch(scores)[::-1], kind="stable")[::-1]
+        order[:-1] = len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
     return order
 
 
@@ -236,18 +187,18 @@ def nms(
     if (most := len(boxes) if max_output is None else min(operator.index(max_output), len(boxes))) < 0:
         raise ValueError(f"'max_output' is {max_output}, but it must not be negative")
     classes = None if kinds is None else integers("classes", kinds, classes, "iub")
-    order = _ranking(call, scores)
-    if score_threshold is not None:
-        order = order[np.append(call.fetch(scores)[order[:-1]] > score_threshold, True)]
-    if not (count := len(order) - 1):
-        return call.give(order[:0])
+    count = len(boxes)
+    if call.on_cores:
+        order = _ranking(call, scores)
+        if score_threshold is not None:
+            order = order[np.append(call.fetch(scores)[order[:-1]] > score_threshold, True)]
+        count = len(order) - 1
+    if not count:
+        return call.give(np.empty(0, np.int64))
     real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else call.float
-    threshold, heads = (
-        real.numpy.type(min(iou_threshold, 2)),
-        call.full(((2 << count.bit_length()) + _TAIL,), INT32, -1),
-    )
+    threshold = real.numpy.type(min(iou_threshold, 2))
     table = (
-        heads,
+        call.full(((2 << count.bit_length()) + TAIL,), INT32, -1),
         call.empty((count, 2), INT32),
         call.empty((count, 4), real),
         None if classes is None else call.empty((count,), INT64),
@@ -255,9 +206,15 @@ def nms(
     if call.on_cores:
         _in_order.launch(1, order, boxes, classes, threshold, most, *table, device=call.device)
         return call.give(order[: order[-1]].copy())
-    states, ranked = call.empty((count,), INT32), call.copy(order)
-    _insert_all.launch(count, states, ranked, boxes, classes, threshold, *table, device=call.device)
-    while ((decided := call.fetch(states)) == _OPEN).any():
-        for _ in range(_ROUNDS):
-            _round.launch(count, states, ranked, boxes, classes, threshold, *table, device=call.device)
-    return call.give(order[:-1][decided == _KEPT][:most])
+    keys, kept = call.empty((count,), UINT64 if scores.itemsize > 4 else UINT32), call.empty((count + 1,), INT64)
+    _make_keys.launch(count, keys, scores, device=call.device)
+    floor = (
+        score_threshold
+        if score_threshold is None or isinstance(score_threshold, np.generic)
+        else float(score_threshold)
+    )
+    group = call.group(_TILE if count > 64 else call.lanes)
+    arguments = kept, sort(call, keys)[1], boxes, classes, scores, floor, threshold, most, *table
+    _in_tiles.launch(group, *arguments, group_size=group, device=call.device)
+    found = int(call.fetch(sliced(kept, [slice(count, None)]))[0])
+    return call.give(sliced(kept, [slice(found)]) if call.queue else kept[:found].copy())

@@ -40,6 +40,7 @@ class DeviceArray:
     block: Block | None = None
     writable: bool = True
     queued: bool = True  # its library orders its own work on `queue`, so a launch need not wait
+    origin: Any = None  # an array of a library that can lend scratch memory beside this one
 
     @property
     def ndim(self) -> int:

@@ -33,6 +33,11 @@ def stream(kind: str, ordinal: int, handle: int) -> "Queue":
     return queue
 
 
+def cuda_ordinal(address: int) -> int:
+    ordinal: int = _module("cuda").driver().ordinal_of(address)
+    return ordinal
+
+
 @cache
 def _interpreter(target: Target, lanes: int, seed: int) -> Device:
     from fetchadd._runtime.interpreter import Interpreter

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices, dlpack
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow, bounds
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow, bounds, row_major
 from fetchadd._runtime.overlap import belongs_to_process
 
 
@@ -27,6 +28,8 @@ class Library:
     def view(self, value: Any) -> AnyArray:
         if hasattr(value, "nnz"):
             raise TypeError("it is a sparse matrix; pass its .data or .indices, or make it dense")
+        if hasattr(value, "__cuda_array_interface__"):
+            return _from_cuda_interface(value)
         return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
 
     def owns(self, value: Any, array: AnyArray) -> bool:
@@ -46,7 +49,24 @@ class Library:
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         """A new array of this library, on the device of `like`."""
-        return np.empty(shape, dtype.numpy)
+        if not type(like).__module__.startswith("numba"):
+            raise TypeError(f"cannot make a result like this {type(like).__name__}; pass it through CuPy or PyTorch")
+        return sys.modules["numba.cuda"].device_array(shape, dtype.numpy, stream=like.stream)
+
+    def result_type(self, dtype: DType) -> DType:
+        """What its own arrays hold in place of `dtype`."""
+        return dtype
+
+    def lend(self, like: Any, size: int, is_recording: Callable[[], bool]) -> tuple[int, Any] | None:
+        """The address and owner of scratch memory from its allocator, for use on its current stream."""
+        return None
+
+    def outline(self, value: Any) -> tuple[int, tuple[Any, ...]] | None:
+        """Of an ordinary array on a GPU: its address, and everything else about it that a call could depend on."""
+        return None
+
+    def situation(self, value: Any) -> Any:
+        """Its current stream, for an array that has an outline. None if some mode of the library needs care."""
 
     def from_host(self, like: Any, array: HostArray) -> Any:
         """`array` as one of this library, where `like` is in the host's memory."""
@@ -64,6 +84,20 @@ class Library:
 
     def changed(self, value: Any) -> None:
         """A kernel has written to it."""
+
+
+def _from_cuda_interface(value: Any) -> DeviceArray:
+    """Version 3: work on the stream that it names is in order with the producer's. With none, that has finished."""
+    given = value.__cuda_array_interface__
+    (address, frozen), shape, stream = given["data"], tuple(given["shape"]), given.get("stream")
+    if given.get("mask") is not None:
+        raise TypeError("it has a mask, which would be ignored")
+    if stream == 0:
+        raise TypeError("its __cuda_array_interface__ names the stream 0, which that standard forbids")
+    dtype = np.dtype(given["typestr"])
+    strides = tuple(given.get("strides") or row_major(shape, dtype.itemsize))
+    queue = devices.stream("cuda", devices.cuda_ordinal(address) if address else 0, stream or 0)
+    return DeviceArray(address, shape, strides, dtype, queue, value, writable=not frozen, queued=stream is not None)
 
 
 def _takes_copy(method: Any) -> bool:
@@ -125,6 +159,12 @@ class Jax(Dlpack):
         array.writable = False
         return array
 
+    def result_type(self, dtype: DType) -> DType:
+        return dtypes.as_dtype(sys.modules["jax"].dtypes.canonicalize_dtype(dtype.numpy))
+
+    def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
+        return self.from_host(like, np.empty(shape, dtype.numpy))  # jnp.empty compiles for each shape
+
     def from_host(self, like: Any, array: HostArray) -> Any:
         return sys.modules["jax"].device_put(array, next(iter(like.devices())))
 
@@ -157,7 +197,28 @@ class Torch(Resident):
         queue = devices.stream(
             "hip" if torch.version.hip else "cuda", ordinal, torch._C._cuda_getCurrentRawStream(ordinal)
         )
-        return DeviceArray(*layout, queue, tensor, None, tensor is value)
+        return DeviceArray(*layout, queue, tensor, None, tensor is value, origin=tensor)
+
+    def lend(self, like: Any, size: int, is_recording: Callable[[], bool]) -> tuple[int, Any] | None:
+        """PyTorch keeps what is allocated under capture for the graph."""
+        torch = sys.modules["torch"]
+        try:
+            memory = torch.empty(size, dtype=torch.uint8, device=like.device)
+        except torch.OutOfMemoryError:
+            raise MemoryError from None
+        return (memory.data_ptr(), memory) if memory.is_cuda else None
+
+    def outline(self, value: Any) -> tuple[int, tuple[Any, ...]] | None:
+        if not value.is_cuda or value.requires_grad or value.is_neg():
+            return None
+        try:
+            return value.data_ptr(), (value.dtype, value.shape, value.stride(), value.get_device())
+        except RuntimeError:  # it has no memory of its own
+            return None
+
+    def situation(self, value: Any) -> Any:
+        torch = sys.modules["torch"]
+        return None if _needs_care(torch) else torch._C._cuda_getCurrentRawStream(value.get_device())
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         torch = sys.modules["torch"]
@@ -185,6 +246,14 @@ class Torch(Resident):
             sys.modules["torch"].autograd.graph.increment_version(value)
 
 
+def _needs_care(torch: Any) -> bool:
+    return bool(
+        torch.are_deterministic_algorithms_enabled()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 @cache
 def _torch_dtype(dtype: Any) -> np.dtype[Any]:
     return dtypes.as_dtype(str(dtype).removeprefix("torch.")).numpy
@@ -194,7 +263,17 @@ class Cupy(Resident):
     def view(self, value: Any) -> AnyArray:
         cuda, ordinal = sys.modules["cupy"].cuda, value.device.id
         queue = devices.stream("hip" if cuda.runtime.is_hip else "cuda", ordinal, cuda.get_current_stream(ordinal).ptr)
-        return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, queue, value)
+        return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, queue, value, origin=value)
+
+    def lend(self, like: Any, size: int, is_recording: Callable[[], bool]) -> tuple[int, Any] | None:
+        """Not under capture, since CuPy's pool would hand the memory out again while the graph still uses it."""
+        return None if is_recording() else ((memory := self.empty(like, (size,), dtypes.UINT8)).data.ptr, memory)
+
+    def outline(self, value: Any) -> tuple[int, tuple[Any, ...]] | None:
+        return value.data.ptr, (value.dtype, value.shape, value.strides, value.device.id)
+
+    def situation(self, value: Any) -> Any:
+        return sys.modules["cupy"].cuda.get_current_stream(value.device.id).ptr
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         with like.device:
@@ -239,11 +318,11 @@ _BY_MODULE = {
 
 
 def library_of(value: Any) -> Library:
-    return _library_of_type(value.__class__)
+    return library_of_type(value.__class__)
 
 
 @cache
-def _library_of_type(kind: type) -> Library:
+def library_of_type(kind: type) -> Library:
     for ancestor in kind.__mro__:
         if library := _BY_MODULE.get(ancestor.__module__.split(".")[0]):
             return library
@@ -256,9 +335,7 @@ def plain_views(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """With NumPy's views in place of tensors, if there are some and none needs any care. No other process has them."""
     if not (torch := sys.modules.get("torch")) or torch.Tensor not in map(type, values):
         return None
-    if torch.are_deterministic_algorithms_enabled() or torch.autograd.forward_ad._current_level >= 0:
-        return None
-    if torch._C._are_functorch_transforms_active():
+    if _needs_care(torch):
         return None
     views = []
     for value in values:

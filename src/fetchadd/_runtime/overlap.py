@@ -7,6 +7,9 @@ import numpy as np
 
 from fetchadd._runtime.arrays import AnyArray, Borrowed, DeviceArray, bounds
 
+# Overlaps every array that is on a device.
+ANYWHERE = DeviceArray(0, (1 << 256,), (1,), np.dtype(np.uint8), None, None)  # type: ignore[arg-type]
+
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
     """True also for the rare layouts whose axes interleave without touching."""

@@ -1,16 +1,18 @@
 """A kernel for one set of argument types, and what every device needs to know about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
-from fetchadd._ir.expressions import Array, Memory, Position, Var
+from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Position, Var
 from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import all_nodes, written_arrays
-from fetchadd._ir.statements import Options
+from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.combining import combinable
@@ -18,11 +20,14 @@ from fetchadd._passes.cpu.lockstep import striding_loops
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.maths.inlining import with_maths_settled
 from fetchadd._passes.ranges import Guess, Proof, Ranges
+from fetchadd._passes.reshaping import as_rows, loop_as_axis
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
 from fetchadd._passes.waiting import may_wait
 from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._targets.rules import Target
+
+Reshaped = tuple["Specialization", Callable[[Sequence[Any]], int]]
 
 
 class Specialization:
@@ -60,6 +65,28 @@ class Specialization:
             check_convergence(self.program.body, grid.group, self.target._lanes)
             self._convergent.add(grid.group)
         return grid
+
+    def _reshaped(self, found: tuple[Program, Expr] | None) -> Reshaped | None:
+        if not found or self.uses_groups:
+            return None
+        program, width = found
+        kernel = Specialization(Translation(program, Constants()), self.options, self.target)
+        if isinstance(width, Layout):
+            return kernel, lambda values: values[self.positions[width.array]].shape[width.axis]
+        if isinstance(width, Const):
+            return kernel, lambda values: int(width.value)
+        assert isinstance(width, Var)
+        return kernel, lambda values: int(values[program.parameters.index(width)])
+
+    @cached_property
+    def divided(self) -> Reshaped | None:
+        """If it divides its position into a row and a column: the kernel for a launch over those, and their width."""
+        return self._reshaped(as_rows(self.program))
+
+    @cached_property
+    def spread(self) -> Reshaped | None:
+        """Likewise, if it loops along a row."""
+        return self._reshaped(loop_as_axis(self.program, self.operations))
 
     def shapes(self, values: Sequence[Any]) -> dict[Array, Shape]:
         return {array: values[at].shape for array, at in self.positions.items()}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array
+from fetchadd._ir.expressions import Array, Expr
+from fetchadd._ir.rewrite import assigned
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
@@ -20,6 +21,7 @@ from fetchadd._passes.gpu.items import Items
 from fetchadd._passes.gpu.sinks import Sink
 from fetchadd._passes.gpu.subgroups import lower_collectives
 from fetchadd._passes.gpu.tactics import Tactic
+from fetchadd._passes.gpu.wide import packed, streams
 from fetchadd._targets.rules import Target
 
 
@@ -32,6 +34,10 @@ class Variant(NamedTuple):
     proven: tuple[int, ...] = ()  # guards
     tactics: tuple[tuple[int, Tactic], ...] = ()
     fine: tuple[int, ...] = ()  # arrays that may be in fine-grained memory
+    quick: bool = False  # the launch is below `QUICK`
+    width: int = 1  # neighbouring work-items that a thread takes at a time
+    aligned: tuple[int, ...] = ()  # arrays from which it loads all of their elements at once
+    packs: bool = False  # it makes one add of them all
 
     @property
     def loops(self) -> bool:
@@ -43,8 +49,7 @@ class Variant(NamedTuple):
 class Task:
     """A program for a one-axis launch of groups of `threads`.
 
-    Its parameters are the kernel's, each sink's scratch, the lock, record and ticket of `Failures`, then the counts,
-    rounds, steps, blocks and first block of `Items`.
+    Its parameters are the kernel's, each sink's scratch, those of `Failures`, and those of `Items`.
     """
 
     program: s.Program
@@ -80,28 +85,45 @@ def make_task(
     program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, target: Target
 ) -> Task:
     code, lanes = Builder(), target._lanes
-    items, failures = Items(code, variant.rank, variant.threads, lanes), Failures(code)
+    items = Items(code, variant.rank, variant.threads, lanes, variant.width, variant.quick)
+    failures = Failures(code, target._local_limit)
     sinks = sinks_of(program, operations, options, variant, target)
 
-    body = failures.lower(program.body, options.bounds_check, set(variant.proven), variant.group, lanes)
+    body, proven, aligned = program.body, set(variant.proven), [program.parameters[at] for at in variant.aligned]
+    if variant.packs:
+        body = packed(body, variant.rank, variant.width, aligned, options.bounds_check, proven) or ()
+    body = failures.lower(body, options.bounds_check, proven, variant.group, lanes)
     if variant.group and not target._shuffles:
         body = converge(body, variant.group, lanes)
     body = items.as_groups(body, variant.group) if variant.group else items.as_items(body)
     body = lower_collectives(body, variant.threads, lanes)
     for sink in sinks:
         body = sink.redirect(code, body)
+
+    def after_item() -> None:
+        for sink in sinks:
+            sink.after_item(code)
+
+    def run(number: Expr) -> None:
+        if variant.width == 1 or variant.packs:
+            items.whole(body, number)
+            after_item()
+        else:
+            once = assigned(program.body)
+            loads = streams(program.body, variant.rank, proven)
+            items.one_by_one(
+                body, number, [e for e in loads if e.place.array in aligned and once[e.result] == 1], after_item
+            )
+
     if variant.group:
         code.emit(*body)
-    elif variant.loops:
-        with items.several_each(body):
-            for sink in sinks:
-                sink.after_item(code)
     else:
-        items.one_each(body)
+        (items.several_each if variant.loops else items.one_each)(run)
     for sink in sinks:
         sink.finish(code)
     failures.report()
     body = code.body if target._shuffles else exchange_locally(code.body, variant.threads, lanes)
+    body = failures.unless_stopped(body)
 
     scratch = (each for sink in sinks for each in sink.scratch)
     parameters = (*program.parameters, *scratch, *failures.parameters, *items.parameters)

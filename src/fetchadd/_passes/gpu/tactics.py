@@ -1,7 +1,7 @@
 """Chooses what becomes of each array's updates on a device that runs work-groups."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ THREADS = 256
 BINS_LIMIT = 32 << 10  # bytes; more would leave room for too few groups on a multiprocessor
 COPIES_LIMIT = 16 << 20  # bytes; the copies must stay in the second cache
 MOST_COPIES = 32
+_CONTENDED = 1 << 15  # slots in rows, beyond which updates seldom meet
 CORE_CACHE = 1 << 20  # bytes
 SINGLE_COPY_LIMIT = 96 << 20  # bytes, unless the target is as large as half of it
 
@@ -50,8 +51,12 @@ def choose(
     blocks: int,
     local_room: int | None,
     hardware: Hardware,
+    rows: Container[Array] = (),
 ) -> dict[Array, Choice]:
-    """`local_room` is None if the kernel arranges its own groups. An array that is left out keeps its plain atomics."""
+    """`local_room` is None if the kernel arranges its own groups. An array that is left out keeps its plain atomics.
+
+    In `rows`, neighbouring work-items update neighbouring elements, so there are no runs or equal addresses to merge.
+    """
     choices, (proof, guess) = {}, estimate
     for array, op in operations.items():
         slots, updates = math.prod(shapes[array]), int(guess.updates_of(array) * items)
@@ -68,7 +73,7 @@ def choose(
         copies = 0 if replicas else _power_of_two(room, MOST_COPIES)
         if owned := hardware.is_cpu and bool(local_room) and not replicas:
             copies = blocks if blocks * slots <= min(SINGLE_COPY_LIMIT // len(operations) // size, 2 * updates) else 0
-        elif copies < 2:
+        elif copies < 2 or (array in rows and slots > _CONTENDED):
             copies = 0
         # Sums of small types are kept wide until the end, where the atomics are native and the rounding is single.
         if (
@@ -83,7 +88,7 @@ def choose(
         tuples = any(
             isinstance(each, Atomic) and each.place.array is array and each.width > 1 for each in guess.updates
         )
-        staged = bool(local_room) and not hardware.is_cpu and not tuples
+        staged = bool(local_room) and not hardware.is_cpu and not tuples and array not in rows
         tactic = Tactic(
             staged,
             staged and not replicas,

@@ -11,16 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.translate import Translation
-from fetchadd._ir.expressions import Const, Layout, Var
 from fetchadd._model.grid import Grid
 from fetchadd._passes.cpu.costs import WAKING, Machine
-from fetchadd._passes.cpu.items import as_rows
 from fetchadd._passes.cpu.pipeline import Variant
 from fetchadd._passes.cpu.sampling import STRETCH, summarize
 from fetchadd._passes.cpu.strategies.owners import Owners
 from fetchadd._passes.ranges import telling
+from fetchadd._runtime.arrays import DeviceArray
 from fetchadd._runtime.claims import hold, running
 from fetchadd._runtime.cpu import pool, tasks
 from fetchadd._runtime.cpu.launch import Launch
@@ -106,30 +103,21 @@ class Runner:
             raise self._failure(fault, values)
 
     def plan(self, grid: Grid, values: tuple[Any, ...]) -> tuple["Runner", Facts, Plan]:
-        """What a launch would do now."""
+        """What a launch would do now. An array on a device counts as one of zeros."""
+        values = tuple(np.zeros(each.shape, each.dtype) if type(each) is DeviceArray else each for each in values)
         runner, grid, key = self._reshaped(grid, values, b"")
         entry = runner._entry(grid, values, key, True)
         return runner, entry.facts, runner._fitted(entry, grid, values).plan
 
     @cached_property
-    def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], Any]] | None:
-        kernel = self.kernel
-        if kernel.uses_groups or not (found := as_rows(kernel.program)):
-            return None
-        program, width = found
-        runner = Runner(Specialization(Translation(program, Constants()), kernel.options, kernel.target))
-        if isinstance(width, Layout):
-            return runner, lambda values: values[kernel.positions[width.array]].shape[width.axis]
-        if isinstance(width, Const):
-            return runner, lambda values: width.value
-        assert isinstance(width, Var)
-        return runner, lambda values: values[program.parameters.index(width)]
+    def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], int]] | None:
+        return (Runner(found[0]), found[1]) if (found := self.kernel.divided) else None
 
     def _reshaped(self, grid: Grid, values: tuple[Any, ...], key: bytes) -> tuple["Runner", Grid, bytes]:
         """A kernel that divides its position into a row and a column is launched over those."""
         runner = self
         if len(grid.size) == 1 and grid.size[0] >= max(self.floor, 1024) and self._as_rows:
-            if (width := int(self._as_rows[1](values))) > 1 and grid.size[0] % width == 0:
+            if (width := self._as_rows[1](values)) > 1 and grid.size[0] % width == 0:
                 runner, grid, key = self._as_rows[0], Grid((grid.size[0] // width, width)), b""
         return runner, grid, key or native().classify(grid.size, values, runner.telling, runner.written, runner.floor)
 

@@ -2,7 +2,9 @@
 
 import threading
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +17,9 @@ from fetchadd._model.dtypes import INT32
 from fetchadd._passes.gpu.pipeline import Task
 from fetchadd._runtime.arrays import Block, DeviceArray
 from fetchadd._runtime.gpu.device import Gpu, scalar_bits
-from fetchadd._runtime.gpu.queue import Function, Process, Queue
+from fetchadd._runtime.gpu.queue import Function, OutOfMemory, Process, Queue
+
+POOL_LIMIT = 256 << 20  # bytes that a queue keeps for reuse
 
 
 class BufferQueue(Queue):
@@ -26,6 +30,13 @@ class BufferQueue(Queue):
         super().__init__(device)
         self.context, self._lock, self._process = self, threading.RLock(), Process("OpenCL")
         self._faults: DeviceArray | None = None
+        self._pool: defaultdict[int, list[Block]] = defaultdict(list)
+
+    @abstractmethod
+    def allocate(self, size: int) -> Block: ...
+
+    @abstractmethod
+    def free(self, block: Block) -> None: ...
 
     @abstractmethod
     def copy(self, destination: Block, source: Block, size: int) -> None: ...
@@ -37,7 +48,33 @@ class BufferQueue(Queue):
     def leave(self, token: Any) -> None:
         self._lock.release()
 
-    def fault_arrays(self) -> tuple[DeviceArray, DeviceArray]:
+    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+        size += -size % (1 << size.bit_length() - 3)  # a few sizes for each power of two
+        self.enter()
+        try:
+            block = self._pool[size].pop() if self._pool[size] else self._fresh(size)
+        finally:
+            self.leave(None)
+        return block, _Lease(self, block)
+
+    def _fresh(self, size: int) -> Block:
+        self.trim()
+        with suppress(OutOfMemory):
+            return self.allocate(size)
+        self.trim(0)
+        return self.allocate(size)
+
+    def trim(self, limit: int = POOL_LIMIT) -> None:
+        """Frees the largest spare blocks until `limit` bytes are left."""
+        with self._lock:
+            pools = sorted(self._pool.copy().items(), reverse=True)
+            excess = sum(size * len(blocks) for size, blocks in pools) - limit
+            for size, blocks in pools:
+                while excess > 0 and blocks:
+                    self.free(blocks.pop())
+                    excess -= size
+
+    def fault_arrays(self, recording: bool = False) -> tuple[DeviceArray, DeviceArray]:
         if self._faults is None:
             self._faults = replace(self.empty((5,), INT32), shape=(), strides=())
             self.upload(self._faults, np.zeros(5, np.int32))
@@ -78,3 +115,13 @@ class BufferQueue(Queue):
                 self.copy(block, padded.block, block.size)
 
         return run
+
+
+class _Lease:
+    def __init__(self, queue: BufferQueue, block: Block) -> None:
+        self.queue, self.block = queue, block
+
+    def __del__(self) -> None:
+        self.queue._pool[self.block.size].append(self.block)
+        if self.block.size >= 1 << 20 and not self.queue._process.forked:
+            self.queue.trim()

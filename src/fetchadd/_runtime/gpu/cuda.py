@@ -2,16 +2,19 @@
 
 import ctypes
 import sys
-from ctypes import byref, c_char_p, c_int, c_void_p
+from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any, ClassVar
 
 from fetchadd import _targets
 from fetchadd._errors import DeviceError
-from fetchadd._runtime.gpu.streams import Driver, Signatures, StreamGpu, shared_signatures
+from fetchadd._runtime.gpu.driver import Driver, Signatures, shared_signatures
+from fetchadd._runtime.gpu.streams import StreamGpu
 from fetchadd._targets.nvidia import ARCHITECTURES
 
 MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76
+ERROR_LOG, ERROR_LOG_SIZE = 5, 6
+DEVICE_ORDINAL = 9
 
 
 class Cuda(Driver):
@@ -19,9 +22,13 @@ class Cuda(Driver):
     parameters_end = 0
     signatures: ClassVar[Signatures] = shared_signatures(
         "cuInit", "cuDeviceGetCount", "cuMemAlloc_v2", "cuMemFree_v2", "cuMemHostAlloc", "cuMemHostGetDevicePointer_v2",
-        "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel",
-        "cuStreamSynchronize", "cuCtxSynchronize", "cuStreamIsCapturing",
+        "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuModuleGetFunction", "cuLaunchKernel",
+        "cuStreamSynchronize", "cuCtxSynchronize", "cuStreamIsCapturing", "cuThreadExchangeStreamCaptureMode",
+        "cuMemsetD32Async", "cuMemAllocAsync", "cuMemFreeAsync",
     ) | {
+        "load": ("cuModuleLoadDataEx", (c_void_p, c_char_p, c_uint, c_void_p, c_void_p)),
+        "pointer": ("cuPointerGetAttribute", (c_void_p, c_int, c_uint64)),
+        "current": ("cuCtxGetCurrent", (c_void_p,)),
         "version": ("cuDriverGetVersion", (c_void_p,)),
         "error": ("cuGetErrorString", (c_int, c_void_p)),
         "device": ("cuDeviceGet", (c_void_p, c_int)),
@@ -36,6 +43,17 @@ class Cuda(Driver):
         text = c_char_p()
         self.functions["error"](status, byref(text))
         return f"{(text.value or b'unknown error').decode()} ({status})"
+
+    def load(self, binary: bytes) -> int:
+        log = ctypes.create_string_buffer(8192)
+        options, values = (c_int * 2)(ERROR_LOG, ERROR_LOG_SIZE), (c_void_p * 2)(ctypes.addressof(log), len(log) - 1)
+        try:
+            return self.fetch(c_void_p, "load", binary, 2, options, values)
+        except DeviceError as error:
+            raise DeviceError(f"{error}\n{log.value.decode(errors='replace')}".strip()) from None
+
+    def ordinal_of(self, address: int) -> int:
+        return self.fetch(c_int, "pointer", DEVICE_ORDINAL, address)
 
     def open(self, ordinal: int) -> StreamGpu:
         handle, name = self.fetch(c_int, "device", ordinal), ctypes.create_string_buffer(256)
@@ -61,13 +79,16 @@ class Cuda(Driver):
 class _Card(StreamGpu):
     _handle = _context = 0
 
-    def _enter(self) -> None:
+    def _enter(self) -> bool:
         # The primary context is the one that PyTorch and CuPy use. It takes memory, so listing devices leaves it be.
         self._context = self._context or self._driver.fetch(c_void_p, "retain", self._handle)
-        self._driver.call("push", self._context)
+        if pushes := self._driver.fetch(c_void_p, "current") != self._context:
+            self._driver.call("push", self._context)
+        return pushes
 
-    def _leave(self, token: Any) -> None:
-        self._driver.fetch(c_void_p, "pop")
+    def _leave(self, token: bool) -> None:
+        if token:
+            self._driver.fetch(c_void_p, "pop")
 
 
 def load_library() -> Any:
@@ -75,7 +96,7 @@ def load_library() -> Any:
 
 
 @cache
-def driver() -> Driver:
+def driver() -> Cuda:
     try:
         return Cuda(load_library())
     except OSError as error:

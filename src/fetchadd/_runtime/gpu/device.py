@@ -1,7 +1,5 @@
 """Compiles a kernel's variants as launches call for them, and queues them on a device."""
 
-import itertools
-import struct
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -9,27 +7,27 @@ from typing import Any
 import numpy as np
 
 from fetchadd._codegen.backends import generate, loadable
-from fetchadd._ir.expressions import Array, Var
+from fetchadd._errors import DeviceError
+from fetchadd._ir.expressions import Array, Const, Var
 from fetchadd._ir.printer import show
-from fetchadd._ir.statements import Options, Program
+from fetchadd._ir.rewrite import accesses
+from fetchadd._ir.statements import Atomic, Options, Program
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
 from fetchadd._passes.gpu.pipeline import Variant, make_task, sinks_of
+from fetchadd._passes.support import plan_for
 from fetchadd._runtime.arrays import DeviceArray
 from fetchadd._runtime.cache import cached
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.gpu import tickets
 from fetchadd._runtime.gpu.queue import Function, Queue
-from fetchadd._runtime.gpu.schedule import Schedule, plain_launch, plan_launch
+from fetchadd._runtime.gpu.schedule import Schedule, plain_launch, plan_launch, reshaped
 from fetchadd._runtime.gpu.staging import Staging
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
 _REMEMBERED_SCHEDULES = 64
-# A fault names its kernel and shapes by a ticket. Drivers queue far fewer launches than this.
-_TICKETS = 1 << 16
-_launches: dict[int, tuple[Specialization, list[Any]]] = {}
-_tickets = itertools.count()
 
 
 class Gpu(Device):
@@ -44,12 +42,7 @@ class Gpu(Device):
 
     def synchronize(self) -> None:
         for queue in list(self._queues.values()):
-            token = queue.enter()
-            try:
-                queue.wait()
-                self._raise_fault(queue)
-            finally:
-                queue.leave(token)
+            queue.settle()
 
     def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
         resident = [values[at] for at in kernel.positions.values() if type(values[at]) is DeviceArray]
@@ -62,37 +55,35 @@ class Gpu(Device):
     def _enqueue(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...], resident: list[Any]) -> None:
         queue = resident[0].queue if resident else self._default_queue()
         staged = len(resident) < len(kernel.positions)
-        waits = staged or queue.synchronous
         token = queue.enter()
         try:
+            recording = queue.is_recording()
+            waits = queue.synchronous or (staged and not recording)
             for array in resident:
                 if array.queue is not queue:
                     if array.queue.context is not queue.context:
                         raise ValueError(f"the arrays belong to different contexts or queues of {self}; use one")
                     array.queue.wait()
                 waits = waits or array.queue is not queue or not array.queued
+            written = [kernel.positions[array] for array in kernel.written]
+            if recording and (waits or any(type(values[at]) is not DeviceArray for at in written)):
+                raise DeviceError(
+                    "a graph can capture only launches whose arrays are on its own stream, or are only read"
+                )
             if not queue.synchronous:
-                self._raise_fault(queue)
+                queue.raise_fault()
             staging = Staging(queue, values) if staged else None
-            loaded: _Loaded = kernel.loaded.get(queue.context) or kernel.loaded.setdefault(
-                queue.context, _Loaded(kernel, self)
-            )
-            loaded.launch(queue, grid, tuple(staging.values) if staging else values)
+            values = tuple(staging.values) if staging else values
+            kernel, grid = reshaped(kernel, grid, values)
+            loaded = kernel.loaded.get(queue.context) or kernel.loaded.setdefault(queue.context, _Loaded(kernel, self))
+            loaded.launch(queue, grid, values, recording)
             if staging:
-                staging.copy_back(kernel.positions[array] for array in kernel.written)
-                staging = None
+                staging.copy_back(written)
             if waits:
                 queue.wait()
-                queue.trim()
-                self._raise_fault(queue)
+                queue.raise_fault()
         finally:
             queue.leave(token)
-
-    def _raise_fault(self, queue: Queue) -> None:
-        if record := queue.take_fault():
-            number, ticket, value = struct.unpack("iiq", record)
-            kernel, shapes = _launches[ticket]
-            raise kernel.fault(number - 1, value, dict(zip(kernel.positions, shapes, strict=True)))
 
     def _compile(
         self, queue: Queue, program: Program, text: str, operations: dict[Array, Op], options: Options, variant: Variant
@@ -126,33 +117,31 @@ class _Loaded:
     def __init__(self, kernel: Specialization, device: Gpu) -> None:
         self.kernel, self.device = kernel, device
         self.variants: dict[Variant, _Code] = {}
-        self.schedules: dict[object, tuple[Schedule, int, object]] = {}
+        self.schedules: dict[object, tuple[Schedule, tickets.Ticket]] = {}
         parameters = enumerate(kernel.program.parameters)
         self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
-        self.atomic = [kernel.positions[array] for array in (*kernel.operations, *kernel.obstacles)]
+        self.grained = grained(kernel)
 
-    def schedule(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> tuple[Schedule, int]:
-        kernel, shapes = self.kernel, [values[at].shape for at in self.kernel.positions.values()]
-        fine = tuple([at for at in self.atomic if not queue.is_coarse(values[at])])
-        key = (grid, fine, *shapes, *[values[at] for at in self.integers])
-        known = self.schedules.get(key)
-        if known is None or _launches[known[1]] is not known[2]:
+    def schedule(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> tuple[Schedule, tickets.Ticket]:
+        kernel, arrays = self.kernel, [values[at] for at in self.kernel.positions.values()]
+        fine = tuple([at for at in self.grained if not queue.is_coarse(values[at])])
+        places = [(each.shape, each.address % 16) for each in arrays]
+        overlaps = kernel.overlaps(values) if kernel.operations else ()
+        key = (grid, fine, *places, *[values[at] for at in self.integers], *overlaps)
+        if (known := self.schedules.get(key)) is None:
             if len(self.schedules) >= _REMEMBERED_SCHEDULES:
                 self.schedules.clear()
-            _launches[ticket := next(_tickets) % _TICKETS] = entry = kernel, shapes
-            known = self.schedules[key] = plan_launch(kernel, grid, values, kernel.operations, fine), ticket, entry
-        schedule, ticket, _ = known
-        if schedule.choices:
-            operations = kernel.separate(values)[0]
-            if queue.is_recording() and any(choice.copies for choice in schedule.choices.values()):
-                operations = {}  # scratch memory goes back to the pool long before a replay
-            if len(operations) < len(kernel.operations):
-                schedule = plan_launch(kernel, grid, values, operations, fine)
-        return schedule, ticket
+            ticket = tickets.Ticket(kernel, kernel.shapes(values))
+            known = self.schedules[key] = plan_launch(kernel, grid, values, fine), ticket
+        return known
 
-    def launch(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> None:
+    def launch(self, queue: Queue, grid: Grid, values: tuple[Any, ...], recording: bool) -> None:
         kernel = self.kernel
         schedule, ticket = self.schedule(queue, grid, values)
+        lock, record = queue.fault_arrays(recording)
+        failures = lock, record, lock if (word := queue.gate.word) is None else word, int(queue.gate.role), ticket
+        if recording:
+            tickets.captured.add(ticket)
         variant = schedule.variant
         code = self.variants.get(variant) or self.variants.setdefault(
             variant, _Code(self.device, queue, kernel, variant)
@@ -164,7 +153,7 @@ class _Loaded:
                 function(
                     queue,
                     min(step, schedule.blocks - first),
-                    (*arguments, *queue.fault_arrays(), ticket, *schedule.numbers, schedule.blocks, first),
+                    (*arguments, *failures, *schedule.numbers, schedule.blocks, first),
                 )
 
         def sweep(function: Function, size: int, *arguments: Any) -> None:
@@ -176,14 +165,33 @@ class _Loaded:
             choice = schedule.choices[sink.reduction.target]
             scratch.append(choice.replicas)
             if sink in code.phases:
-                scratch.append(copies := queue.empty((choice.copies, choice.slots), sink.reduction.dtype))
-                sweep(code.phases[sink][0], copies.size, copies)
-                merges.append(
-                    (code.phases[sink][1], choice.slots, values[kernel.positions[sink.reduction.target]], copies)
-                )
+                target, identity = values[kernel.positions[sink.reduction.target]], sink.reduction.identity
+                scratch.append(copies := queue.empty((choice.copies, choice.slots), identity.dtype, target.origin))
+                assert isinstance(identity, Const)
+                if not queue.fill(copies, identity.value):
+                    sweep(code.phases[sink][0], copies.size, copies)
+                merges.append((code.phases[sink][1], choice.slots, target, copies))
         run(code.main, schedule, (*values, *scratch))
         for merge in merges:
             sweep(*merge)
+
+
+def grained(kernel: Specialization) -> list[int]:
+    """The arrays whose code depends on the grain of their memory. A strategy may use any atomic on a combinable one."""
+    atomics, target = [each for each in accesses(kernel.program.body) if isinstance(each, Atomic)], kernel.target
+    arrays = {
+        array
+        for each in atomics
+        if (array := each.place.array) in kernel.positions
+        and (array in kernel.operations or plan_for(each, target) != plan_for(each, target, fine=[array]))
+    }
+    return sorted(kernel.positions[each] for each in arrays) if target._family == "amd" else []
+
+
+def fine_arrays(kernel: Specialization, values: tuple[Any, ...]) -> tuple[int, ...]:
+    """Outside a launch. A copy of a host array is always coarse-grained."""
+    resident = [at for at in grained(kernel) if type(values[at]) is DeviceArray]
+    return tuple(at for at in resident if not values[at].queue.is_coarse(values[at]))
 
 
 def scalar_bits(parameter: Var, value: Any) -> int:

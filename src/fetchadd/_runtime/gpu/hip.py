@@ -5,14 +5,14 @@ import os
 import struct
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from fetchadd import _targets
 from fetchadd._codegen import rocm
 from fetchadd._errors import DeviceError
-from fetchadd._runtime.arrays import DeviceArray, bounds
-from fetchadd._runtime.gpu.streams import Driver, Signatures, StreamGpu, shared_signatures
+from fetchadd._runtime.gpu.driver import Driver, Signatures, shared_signatures
+from fetchadd._runtime.gpu.streams import StreamGpu
 from fetchadd._targets.amd import TARGETS
 
 KERNEL_DRIVERS = ("/dev/kfd", "/dev/dxg")  # on Linux, and under Windows
@@ -22,6 +22,7 @@ GLOBAL_ATOMIC64, SHARED_ATOMIC64 = 1 << 5, 1 << 6
 # hipPointerAttribute_t likewise.
 POINTER_SIZE, TYPE_AT, MANAGED_AT = 32, 0, 24
 DEVICE_MEMORY, COHERENCY_MODE, COARSE_GRAIN = 2, 100, 1
+BUFFER_ID = 7
 
 
 class Hip(Driver):
@@ -30,9 +31,12 @@ class Hip(Driver):
     most_threads = (1 << 32) - 1
     signatures: ClassVar[Signatures] = shared_signatures(
         "hipInit", "hipGetDeviceCount", "hipMalloc", "hipFree", "hipHostMalloc", "hipHostGetDevicePointer",
-        "hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", "hipModuleLoadData", "hipModuleGetFunction",
+        "hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", "hipModuleGetFunction",
         "hipModuleLaunchKernel", "hipStreamSynchronize", "hipDeviceSynchronize", "hipStreamIsCapturing",
+        "hipThreadExchangeStreamCaptureMode", "hipMemsetD32Async", "hipMallocAsync", "hipFreeAsync",
     ) | {
+        "load": ("hipModuleLoadData", (c_void_p, c_char_p)),
+        "attribute": ("hipPointerGetAttribute", (c_void_p, c_int, c_uint64)),
         "error": ("hipGetErrorString", (c_int,)),
         "forget": ("hipGetLastError", ()),
         "properties": ("hipGetDevicePropertiesR0600", (c_void_p, c_int)),
@@ -46,6 +50,9 @@ class Hip(Driver):
         self.functions["forget"]()  # or PyTorch would take our error for its own
         self.functions["error"].restype = c_char_p
         return f"{self.functions['error'](status).decode()} ({status})"
+
+    def load(self, binary: bytes) -> int:
+        return self.fetch(c_void_p, "load", binary)  # HIP keeps no log
 
     def open(self, ordinal: int) -> StreamGpu:
         self.call("properties", record := ctypes.create_string_buffer(PROPERTIES_SIZE), ordinal)
@@ -63,6 +70,10 @@ class Hip(Driver):
 
 
 class _Card(StreamGpu):
+    @cached_property
+    def _grains(self) -> dict[int, bool]:
+        return {}
+
     def _enter(self) -> int:
         previous = self._driver.fetch(c_int, "current")
         if previous != self._ordinal:
@@ -73,11 +84,20 @@ class _Card(StreamGpu):
         if token != self._ordinal:
             self._driver.call("select", token)
 
-    def _is_coarse(self, array: DeviceArray) -> bool:
-        """Asked at every launch, since an address can be freed and come back as another kind of memory."""
-        if array.block or not array.size:  # our own, from hipMalloc
-            return True
-        functions, (low, high) = self._driver.functions, bounds(array)
+    def _is_coarse(self, low: int, high: int) -> bool:
+        """An address can be freed and come back as another kind of memory, but an allocation's number cannot."""
+        functions, number = self._driver.functions, c_uint64()
+        if functions["attribute"](byref(number), BUFFER_ID, low):
+            functions["forget"]()
+            return False
+        if (coarse := self._grains.get(number.value)) is None:
+            if len(self._grains) > 4096:
+                self._grains.clear()
+            coarse = self._grains[number.value] = self._ask_for_grain(low, high)
+        return coarse
+
+    def _ask_for_grain(self, low: int, high: int) -> bool:
+        functions = self._driver.functions
         record, grain = ctypes.create_string_buffer(POINTER_SIZE), c_int(-1)
         if functions["pointer"](record, low) or functions["range"](byref(grain), 4, COHERENCY_MODE, low, high - low):
             functions["forget"]()

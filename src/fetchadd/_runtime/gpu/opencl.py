@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import warnings
 from functools import cache
 from typing import Any
 
@@ -91,6 +92,11 @@ def read_target(device: Any) -> Target:
     )
 
 
+def build_options(card: Any) -> str:
+    exact = card.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return "-cl-fp32-correctly-rounded-divide-sqrt" if exact else ""
+
+
 class _Queue(BufferQueue):
     def __init__(self, device: "OpenCl", context: Any) -> None:
         super().__init__(device)
@@ -127,13 +133,11 @@ class _Queue(BufferQueue):
         _call(self.native.finish)
 
     def load(self, binary: bytes, task: Task) -> Function:
-        exact = self.card.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        program = _call(cl._cl._create_program_with_il, self.home, binary)
         try:
-            program._build(b"-cl-fp32-correctly-rounded-divide-sqrt" if exact else b"", [self.card])
-        except cl.Error as error:
-            log = program.get_build_info(self.card, cl.program_build_info.LOG)
-            raise DeviceError(f"the driver of {self.device} could not build the kernel: {error}\n{log}") from None
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program = cl.Program(self.home, binary).build(build_options(self.card), [self.card])
+        except cl.Error as error:  # which holds the driver's log
+            raise DeviceError(f"the driver of {self.device} could not build the kernel: {error}") from None
         kernel = _call(cl.Kernel, program, ENTRY)
         if 8 * kernel.num_args > self.card.max_parameter_size:
             limit = self.card.max_parameter_size

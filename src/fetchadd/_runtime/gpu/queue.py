@@ -1,25 +1,26 @@
-"""The contract with a driver: an ordered stream of work on one device, with its own pool of memory."""
+"""The contract with a driver: an ordered stream of work on one device."""
 
 from __future__ import annotations
 
 import math
 import os
+import threading
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fetchadd._errors import DeviceError
 from fetchadd._model.dtypes import DType
+from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
 from fetchadd._passes.gpu.pipeline import Task
-from fetchadd._runtime.arrays import Block, DeviceArray, HostArray, row_major
+from fetchadd._runtime.arrays import Block, DeviceArray, HostArray, is_contiguous, row_major
+from fetchadd._runtime.gpu.tickets import error_of
 
 if TYPE_CHECKING:
     from fetchadd._runtime.gpu.device import Gpu
-
-POOL_LIMIT = 256 << 20  # bytes that a queue keeps for reuse
 
 # Runs some blocks of a loaded task, with a value for each of its parameters.
 Function = Callable[[Any, int, Sequence[Any]], None]
@@ -42,6 +43,13 @@ class Process:
             raise DeviceError(f"{self.driver} was started before this process forked; use the 'spawn' start method")
 
 
+class Gate(threading.local):
+    """Where the host cannot wait for a check, a word on the device stops this thread's later launches instead."""
+
+    word: DeviceArray | None = None
+    role = Role.NONE
+
+
 class Queue(ABC):
     context: object  # what loaded code belongs to
     synchronous = False  # whether each launch is waited for
@@ -49,7 +57,7 @@ class Queue(ABC):
 
     def __init__(self, device: Gpu) -> None:
         self.device = device
-        self._pool: defaultdict[int, list[Block]] = defaultdict(list)
+        self.gate = Gate()
 
     @abstractmethod
     def enter(self) -> Any:
@@ -59,11 +67,8 @@ class Queue(ABC):
     def leave(self, token: Any) -> None: ...
 
     @abstractmethod
-    def allocate(self, size: int) -> Block: ...
-
-    @abstractmethod
-    def free(self, block: Block) -> None:
-        """Work that uses it may still be queued."""
+    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+        """Memory, and an owner that gives it back in the queue's order once it is dropped. It enters by itself."""
 
     @abstractmethod
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
@@ -80,7 +85,7 @@ class Queue(ABC):
     def wait(self) -> None: ...
 
     @abstractmethod
-    def fault_arrays(self) -> tuple[DeviceArray, DeviceArray]:
+    def fault_arrays(self, recording: bool) -> tuple[DeviceArray, DeviceArray]:
         """The lock and the record that tasks report to."""
 
     @abstractmethod
@@ -94,55 +99,36 @@ class Queue(ABC):
         """Whether launches go into a graph, to be replayed at any time."""
         return False
 
-    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
-        """Its memory is reused once the array is dropped, which is safe since all work on a queue is in order."""
-        if self.is_recording():
-            raise DeviceError(
-                "this needs scratch memory, which a graph cannot capture; run it once before capturing, or outside"
-            )
-        needed = max(math.prod(shape) * dtype.size, 256)
-        size = needed + -needed % (1 << needed.bit_length() - 3)  # a few sizes for each power of two
-        try:
-            block = self._pool[size].pop()
-        except IndexError:
-            block = self._fresh(size)
-        return DeviceArray(
-            block.start, shape, row_major(shape, dtype.size), dtype.numpy, self, _Lease(self, block), block
-        )
+    def set_words(self, array: DeviceArray, word: int) -> bool:
+        """Repeats 32 bits over a contiguous array, if the driver has a call for that. It enters by itself."""
+        return False
 
-    def _fresh(self, size: int) -> Block:
-        token = self.enter()
+    def fill(self, array: DeviceArray, value: Any) -> bool:
+        """With a NumPy scalar, if that takes no kernel."""
+        words = np.full(8, value).view(np.uint32)
+        whole = is_contiguous(array) and array.size and not (array.address | array.size * array.itemsize) % 4
+        return bool(whole and words[0] == words[1] and self.set_words(array, int(words[0])))
+
+    def empty(self, shape: Shape, dtype: DType, origin: Any = None) -> DeviceArray:
+        """`origin` is an array of the library whose allocator should be asked first."""
+        size = max(math.prod(shape) * dtype.size, 1)
         try:
-            self.trim()
-            with suppress(OutOfMemory):
-                return self.allocate(size)
-            for queue in list(self.device._queues.values()):
-                queue.trim(0)
-            return self.allocate(size)
+            block, owner = self.reserve(size + -size % 256, origin)
         except OutOfMemory:
             raise DeviceError(f"{self.device} is out of memory: {size:,} more bytes were needed") from None
+        return DeviceArray(
+            block.start, shape, row_major(shape, dtype.size), dtype.numpy, self, owner, block, origin=origin
+        )
+
+    def raise_fault(self) -> None:
+        if record := self.take_fault():
+            raise error_of(record)
+
+    def settle(self) -> None:
+        """Waits, and raises the error of any launch that failed. It enters by itself."""
+        token = self.enter()
+        try:
+            self.wait()
+            self.raise_fault()
         finally:
             self.leave(token)
-
-    def trim(self, limit: int = POOL_LIMIT) -> None:
-        """Frees the largest spare blocks until `limit` bytes are left."""
-        pools = sorted(self._pool.copy().items())
-        excess = sum(size * len(blocks) for size, blocks in pools) - limit
-        while excess > 0 and pools:
-            try:
-                block = pools[-1][1].pop()
-            except IndexError:
-                pools.pop()
-                continue
-            self.free(block)
-            excess -= block.size
-
-
-class _Lease:
-    __slots__ = ("block", "pool")
-
-    def __init__(self, queue: Queue, block: Block) -> None:
-        self.pool, self.block = queue._pool[block.size], block
-
-    def __del__(self) -> None:
-        self.pool.append(self.block)

@@ -15,14 +15,15 @@ from fetchadd._passes.gpu.pipeline import Task
 from fetchadd._runtime.arrays import Block, DeviceArray, HostArray, row_major
 from fetchadd._runtime.gpu import opencl
 from fetchadd._runtime.gpu.buffers import BufferQueue
-from fetchadd._runtime.gpu.device import Gpu
 from fetchadd._runtime.gpu.queue import Function, OutOfMemory, Queue
 
 
 class _Queue(BufferQueue):
-    def __init__(self, device: Gpu, native: Any) -> None:
+    def __init__(self, device: opencl.OpenCl, native: Any) -> None:
         super().__init__(device)
-        self.native = native
+        self.native, self.options = native, opencl.build_options(device._card)
+        if self.options and native.sycl_device.backend == dpctl.backend_type.level_zero:
+            self.options = "-ze-fp32-correctly-rounded-divide-sqrt"
 
     def allocate(self, size: int) -> Block:
         try:
@@ -51,7 +52,7 @@ class _Queue(BufferQueue):
 
     def load(self, binary: bytes, task: Task) -> Function:
         try:
-            program = dpctl.program.create_program_from_spirv(self.native, binary)
+            program = dpctl.program.create_program_from_spirv(self.native, binary, self.options)
         except dpctl.program.SyclProgramCompilationError:
             # dpctl keeps the log to itself, but the same driver may give it through OpenCL.
             self.device._default_queue().load(binary, task)

@@ -1,0 +1,73 @@
+"""Prefix sums, for any device."""
+
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import kernel
+from fetchadd._language.core import barrier, global_id, group_size, local_array, local_id
+from fetchadd._model.dtypes import INT64
+from fetchadd._ops.call import Call
+
+AT_ONCE = 1 << 15  # counts that one launch scans
+_GROUP = 256
+
+
+def _sum(counts: Any, part: int, length: int) -> Any:
+    total = 0
+    for k in range(part * length, min((part + 1) * length, len(counts))):
+        total += counts[k]
+    return total
+
+
+def _spread(counts: Any, part: int, length: int, total: Any) -> Any:
+    for k in range(part * length, min((part + 1) * length, len(counts))):
+        counts[k], total = total, total + counts[k]
+    return total
+
+
+@kernel
+def _sum_parts(sums: Any, counts: Any, length: int) -> None:
+    sums[global_id()] = _sum(counts, global_id(), length)
+
+
+@kernel
+def _spread_parts(counts: Any, sums: Any, length: int) -> None:
+    _spread(counts, global_id(), length, sums[global_id()])
+
+
+@kernel
+def _scan_alone(total: Any, counts: Any) -> None:
+    total[0] = _spread(counts, 0, len(counts), 0)
+
+
+@kernel(bounds_check=False)
+def _scan_together(total: Any, counts: Any) -> None:
+    sums, me, length = local_array(_GROUP, np.int64), local_id(), (len(counts) + group_size() - 1) // group_size()
+    sums[me] = _sum(counts, me, length)
+    barrier()
+    if me * length < len(counts):
+        reached = _spread(counts, me, length, _sum(sums, 0, me))
+        if (me + 1) * length >= len(counts):
+            total[0] = reached
+
+
+def scan(call: Call, counts: Any) -> Any:
+    """Replaces each int64 count with the sum of those before it. Returns an array that holds the sum of all.
+
+    There must be at least one. It never waits for the device.
+    """
+    if len(counts) > AT_ONCE:
+        length = 4096 if call.on_cores else 64
+        sums = call.empty((-(-len(counts) // length),), INT64)
+        _sum_parts.launch(len(sums), sums, counts, length, device=call.device)
+        total = scan(call, sums)
+        _spread_parts.launch(len(sums), counts, sums, length, device=call.device)
+        return total
+    total = call.empty((1,), INT64)
+    if call.on_cores:
+        _scan_alone.launch(1, total, counts, device=call.device)
+    else:
+        group = call.group(_GROUP if len(counts) > 1024 else call.lanes)
+        _scan_together.launch(group, total, counts, group_size=group, device=call.device)
+    return total
