@@ -3,7 +3,10 @@ import importlib
 
 from benchmarks.timing import ROUNDS
 
-SUITES = ("workloads", "kernels", "groups", "library", "sweeps", "exact", "overheads", "cores", "opencl", "chunked")
+SUITES = (
+    "workloads", "kernels", "groups", "library", "sweeps", "exact", "overheads", "cores", "opencl", "chunked", "host",
+    "instructions",
+)  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")

@@ -11,8 +11,10 @@ import subprocess
 import sys
 import time
 import timeit
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,7 @@ class Bench:
             result = torch.as_tensor(run(), device=self.place)
             if result.shape != expected.shape or not ((result.double() - expected).abs() <= tolerance).all():
                 if name == "fetchadd":
-                    raise SystemExit(f"fetchadd gave a wrong result on {work}")
+                    raise ValueError(f"fetchadd gave a wrong result on {work}")
                 inexact.append(name)
             first = self.seconds(run)
             times[name] = statistics.median([first, *(self.seconds(run) for _ in range(min(int(0.5 / first), 14)))])
@@ -97,33 +99,51 @@ class Bench:
             peers["CuPy"] = lambda: (cupy.add.at(*arrays), fourth)[1]
         return peers
 
-    def kernels(self) -> Iterator[Row]:
-        work = [(1 << 24, "uniform", torch.float32, 1), (256, "uniform", torch.float32, 5)]
-        work += [(1 << 16, pattern, torch.float32, 5) for pattern in ("Zipf", "sorted")]
-        work += [(256, "uniform", dtype, 10) for dtype in (torch.float16, torch.bfloat16)]
-        for slots, pattern, dtype, goal in work:
-            index, values, expected, tolerance = self.sums(slots, pattern, dtype)
-            out, name = (
-                values.new_zeros(slots),
-                f"kernel, {short(self.count)} {str(dtype)[6:]} into {short(slots)}, {pattern}",
-            )
-            ours = lambda: (scatter.launch(self.count, out, index, values), out)[1]  # noqa: B023, E731
-            row = self.race(name, ours, self.adders(slots, index, values), expected, goal, tolerance)
-            copy = min(self.seconds(index.clone) for _ in range(5))  # which moves each byte twice
-            share = (index.nbytes + values.nbytes) / row.ours / (2 * index.nbytes / copy)
-            yield replace(row, note=f"{share:.0%} of the bandwidth of a copy  {row.note}")
+    def contests(self) -> list[tuple[str, Callable[[], Row]]]:
+        """Each with its suite, the most telling first, since a run may be cut short."""
+        kernel, library = self.kernel, self.scatter
+        return [
+            ("kernels", partial(kernel, 256, "uniform", torch.float32, 5)),
+            ("library", self.rows),
+            ("overhead", self.overhead),
+            ("library", partial(library, 1 << 24, "uniform")),
+            ("library", partial(library, 1 << 16, "Zipf")),
+            ("kernels", partial(kernel, 256, "uniform", torch.float16, 10)),
+            *(("library", each) for each in (self.bincount, self.histogram, self.argwhere)),
+            *[("library", self.nms)] * has("torchvision"),
+            ("library", partial(library, 256, "uniform")),
+            ("library", partial(library, 1 << 16, "sorted")),
+            ("kernels", partial(kernel, 1 << 24, "uniform", torch.float32, 1)),
+            *(("kernels", partial(kernel, 1 << 16, each, torch.float32, 5)) for each in ("Zipf", "sorted")),
+            ("kernels", partial(kernel, 256, "uniform", torch.bfloat16, 10)),
+            *(("exact", partial(self.exact, slots)) for slots in (256, 1 << 16, 1 << 24)),
+        ]
 
-    def overhead(self) -> Iterator[Row]:
+    def kernel(self, slots: int, pattern: str, dtype: Any, goal: float) -> Row:
+        index, values, expected, tolerance = self.sums(slots, pattern, dtype)
+        out, name = (
+            values.new_zeros(slots),
+            f"kernel, {short(self.count)} {str(dtype)[6:]} into {short(slots)}, {pattern}",
+        )
+
+        def ours() -> Any:
+            scatter.launch(self.count, out, index, values)
+            return out
+
+        row = self.race(name, ours, self.adders(slots, index, values), expected, goal, tolerance)
+        copy = min(self.seconds(index.clone) for _ in range(5))  # which moves each byte twice
+        share = (index.nbytes + values.nbytes) / row.ours / (2 * index.nbytes / copy)
+        return replace(row, note=f"{share:.0%} of the bandwidth of a copy  {row.note}")
+
+    def overhead(self) -> Row:
         out, index, values = torch.zeros(4, device=self.place), self.indices("", 4, 4), torch.ones(4, device=self.place)
         peers = self.adders(4, index, values)
         peers = {name: run for name, run in peers.items() if name == "Triton"} or peers
         runs = {"fetchadd": lambda: scatter.launch(4, out, index, values), **peers}
         times = {name: min(timeit.repeat(run, number=500, repeat=5)) / 500 for name, run in runs.items()}
-        yield Row("launch on tiny arrays", times.pop("fetchadd"), times, 1, "µs")
+        return Row("launch on tiny arrays", times.pop("fetchadd"), times, 1, "µs")
 
-    def library(self) -> Iterator[Row]:
-        for slots, pattern in ((256, "uniform"), (1 << 16, "Zipf"), (1 << 16, "sorted"), (1 << 24, "uniform")):
-            yield self._scatter(slots, pattern, False)
+    def rows(self) -> Row:
         rows = self.count // 100
         index, values = self.indices("", rows // 10, rows), torch.randn(rows, 64, device=self.place)
         mine, theirs = torch.zeros(2, rows // 10, 64, device=self.place)
@@ -131,34 +151,42 @@ class Bench:
             theirs.double().index_add_(0, index, values.double()),
             {"torch": lambda: theirs.index_add_(0, index, values)},
         )
-        yield self.race("index_add, rows of 64", lambda: fa.index_add(mine, index, values), peers, expected, 1, 1e-4)
+        return self.race("index_add, rows of 64", lambda: fa.index_add(mine, index, values), peers, expected, 1, 1e-4)
+
+    def bincount(self) -> Row:
         data = self.indices("", 256, self.count // 2).to(torch.uint8)
-        yield self.race("bincount of bytes", lambda: fa.bincount(data), {"torch": data.bincount}, data.bincount(), 1)
+        return self.race("bincount of bytes", lambda: fa.bincount(data), {"torch": data.bincount}, data.bincount(), 1)
+
+    def histogram(self) -> Row:
         real = torch.randn(self.count // 5, device=self.place, dtype=torch.float64)
         expected = torch.as_tensor(np.histogram(real.cpu().numpy(), 1000, (-4, 4))[0], device=self.place)
         peers = {"torch": lambda: real.histc(1000, -4, 4)}
-        yield self.race("histogram, 1,000 bins", lambda: fa.histogram(real, 1000, (-4, 4))[0], peers, expected, 1)
+        return self.race("histogram, 1,000 bins", lambda: fa.histogram(real, 1000, (-4, 4))[0], peers, expected, 1)
+
+    def argwhere(self) -> Row:
         mask = torch.rand(4096, 4096, device=self.place) < 0.1
-        yield self.race("argwhere, 4096 x 4096", lambda: fa.argwhere(mask), {"torch": mask.nonzero}, mask.nonzero(), 1)
-        if has("torchvision"):
-            corners, scores = (torch.as_tensor(each, device=self.place) for each in boxes(20_000))
-            peers = {"torchvision": lambda: importlib.import_module("torchvision.ops").nms(corners, scores, 0.5)}
-            yield self.race("nms, 20,000 boxes", lambda: fa.nms(corners, scores, 0.5), peers, peers["torchvision"](), 1)
+        return self.race("argwhere, 4096 x 4096", lambda: fa.argwhere(mask), {"torch": mask.nonzero}, mask.nonzero(), 1)
 
-    def exact(self) -> Iterator[Row]:
-        torch.use_deterministic_algorithms(True)
-        smaller = Bench(str(self.place), self.count // 5)
-        yield from (smaller._scatter(slots, "uniform", True) for slots in (256, 1 << 16, 1 << 24))
-        torch.use_deterministic_algorithms(False)
+    def nms(self) -> Row:
+        corners, scores = (torch.as_tensor(each, device=self.place) for each in boxes(20_000))
+        peers = {"torchvision": lambda: importlib.import_module("torchvision.ops").nms(corners, scores, 0.5)}
+        return self.race("nms, 20,000 boxes", lambda: fa.nms(corners, scores, 0.5), peers, peers["torchvision"](), 1)
 
-    def _scatter(self, slots: int, pattern: str, exact: bool) -> Row:
+    def exact(self, slots: int) -> Row:
+        return Bench(str(self.place), self.count // 5).scatter(slots, "uniform", True)
+
+    def scatter(self, slots: int, pattern: str, exact: bool = False) -> Row:
         index, values, expected, tolerance = self.sums(slots, pattern, torch.float32)
         out, goal = values.new_zeros(slots), 1 if not exact else 10 if slots == 256 else 3
         peers = {name: run for name, run in self.adders(slots, index, values).items() if "torch" in name}
         work = f"{'exact ' * exact}scatter_add, {short(self.count)} into {short(slots)}, {pattern}"
-        return self.race(
-            work, lambda: fa.scatter_add(out, index, values, exact=exact), peers, expected, goal, tolerance
-        )
+        torch.use_deterministic_algorithms(exact)  # only now, since it forbids the weighted bincount above
+        try:
+            return self.race(
+                work, lambda: fa.scatter_add(out, index, values, exact=exact), peers, expected, goal, tolerance
+            )
+        finally:
+            torch.use_deterministic_algorithms(False)
 
 
 def main() -> None:
@@ -188,13 +216,20 @@ def main() -> None:
             say(test.stdout if test.returncode else test.stdout.splitlines()[-1])
             if test.returncode:
                 raise SystemExit("the self-test failed, so nothing was timed")
-        for suite in (bench.kernels, bench.overhead, bench.library, bench.exact):
-            ratios = []
-            for row in suite():
-                say(row)
-                ratios.append(row.ratio)
-            say(f"geometric mean of {suite.__name__}: {statistics.geometric_mean(ratios):.2f}x\n")
+        ratios: dict[str, list[float]] = {}
+        failures = 0
+        for suite, contest in bench.contests():
+            try:
+                say(row := contest())
+                ratios.setdefault(suite, []).append(row.ratio)
+            except Exception:
+                failures += 1
+                say(f"a contest of {suite} FAILED\n{traceback.format_exc()}")
+        for suite, found in ratios.items():
+            say(f"geometric mean of {suite}: {statistics.geometric_mean(found):.2f}x")
         say(f"finished in {time.monotonic() - start:.0f} s")
+    if failures:
+        raise SystemExit(f"{failures} contests failed")
 
 
 if __name__ == "__main__":

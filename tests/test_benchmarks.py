@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import tools
 from tests.support.programs import run_python
 
@@ -6,3 +8,20 @@ def test_the_gpu_benchmark_can_be_rehearsed(tmp_path):
     tools.module("torch")
     printed = run_python("-m", "benchmarks.gpu", "--rehearse", "--results", tmp_path / "gpu.txt")
     assert printed.count("geometric mean") == 4 and (tmp_path / "gpu.txt").read_text() == printed
+
+
+def test_one_failing_contest_does_not_end_the_run(monkeypatch, tmp_path):
+    tools.module("torch")
+    from benchmarks import gpu
+
+    monkeypatch.setattr(gpu.Bench, "contests", lambda bench: [("library", lambda: 1 / 0), ("overhead", bench.overhead)])
+    monkeypatch.setattr("sys.argv", ["gpu", "--rehearse", "--results", str(tmp_path / "gpu.txt")])
+    with pytest.raises(SystemExit, match="1 contests failed"):
+        gpu.main()
+    assert "launch on tiny arrays" in (tmp_path / "gpu.txt").read_text()
+
+
+def test_tensors_on_a_driver_that_does_nothing():
+    tools.module("torch")
+    printed = run_python("-m", "benchmarks.host").splitlines()
+    assert all(line.endswith("1 launches, 0 fills, 0 waits") for line in printed[:3:2]) and len(printed) == 10

@@ -77,6 +77,8 @@ def test_as_written(name):
 @pytest.mark.parametrize("name", WORK)
 def test_after_the_gpu_passes(name, target):
     for number, (kernel, grid, values) in enumerate(specialised(name, target)):
+        if name == "library" and grid.group and target._lanes != 32:  # its sizes were worked out for the CPU's lanes
+            continue
         tactics = (
             [GpuTactic(copies=True)]
             if grid.group

@@ -30,3 +30,11 @@ def test_compile(target, instruction):
     compiled = kernel_of("a", "fa.atomic.add(a, i, 1)").compile(np.zeros(1, np.int32), target=target)
     assert "atomic.add a[" in compiled.ir and "atomicrmw add" in compiled.llvm and instruction in compiled.assembly
     assert compiled.binary.startswith(b"\x7fELF")
+
+
+def test_compile_with_a_size_gives_the_variant_that_would_run():
+    kernel, a = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)"), np.zeros(256, np.int32)
+    for target, atomic in (("x86-64", "lock"), ("sm_90", "red.relaxed.gpu.global")):
+        plain, planned = (kernel.compile(a, INDEX, target=target, size=each).assembly for each in (None, len(INDEX)))
+        assert atomic in plain and ".shared" not in plain
+        assert ".shared" in planned if target == "sm_90" else len(planned) > 3 * len(plain)

@@ -36,4 +36,4 @@ def launches(work):
 
 def compiled(name, target):
     recorded = launches(lambda: run_small(name, None))
-    return [kernel.compile(*args, target=target, group_size=group) for kernel, _, args, group in recorded]
+    return [kernel.compile(*args, target=target, group_size=group, size=size) for kernel, size, args, group in recorded]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from benchmarks import instructions
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from fetchadd._runtime.gpu import cuda, driver, streams
@@ -107,6 +108,19 @@ def test_examples_assemble(tmp_path, example):
     for name in TARGETS:
         for compiled in examples.compiled(example, name):
             assemble(tmp_path, compiled.assembly, name)
+
+
+@pytest.mark.parametrize("number", range(7))
+def test_the_variants_that_large_launches_load(tmp_path, number):
+    name, kernel, size, arguments, elements, updates = list(instructions.works())[number]
+    for target in ("sm_75", "sm_120"):
+        assemble(tmp_path, kernel.compile(*arguments, target=target, size=size).assembly, target)
+    code = instructions.machine_code(kernel.compile(*arguments, target="sm_90", size=size).assembly)
+    text = "\n".join(code)
+    assert "LDG.E.128" in text and not re.search(r"CALL|\bD(ADD|MUL|FMA|SETP)|\b(LDL|STL)", text)
+    if "rows" in name:
+        assert re.search(r"REDG\S*F(32|16)x4", text) and not re.search("SHFL|VOTE", text)
+        assert instructions.hot_path(code, updates) / elements < 20
 
 
 def test_fences_and_caveats():

@@ -46,8 +46,8 @@ def _locate(
         cell = min(max(int((start.dtype.type(value) - start) * scale), 0), len(firsts) - 2)
         first, last = firsts[cell], firsts[cell + 1]
     elif scale is not None:
-        guess = int(np.rint((value - start) * scale))
-        return min(guess - (value < edges[guess]), bins - 1)
+        guess = np.uint32(np.rint((value - start) * scale))
+        return min(guess - np.uint32(value < edges[guess]), np.uint32(bins - 1))
     else:
         first, last = 0, bins - 1
     while first < last:

@@ -22,7 +22,7 @@ OPERATIONS = {
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
 # Long float32 sums drift, so they are formed in float64 where that fits a core's cache.
 _PRECISE_SLOTS, PRECISE_TERMS = 1 << 16, 1 << 17
-_LEAST_PIECE = 24_000_000  # bytes of wide totals, which with a strategy's own scratch stay under 128 MB
+_LEAST_PIECE = 24_000_000  # bytes
 
 
 class How(NamedTuple):
@@ -154,13 +154,18 @@ def _apply_afresh(call: Call, target: Any, updates: Updates, how: How, alone: bo
         updates.launch(call, "store", target, results, part="same place")
 
 
+def _room(target: Any) -> int:
+    """For wide totals, so that with a strategy's own scratch the extra memory is within 128 MB or twice the target."""
+    return max(_LEAST_PIECE, int(target.size * target.itemsize) - 52_000_000)
+
+
 def _apply_by_proxy(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> bool:
     """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
     (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
     plain = how.include_self and how.reduce != "mean" and not others and index.ndim == 1 and len(index) < 1 << 31
     if not plain or (elementwise and target.ndim > 1) or target.size < max(4 * count, 1024):
         return False
-    if 4 * target.shape[axis] + count * kind.size > max(4 * _LEAST_PIECE, 2 * target.size * target.itemsize - 52e6):
+    if 4 * target.shape[axis] + count * kind.size > _room(target):
         return False
     elect, scatter, finish = kernels.by_proxy(op := operation(how.reduce, kind), axis, drop)
     proxies, wide = call.empty((target.shape[axis],), INT32), call.full(shape, kind, identity(op, kind))
@@ -178,8 +183,7 @@ def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DTy
     if many and kind is INT64:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
     split, counted = kind is INT64 and dtype.bits == 64, mean or not how.include_self
-    # A large target is done in pieces, to keep the extra memory within 128 MB or twice the target.
-    room = max(_LEAST_PIECE, target.size * dtype.size - 52_000_000)
+    room = _room(target)  # a large target is done in pieces
     needed = target.size * (kind.size * (1 + split) + 4 * (1 + many) * (counted and elementwise))
     needed += 8 * math.prod(target.shape[axis : axis + len(indices)]) * (counted and not elementwise)
     whole = target.shape[axis]

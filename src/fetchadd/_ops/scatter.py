@@ -110,7 +110,7 @@ def index_reduce(
 
 def scatter(target: T, index: Any, values: Any, how: How) -> T:
     call = None
-    if type(target) is not np.ndarray and type(how.axis) is int and all([type(each) in _KEYS for each in how]):  # noqa: C419
+    if type(target) is not np.ndarray and type(how.axis) is int and _KEYS.issuperset(map(type, how)):
         call = outline(how, (target, index, values))
     if not call:
         return target if at_once(target, index, values, how) else _scatter(target, index, values, how)

@@ -242,8 +242,7 @@ class Torch(Resident):
         return forward or bool(value.requires_grad and torch.is_grad_enabled())
 
     def changed(self, value: Any) -> None:
-        if not value.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(value)
+        sys.modules["torch"].autograd.graph.increment_version((value,))
 
 
 def _needs_care(torch: Any) -> bool:

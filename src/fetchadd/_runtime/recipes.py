@@ -59,14 +59,16 @@ class Outline:
 
 
 def outline(what: object, args: tuple[Any, ...], floats_vary: bool = False) -> Outline | None:
-    key, sources, library, first = [what], [], None, None
+    key, sources, first = [what], [], None
+    array: Any = None
+    library: Any = None
     for each in args:
         source: Any = 0
         kind: Any = type(each)
-        if lender := _lender(kind):
-            if (library and lender is not library) or not (found := lender.outline(each)) or not found[0]:
+        if kind is array or (array is None and (library := _lender(kind))):
+            if not (found := library.outline(each)) or not (source := found[0]):
                 return None
-            source, library, first = found[0], lender, each
+            array, first = kind, each
             key += (found[1], source & 15)
         elif kind is float:
             source = each
@@ -78,16 +80,10 @@ def outline(what: object, args: tuple[Any, ...], floats_vary: bool = False) -> O
         else:
             return None
         sources.append(source)
-    if library is None or (stream := library.situation(first)) is None:
+    if array is None or (stream := library.situation(first)) is None:
         return None
     made = Outline()
-    made.args, made.first, made.key, made.library, made.sources = (
-        args,
-        first,
-        (stream, type(first), *key),
-        library,
-        sources,
-    )
+    made.args, made.first, made.key, made.library, made.sources = args, first, (stream, array, *key), library, sources
     return made
 
 

@@ -91,10 +91,22 @@ class Items:
             self._place(unit)
             self.code.emit(*body)
 
-    def one_by_one(self, body: s.Body, number: Expr, loads: Sequence[s.Load], between: Callable[[], None]) -> None:
+    def one_by_one(
+        self, body: s.Body, number: Expr, loads: Sequence[s.Load], between: Callable[[], None] | None
+    ) -> None:
         """The `loads` of a unit's work-items come first. `between` follows each, where the group is together again."""
         code, width, column = self.code, self.width, self.ids[-1]
         cells = {each.place.array: [Var("", each.result.dtype) for _ in range(width)] for each in loads}
+        arrays: dict[Var, Array] = {each.result: each.place.array for each in loads}
+
+        def item(k: int) -> s.Body:
+            def change(each: s.Statement) -> s.Body | None:
+                if isinstance(each, s.Load) and arrays.get(each.result) is each.place.array:
+                    return (s.Assign(each.result, cells[each.place.array][k]),)
+                return None
+
+            return rewrite(body, change)
+
         unit, left = code.let(number, "unit"), code.variable(const(0, INT32), "left")
         for var in (*self.ids, *(var for variables in cells.values() for var in variables)):
             code.assign(var, 0)
@@ -102,20 +114,18 @@ class Items:
             self._place(unit)
             code.assign(left, (self.counts[-1] - column).apply("minimum", width).to(INT32))
             with code.when(left < width, rare=True):
-                for k in range(width - 1):
+                for k in range(width - 1) if between else ():
                     with code.when(left > k):
                         for array, variables in cells.items():
                             code.emit(s.Load(variables[k], element(array, *self.ids[:-1], column + k)))
+                if not between:
+                    with code.count(0, left.to(INT64), hint="scalar"):
+                        code.emit(*body, s.Assign(column, column + 1))
             with code.otherwise():
                 for array, variables in cells.items():
                     load_together(code, array, self.ids, variables)
-        arrays: dict[Var, Array] = {each.result: each.place.array for each in loads}
-        for k in range(width):
-
-            def change(each: s.Statement, k: int = k) -> s.Body | None:
-                held = isinstance(each, s.Load) and arrays.get(each.result) is each.place.array
-                return (s.Assign(each.result, cells[each.place.array][k]),) if held else None  # type: ignore[attr-defined]
-
-            code.emit(s.If(left > k, rewrite(body, change)))
-            code.assign(column, column + 1)
-            between()
+                for k in () if between else range(width):
+                    code.emit(*item(k), s.Assign(column, column + 1))
+        for k in range(width) if between else ():
+            code.emit(s.If(left > k, item(k)), s.Assign(column, column + 1))
+            between()  # type: ignore[misc]

@@ -111,9 +111,8 @@ def make_task(
         else:
             once = assigned(program.body)
             loads = streams(program.body, variant.rank, proven)
-            items.one_by_one(
-                body, number, [e for e in loads if e.place.array in aligned and once[e.result] == 1], after_item
-            )
+            wide = [e for e in loads if e.place.array in aligned and once[e.result] == 1]
+            items.one_by_one(body, number, wide, after_item if any(e.tactic.merge for e in sinks) else None)
 
     if variant.group:
         code.emit(*body)

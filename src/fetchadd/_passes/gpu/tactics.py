@@ -89,8 +89,10 @@ def choose(
             isinstance(each, Atomic) and each.place.array is array and each.width > 1 for each in guess.updates
         )
         staged = bool(local_room) and not hardware.is_cpu and not tuples and array not in rows
+        # With enough bins to spread a sub-group, a native add costs less than looking for a run.
+        spread = replicas >= 8 and reduction.dtype.bits == 32 and not reduction.dtype.is_float
         tactic = Tactic(
-            staged,
+            staged and not spread,
             staged and not replicas,
             capacity * bool(replicas),
             bool(copies),

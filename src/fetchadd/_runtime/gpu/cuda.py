@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 from fetchadd import _targets
@@ -15,6 +15,7 @@ from fetchadd._targets.nvidia import ARCHITECTURES
 MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76
 ERROR_LOG, ERROR_LOG_SIZE = 5, 6
 DEVICE_ORDINAL = 9
+_Cell = c_void_p * 1
 
 
 class Cuda(Driver):
@@ -52,6 +53,15 @@ class Cuda(Driver):
         except DeviceError as error:
             raise DeviceError(f"{error}\n{log.value.decode(errors='replace')}".strip()) from None
 
+    def current(self) -> int | None:
+        """The thread's context. Each launch asks, so this is lean."""
+        self._current(cell := _Cell())
+        return cell[0]
+
+    @cached_property
+    def _current(self) -> Any:
+        return ctypes.cast(self.functions["current"], ctypes.PYFUNCTYPE(c_int))
+
     def ordinal_of(self, address: int) -> int:
         return self.fetch(c_int, "pointer", DEVICE_ORDINAL, address)
 
@@ -78,11 +88,12 @@ class Cuda(Driver):
 
 class _Card(StreamGpu):
     _handle = _context = 0
+    _driver: Cuda
 
     def _enter(self) -> bool:
         # The primary context is the one that PyTorch and CuPy use. It takes memory, so listing devices leaves it be.
         self._context = self._context or self._driver.fetch(c_void_p, "retain", self._handle)
-        if pushes := self._driver.fetch(c_void_p, "current") != self._context:
+        if pushes := self._driver.current() != self._context:
             self._driver.call("push", self._context)
         return pushes
 
