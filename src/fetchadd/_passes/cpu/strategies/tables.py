@@ -52,7 +52,8 @@ class Tables(Sink):
         extra = (total - in_place * slots) * size + threads * _PADDING
         if extra > terms.room or not demand.slots or (in_place and threads == 1):
             return None
-        copies = COPIES if not large and demand.updates >= 8 * COPIES * total and COPIES * extra <= terms.room else 1
+        roomy = COPIES * slots * size <= machine.own_cache + _PADDING
+        copies = COPIES if roomy and demand.updates >= 8 * COPIES * total and COPIES * extra <= terms.room else 1
         updates = demand.applying * (1 if windows is None else 1.3) + demand._replace(slots=slots).misses(machine, size)
         updates *= 0.8 if copies > 1 else 1  # repeated slots no longer wait for each other
         sweeps = (3 * copies * extra + 2 * min(total, demand.slots) * reduction.target.dtype.size) * STREAMED
