@@ -4,13 +4,19 @@ BIN := .venv/bin
 # The .icd file in Intel's wheel names a folder that does not exist.
 OPENCL := OCL_ICD_FILENAMES=$(CURDIR)/.venv/lib/libintelocl.so OCL_ICD_VENDORS=$(CURDIR)/.tools/etc/OpenCL/vendors
 
-.PHONY: demo test lint bench docs tools
+.PHONY: demo check test test-platforms lint bench docs tools
 
 demo: .venv/has-examples
 	$(BIN)/python examples/hough.py
 
 test: .venv/has-test tools
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+check: .venv/has-check
+	$(BIN)/pytest -q -n auto --dist worksteal --quick tests/frontend tests/kernel tests/ops tests/passes tests/runtime
+
+test-platforms: | $(BIN)/python
+	$(BIN)/python tests/platforms/run.py --selftest
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
@@ -47,6 +53,6 @@ $(BIN)/python:
 
 .venv/has-test .venv/has-bench: .venv/has-torch
 
-.venv/has-examples .venv/has-test .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-examples .venv/has-check .venv/has-test .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@

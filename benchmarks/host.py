@@ -1,6 +1,7 @@
 """The host's side of GPU calls, on a compiled driver that does nothing, over PyTorch's CPU `scatter_add_` of four."""
 
 import ctypes
+import itertools
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -51,9 +52,11 @@ def _rows() -> Iterator[Row]:
     table, many, terms = torch.zeros(1 << 16), torch.zeros(100_000, dtype=torch.int64), torch.ones(100_000)
     rows, corners, scores = torch.zeros(4, 64), *map(torch.from_numpy, boxes(20_000))
     mask, row_values = torch.ones(4096, 4096, dtype=torch.bool), rows.clone()
+    sizes = itertools.count(40_000)
     calls: dict[str, tuple[Callable[[], Any], float | None]] = {
         "kernel.launch": (lambda: scatter.launch(4, out, index, values), 4),
         "kernel.launch, 100k": (lambda: scatter.launch(100_000, table, many, terms), 4),
+        "kernel.launch, a new size": (lambda: scatter.launch(next(sizes), table, many, terms), None),
         "scatter_add, dropping": (lambda: fa.scatter_add(out, index, values, mode="drop"), 8),
         "scatter_add, dropping, 100k": (lambda: fa.scatter_add(table, many, terms, mode="drop"), 8),
         "index_add of rows, dropping": (lambda: fa.index_add(rows, index, row_values, mode="drop"), 8),

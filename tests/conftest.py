@@ -20,7 +20,21 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["FETCHADD_CACHE_DIR"] = os.environ["POCL_CACHE_DIR"] = _cache.name
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the CPU and the interpreter, and a third of the cases")
+
+
+def _quick(items):
+    seen = Counter()
+    for item in items:
+        given = getattr(getattr(item, "callspec", None), "params", {})
+        if given.get("device", "cpu") in ("cpu", "interpreter") and not {"gpu", "driver"} & given.keys():
+            seen[key := (item.function, given.get("device"))] += 1
+            if seen[key] % 3 == 1:
+                yield item
+
+
+def pytest_collection_modifyitems(config, items):
     """Simulated and OpenCL devices take a second for each kernel, so they share out the cases of a `sampled` test."""
     seen, kept = Counter(), []
     for item in items:
@@ -32,7 +46,7 @@ def pytest_collection_modifyitems(items):
             if (seen[item.function, name] + devices.COSTLY.index(name)) % every:
                 continue
         kept.append(item)
-    items[:] = kept
+    items[:] = _quick(kept) if config.getoption("quick") else kept
     # With PyTorch and JAX loaded, full collections would take longer than compiling does.
     gc.freeze()
     gc.set_threshold(50_000)

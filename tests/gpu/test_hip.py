@@ -75,7 +75,7 @@ def test_rocm_5(driver):
 
 def test_no_rocm(monkeypatch):
     monkeypatch.setattr(rocm, "find", lambda name: None)
-    hip.driver.cache_clear()
+    hip.driver.forget()
     with pytest.raises(fa.DeviceError, match=r"ROCm was not found .* install ROCm 6"):
         fa.device("hip:0")
 

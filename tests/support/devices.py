@@ -28,14 +28,14 @@ def standing_in(kind):
     driver = getattr(importlib.import_module(f"tests.standins.{kind}"), kind.title())()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runtime, "load_library", lambda: driver.library)
-        runtime.driver.cache_clear()
+        runtime.driver.forget()
         try:
             yield driver
         finally:
-            if runtime.driver.cache_info().currsize:
+            if runtime.driver.made:
                 atexit.unregister(runtime.driver().report_faults)
             notes.recipes.clear()
-            runtime.driver.cache_clear()
+            runtime.driver.forget()
             if driver.problems:
                 raise driver.problems[0]
     assert driver.undisturbed

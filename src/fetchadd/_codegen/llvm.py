@@ -1,7 +1,9 @@
 """The only module that calls llvmlite."""
 
+import ctypes
 import itertools
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +12,14 @@ from typing import Any
 import llvmlite.binding as llvm
 
 VERSION = llvm.llvm_version_info
+# What CPU code may call. The last row is for processors that lack the instruction.
+C_MEMORY = "malloc", "free", "memset", "memcpy", "memmove"
+C_MATHS = (
+    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "pow", "fmod", "hypot", "sin", "cos", "tan",
+    "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc", "tgamma",
+    "lgamma",
+    "fma", "floor", "ceil", "trunc", "rint", "nearbyint",
+)  # fmt: skip
 
 # A child forked while another thread is inside LLVM would inherit its locks held, and hang.
 lock = threading.RLock()
@@ -48,11 +58,14 @@ def _target_machine(machine: Machine) -> Any:
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc="pic", codemodel="default")
+    # Windows has only the linker that maps each section on its own, so there code must reach any address.
+    reloc, model = ("static", "jitdefault") if "windows" in machine.triple else ("pic", "default")
+    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc=reloc, codemodel=model)
 
 
 def _parse(text: str, machine: Machine) -> Any:
-    layout = f'target triple = "{machine.triple}"\ntarget datalayout = "{_target_machine(machine).target_data}"\n'
+    generator = _target_machine(machine)
+    layout = f'target triple = "{generator.triple}"\ntarget datalayout = "{generator.target_data}"\n'
     module = llvm.parse_assembly(layout + text, llvm.create_context())
     module.verify()
     return module
@@ -86,10 +99,24 @@ def link(code: bytes, *symbols: str, imports: dict[str, int] | None = None) -> l
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
-        for symbol, address in (imports or {}).items():
+        for symbol, address in (_windows_runtime() | (imports or {})).items():
             builder.import_symbol(symbol, address)
         _libraries.append(library := builder.link(_linker(), f"library{next(_numbers)}"))
         return [library[symbol] for symbol in symbols]
+
+
+@cache
+def _windows_runtime() -> dict[str, int]:
+    """By their addresses, since several libraries of a process export these names, and not all equally well.
+
+    `__chkstk` touches each page of a large frame in turn, as Windows demands.
+    """
+    if sys.platform != "win32":
+        return {}
+    c, maths = ctypes.CDLL("ucrtbase"), [name + suffix for name in C_MATHS for suffix in ("", "f")]
+    found = {name: c[{"hypotf": "_hypotf"}.get(name, name)] for name in (*maths, *C_MEMORY)}
+    found |= {"__chkstk": ctypes.CDLL("ntdll")["__chkstk"], "SwitchToThread": ctypes.CDLL("kernel32").SwitchToThread}
+    return {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in found.items()}
 
 
 _libraries: list[Any] = []
@@ -101,4 +128,4 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # The default linker maps each section on its own, and aborts if code and constants land over 2 GB apart.
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")

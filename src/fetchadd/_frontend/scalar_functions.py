@@ -258,7 +258,7 @@ def _table() -> dict[Any, Handler]:
         table[describer] = partial(_describe_type, describer)
     for dtype in set(dtypes.ALL) - {dtypes.BFLOAT16}:
         table[dtype.numpy.type] = partial(_cast, dtype)
-    for alias in (np.longlong, np.ulonglong):
+    for alias in (np.intc, np.uintc, np.long, np.ulong, np.longlong, np.ulonglong):  # which vary by platform
         table[alias] = partial(_cast, dtypes.as_dtype(alias))
     for op in TRANSCENDENTALS | {"sqrt", "copysign"}:
         arity = _binary if op in ("arctan2", "hypot", "copysign") else _unary

@@ -1,7 +1,7 @@
 """Lets a launch update an array without atomics, and a library call take several steps, safely beside other threads.
 
 Each lists its arguments here while it runs. One that finds no earlier entry on its targets has them to itself, and any
-later one that touches them waits. The GIL makes each step on the dictionary indivisible.
+later one that touches them waits. Each step on the dictionary is indivisible, with or without the GIL.
 """
 
 import os

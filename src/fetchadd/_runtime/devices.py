@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fetchadd import _targets
 from fetchadd._errors import DeviceError
+from fetchadd._model.once import once
 from fetchadd._runtime.cpu.device import Cpu
 from fetchadd._runtime.device import Device
 from fetchadd._targets.interpreter import INTERPRETER
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 DRIVERS = ("cuda", "hip", "opencl")
 
-cpu = cache(Cpu)
+cpu = once(Cpu).get
 
 
 @cache

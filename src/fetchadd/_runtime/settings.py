@@ -1,5 +1,6 @@
 """What the user and the machine allow. Environment variables are read at each launch that they can affect."""
 
+import ctypes
 import math
 import operator
 import os
@@ -20,7 +21,19 @@ def native_floats_allowed() -> bool:
 
 
 def processors() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(_performance_cores() or os.cpu_count() or 1))
+
+
+@cache
+def _performance_cores() -> int:
+    """On a Mac, whose efficiency cores would hold the others up. It is 0 where the system does not say."""
+    count, size = ctypes.c_int32(), ctypes.c_size_t(4)
+    if sys.platform == "darwin":
+        ask = ctypes.CDLL(None).sysctlbyname
+        ask(b"hw.perflevel0.logicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return count.value
 
 
 @cache

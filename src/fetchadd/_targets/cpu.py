@@ -4,6 +4,8 @@ x86-64: the LOCK prefix in volume 2 of Intel's Software Developer's Manual. Ever
 aarch64: the Large System Extensions of Armv8.1, in the Arm Architecture Reference Manual.
 """
 
+from dataclasses import replace
+
 from fetchadd._model.atomics import BITWISE, Op
 from fetchadd._model.dtypes import BOOL, INTEGERS
 from fetchadd._model.memory import ACQUIRING, RELEASING, Order, Space
@@ -66,4 +68,17 @@ AARCH64 = Target(
     ),
     _arm_spelling,
     _local_limit=_LOCAL_LIMIT,
+)
+
+# Armv8.0 has only the exclusive load and store, from which LLVM makes a loop for each operation.
+_EXCLUSIVE = emulated(
+    "ldxr{size} and stxr{size}", "this processor lacks the Large System Extensions", method=Method.DIRECT
+)
+AARCH64_WITHOUT_LSE = replace(
+    AARCH64,
+    _rules=(
+        *AARCH64._rules[:6],
+        *(replace(rule, plan=_EXCLUSIVE) for rule in AARCH64._rules[6:-1]),
+        Rule(emulated("ldxr{size} and stxr{size}")),
+    ),
 )

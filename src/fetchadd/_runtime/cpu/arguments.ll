@@ -1,5 +1,5 @@
 ; Reads a launch's arguments straight from CPython's and NumPy's objects. In Python that would be most of a small launch.
-; Names that start with a dollar are offsets, filled in by native.py.
+; Names that start with a dollar are filled in by native.py.
 
 ; After the object header, as in NumPy's ndarraytypes.h: data, ndim, shape, strides, base, dtype, flags.
 %Array = type { i64, i32, ptr, ptr, ptr, ptr, i32 }
@@ -30,7 +30,7 @@ look:
   %object = call ptr @PyTuple_GetItem(ptr %tuple, i64 %i)
   %i.next = add i64 %i, 1
   %absent = icmp eq ptr %object, @none
-  br i1 %absent, label %next, label %sort
+  br i1 %absent, label %next, label %$unknown
 sort:
   %type.at = getelementptr i8, ptr %object, i64 $type
   %type = load ptr, ptr %type.at

@@ -3,7 +3,6 @@
 import ctypes
 import re
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
@@ -12,7 +11,9 @@ import numpy as np
 
 from fetchadd._codegen import llvm
 from fetchadd._codegen.cpu import pause
+from fetchadd._model.once import once
 from fetchadd._runtime.cache import cached
+from fetchadd._runtime.cpu.layout import HEADER, as_words, is_as_expected
 
 _METH_FASTCALL = 0x80
 MIGHT_OVERLAP, MIGHT_BE_SHARED, UNCLASSIFIED = 1, 2, 4  # in the last byte from `classify`
@@ -52,14 +53,34 @@ def _builtin(name: str, address: int) -> Any:
     return _python("PyCFunction_NewEx", ctypes.py_object, *[_POINTER] * 3)(ctypes.addressof(method), None, None)
 
 
-@cache
-def native() -> _Native:
-    machine = llvm.host()
-    header = object.__basicsize__
-    source = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll"))
-    text = Template(source).substitute(pause=pause(machine), header=header, type=header - 8)
+def source(machine: llvm.Machine, direct: bool = True) -> str:
+    """Unless it may read objects `direct`ly, all values that it is given must be integers."""
+    text = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll"))
+    # A timed wait lasts a millisecond or more on Windows.
+    windows = "windows" in machine.triple
+    nap = "call i32 @SwitchToThread()" if windows else "call i32 @PyThread_acquire_lock_timed(ptr %held, i64 50, i32 0)"
+    return Template(text + "declare i32 @SwitchToThread()\n" * windows).substitute(
+        pause=pause(machine), nap=nap, header=HEADER, type=HEADER - 8, unknown="sort" if direct else "integer"
+    )
+
+
+@once
+def _native() -> _Native:
+    machine, direct = llvm.host(), is_as_expected()
+    text = source(machine, direct)
     code = cached(lambda: llvm.emit(text, machine, "object", optimize=False)[0], text, machine)
     imports = {name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(Py\w+)", text)}
     imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None), "tuple": id(tuple)}
     *builtins, serve = llvm.link(code, *_Native._fields, imports=imports)
-    return _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))
+    made = _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))
+    if direct:
+        return made
+    # With no description and no class, every launch takes the long way, which ends in `run`.
+    return made._replace(
+        run=lambda task, words, values, *rest: made.run(task, words, (*as_words(values),), *rest),
+        describe=lambda values: b"",
+        classify=lambda *_: bytes([UNCLASSIFIED]),
+    )
+
+
+native = _native.get

@@ -182,7 +182,7 @@ pause:
 nap:
   %held.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %held = load ptr, ptr %held.at
-  call i32 @PyThread_acquire_lock_timed(ptr %held, i64 50, i32 0)
+  $nap
   br label %wait
 collected:
   %k.next = add i64 %k, 1

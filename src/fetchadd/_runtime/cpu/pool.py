@@ -4,9 +4,9 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
+from fetchadd._model.once import once
 from fetchadd._runtime.cpu.native import held_lock, native, permanent
 from fetchadd._runtime.settings import THREAD_LIMIT, processors
 
@@ -66,9 +66,9 @@ class _Pool:
         return True
 
 
-_pool = cache(_Pool)
+_pool = once(_Pool)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.forget)
 
 
 def is_busy() -> bool:

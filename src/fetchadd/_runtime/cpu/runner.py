@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ from fetchadd._runtime.specialization import Specialization
 _REMEMBERED = 512  # plans
 _BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
 _SHORT = 8 * WAKING  # if one thread is the best of two for this, it will do however many are allowed later
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
 _BUSY = 1  # from `alone`, when another launch is under way
 
 
@@ -77,7 +79,7 @@ class Runner:
                     ticket, me, start = object(), get_ident(), perf_counter_ns()
                     try:
                         running[ticket] = me, [a for a in args if a is not None], owned, waits
-                        if [*running.values()][0][0] == me:  # noqa: RUF015 - a list is made in one step
+                        if next(iter(running.copy().values()))[0] == me:
                             fault = alone(task[0], task[1], args, size)
                     finally:
                         running.pop(ticket, None)
@@ -143,7 +145,7 @@ class Runner:
         open_ended = facts.guess.open_ended
         short = plan.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
         if simple and (short or grid.total == 1) and alone and private and not key[-1]:
-            entry.keeps_gil = plan.time < _BRIEF and not (open_ended or kernel.may_wait)
+            entry.keeps_gil = _HAS_GIL and plan.time < _BRIEF and not (open_ended or kernel.may_wait)
             self.plans[key] = entry
         return entry
 

@@ -15,7 +15,7 @@ from fetchadd._passes.cpu.sampling import make_sampler
 from fetchadd._runtime.cache import cached
 from fetchadd._runtime.cpu.pool import Task
 from fetchadd._runtime.specialization import Specialization
-from fetchadd._targets.cpu import AARCH64, X86_64
+from fetchadd._targets.cpu import AARCH64, AARCH64_WITHOUT_LSE, X86_64
 from fetchadd._targets.rules import Target
 
 _loaded: dict[str, Task] = {}
@@ -26,7 +26,9 @@ def host_target() -> Target:
     architecture = llvm.host().triple.split("-")[0]
     if architecture not in ("x86_64", "aarch64", "arm64"):
         raise DeviceError(f"this processor is {architecture}, but fetchadd runs on x86-64 and aarch64")
-    return X86_64 if architecture == "x86_64" else AARCH64
+    if architecture == "x86_64":
+        return X86_64
+    return AARCH64 if llvm.host().has("lse") or "apple" in llvm.host().triple else AARCH64_WITHOUT_LSE
 
 
 def for_kernel(kernel: Specialization, variant: Variant) -> Task:

@@ -3,11 +3,12 @@
 import ctypes
 import sys
 from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar
 
 from fetchadd import _targets
 from fetchadd._errors import DeviceError
+from fetchadd._model.once import once
 from fetchadd._runtime.gpu.driver import Driver, Signatures, shared_signatures
 from fetchadd._runtime.gpu.streams import StreamGpu
 from fetchadd._targets.nvidia import ARCHITECTURES
@@ -106,7 +107,7 @@ def load_library() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-@cache
+@once
 def driver() -> Cuda:
     try:
         return Cuda(load_library())

@@ -3,19 +3,21 @@
 import ctypes
 import os
 import struct
+import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar
 
 from fetchadd import _targets
 from fetchadd._codegen import rocm
 from fetchadd._errors import DeviceError
+from fetchadd._model.once import once
 from fetchadd._runtime.gpu.driver import Driver, Signatures, shared_signatures
 from fetchadd._runtime.gpu.streams import StreamGpu
 from fetchadd._targets.amd import TARGETS
 
-KERNEL_DRIVERS = ("/dev/kfd", "/dev/dxg")  # on Linux, and under Windows
+KERNEL_DRIVERS = ("/dev/kfd", "/dev/dxg")  # on Linux, and on Linux under Windows
 # hipDeviceProp_tR0600: its size, and where its fields are.
 PROPERTIES_SIZE, NAME_AT, UNITS_AT, CHIP_AT, FEATURES_AT = 1472, 0, 388, 1160, 1428
 GLOBAL_ATOMIC64, SHARED_ATOMIC64 = 1 << 5, 1 << 6
@@ -108,14 +110,14 @@ class _Card(StreamGpu):
 
 def load_library() -> Any:
     # Loading HIP brings in another LLVM, which is not worth the risk where it can have no card.
-    if not any(map(os.path.exists, KERNEL_DRIVERS)):
+    if sys.platform != "win32" and not any(map(os.path.exists, KERNEL_DRIVERS)):
         raise OSError(f"there is no {KERNEL_DRIVERS[0]}")
     if not (path := rocm.find("amdhip64")):
-        raise OSError("there is no libamdhip64.so")
+        raise OSError("there is no library amdhip64")
     return ctypes.CDLL(path)
 
 
-@cache
+@once
 def driver() -> Driver:
     try:
         library = load_library()

@@ -4,7 +4,6 @@ import ctypes
 import os
 import sys
 import warnings
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from fetchadd._codegen.gpu import ENTRY
 from fetchadd._errors import DeviceError, UnsupportedError
 from fetchadd._model.dtypes import FLOAT16, FLOAT32, FLOAT64
 from fetchadd._model.memory import Order, Scope, Space
+from fetchadd._model.once import once
 from fetchadd._passes.gpu.pipeline import Task
 from fetchadd._runtime.arrays import Block, DeviceArray, HostArray
 from fetchadd._runtime.gpu.buffers import BufferQueue
@@ -215,7 +215,7 @@ def _takes_spirv(card: Any) -> bool:
         return False
 
 
-driver = cache(Platforms)
+driver = once(Platforms)
 
 
 def view(array: Any) -> DeviceArray:

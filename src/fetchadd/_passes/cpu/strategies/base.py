@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fetchadd._ir import statements as s
@@ -12,6 +11,7 @@ from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Var
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
+from fetchadd._model.once import kept
 from fetchadd._passes.combining import Reduction, column_of
 
 
@@ -116,7 +116,7 @@ class Sink(Strategy):
         object.__setattr__(self, "array", self.reduction.target)
         object.__setattr__(self, "column", self.reduction.column)
 
-    @cached_property
+    @kept
     def table(self) -> Array:
         """Stands for the sink in the code until `update` spells it out."""
         return Array("updates", self.reduction.dtype, 1)

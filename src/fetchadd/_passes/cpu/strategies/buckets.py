@@ -6,7 +6,6 @@ A full bucket is applied under its range's lock. What is left at the end is appl
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from fetchadd._ir import statements as s
@@ -15,6 +14,7 @@ from fetchadd._ir.expressions import Array, Expr, Var, const, extent
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT32, INT64, UINT32, UINT64
 from fetchadd._model.memory import Order
+from fetchadd._model.once import kept
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST, THREAD
@@ -65,7 +65,7 @@ class Buckets(Sink):
     def _words(self) -> int:
         return 1 if self.reduction.dtype.bits <= 32 else 2
 
-    @cached_property
+    @kept
     def parameters(self) -> tuple[Array, Array, Array, Var]:
         return (
             Array("entries", UINT64, 3),  # thread, bucket, word

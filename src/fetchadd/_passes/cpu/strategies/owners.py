@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from fetchadd._ir import statements as s
@@ -16,6 +15,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var, const, extent, select
 from fetchadd._ir.rewrite import accesses, assigned, definitions, find, written_arrays
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
+from fetchadd._model.once import kept
 from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Step, Strategy, at_run_time
@@ -109,7 +109,7 @@ class Owners(Strategy):
     def words(self) -> list[str]:
         return [f"work-items are sorted by row among {self.owners} owners, each of which then needs no atomics"]
 
-    @cached_property
+    @kept
     def parameters(self) -> tuple[Array, Array, Var, Var]:
         return (
             Array("order", UINT16, 1),  # within each stretch, the items by owner

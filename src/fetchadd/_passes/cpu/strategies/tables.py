@@ -8,7 +8,6 @@ near that thread, and one that never gets a chunk costs nothing.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, extent, select
 from fetchadd._model.dtypes import INT64, UINT64
+from fetchadd._model.once import kept
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.cpu.costs import ARRANGING, FIRST_CACHE, STREAMED, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST, THREAD
@@ -94,12 +94,12 @@ class Tables(Sink):
             first = f"each thread has its own {self.slots:,} slots, merged at the end"
         return [first, *[f"{self.copies} interleaved tables hide the delay of repeated indices"] * (self.copies > 1)]
 
-    @cached_property
+    @kept
     def parameters(self) -> tuple[Array, Array, Var, Var, Var]:
         numbers = Var("copies", INT64), Var("stride", INT64), Var("patience", INT64)
         return Array("tables", self.reduction.dtype, 1), Array("records", INT64, 2), *numbers
 
-    @cached_property
+    @kept
     def _mine(self) -> tuple[Var, Var, Var]:
         return Var("offset", INT64), Var("low", INT64), Var("size", INT64)
 
