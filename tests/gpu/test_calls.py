@@ -46,6 +46,7 @@ CALLS = {
     "a list": lambda a: ((target(a), [1, 1, 7], 2.0), fa.index_add),
     "histogram": lambda a: ((a(VALUES.astype("f4")), 7, (-3, 4.1)), fa.histogram),
     "its own range": lambda a: ((a(VALUES.astype("f4")), 7), fa.histogram),
+    "exact bins": lambda a: ((a(VALUES[:30]),), lambda x: fa.histogram(x, 3, weights=x, exact=True)),
     "density": lambda a: ((a(INDEX), [0, 1, 4, 9], None, True), fa.histogram),
     "edges on the device": lambda a: ((a(VALUES), a(INDEX), [a(np.array([-9.0, 0, 2])), 3]), fa.histogram2d),
 }

@@ -220,3 +220,20 @@ def test_use_after_fork(driver):
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_no_thread_takes_anothers_fault(driver, cupy):
+    counts, good, stray = cupy.array(np.zeros(3, np.int32)), cupy.array([1]), cupy.array([7])
+    count.launch(1, counts, stray)
+    driver.finish()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(count.launch, 1, counts, good).result()
+    with pytest.raises(IndexError, match="index 7"):
+        count.launch(1, counts, good)
+
+
+def test_a_repeated_call_notices_that_native_floats_are_off(monkeypatch, driver, cupy):
+    for setting, expected in (("1", 0), ("0", 1e-40)):
+        monkeypatch.setenv("FETCHADD_NATIVE_FLOATS", setting)
+        sums = fa.index_add(cupy.array(np.zeros(1, "f4")), cupy.array([0]), cupy.array(np.full(1, 1e-40, "f4")))
+        assert sums.get()[0] == np.float32(expected)

@@ -108,3 +108,9 @@ def test_the_way_of_a_gpu_on_hard_cases(monkeypatch, case, dtype):
     monkeypatch.setattr(Call, "on_cores", False)
     for each, kept in zip(options, expected, strict=True):
         assert_same(fa.nms(boxes, scores, threshold, **each), kept)
+
+
+@pytest.mark.parametrize(("scores", "floor"), [(np.float32([0.1, 0.9]), np.array(0.1)), ([2**53 + 1, 2**60], 2**53)])
+def test_a_gpu_compares_scores_as_numpy_does(monkeypatch, scores, floor):
+    monkeypatch.setattr(Call, "on_cores", False)
+    assert fa.nms([[0, 0, 1, 1], [5, 5, 6, 6]], scores, 0.5, score_threshold=floor).tolist() == [1, 0]

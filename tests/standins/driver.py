@@ -99,6 +99,7 @@ class StandIn:
 
     def queue(self, stream):
         assert self.streams[stream] in (None, self.card), "the stream belongs to another device"
+        assert stream or not self.graphs, "the default stream cannot be used during a capture"
         return self.graphs.get(stream, self.queues[self.card, stream])
 
     @contextmanager

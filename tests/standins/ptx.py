@@ -37,7 +37,7 @@ class Module:
         parameters = re.findall(r"\.param \.u64 .*?(\w+_param_\d+)", text)
         self.argument_bytes = 8 * len(parameters)
         self.symbols, self.sizes = {name: 8 * at for at, name in enumerate(parameters)}, {"shared": 0, "local": 0}
-        for space, bits, name, count in re.findall(r"\.(shared|local) \.align \d+ \.\w(\d+)\s+(\w+)\[?(\d*)", text):
+        for space, bits, name, count in re.findall(r"\.(shared|local) \.align \d+ \.\w(\d+)\s+([\w$]+)\[?(\d*)", text):
             self.symbols[name] = self.sizes[space] + -self.sizes[space] % 16
             self.sizes[space] = self.symbols[name] + int(count or 1) * int(bits) // 8
         self.lines, self.labels, self.blocks = [], {}, {}

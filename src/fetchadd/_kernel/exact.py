@@ -10,6 +10,7 @@ import numpy as np
 from fetchadd._errors import Error, UnsupportedError, warn
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
+from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Options, Program
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import unravel
@@ -124,8 +125,11 @@ class _Exact:
 
         arrays = list(self.summed)
         if space.capturing:  # the host cannot see a survey, so there is room for every exponent
-            if not (proof := self.original.prove(grid, values)).bounded:
-                raise self._refusal(UnsupportedError, arrays[0], "in a graph, the lengths of its loops must be known")
+            proof = self.original.prove(grid, values)
+            if any(each.place.array in self.summed for each in accesses(proof.open_loops)):
+                raise self._refusal(
+                    UnsupportedError, arrays[0], "in a graph, the lengths of the loops around them must be known"
+                )
             windows = [_whole_window(each.dtype, 4 * int(proof.work) * grid.total) for each in targets]
         else:
             surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]

@@ -13,7 +13,7 @@ from fetchadd._model.grid import Shape
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import restrided, sliced
+from fetchadd._runtime.arrays import DeviceArray, restrided, sliced
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
@@ -71,9 +71,14 @@ def too_narrow(dtype: DType, terms: Any) -> bool:
     return dtype.is_float and given is not dtype and given.bits >= dtype.bits
 
 
+def _beside(call: Call, array: Any) -> Call:
+    """What is in the host's memory is checked there."""
+    return call if type(array) is DeviceArray else Call(None)
+
+
 def require_fit(call: Call, values: Any, dtype: DType) -> None:
     if values.size and not np.can_cast(values.dtype, dtype.numpy):
-        if call.capturing:
+        if (call := _beside(call, values)).capturing:
             own = as_dtype(values.dtype).limits
             limits = map(values.dtype.type, (max(own[0], dtype.limits[0]), min(own[1], dtype.limits[1])))
             with call.checking():
@@ -225,22 +230,23 @@ def _checking(call: Call, updates: Updates) -> AbstractContextManager[None]:
 def _validate(call: Call, target: Any, updates: Updates) -> None:
     if updates.drop:
         return
-    if not call.device:
+    if not any(type(each) is DeviceArray for each in updates.indices):
         return _name_stray(call, target, updates)
     with call.checking():
         for size, index in zip(target.shape[updates.axis :], updates.indices, strict=False):
             if index.size:
-                kernels.check.launch(
-                    launch_size(index.shape), restrided(index, (size,), (0,)), index, device=call.device
-                )
+                line = restrided(next(each for each in updates.indices if type(each) is DeviceArray), (size,), (0,))
+                kernels.check.launch(launch_size(index.shape), line, index, device=call.device)
 
 
 def _name_stray(call: Call, target: Any, updates: Updates) -> None:
     for axis, index in enumerate(updates.indices, updates.axis):
-        found, size = call.zeros((1,), INT32), target.shape[axis]
-        kernels.find_stray.launch(launch_size(index.shape), found, index, size, device=call.device)
-        if call.fetch(found)[0]:
-            low, high = extremes(call, index)
+        own, size = _beside(call, index), target.shape[axis]
+        kernels.find_stray.launch(
+            launch_size(index.shape), found := own.zeros((1,), INT32), index, size, device=own.device
+        )
+        if own.fetch(found)[0]:
+            low, high = extremes(own, index)
             raise IndexError(
                 f"'index' holds {high if high >= size else low}, which is out of range for axis {axis} of 'target', "
                 f"whose shape is {target.shape}"

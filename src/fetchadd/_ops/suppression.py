@@ -25,7 +25,7 @@ from fetchadd._ops.box_grids import (
     row,
     usual_size,
 )
-from fetchadd._ops.call import Call, integers
+from fetchadd._ops.call import Call, integers, on_host
 from fetchadd._ops.sorting import sort
 from fetchadd._runtime.arrays import sliced
 from fetchadd._runtime.device import Device
@@ -210,8 +210,8 @@ def nms(
     _make_keys.launch(count, keys, scores, device=call.device)
     floor = (
         score_threshold
-        if score_threshold is None or isinstance(score_threshold, np.generic)
-        else float(score_threshold)
+        if isinstance(score_threshold, int | float | None)
+        else on_host("score_threshold", score_threshold)[()]
     )
     group = call.group(_TILE if count > 64 else call.lanes)
     arguments = kept, sort(call, keys)[1], boxes, classes, scores, floor, threshold, most, *table

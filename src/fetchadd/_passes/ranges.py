@@ -22,9 +22,13 @@ _SLOW |= {"divide": 8, "sqrt": 8}
 @dataclass
 class Proof:
     proven: set[int] = field(default_factory=set)  # guards that always pass, on values that are not negative
-    bounded: bool = True  # no loop's length depends on anything unknown
+    open_loops: list[s.Statement] = field(default_factory=list)  # whose length depends on something unknown
     work: float = 1  # the most, if `bounded`, in simple instructions for one work-item
     growth: Counter[Array] = field(default_factory=Counter)  # likewise, the most that integer adds change an array by
+
+    @property
+    def bounded(self) -> bool:
+        return not self.open_loops
 
     def fits_32_bits(self, array: Array, op: Op, items: int) -> bool:
         """Whether sums for a 64-bit integer array can be formed in int32."""
@@ -104,7 +108,8 @@ class _Walker:
             elif isinstance(statement, s.Block):
                 self.body(statement.body, times)
             elif isinstance(statement, s.Loop):
-                self.proof.bounded, self.guess.open_ended = False, True
+                self.proof.open_loops.append(statement)
+                self.guess.open_ended = True
                 self.body(statement.body, times * GUESSED_TRIPS)
             elif isinstance(statement, s.For):
                 self.body(statement.body, times * self.trips(statement))
@@ -154,7 +159,7 @@ class _Prover(_Walker):
         (first, last_first), (least, most) = self.range(loop.start), self.range(loop.stop)
         self.known[loop.counter] = first, max(most - 1, first)
         if most - first > _PLAUSIBLE_TRIPS and (first, least) != (last_first, most):
-            self.proof.bounded = False
+            self.proof.open_loops.append(loop)
             return GUESSED_TRIPS
         return max(most - first, 0)
 

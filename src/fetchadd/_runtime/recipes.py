@@ -19,6 +19,7 @@ import numpy as np
 from fetchadd._model.dtypes import UINT8
 from fetchadd._runtime.arrays import DeviceArray, bounds
 from fetchadd._runtime.libraries import Library, library_of_type
+from fetchadd._runtime.settings import native_floats_allowed
 
 if TYPE_CHECKING:
     from fetchadd._runtime.gpu.streams import Stream
@@ -129,7 +130,10 @@ class Recipe:
         self.steps: list[tuple[str, Callable[[], int]]] = []
         self.grains: dict[int, bool] = {}
         self.written: list[int] = []
-        self.tests: list[Callable[[], bool]] = []  # that must still hold
+        native_floats = native_floats_allowed()
+        self.tests: list[Callable[[], bool]] = [
+            lambda: native_floats_allowed() is native_floats
+        ]  # that must still hold
         self.kept: list[Any] = []
         self.queues: set[Stream] = set()
 

@@ -29,7 +29,7 @@ PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
 STREAM_LEGACY, STREAM_PER_THREAD = 1, 2
 CAPTURE_RELAXED = 2
 _PARAMETER_WORDS = 512
-_RECORDS = 1024  # of faults on one device; further streams share them
+_RECORDS = 1024  # of faults on one device; further users share them
 
 
 class StreamGpu(Gpu):
@@ -80,7 +80,8 @@ class StreamGpu(Gpu):
 
 
 class _Faults:
-    """A lock and a record for each stream, and for each thread's graphs, which may be replayed on any stream.
+    """A lock and a record for each thread on each stream, so that none can take another's fault, and for each
+    thread's graphs, which may be replayed on any stream.
 
     The records are in the host's memory, so that a launch can look at its own without waiting. All are made at once,
     since a stream's first launch may be a captured one.
@@ -95,7 +96,7 @@ class _Faults:
         self.locks = driver.fetch(c_uint64, "allocate", 4 * _RECORDS)
         driver.call("set_words", self.locks, 0, _RECORDS, stream.handle)
         driver.call("wait", stream.handle)
-        self.slots: dict[object, int] = {}  # by stream, or by thread
+        self.slots: dict[object, int] = {}  # by the stream, or None for graphs, and the thread
         self.lock = threading.RLock()
 
     def slot(self, user: object) -> int:
@@ -213,7 +214,7 @@ class Stream(Queue):
         return coarse
 
     def fault_arrays(self, recording: bool) -> tuple[DeviceArray, DeviceArray]:
-        device, user = self.device, threading.get_ident() if recording else self
+        device, user = self.device, (None if recording else self, threading.get_ident())
         if user not in self._reports:
             with device._lock:
                 if not device._faults and recording:
@@ -227,7 +228,7 @@ class Stream(Queue):
     def pending(self) -> int | None:
         """The slot of a fault that a launch from here should raise."""
         if faults := self.device._faults:
-            for user in (self, threading.get_ident()):
+            for user in ((self, thread := threading.get_ident()), (None, thread)):
                 if (slot := faults.slots.get(user)) is not None and faults.words[4 * slot]:
                     return slot
         return None
@@ -236,7 +237,9 @@ class Stream(Queue):
         if (slot := self.pending()) is None or not (faults := self.device._faults) or self.is_recording():
             return None
         # For the rest of the record.
-        self.driver.call(*(("wait", self.handle) if slot == faults.slots.get(self) else ("wait_all",)))
+        self.driver.call(
+            *(("wait", self.handle) if slot == faults.slots.get((self, threading.get_ident())) else ("wait_all",))
+        )
         return faults.take(slot, self.handle)
 
     def load(self, binary: bytes, task: Task) -> Function:
