@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from tests.support import tools
 from tests.support.programs import define, kernel_of, run_python
 
 
@@ -81,6 +82,7 @@ def test_missing_source_is_said_plainly():
 
 
 def test_ipython(tmp_path):
+    tools.module("IPython")
     cell = "import fetchadd as fa, numpy as np\n@fa.kernel\ndef k(a):\n    fa.atomic.add(a, 0, 2)\n"
     cell += "a = np.zeros(1); k.launch(21, a); print(a)"
     assert "[42.]" in run_python("-m", "IPython", "--no-banner", "-c", cell, IPYTHONDIR=tmp_path)

@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import threading
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 VERSION = llvm.llvm_version_info
+_STACK = 16 << 20
 # What CPU code may call. The last row is for processors that lack the instruction.
 C_MEMORY = "malloc", "free", "memset", "memcpy", "memmove"
 C_MATHS = (
@@ -80,6 +82,29 @@ def _optimize(module: Any, machine: Machine, vectorize: bool) -> None:
 
 def emit(text: str, machine: Machine, *outputs: str, optimize: bool = True, vectorize: bool = True) -> list[bytes]:
     """Each of `outputs` is "llvm", "assembly" or "object"."""
+    if threading.current_thread() is threading.main_thread():
+        return _emit(text, machine, outputs, optimize, vectorize)
+    # LLVM overflows a stack of 256 KiB, and there is no telling how large another thread's is.
+    result: Future[list[bytes]] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(_emit(text, machine, outputs, optimize, vectorize))
+        except BaseException as error:
+            result.set_exception(error)
+
+    with lock:
+        usual = threading.stack_size(_STACK)
+        try:
+            threading.Thread(target=work, name="fetchadd-compiler").start()
+        except RuntimeError:  # the system allows no more threads, or Python is shutting down
+            work()
+        finally:
+            threading.stack_size(usual)
+    return result.result()
+
+
+def _emit(text: str, machine: Machine, outputs: tuple[str, ...], optimize: bool, vectorize: bool) -> list[bytes]:
     with lock:
         module = _parse(text, machine)
         if optimize:
