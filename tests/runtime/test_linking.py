@@ -39,7 +39,7 @@ def test_a_failed_link_does_not_spoil_the_next():
 
 
 LARGE_FRAMES = """
-import threading
+import sys, threading
 
 @fa.kernel
 def large(out):
@@ -48,7 +48,7 @@ def large(out):
     fa.barrier()
     out[fa.global_id()] = mine[fa.local_id()] + np.float64(np.sin(mine[fa.local_id()]) > 2)
 
-threading.stack_size(64 << 10)
+threading.stack_size(64 << 10 if sys.version_info < (3, 14) else 256 << 10)  # below which Python itself gives up
 out = np.zeros(1 << 17)
 (thread := threading.Thread(target=lambda: large.launch(len(out), out, group_size=128))).start()
 thread.join()

@@ -8,7 +8,7 @@ import pytest
 
 import fetchadd as fa
 from benchmarks.cores import KERNELS, replay
-from fetchadd._runtime.cpu import tasks
+from fetchadd._runtime.cpu import pool, tasks
 from tests.support.programs import kernel_of
 from tests.support.strategies import chosen
 
@@ -35,7 +35,8 @@ def test_choices(body, slots, used, count, strategy):
     assert chosen(kernel_of("a, index", body).explain(count, np.zeros(slots, "i4"), uniform(used, count))) == {strategy}
 
 
-def test_a_brief_loop_of_unknown_length_wakes_no_thread():
+def test_a_brief_loop_of_unknown_length_wakes_no_thread(monkeypatch):
+    monkeypatch.setattr("fetchadd._runtime.cpu.runner.perf_counter_ns", itertools.count(0, 500).__next__)
     kernel = kernel_of("a, index", "k = index[i]\nwhile k:\n    k -= 1\n    fa.atomic.add(a, k, 1)")
     a, index = np.zeros(4), uniform(4, 600)
     for _ in range(3):
@@ -66,6 +67,7 @@ def test_scratch_memory_is_bounded_on_any_number_of_threads(monkeypatch, threads
         uniform(slots, 65536),
     )
     assert "plain atomics" not in chosen(kernel.explain(50_000_000, a, index))
+    pool._pool().prepare(threads - 1)  # Python's own memory for each thread is no scratch
     tracemalloc.start()
     kernel.launch(50_000_000, a, index)
     peak = tracemalloc.get_traced_memory()[1]

@@ -5,7 +5,6 @@ import itertools
 import os
 import sys
 import threading
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -84,6 +83,8 @@ def emit(text: str, machine: Machine, *outputs: str, optimize: bool = True, vect
     """Each of `outputs` is "llvm", "assembly" or "object"."""
     if threading.current_thread() is threading.main_thread():
         return _emit(text, machine, outputs, optimize, vectorize)
+    from concurrent.futures import Future  # which is slow to import
+
     # LLVM overflows a stack of 256 KiB, and there is no telling how large another thread's is.
     result: Future[list[bytes]] = Future()
 

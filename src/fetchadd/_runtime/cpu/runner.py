@@ -190,7 +190,9 @@ class Runner:
                 time, start = (perf_counter_ns() - start) * main.last / trial, perf_counter_ns()
                 main = main._replace(first=trial, threads=max(min(main.threads, int(time / (2 * WAKING))), 1))
             fault = pool.run(task, arguments, [*before, main, *after])
-            self._learn(key, entry, (perf_counter_ns() - start) * main.threads)
+            time = perf_counter_ns() - start
+            # On several threads, a time as short as waking them says only that there was little work.
+            self._learn(key, entry, time / 4 if main.threads > 1 and time < 2 * WAKING else time * main.threads)
             return fault
         finally:
             run.release()
