@@ -12,7 +12,7 @@ import torch
 
 import fetchadd as fa
 from benchmarks.inputs import boxes, scatter
-from benchmarks.timing import Row, best_times
+from benchmarks.timing import ROUNDS, Row, best_times
 from fetchadd._codegen import llvm
 from fetchadd._runtime.gpu import cuda
 
@@ -47,7 +47,7 @@ def _install() -> Any:
     return (ctypes.c_int64 * 3).from_address(counts)
 
 
-def _rows() -> Iterator[Row]:
+def _rows(repeats: int) -> Iterator[Row]:
     counts, out, index, values = _install(), torch.zeros(4), torch.arange(4), torch.ones(4)
     table, many, terms = torch.zeros(1 << 16), torch.zeros(100_000, dtype=torch.int64), torch.ones(100_000)
     rows, corners, scores = torch.zeros(4, 64), *map(torch.from_numpy, boxes(20_000))
@@ -71,14 +71,16 @@ def _rows() -> Iterator[Row]:
         counts[:] = 0, 0, 0
         call()
         note = "{} launches, {} fills, {} waits".format(*counts)
-        times = best_times({"ours": call, "unit": lambda: out.scatter_add_(0, index, values)}, 200)
+        times = best_times(
+            {"ours": call, "unit": lambda: out.scatter_add_(0, index, values)}, repeats, min(repeats, ROUNDS)
+        )
         yield Row(name, times["ours"] / times["unit"], {}, goal, "x", f"{times['ours'] * 1e6:.1f} µs, {note}")
 
 
 def run() -> Iterator[str]:
     """In a process of its own, since it changes PyTorch."""
-    yield from subprocess.check_output([sys.executable, "-m", __name__], text=True).splitlines()
+    yield from subprocess.check_output([sys.executable, "-m", __name__, "200"], text=True).splitlines()
 
 
 if __name__ == "__main__":
-    print(*_rows(), sep="\n")
+    print(*_rows(int(sys.argv[1])), sep="\n")

@@ -40,6 +40,14 @@ def test_no_update_is_lost_on_fine_grained_memory(monkeypatch, driver, op, dtype
         assert a.get().tolist() == [result, 1]
 
 
+def test_the_grain_of_an_allocation_is_asked_once(monkeypatch, driver):
+    cupy, kernel = install_cupy(monkeypatch, driver), kernel_of("a, x", "fa.atomic.add(a, 0, x[0])")
+    a, x = cupy.array(np.zeros(1, np.float32)), cupy.array(np.ones(1, np.float32))
+    for size in (1, 1, 2):
+        kernel.launch(size, a, x)
+    assert a.get()[0] == 4 and [driver.calls[each] for each in ("buffer", "pointer", "range")] == [3, 1, 1]
+
+
 def test_the_stand_in_does_drop_them(monkeypatch, driver):
     a = install_cupy(monkeypatch, driver).array(np.ones(1, np.float32), fine=True)
     monkeypatch.setattr(hip._Card, "_is_coarse", lambda self, low, high: True)

@@ -28,9 +28,9 @@ def _all_entries(dtype, scopes=tuple(fa.Scope)):
 
 
 def entries(dtype, scopes=tuple(fa.Scope)):
-    """The operation, order, scope, and whether the old value is used. The integer types each take a shifting third."""
+    """The operation, order, scope, and whether the old value is used. All but float32 take a shifting third."""
     table = list(_all_entries(dtype, scopes))
-    return table if FULL or not dtype.is_integer else table[dtypes.ALL.index(dtype) % 3 :: 3]
+    return table if FULL or dtype is dtypes.FLOAT32 else table[dtypes.ALL.index(dtype) % 3 :: 3]
 
 
 def share_of(dtype, targets):

@@ -16,7 +16,7 @@ from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
 from fetchadd._runtime.arguments import refuse_nulls, require_writable
 from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
-from fetchadd._runtime.claims import hold
+from fetchadd._runtime.claims import hold, holding
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Jax, library_of
 from fetchadd._runtime.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
@@ -114,9 +114,8 @@ def scatter(target: T, index: Any, values: Any, how: How) -> T:
         call = outline(how, (target, index, values))
     if not call:
         return target if at_once(target, index, values, how) else _scatter(target, index, values, how)
-    with hold((ANYWHERE,), (0,)):
-        if repeat(call):
-            return target
+    if holding((ANYWHERE,), (0,), repeat, call):
+        return target
     with noting(call) as recipe:
         if recipe:
             recipe.written = [0]

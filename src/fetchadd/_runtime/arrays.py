@@ -79,8 +79,13 @@ def is_contiguous(array: AnyArray) -> bool:
 def byte_range(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     if 0 in shape:
         return address, address
-    spans = [stride * (extent - 1) for extent, stride in zip(shape, strides, strict=True)]
-    return address + sum(min(span, 0) for span in spans), address + sum(max(span, 0) for span in spans) + itemsize
+    low, high = address, address + itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += stride * (extent - 1)
+        else:
+            high += stride * (extent - 1)
+    return low, high
 
 
 def bounds(array: AnyArray) -> tuple[int, int]:

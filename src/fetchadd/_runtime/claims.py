@@ -6,13 +6,14 @@ later one that touches them waits. Each step on the dictionary is indivisible, w
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar
 
 from fetchadd._runtime.overlap import overlap
 
+T = TypeVar("T")
 # In order of arrival: the thread, its arguments, the positions of those that are its alone, and whether it may be
 # waiting for someone else's update.
 running: dict[object, tuple[int, Sequence[Any], Sequence[int], bool]] = {}
@@ -44,6 +45,19 @@ def hold(values: Sequence[Any], targets: Sequence[int], may_wait: bool = False) 
         yield alone
     finally:
         running.pop(ticket, None)
+
+
+def holding(values: Sequence[Any], targets: Sequence[int], work: Callable[[Any], T], argument: Any) -> T:
+    """As `work(argument)` within `hold`, but quicker where nothing else is running."""
+    ticket = object()
+    try:
+        running[ticket] = get_ident(), values, targets, False
+        if len(running) == 1:
+            return work(argument)
+    finally:
+        running.pop(ticket, None)
+    with hold(values, targets):
+        return work(argument)
 
 
 def _touches(values: Sequence[Any], targets: Sequence[int], others: Sequence[Any]) -> bool:

@@ -196,16 +196,17 @@ class Recipe:
     def finish(self) -> bool:
         usable = len(self.queues) == 1 and not self._overlaps(self.sources)
         self.args, self.blocks = (), []
-        if usable:
+        if usable := usable and any(name == "launch" for name, _ in self.steps):
             (self.queue,) = self.queues
+            self.fault_words = self.queue.fault_words()
         return usable and not self.queue.is_recording()
 
     def repeat(self, call: Outline) -> bool:
-        queue, sources = self.queue, call.sources
+        queue, sources, (faults, own, captured) = self.queue, call.sources, self.fault_words
         for test in self.tests:
             if not test():
                 return False
-        if self._overlaps(sources) or queue.pending() is not None or (queue.handle and queue.is_recording()):
+        if faults[own] or faults[captured] or self._overlaps(sources) or (queue.handle and queue.is_recording()):
             return False
         token = queue.enter()
         try:
@@ -220,7 +221,7 @@ class Recipe:
             for name, step in self.steps:
                 if status := step():
                     queue.driver.check(name, status)
-                if name == "wait" and queue.pending() is not None:
+                if name == "wait" and (faults[own] or faults[captured]):
                     return self._failed()
         finally:
             queue.leave(token)

@@ -225,6 +225,12 @@ class Stream(Queue):
             self._reports[user] = lock, replace(lock, address=faults.records + 16 * slot)
         return self._reports[user]
 
+    def fault_words(self) -> tuple[Any, int, int]:
+        """An array and two places in it, which hold zeros unless something is `pending` for this thread."""
+        faults, thread = self.device._faults, threading.get_ident()
+        assert faults
+        return faults.words, 4 * faults.slot((self, thread)), 4 * faults.slot((None, thread))
+
     def pending(self) -> int | None:
         """The slot of a fault that a launch from here should raise."""
         if faults := self.device._faults:
