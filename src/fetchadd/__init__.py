@@ -26,6 +26,7 @@ from fetchadd._language.core import (
     bitcast,
     fence,
     global_id,
+    global_ids,
     global_size,
     group_count,
     group_id,
@@ -37,6 +38,7 @@ from fetchadd._language.core import (
     private_array,
     trailing_zeros,
 )
+from fetchadd._language.random import rng
 from fetchadd._language.reference import AtomicRef
 from fetchadd._model.memory import Order, Scope, Space
 from fetchadd._runtime.device import Device
@@ -49,8 +51,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Plan",
     "Scope", "Space", "Target", "UnsupportedError", "argwhere", "atomic", "barrier", "bincount", "bitcast", "device",
-    "devices", "fence", "get_num_threads", "global_id", "global_size", "group_count", "group_id", "group_size",
-    "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros", "local_array",
-    "local_id", "nms", "nonzero", "popcount", "private_array", "scatter_add", "scatter_reduce", "set_num_threads",
-    "subgroup", "target", "trailing_zeros",
+    "devices", "fence", "get_num_threads", "global_id", "global_ids", "global_size", "group_count", "group_id",
+    "group_size", "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros",
+    "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "rng", "scatter_add", "scatter_reduce",
+    "set_num_threads", "subgroup", "target", "trailing_zeros",
 ]  # fmt: skip

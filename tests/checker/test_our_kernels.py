@@ -50,7 +50,7 @@ def specialised(name, target):
         arguments = kernel._bind(
             [each.copy() if isinstance(each, np.ndarray) and each.flags.c_contiguous else each for each in args]
         )
-        special = kernel._specialize(arguments, target)
+        special = kernel._specialize(arguments, target, 1)[0]
         yield special, special.arrange(as_grid(size, group, 1024)), arguments.values
 
 

@@ -1,5 +1,7 @@
 """What is not valid is refused with its place, the reason and advice."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -11,21 +13,32 @@ from tests.support.programs import define, kernel_of, run_python
 @pytest.mark.parametrize(
     ("body", "marked", "words"),
     [
-        ("x = [1, 2]", "[1, 2]", "a list is not supported"),
-        ("a[0] = sum(k for k in a)", "(k for k in a)", "a generator is not supported"),
-        ("print(i)", "print(i)", "Write the values to an array"),
-        ("a[1:] = 0", "1:", "a slice of an array"),
         ("a[0] = größe", "größe", "'größe' is not defined"),
         ("a[0.5] = 1", "a[0.5] = 1", "must be an integer"),
         ("a[0, 0] = 1", "a[0, 0] = 1", "has 1 axis, but the index has 2"),
-        ("a[0] = a.sum()", "a.sum", "no attribute 'sum'"),
-        ("a[0] = a + 1", "a + 1", "expected a number"),
         ("a[0] = 1.5 << i", "1.5 << i", "needs integers"),
         ("a[0] = 9**9**9", "9**9**9", "far too large"),
-        ("a[0] = 1j", "1j", "real floats"),
-        ("b = np.zeros(3)", "np.zeros(3)", "fa.private_array"),
+        ("x = (k for k in a)", "(k for k in a)", "a generator on its own"),
+        ("a[0] = a.sort()", "a.sort", "no attribute 'sort'"),
+        ("a[0] = 1j", "a[0] = 1j", "cannot become int32"),
+        ("b = np.zeros(300)", "np.zeros(300)", "past the limit of 256"),
+        ("b = np.zeros(i)", "i", "must be a constant integer"),
+        ("b = a[:i] + 1", "a[:i] + 1", "known only at run time"),
+        ("b = a[a > 0]", "a[a > 0]", "Use np.where"),
+        ("b = a + np.ones(3)", "a + np.ones(3)", "cannot be broadcast"),
+        ("a += 0.5", "a += 0.5", "cannot take in place"),
+        ("a[0] = 1 if a else 2", "a", ".any() or .all()"),
+        ("b = [k for k in a if k]", "k", "known only at run time"),
+        ("b = [1]; b[0] = 2", "b[0]", "a list cannot be changed"),
+        ("b = [1]; b.append(2)", "b.append", "a list cannot be changed"),
+        ("b = zip(a, a)", "b = zip(a, a)", "an iterator cannot be kept"),
+        ("b = np.linalg.inv(np.eye(5))", "np.eye(5)", "up to 4 x 4"),
+        ("a[0] = 1j < i", "1j < i", "no order"),
+        ("raise ValueError(f'{i} {a[0]}')", "raise ValueError(f'{i} {a[0]}')", "only one run-time number"),
+        ("print(f'{i:s}')", "f'{i:s}'" if sys.version_info < (3, 12) else "{i:s}", "cannot be formatted"),
+        ("fa.rng(0.5)", "0.5", "must be an integer"),
+        ("t = fa.local_array(4, str)", "str", "not a supported type"),
         ("return 1", "return 1", "cannot return a value"),
-        ("assert i", "assert i", "assert is not supported"),
         ("fa.atomic.add(a, 0, 0.5)", "0.5", "cannot add float to 'a', an int32 array"),
         ("fa.atomic.add(a[0], 0, 1)", "a[0]", "expected an array"),
         ("fa.atomic.add(a, 0)", "fa.atomic.add(a, 0)", "wrong arguments"),
@@ -38,8 +51,6 @@ from tests.support.programs import define, kernel_of, run_python
         ("fa.atomic.add(a, 0, 1, scope='block')", "'block'", "work_item, sub_group, work_group, device, system"),
         ("fa.atomic.update(a, 0, lambda v: fa.atomic.add(a, 1, v))", "lambda v: fa.atomic.add(a, 1, v)", "not pure"),
         ("fa.fence('relaxed', 'device')", "'relaxed'", "orders nothing"),
-        ("t = fa.local_array(len(a), np.int32)", "len(a)", "must be a constant integer"),
-        ("t = fa.local_array(4, complex)", "complex", "not a supported type"),
         ("a[0] = fa.global_id(3)", "3", "Use 0, 1 or 2"),
         ("a[0] = fa.bitcast(a[0], np.float64)", "a[0]", "same size"),
     ],
@@ -69,8 +80,8 @@ def test_limits(body, words):
 
 
 def test_a_mutable_global_is_refused():
-    names = define("@fa.kernel\ndef read(a):\n    a[0] = TABLE[0]", TABLE=np.ones(2))
-    with pytest.raises(fa.CompileError, match="Pass it as an array argument"):
+    names = define("@fa.kernel\ndef read(a):\n    a[0] = TABLE[0]", TABLE=np.ones(300))
+    with pytest.raises(fa.CompileError, match="Pass it as an argument"):
         names["read"].launch(1, np.zeros(1))
 
 

@@ -82,10 +82,12 @@ def test_negative_indices_work_without_checks(device):
 def test_a_changed_constant_is_never_run_stale():
     names = define("def helper():\n    return VALUE\n@fa.kernel\ndef write(out):\n    out[0] = helper() + SHIFT[0]")
     out = np.zeros(1)
-    for value in (1, 1.5, True, 0.0, -0.0, np.float32(0.1), 0.1):
-        names.update(VALUE=value, SHIFT=(-0.0,))
-        names["write"].launch(1, out)
-        assert_same(out[0], np.float64(value))
+    with pytest.warns(UserWarning, match="compiled again each time.*'VALUE'") as warned:
+        for value in (1, 1.5, True, 0.0, -0.0, np.float32(0.1), 0.1):
+            names.update(VALUE=value, SHIFT=(-0.0,))
+            names["write"].launch(1, out)
+            assert_same(out[0], np.float64(value))
+    assert len(warned) == 1
     names["helper"] = lambda: 7
     names["write"].launch(1, out)
     assert out[0] == 7

@@ -36,7 +36,8 @@ _INTEGER = {
 _BY_SIGN = {"quotient": ("udiv", "sdiv"), "rest": ("urem", "srem"), "shr": ("lshr", "ashr")}
 _FLOAT = {
     "add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg",
-    "sum": "fadd reassoc", "product": "fmul reassoc",
+    "sum": "fadd reassoc contract", "difference": "fsub reassoc contract", "product": "fmul reassoc contract",
+    "ratio": "fdiv reassoc arcp",
 }  # fmt: skip
 _FLOAT_INTRINSICS = {op: op for op in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")}
 _FLOAT_INTRINSICS |= {"absolute": "fabs", "rint": "roundeven"}
@@ -365,6 +366,10 @@ class Lowering(ABC):
             return self.value(
                 f"sub {kind} zeroinitializer, {first}" if op == "negative" else f"xor {kind} {first}, {ones}"
             )
+        if op == "high_product":
+            a, b = (self.value(f"zext i64 {each} to i128") for each in values)
+            whole = self.value(f"mul i128 {a}, {b}")
+            return self.value(f"trunc i128 {self.value(f'lshr i128 {whole}, 64')} to i64")
         if op == "popcount":
             return self.call(kind, self.intrinsic("ctpop", dtype), f"{kind} {first}")
         if op == "absolute" or op in BIT_COUNTS:

@@ -9,6 +9,8 @@ _MISSING = object()
 
 
 class Constants:
+    changed = ""  # the name of what `unchanged` last found to differ
+
     def __init__(self) -> None:
         self._reads: dict[tuple[int, str], tuple[Callable[..., Any], Any, str, Any]] = {}
         self._all = self._reads.values()
@@ -30,15 +32,24 @@ class Constants:
     def attribute(self, owner: Any, name: str) -> Any:
         return self._read(getattr, owner, name)
 
-    def cell(self, cell: Any) -> Any:
-        return self._read(_cell_contents, cell, "cell_contents")
+    def cell(self, cell: Any, name: str) -> Any:
+        return self._read(_cell_contents, cell, name)
+
+    def contents(self, array: Any) -> Any:
+        self._read(_array_contents, array, "an array's contents")
+        return array
 
     def unchanged(self) -> bool:
         for fetch, owner, name, value in self._all:
             now = fetch(owner, name, _MISSING)
             if now is not value and not same(now, value):
+                self.changed = name
                 return False
         return True
+
+
+def _array_contents(array: Any, name: str, missing: Any) -> Any:
+    return array.shape, array.dtype, array.tobytes()
 
 
 def _cell_contents(cell: Any, name: str, missing: Any) -> Any:
@@ -56,6 +67,6 @@ def same(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(same, a, b))
-    if isinstance(a, float | np.generic):
+    if isinstance(a, float | complex | np.generic):
         return np.array(a).tobytes() == np.array(b).tobytes()
-    return isinstance(a, int | str | np.dtype) and a == b
+    return isinstance(a, int | str | bytes | np.dtype) and a == b

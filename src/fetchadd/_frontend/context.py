@@ -1,33 +1,71 @@
 """The state of one pass over a kernel's source."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.values import Function, Scalar, Value
+from fetchadd._frontend.values import Complex, Dynamic, Rejected, Scalar, Value, describe, rebuilt
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Expr, Var
-from fetchadd._ir.statements import Guard
-from fetchadd._model.dtypes import FLOAT64, DType
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
+from fetchadd._ir.statements import Guard, Require
+from fetchadd._model.dtypes import FLOAT64, INT64, DType
+
+if TYPE_CHECKING:
+    from fetchadd._frontend.messages import Log
+
+Axis = tuple[str, int]  # an argument's name, and one of its axes
+Handler = Callable[..., Value]  # takes the context, then the arguments of the function that it stands for
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """The little that the meaning of a kernel takes from its target."""
+    """The little that the front end takes from its target."""
 
     float: DType = FLOAT64  # what a Python float is; float32 on a device without float64
     lanes: int = 32
+    packs: bool = False  # an add to neighbours may be one instruction
+
+
+@dataclass
+class Findings:
+    """What one pass learns too late to use, so that the next starts with it."""
+
+    shapes: Mapping[str, tuple[int, ...]]  # of the arguments at hand
+    rank: int | None = None  # of the launch at hand
+    fixed: dict[Axis, int] = field(default_factory=dict)
+    in_memory: set[object] = field(default_factory=set)  # where small arrays are made that registers cannot hold
+
+
+class Again(Exception):
+    """An axis has been fixed, so the pass must start anew."""
 
 
 class Context:
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect = dialect
+    log: Log | None = None
+    ranked = False  # the code is for launches of one number of axes
+    discarded = False  # nothing takes the result of the call being made
+
+    def __init__(self, dialect: Dialect, findings: Findings) -> None:
+        self.dialect, self.findings = dialect, findings
         self.code = Builder()
         self.constants = Constants()
         self.guards: list[Guard] = []
         self.mutable: set[Expr] = set()
+        self.small: set[Array] = set()
+        self.apart: set[tuple[Array, Array]] = set()  # one is written while NumPy would see the other unchanged
         self.warnings: list[tuple[Source, str]] = []
+        self.intended: dict[Expr, int] = {}  # the length of a slice, unless the array's end cuts it short
+        self.wide: set[Axis] = set()  # taken not to be 1, which would broadcast
+
+    def rank(self) -> int:
+        self.ranked = True
+        return self.findings.rank or 1
 
     def warn(self, problem: str, advice: str) -> None:
         assert self.code.at
@@ -38,16 +76,60 @@ class Context:
         self.guards.append(Guard(len(self.guards), self.code.at, signed, **details))
         return self.guards[-1]
 
+    def fail(self, value: Expr, signed: bool = True, **details: Any) -> None:
+        self.code.emit(Require(value, 1, 0, self.guard(signed, **details), at=self.code.at))
+
+    def require(self, condition: Expr, error: type[Exception], problem: str, advice: str = "") -> None:
+        guard = self.guard(True, error=error, problem=problem.replace("{", "{{").replace("}", "}}"), advice=advice)
+        self.code.emit(Require(condition.to(INT64), 1, 1, guard, at=self.code.at))
+
     def freeze(self, value: Value, name: str = "") -> Value:
         """`value` as it is now, whatever is assigned later."""
-        if isinstance(value, tuple) and any(isinstance(part, Scalar | tuple) for part in value):
+        if isinstance(value, tuple) and any(isinstance(part, Dynamic | tuple) for part in value):
             frozen = tuple(self.freeze(part) for part in value)
-            return value if all(a is b for a, b in zip(frozen, value, strict=True)) else frozen
+            return value if all(a is b for a, b in zip(frozen, value, strict=True)) else rebuilt(value, frozen)
+        if isinstance(value, Complex) and not self.mutable.isdisjoint((value.real.expr, value.imag.expr)):
+            return Complex(self.freeze(value.real), self.freeze(value.imag))
         if isinstance(value, Scalar) and value.expr in self.mutable:
             return Scalar(self.code.variable(value.expr, name), value.strength)
         if isinstance(value, Scalar) and isinstance(value.expr, Var) and not value.expr.name:
             object.__setattr__(value.expr, "name", name)  # only the printer reads it
         return value
 
-    def call(self, function: Function | Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def known(self, value: Value, largest: float = float("inf")) -> int | None:
+        """An integer as a constant, if it is one or would be with some arguments' axes, up to `largest`, fixed."""
+        if not isinstance(value, Scalar):
+            return int(value) if isinstance(value, int | np.integer) else None
+        axes, pending, seen = {}, [value.expr], set()
+        while pending:
+            node = self.code.formulas.get(node := pending.pop(), node)
+            if isinstance(node, Layout) and node.array.name in self.findings.shapes:
+                axes[node.array.name, node.axis] = self.findings.shapes[node.array.name][node.axis]
+            elif isinstance(node, Apply):
+                pending += node.args * (node not in seen)
+                seen.add(node)
+            elif not isinstance(node, Const):
+                return None
+        if not value.expr.dtype.is_integer or max(axes.values(), default=0) > largest:
+            return None
+        if axes:
+            self.findings.fixed |= axes
+            raise Again
+        return int(value.expr.value) if isinstance(value.expr, Const) else None
+
+    def integer(self, value: Value, what: str, argument: str = "") -> int:
+        """For where only a constant will do."""
+        if (known := self.known(value)) is None:
+            advice = "Use a literal, a global, an array's shape, or a variable that holds one of those on every path."
+            raise Rejected(f"{what} must be a constant integer, not {describe(value)}", advice, argument)
+        return known
+
+    def static(self, owner: Any, name: str) -> Value:
+        """An attribute of something outside the kernel."""
         raise NotImplementedError
+
+    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        raise NotImplementedError
+
+    def apply(self, function: Value, *arguments: Value) -> Value:
+        return self.call(function, list(arguments), {})

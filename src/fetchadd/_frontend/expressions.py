@@ -1,40 +1,42 @@
 """The syntax walk, for expressions."""
 
 import ast
-import inspect
-import math
-from collections.abc import Callable, Hashable
-from functools import cache, reduce
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from collections.abc import Callable
+from functools import partial, reduce
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend import groups, memory, scalar_functions
+from fetchadd._frontend import arrays, attributes, indexing, linear_algebra, messages, sequences
+from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.joins import Binding, Gap, Mismatch, deliver, holder
+from fetchadd._frontend import views as v
+from fetchadd._frontend.indexing import Slice
+from fetchadd._frontend.joins import Binding, Mismatch, deliver, holder
 from fetchadd._frontend.values import (
+    Dynamic,
     Function,
-    Reference,
+    Listed,
     Rejected,
     Scalar,
     Strength,
     Value,
-    View,
     describe,
+    is_complex,
     is_number,
     is_static,
-    static_integer,
+    rebuilt,
 )
-from fetchadd._frontend.variables import Variables, constant
+from fetchadd._frontend.variables import Variables
+from fetchadd._frontend.views import Records, View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr
 
 NESTING_LIMIT = 150  # of statements, expressions and inlined calls together
 SIZE_LIMIT = 50_000  # syntax nodes, after inlining and unrolling
 
-HANDLERS = scalar_functions.HANDLERS | memory.HANDLERS | groups.HANDLERS
 OPERATORS = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -53,24 +55,15 @@ OPERATORS = {
     ast.Invert: "invert",
 }
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
-_LOOP = "Write a `for` loop over a range."
-_REPORT = "Write a flag to an array, and look at it after the launch."
 _UNSUPPORTED = {
-    "List": ("a list", "Use a tuple, or fa.private_array."),
-    "Dict": ("a dict", "Pass arrays as arguments."),
+    "Dict": ("a dict", "Pass arrays as arguments, or a named tuple or dataclass of them."),
     "Set": ("a set", "Use a tuple."),
-    "ListComp": ("a comprehension", _LOOP),
-    "SetComp": ("a comprehension", _LOOP),
-    "DictComp": ("a comprehension", _LOOP),
-    "GeneratorExp": ("a generator", _LOOP),
+    "SetComp": ("a set", "Use a list."),
+    "DictComp": ("a dict", "Use a list."),
+    "GeneratorExp": ("a generator on its own", "Pass it straight to sum, min, max, any, all or tuple, or use a list."),
     "Yield": ("yield", "Write results to an array."),
     "YieldFrom": ("yield", "Write results to an array."),
-    "JoinedStr": ("an f-string", "Format text outside the kernel."),
-    "NamedExpr": ("the := operator", "Assign on a line of its own."),
-    "Slice": ("a slice of an array", "Index one element at a time, in a loop."),
     "Try": ("try", "Test the condition with `if`."),
-    "Raise": ("raise", _REPORT),
-    "Assert": ("assert", _REPORT),
     "Import": ("import", "Import at the top of the file."),
     "ImportFrom": ("import", "Import at the top of the file."),
     "Global": ("global", "Globals are constants here; write to an array argument instead."),
@@ -79,7 +72,7 @@ _UNSUPPORTED = {
     "Delete": ("del", "Leave it out."),
     "ClassDef": ("a class", "Use tuples and functions."),
 }
-_signature = cache(inspect.signature)
+_SPELLINGS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 class Expressions(Variables):
@@ -112,8 +105,8 @@ class Expressions(Variables):
         return CompileError(self.frame.function.text.locate(node).describe(rejection.problem, rejection.advice))
 
     def on_Constant(self, node: ast.Constant) -> Value:
-        if not (node.value is None or isinstance(node.value, int | float | str)):
-            raise Rejected(f"{node.value!r} is not supported in a kernel", "Use bools, integers and real floats.")
+        if isinstance(node.value, bytes):
+            raise Rejected(f"{node.value!r} is not supported in a kernel", "Use numbers and strings.")
         return node.value
 
     def on_Name(self, node: ast.Name) -> Value:
@@ -122,14 +115,32 @@ class Expressions(Variables):
     def on_Tuple(self, node: ast.Tuple) -> Value:
         return tuple(self.spread(node.elts))
 
+    def on_List(self, node: ast.List) -> Value:
+        return Listed(self.spread(node.elts))
+
     def spread(self, nodes: list[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
-            value = self.visit(node.value) if isinstance(node, ast.Starred) else (self.visit(node),)
-            if not isinstance(value, tuple):
-                raise Rejected(f"cannot unpack {describe(value)}", "Only a tuple can follow *.")
-            values.extend(value)
+            starred = isinstance(node, ast.Starred)
+            values += sequences.items(self, self.visit(node.value)) if starred else [self.visit(node)]  # type: ignore[attr-defined]
         return values
+
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Value:
+        if self.frame.comprehends:
+            raise Rejected("the := operator is not supported in a comprehension", "Write a `for` loop.")
+        self.bind(node.target.id, self.visit(node.value))
+        return self.look_up(node.target.id)
+
+    def on_Slice(self, node: ast.Slice) -> Value:
+        return Slice(*(self.visit(part) if part else None for part in (node.lower, node.upper, node.step)))
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Value:
+        return messages.text_of(self, [self.visit(part) for part in node.values], lambda *parts: "".join(parts))
+
+    def on_FormattedValue(self, node: ast.FormattedValue) -> Value:
+        spell = _SPELLINGS.get(node.conversion, lambda value: value)
+        parts = [self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""]
+        return messages.text_of(self, parts, lambda value, how: format(spell(value), how))
 
     def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Function:
         arguments = node.args
@@ -144,25 +155,30 @@ class Expressions(Variables):
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return n.negation(self, self.test(node.operand))
-        return n.arithmetic(self, OPERATORS[type(node.op)], self.visit(node.operand))
+        return arrays.arithmetic(self, OPERATORS[type(node.op)], self.visit(node.operand))
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
         return self.operate(node.op, self.visit(node.left), self.visit(node.right))
 
     def operate(self, op: ast.operator, left: Value, right: Value) -> Value:
+        if isinstance(op, ast.MatMult):
+            return linear_algebra.matmul(self, left, right)
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             self.size += len(left) + len(right)
-            return left + right
-        if isinstance(op, ast.MatMult):
-            raise Rejected("the @ operator is not supported in a kernel", _LOOP)
-        return n.arithmetic(self, OPERATORS[type(op)], left, right)
+            return Listed(left + right) if isinstance(left, Listed) else left + right
+        for parts, times in ((left, right), (right, left)) if isinstance(op, ast.Mult) else ():
+            if isinstance(parts, tuple) and is_number(times) and n.type_of(self, times).weak:
+                count = max(self.integer(times, "the number of repeats"), 0)
+                self.size += len(parts) * count
+                return (Listed if isinstance(parts, Listed) else tuple)(parts * min(count, SIZE_LIMIT))
+        return arrays.arithmetic(self, OPERATORS[type(op)], left, right)
 
     def test(self, node: ast.expr) -> Value:
         """An expression of which only the truth matters, so that the sides of `and` and `or` need no common type."""
         if isinstance(node, ast.BoolOp):
             return self.short_circuit(node.op, [lambda part=part: self.test(part) for part in node.values])  # type: ignore[misc]
         try:
-            condition = n.truth(self, self.visit(node))
+            condition = n.truth(self, v.settled(self, self.visit(node)))
         except Rejected as rejection:
             raise self.error(node, rejection) from None
         return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
@@ -185,12 +201,16 @@ class Expressions(Variables):
         """Evaluates only the side that is chosen."""
         if isinstance(condition, bool):
             return yes() if condition else no()
-        paths, branches = [], []
+        frame, paths, branches, arrivals = self.frame, [], [], []
+        before = frame.names
         for side in (yes, no):
+            frame.names = dict(before)  # which := may change
             with self.code.aside() as branch:
-                paths.append((Binding(side(), self.code.at), gap := Gap()))
-                self.code.emit(gap)
+                value = Binding(side(), self.code.at)
+                arrivals.append(self.arrive())
+                paths.append((value, arrivals[-1].gap))
             branches.append(tuple(branch))
+        frame.join(arrivals)
         try:
             merged = holder(self, "", [binding.value for binding, _ in paths])
         except Mismatch as mismatch:
@@ -218,56 +238,53 @@ class Expressions(Variables):
                 raise Rejected("`is` works only with None and constants", "Use ==.")
             return left is right
         if isinstance(op, ast.In):
+            if isinstance(right, View):
+                return self.apply(bool, self.apply(np.any, self.compare(ast.Eq(), left, right)))
             if not isinstance(right, tuple):
                 raise Rejected(f"`in` needs a tuple, not {describe(right)}", "Compare with == or <, or write a loop.")
             matches = [self.compare(ast.Eq(), left, item) for item in right]
             return reduce(lambda a, b: n.arithmetic(self, "bitwise_or", a, b), matches, False)
-        if isinstance(op, ast.Eq | ast.NotEq) and not (is_number(left) and is_number(right)):
+        compare = partial(c.compare, self, _COMPARISONS[type(op)])
+        if isinstance(left, View) or isinstance(right, View):
+            return arrays.elementwise(self, compare, left, right)
+        if isinstance(op, ast.Eq | ast.NotEq) and not (v.is_numeric(left) and v.is_numeric(right)):
             if is_static(left) and is_static(right):
-                return bool(left == right) == isinstance(op, ast.Eq)
-        return n.compare(self, _COMPARISONS[type(op)], left, right)
+                alike = isinstance(left, Listed) == isinstance(right, Listed)
+                return bool(alike and left == right) == isinstance(op, ast.Eq)
+        return compare(left, right)
 
     def on_Attribute(self, node: ast.Attribute) -> Value:
-        owner, name = self.visit(node.value), node.attr
-        if isinstance(owner, View):
-            shape = scalar_functions.shape_of(owner)
-            if name == "size":
-                return reduce(lambda a, b: n.arithmetic(self, "multiply", a, b), shape or (1,))
-            dtype = owner.array.dtype
-            known = {"shape": shape, "ndim": owner.ndim, "dtype": dtype.numpy, "itemsize": dtype.size}
-        elif isinstance(owner, Scalar):
-            known = {"dtype": owner.expr.dtype.numpy, "ndim": 0, "shape": ()}
-        elif isinstance(owner, Reference):
-            known = {each: Reference(owner.view, owner.order, owner.scope, each) for each in memory.REFERENCE_METHODS}
-        else:
-            # What belongs to these modules stays put, and watching it would cost every launch.
-            fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
-            try:
-                return constant(name, getattr(owner, name) if fixed else self.constants.attribute(owner, name))
-            except (LookupError, AttributeError):
-                raise Rejected(f"{describe(owner)} has no attribute '{name}'", "Check the spelling.") from None
-        if name not in known:
-            names = ", ".join(known) + ", size" * isinstance(owner, View)
-            raise Rejected(f"{describe(owner)} has no attribute '{name}' in a kernel", f"It has {names}.")
-        return known[name]
+        owner = self.visit(node.value)
+        if isinstance(owner, Dynamic | Listed | np.number) or (isinstance(owner, tuple) and hasattr(owner, "_fields")):
+            return attributes.attribute(self, owner, node.attr)
+        if is_complex(owner) and callable(getattr(owner, node.attr, None)):
+            return attributes.attribute(self, owner, node.attr)
+        return self.static(owner, node.attr)
+
+    def static(self, owner: Any, name: str) -> Value:
+        # What belongs to these modules stays put, and watching it would cost every launch.
+        fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
+        try:
+            return self.constant(name, getattr(owner, name) if fixed else self.constants.attribute(owner, name))
+        except (LookupError, AttributeError):
+            raise Rejected(f"{describe(owner)} has no attribute '{name}'", "Check the spelling.") from None
 
     def on_Subscript(self, node: ast.Subscript) -> Value:
         owner = self.visit(node.value)
         if isinstance(owner, tuple):
-            return self.pick(owner, node.slice)
-        if not isinstance(owner, View):
-            raise Rejected(f"{describe(owner)} cannot be indexed", "Only arrays and tuples can.")
-        view = memory.narrow(self, owner, self.visit(node.slice))
-        return view if view.ndim else Scalar(self.code.load(memory.place(view)))
+            return self.pick(owner, self.visit(node.slice))
+        if not isinstance(owner, View | Records):
+            raise Rejected(f"{describe(owner)} cannot be indexed", "Only arrays, tuples and lists can.")
+        return indexing.subscript(self, owner, self.visit(node.slice))
 
-    def pick(self, items: tuple[Value, ...], node: ast.expr) -> Value:
-        if isinstance(node, ast.Slice):
-            parts = (node.lower, node.upper, node.step)
-            start, stop, step = (static_integer(self.visit(p), "a slice of a tuple") if p else None for p in parts)
+    def pick(self, items: tuple[Value, ...], index: Value) -> Value:
+        if isinstance(index, Slice):
+            parts = (index.start, index.stop, index.step)
+            start, stop, step = (None if p is None else self.integer(p, "a slice of a tuple") for p in parts)
             if step == 0:
                 raise Rejected("a slice cannot have a step of zero", "Use another step.")
-            return items[start:stop:step]
-        index, count = self.visit(node), len(items)
+            return (Listed if isinstance(items, Listed) else tuple)(items[start:stop:step])
+        count = len(items)
         position = Scalar(n.integer(self, index, "an index"))
         if not count or (is_static(index) and not -count <= index < count):
             raise Rejected(f"index {describe(index)} is out of range for a tuple of {count}", "Check the index.")
@@ -281,59 +298,20 @@ class Expressions(Variables):
 
         def among(items: tuple[Value, ...]) -> Value:
             if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
-                return tuple(map(among, zip(*items, strict=True)))
-            dtype, strength = n.common_type(self, *items)
-            chosen = Scalar(n.convert(self, items[0], dtype), strength)
-            for at, item in enumerate(items[1:], 1):
-                chosen = n.choose(self, n.compare(self, "eq", position, at), item, chosen)
-            return chosen
+                return rebuilt(items[0], map(among, zip(*items, strict=True)))
+
+            def choose(*numbers: Value) -> Value:
+                chosen = numbers[0]
+                if all(map(is_number, numbers)):
+                    dtype, strength = n.common_type(self, *numbers)
+                    chosen = Scalar(n.convert(self, numbers[0], dtype), strength)
+                for at, item in enumerate(numbers[1:], 1):
+                    chosen = c.choose(self, n.compare(self, "eq", position, at), item, chosen)
+                return chosen
+
+            views = [item for item in items if isinstance(item, View)]
+            if len(views) < len(items) or len({v.known_shape(self, each) for each in views}) > 1:
+                return choose(*items)
+            return arrays.standing_for(self, arrays.elementwise(self, choose, *items), *items)
 
         return among(items)
-
-    def on_Call(self, node: ast.Call) -> Value:
-        function = self.visit(node.func)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise Rejected("** arguments are not supported in a kernel", "Name each argument.")
-        arguments = self.spread(node.args)
-        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
-        try:
-            return self.call(function, arguments, keywords)
-        except Rejected as rejection:
-            culprits: dict[Any, ast.expr] = {keyword.arg: keyword.value for keyword in node.keywords}
-            if handler := self.handler(function):
-                culprits.update(zip(list(inspect.signature(handler).parameters)[1:], node.args, strict=False))
-            raise self.error(culprits.get(rejection.argument, node), rejection) from None
-
-    def handler(self, function: Value) -> scalar_functions.Handler | None:
-        if isinstance(function, Reference) and function.method:
-            return memory.reference_method(function)
-        if isinstance(function, type) and function.__module__.startswith("ml_dtypes"):
-            return scalar_functions.from_ml_dtypes().get(function)
-        return HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
-
-    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        if handler := self.handler(function):
-            try:
-                signature = inspect.signature(handler) if isinstance(function, Reference) else _signature(handler)
-                signature.bind(self, *arguments, **keywords)
-            except TypeError as error:
-                wanted = signature.replace(parameters=list(signature.parameters.values())[1:])
-                names = ", ".join(wanted.parameters) or "no arguments"
-                raise Rejected(f"wrong arguments for {describe(function)}: {error}", f"It takes {names}.") from None
-            return handler(self, *arguments, **keywords)
-        foreign = getattr(function, "__module__", None) or ""
-        if isinstance(function, Function | FunctionType) and foreign.split(".")[0] != "numpy":
-            return self.inline(function, arguments, keywords)
-        advice = "A kernel can call plain Python functions, and the scalar functions of math and NumPy."
-        if function is print:
-            advice = "Write the values to an array, and print that after the launch."
-        elif function in (range, enumerate, zip, reversed):
-            advice = "Use it only as `for ... in range(...)`, or over tuples and arrays in a `for` statement."
-        elif function in (np.zeros, np.empty, np.ones, np.array):
-            advice = "Use fa.private_array or fa.local_array, or pass the array as an argument."
-        elif isinstance(function, BuiltinFunctionType) and function.__self__ is math:
-            advice = "The manual's page on kernels lists the functions of math that can be used."
-        raise Rejected(f"{describe(function)} cannot be called in a kernel", advice)
-
-    def inline(self, function: Function | FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        raise NotImplementedError

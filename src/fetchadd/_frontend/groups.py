@@ -4,33 +4,48 @@ from functools import partial
 from typing import Any
 
 from fetchadd import subgroup
+from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.context import Context
+from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.memory import choice
-from fetchadd._frontend.scalar_functions import Handler
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Value, View, static_dtype, static_integer
+from fetchadd._frontend.values import Rejected, Scalar, Strength, Value
+from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import POSITIONS, Array, Memory, Position, Var
+from fetchadd._ir.expressions import POSITIONS, Array, Expr, Memory, Position, Var, ravel
 from fetchadd._language import core
 from fetchadd._model.dtypes import BOOL, INT64, UINT64
 from fetchadd._model.memory import Order, Scope
 
 
 def _position(kind: str, context: Context, axis: Value = 0) -> Scalar:
-    axis = static_integer(axis, "the axis", "axis")
+    axis = context.integer(axis, "the axis", "axis")
     if axis not in (0, 1, 2):
         raise Rejected(f"there is no axis {axis}", "Use 0, 1 or 2.", "axis")
     return Scalar(Position(kind, axis), Strength.POSITION)
 
 
+def _global_ids(context: Context) -> tuple[Scalar, ...]:
+    return tuple(_position("global_id", context, axis) for axis in range(context.rank()))
+
+
+def flat_id(context: Context) -> Expr:
+    """The work-item's row-major position."""
+    ids, sizes = (
+        tuple(Position(kind, axis) for axis in range(context.rank())) for kind in ("global_id", "global_size")
+    )
+    return context.code.let(ravel(ids, sizes))
+
+
 def _declare(memory: Memory, context: Context, shape: Value, dtype: Value) -> View:
     parts = shape if isinstance(shape, tuple) else (shape,)
-    sizes = tuple(static_integer(part, f"the shape of a {memory} array", "shape") for part in parts)
+    sizes = tuple(context.integer(part, f"the shape of a {memory} array", "shape") for part in parts)
     if not sizes or min(sizes) < 1:
         raise Rejected(
             f"a {memory} array cannot have the shape {sizes}", "Give each axis a size of 1 or more.", "shape"
         )
-    return View(Array("", static_dtype(dtype, "dtype"), len(sizes), True, memory, sizes))
+    element = c.static_element(context, dtype)
+    sizes += (2,) * element.complex
+    return View.of(Array("", element.dtype, len(sizes), True, memory, sizes), element.complex)
 
 
 def _barrier(context: Context) -> None:
@@ -62,17 +77,15 @@ def _sum(context: Context, value: Value) -> Scalar:
     return Scalar(context.code.collective("sum", Var("", dtype), n.convert(context, value, dtype)), strength)
 
 
-def _require(context: Context, condition: Value, problem: Any) -> None:
-    guard = context.guard(True, error=ValueError, problem=problem)
-    context.code.emit(s.Require(n.cast(context, condition, BOOL).to(INT64), 1, 1, guard, at=context.code.at))
-
-
 HANDLERS: dict[Any, Handler] = {getattr(core, kind): partial(_position, kind) for kind in POSITIONS} | {
     core.local_array: partial(_declare, Memory.LOCAL),
     core.private_array: partial(_declare, Memory.PRIVATE),
     core.barrier: _barrier,
     core.fence: _fence,
-    core.require: _require,
+    core.global_ids: _global_ids,
+    core.require: lambda context, condition, problem: context.require(
+        n.cast(context, condition, BOOL), ValueError, problem
+    ),
     subgroup.size: lambda context: context.dialect.lanes,
     subgroup.lane: lambda context: Scalar(Position("lane"), Strength.POSITION),
     subgroup.shuffle: _shuffle,

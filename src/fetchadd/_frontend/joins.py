@@ -9,10 +9,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fetchadd._errors import Source
+from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
+from fetchadd._frontend import views as v
 from fetchadd._frontend.constants import same
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Scalar, Strength, Type, Value, describe, is_number
+from fetchadd._frontend.storage import Mark, Small
+from fetchadd._frontend.values import (
+    Complex,
+    Rejected,
+    Scalar,
+    Strength,
+    Type,
+    Value,
+    describe,
+    is_complex,
+    is_number,
+    rebuilt,
+)
+from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Position, Var
 from fetchadd._ir.rewrite import rewrite
@@ -58,23 +73,50 @@ class Mismatch(Exception):
         self.first, self.second = map(describe, values)
 
 
-def holder(context: Context, name: str, values: Sequence[Value], changes: bool = False) -> Value:
-    """New variables that can hold any of `values`. What all agree on needs none, unless it `changes` later."""
+def holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Value:
+    """New variables that can hold any of `values`. What all agree on needs none, except a number at a loop's `head`."""
     first = values[0]
-    if not changes and all(same(first, each) for each in values):
+    if not head and all(same(first, each) for each in values):
         return first
-    if all(isinstance(each, tuple) for each in values) and len({*map(len, values)}) == 1:
-        return tuple(holder(context, name, parts, changes) for parts in zip(*values, strict=True))
+    if all(isinstance(each, tuple) for each in values) and len({(len(e), type(rebuilt(e, ()))) for e in values}) == 1:
+        return rebuilt(first, [holder(context, name, parts, head) for parts in zip(*values, strict=True)])
+    if all(isinstance(each, View) for each in values) and not all(each is first for each in values):
+        return _array_holder(context, name, values, head)
+    if any(map(is_complex, values)) and all(is_complex(each) or is_number(each) for each in values):
+        with context.code.aside():
+            part = c.unified(context, *values)[0].real
+        return Complex(*(holder(context, name, [part, Scalar(part.expr, part.strength)], head) for _ in range(2)))
     if all(map(is_number, values)):
         dtype, strength = _shared_type(context, values)
         variable = Var(name, dtype)
-        if changes:
+        if head:
             context.mutable.add(variable)
         return Scalar(variable, strength)
     for each in values:
         if not same(first, each) and not (is_number(first) and is_number(each)):
             raise Mismatch(first, each)
     return first
+
+
+def _array_holder(context: Context, name: str, views: Sequence[View], head: object) -> View:
+    """A small array for a copy of whichever arrives."""
+    whole = [not each.is_small and None not in each.axes and each.axes[:1] in ((), (0,)) for each in views]
+    with context.code.aside():
+        try:
+            shapes = [] if all(whole) else [v.known_shape(context, each) for each in views]
+        except Rejected:
+            shapes = []
+        element = c.element_of(context, *(c.cast(context, 1, each.element) for each in views))
+        if len({*shapes}) != 1:
+            different = (each for each, shape in zip(views, shapes, strict=False) if shape != shapes[0])
+            raise Mismatch(views[0], next(different, next(each for each in views if each is not views[0])))
+        storage = Small(context, shapes[0], element, (name, shapes[0]))
+        model = c.cast(context, Scalar(Var("", element.dtype)), element)
+    storage.head = head
+    storage.cells = [
+        holder(context, name, [model, c.cast(context, model, element)], head) for _ in np.ndindex(shapes[0])
+    ]
+    return View(storage, shapes[0], (None,) * len(shapes[0]))
 
 
 def _shared_type(context: Context, values: Sequence[Value]) -> Type:
@@ -92,6 +134,11 @@ def same_types(a: Value, b: Value) -> bool:
     """Of two holders for one name."""
     if isinstance(a, tuple):
         return all(map(same_types, a, b))
+    if isinstance(a, View):
+        heads = [getattr(each.storage, "head", None) for each in (a, b)]
+        return a is b or (heads[0] is heads[1] and a.element == b.element)
+    if isinstance(b, Complex):
+        return isinstance(a, Complex) and same_types(a.real, b.real)
     return not isinstance(a, Scalar) or (a.expr.dtype, a.strength) == (b.expr.dtype, b.strength)
 
 
@@ -102,6 +149,14 @@ def deliver(context: Context, what: str, variables: Value, paths: Sequence[Path]
         if isinstance(variable, tuple):
             for pair in zip(variable, value, strict=True):
                 assign(*pair)
+        elif variable is not value and isinstance(variable, Complex):
+            assign(c.split(variable), (*c.split(value), 0)[:2])
+        elif variable is not value and isinstance(variable, View):
+            storage = variable.storage
+            assert isinstance(storage, Small) and storage.cells is not None
+            assign(tuple(storage.cells), context.freeze(tuple(v.cells(context, value, v.known_shape(context, value)))))
+            storage.fill(context, storage.cells)
+            context.code.emit(Mark("stands", storage.array, value.storage.array, at=context.code.at))
         elif variable is not value and isinstance(variable, Scalar) and isinstance(variable.expr, Var):
             dtype = variable.expr.dtype
             context.code.assign(variable.expr, n.convert(context, value, dtype))

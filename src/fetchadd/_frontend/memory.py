@@ -1,13 +1,18 @@
-"""Array accesses and atomics."""
+"""Atomics, on elements and on rows."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from fetchadd import atomic
+from fetchadd._frontend import arrays, indexing
+from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.context import Context
-from fetchadd._frontend.scalar_functions import Handler
-from fetchadd._frontend.values import Reference, Rejected, Scalar, Value, View, describe
+from fetchadd._frontend import views as v
+from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.storage import Small
+from fetchadd._frontend.values import Complex, Dynamic, Listed, Rejected, Scalar, Value, describe
+from fetchadd._frontend.views import Indices, View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr, Var
 from fetchadd._ir.rewrite import contains
@@ -23,37 +28,24 @@ REFERENCE_METHODS = {op.value: op for op in (Op.LOAD, Op.STORE, Op.EXCHANGE, Op.
 }
 
 
-def narrow(context: Context, view: View, index: Value) -> View:
-    """`view[index]`, with nothing read yet."""
-    parts = index if isinstance(index, tuple) else (index,)
-    if len(parts) > view.ndim:
-        raise _wrong_rank(view, len(parts))
-    indices, guards = list(view.indices), list(view.guards)
-    for part in parts:
-        value = n.integer(context, context.freeze(part), "an index", "index")
-        guards.append(context.guard(n.type_of(context, part).dtype.is_signed, array=view.array, axis=len(indices)))
-        indices.append(value)
-    return View(view.array, tuple(indices), tuple(guards))
+@dataclass(frozen=True, eq=False)
+class Reference(Dynamic):
+    """An `AtomicRef`, or one of its methods."""
 
+    view: View
+    order: Any
+    scope: Any
+    method: str = ""
 
-def _wrong_rank(view: View, given: int) -> Rejected:
-    problem = f"'{view.array.name}' has {view.ndim} {'axis' if view.ndim == 1 else 'axes'}, but the index has {given}"
-    return Rejected(problem, "Give one integer for each axis, as in a[i, j].", "index")
+    def describe(self) -> str:
+        return "an AtomicRef"
 
 
 def locate(context: Context, array: Value, index: Value) -> View:
-    """One element."""
     if not isinstance(array, View):
         advice = "Pass the array and the index separately, as in fa.atomic.add(a, i, value)."
         raise Rejected(f"expected an array, not {describe(array)}", advice, "array")
-    element = narrow(context, array, index)
-    if element.ndim:
-        raise _wrong_rank(array, array.ndim - element.ndim)
-    return element
-
-
-def place(element: View) -> s.Place:
-    return s.Place(element.array, element.indices, element.guards)
+    return indexing.indexed(context, array, index)[0]
 
 
 def choice(kind: type[C], value: Value, argument: str) -> C:
@@ -74,7 +66,7 @@ def _order(op: Op, value: Value, argument: str = "order") -> Order:
 
 
 def _operand(context: Context, op: Op, element: View, value: Value, argument: str) -> Expr:
-    name, dtype = element.array.name, element.array.dtype
+    name, dtype = element.storage.array.name, element.element.dtype
     try:
         given = n.type_of(context, value)
         if given.dtype.is_float and not dtype.is_float:
@@ -93,11 +85,11 @@ def _operand(context: Context, op: Op, element: View, value: Value, argument: st
 
 def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
     """An operand in the element's type, which must not change what comparing the two gives."""
-    dtype, given, code = element.array.dtype, n.type_of(context, value), context.code
+    dtype, given, code = element.element.dtype, n.type_of(context, value), context.code
     if given.dtype is dtype or (n.is_python_number(value) and dtype is not BOOL):
         return n.convert(context, value, dtype)
     source = n.cast(context, value, given.dtype)
-    problem = f"the operand of atomic.{op} does not fit in {dtype}, the type of '{element.array.name}'"
+    problem = f"the operand of atomic.{op} does not fit in {dtype}, the type of '{element.storage.array.name}'"
     advice = f"Use a wider array, or convert the value with np.{dtype}(...)."
     if not dtype.is_float:
         (low, high), (least, most) = dtype.limits, given.dtype.limits
@@ -119,26 +111,64 @@ def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
 
 
 def _perform(
-    context: Context, op: Op, element: View, values: dict[str, Value], order: Value, scope: Value, failure: Value = None
+    context: Context, op: Op, target: View, values: dict[str, Value], order: Value, scope: Value, failure: Value = None
 ) -> Value:
-    dtype = element.array.dtype
-    if dtype not in types_of(op):
-        problem = f"atomic.{op} does not work on '{element.array.name}', an array of {dtype}"
-        raise Rejected(problem, f"It takes {', '.join(map(str, types_of(op)))}.", "array")
+    element, name = target.element, target.storage.array.name
+    if element.dtype not in types_of(op) or (element.complex and op not in (Op.ADD, Op.SUB)):
+        takes = ", ".join(map(str, types_of(op)))
+        raise Rejected(f"atomic.{op} does not work on '{name}', an array of {element}", f"It takes {takes}.", "array")
     order = _order(op, order)
     failure = reading_part(order) if failure is None else _order(Op.LOAD, failure, "failure_order")
-    named = list(values.items())
-    several = op is Op.ADD and isinstance(values["value"], tuple)
-    if several:
-        named = [("value", part) for part in values["value"]]
-        if len(named) not in (2, 4) or not element.indices:
-            problem = f"cannot add a tuple of {len(named)} to '{element.array.name}'"
+    scope, code = choice(Scope, scope, "scope"), context.code
+
+    def emit(place: s.Place, named: list[tuple[str, Value]], width: int = 1, op: Op = op) -> list[Scalar]:
+        operands = tuple(_operand(context, op, target, value, argument) for argument, value in named)
+        results = tuple(Var("", element.dtype) for _ in range(width * (op is not Op.STORE)))
+        code.emit(s.Atomic(op, place, operands, results, order, scope, failure, at=code.at))
+        return [*map(Scalar, results)]
+
+    def to_neighbours(place: s.Place, parts: list[Value]) -> list[Scalar]:
+        parts = [c.cast(context, each, element._replace(complex=False)) for each in parts]
+        signed = [n.arithmetic(context, "negative", each) if op is Op.SUB else each for each in parts]
+        return emit(place, [("value", each) for each in signed], len(parts), Op.ADD)
+
+    if op is Op.ADD and not target.ndim and isinstance(parts := values["value"], tuple) and type(parts) is not Listed:
+        if len(parts) not in (2, 4) or not target.has_neighbours:
+            problem = f"cannot add a tuple of {len(parts)} to '{name}'"
             raise Rejected(problem, "A tuple has 2 or 4 values, for neighbours on the array's last axis.", "value")
-    operands = tuple(_operand(context, op, element, value, argument) for argument, value in named)
-    results = tuple(Var("", dtype) for _ in range(len(named) if several else op is not Op.STORE))
-    scope = choice(Scope, scope, "scope")
-    context.code.emit(s.Atomic(op, place(element), operands, results, order, scope, failure, at=context.code.at))
-    return tuple(map(Scalar, results)) if several else Scalar(results[0]) if results else None
+        return tuple(emit(target.places(context)[0], [("value", part) for part in parts], len(parts)))
+
+    packs = context.dialect.packs and op in (Op.ADD, Op.SUB) and element.dtype.is_float and element.dtype.size <= 4
+    given = {argument: arrays.readable(context, target, value) for argument, value in values.items()}
+    shape = target.shape if context.discarded or op is Op.STORE else v.known_shape(context, target)
+    readers = {argument: arrays.reader(context, value, shape) for argument, value in given.items()}
+
+    def one(at: Indices) -> Value:
+        places, named = target.places(context, at), [(argument, read(at)) for argument, read in readers.items()]
+        if not element.complex:
+            return (*emit(places[0], named), None)[0]
+        parts = c.split(c.cast(context, named[0][1], element))
+        if packs:
+            return Complex(*to_neighbours(places[0], list(parts)))
+        return Complex(*(emit(place, [("value", part)])[0] for place, part in zip(places, parts, strict=True)))
+
+    wanted = not context.discarded and op is not Op.STORE
+    brief = wanted or arrays.is_brief(shape, target, *(each for each in given.values() if isinstance(each, View)))
+    if wanted:
+        Small(context, v.known_shape(context, target), element)
+    along_last = target.axes[-1:] == (target.storage.array.ndim - 1,)
+    length = shape[-1] if packs and brief and along_last else 1
+    width = next((k for k in (4, 2) if isinstance(length, int) and length % k == 0), 1)
+    if width == 1:
+        olds = [one(at) for at in arrays.each_index(context, shape, brief)]
+    else:
+        every, olds = list(arrays.each_index(context, shape, True)), []
+        for k in range(0, len(every), width):
+            parts = [readers["value"](at) for at in every[k : k + width]]
+            olds += to_neighbours(target.places(context, every[k])[0], parts)
+    if not target.ndim:
+        return olds[0]
+    return v.small(context, v.known_shape(context, target), element, olds) if wanted else None
 
 
 def _modify(
@@ -169,16 +199,26 @@ def _compare_exchange(
 def _update(
     context: Context, array: Value, index: Value, function: Value, *, order: Any = "relaxed", scope: Any = "device"
 ) -> Value:
-    element = locate(context, array, index)
-    old = Var("old", element.array.dtype)
-    with context.code.aside() as body:
-        new = _operand(context, Op.UPDATE, element, context.call(function, [Scalar(old)], {}), "function")
-    if contains(body, s.Store, s.Atomic, s.Update, s.Fence, s.Barrier, s.Collective):
-        advice = "It may run several times, so it can only compute the new value from the old one."
-        raise Rejected("the function given to atomic.update is not pure", advice, "function")
-    order, scope = _order(Op.UPDATE, order), choice(Scope, scope, "scope")
-    context.code.emit(s.Update(place(element), old, tuple(body), new, order, scope, at=context.code.at))
-    return Scalar(old)
+    target = locate(context, array, index)
+    order, scope, code = _order(Op.UPDATE, order), choice(Scope, scope, "scope"), context.code
+    if target.element.complex:
+        raise Rejected("atomic.update does not work on complex numbers", "Update their .real or their .imag.", "array")
+    wanted, olds = not context.discarded, []
+    shape = v.known_shape(context, target) if wanted else target.shape
+    if wanted:
+        Small(context, v.known_shape(context, target), target.element)
+    for at in arrays.each_index(context, shape, wanted):
+        (place,), old = target.places(context, at), Var("old", target.element.dtype)
+        with code.aside() as body:
+            new = _operand(context, Op.UPDATE, target, context.apply(function, Scalar(old)), "function")
+        if contains(body, s.Store, s.Atomic, s.Update, s.Fence, s.Barrier, s.Collective):
+            advice = "It may run several times, so it can only compute the new value from the old one."
+            raise Rejected("the function given to atomic.update is not pure", advice, "function")
+        code.emit(s.Update(place, old, tuple(body), new, order, scope, at=code.at))
+        olds.append(Scalar(old))
+    if not target.ndim:
+        return olds[0]
+    return v.small(context, v.known_shape(context, target), target.element, olds) if wanted else None
 
 
 def _reference(context: Context, array: Value, index: Value, order: Any = "relaxed", scope: Any = "device") -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Type, Value, describe, is_number
+from fetchadd._frontend.values import Rejected, Scalar, Strength, Type, Value, describe, is_complex, is_number
 from fetchadd._ir.expressions import Apply, Expr, const, select
 from fetchadd._ir.statements import Require
 from fetchadd._model import dtypes
@@ -50,8 +50,10 @@ def type_of(context: Context, value: Value) -> Type:
         return Type(value.expr.dtype, value.strength)
     if not is_number(value):
         raise Rejected(
-            f"expected a number, not {describe(value)}",
-            "Kernels compute with one number at a time; index an array or a tuple to get one.",
+            f"expected a {'real ' * is_complex(value)}number, not {describe(value)}",
+            "Take its .real, its .imag or its abs."
+            if is_complex(value)
+            else "Index an array or a tuple to get one, or reduce it, as with .sum(), .any() or .all().",
         )
     if isinstance(value, np.generic):
         return Type(dtypes.as_dtype(value.dtype))
@@ -135,8 +137,9 @@ def compute(context: Context, op: str, operands: list[Expr], result: DType | Non
     return context.code.let(value.to(result or dtype))
 
 
-def _fold(op: str, values: tuple[Value, ...]) -> Value:
-    if op not in _FOLDS or not all(map(is_python_number, values)):
+def fold(op: str, values: tuple[Value, ...]) -> Value:
+    """None, unless they are Python's own numbers."""
+    if op not in _FOLDS or not all(is_python_number(each) or type(each) is complex for each in values):
         return None
     if op in ("power", "left_shift", "multiply") and all(isinstance(value, int) for value in values):
         bits = values[0].bit_length()
@@ -146,12 +149,12 @@ def _fold(op: str, values: tuple[Value, ...]) -> Value:
         result = _FOLDS[op](*values)
     except (ArithmeticError, ValueError, TypeError):
         return None  # the run-time rule gives the result, or the error
-    return result if is_python_number(result) else None
+    return result if is_python_number(result) or complex in map(type, values) else None
 
 
 def arithmetic(context: Context, op: str, *values: Value) -> Value:
     """The NumPy function `op` of one or two numbers."""
-    if (folded := _fold(op, values)) is not None:
+    if (folded := fold(op, values)) is not None:
         return folded
     dtype, strength = result = common_type(context, *values)
     if dtype is BOOL and result.weak and op not in _LOGICAL:
@@ -215,6 +218,8 @@ def _compare_apart(context: Context, op: str, left: Value, right: Value, ranges:
 def truth(context: Context, value: Value) -> Expr | bool:
     if isinstance(value, Scalar):
         return cast(context, value, BOOL)
+    if is_complex(value):
+        return context.code.let(cast(context, value.real, BOOL) | cast(context, value.imag, BOOL))
     if not (value is None or isinstance(value, str | tuple)):
         type_of(context, value)
     return bool(value)

@@ -8,24 +8,22 @@ from typing import Any
 import numpy as np
 
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.context import Context
+from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.values import (
     Rejected,
     Scalar,
     Strength,
     Type,
     Value,
-    View,
     describe,
     static_dtype,
-    static_integer,
 )
-from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, extent, select
+from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, select
 from fetchadd._language import core, intrinsic
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BOOL, FLOAT16, INT64, UINT8, DType
 
-Handler = Callable[..., Value]
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def _strong(context: Context, value: Value) -> Scalar:
@@ -64,21 +62,6 @@ def _bool(context: Context, x: Value = False) -> Value:
     return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
 
-def _len(context: Context, x: Value) -> Value:
-    if isinstance(x, tuple):
-        return len(x)
-    if not isinstance(x, View) or not x.ndim:
-        raise Rejected(f"{describe(x)} has no length", "len takes a tuple or an array with at least one axis.")
-    return shape_of(x)[0]
-
-
-def shape_of(view: View) -> tuple[Value, ...]:
-    axes = range(len(view.indices), view.array.ndim)
-    return tuple(
-        view.array.shape[a] if view.array.shape else Scalar(extent(view.array, a), Strength.WEAK) for a in axes
-    )
-
-
 def _extreme(op: str, context: Context, *values: Value) -> Value:
     def pick(best: Value, other: Value) -> Value:
         better = n.compare(context, op, other, best)
@@ -86,7 +69,7 @@ def _extreme(op: str, context: Context, *values: Value) -> Value:
 
     items = values[0] if len(values) == 1 else values
     if not isinstance(items, tuple) or not items:
-        raise Rejected("min and max take several numbers, or a tuple of them", "For an array, write a loop.")
+        raise Rejected("min and max take several numbers, or a sequence of them", "Give at least one.")
     return reduce(pick, items)
 
 
@@ -105,7 +88,7 @@ def _round(context: Context, number: Value, ndigits: Value = None) -> Value:
 
 
 def _round_places(context: Context, a: Value, decimals: Value = 0) -> Scalar:
-    places = static_integer(decimals, "the number of digits")
+    places = context.integer(decimals, "the number of digits")
     dtype = n.type_of(context, a).dtype
     if abs(places) > 308:
         raise Rejected(f"cannot round to {places} digits", "Use at most 308.")
@@ -226,7 +209,6 @@ def _table() -> dict[Any, Handler]:
         int: _int,
         float: _float,
         bool: _bool,
-        len: _len,
         round: _round,
         abs: lambda context, x: n.arithmetic(context, "absolute", x),
         pow: lambda context, base, exp: n.arithmetic(context, "power", base, exp),
@@ -290,6 +272,8 @@ def _table() -> dict[Any, Handler]:
     for op in ("and", "or", "xor"):
         table[getattr(np, f"bitwise_{op}")] = _binary(_numpy, f"bitwise_{op}")
         table[getattr(np, f"logical_{op}")] = partial(_logical, f"bitwise_{op}")
+    for name, op in zip(_COMPARISONS, ("eq", "ne", "lt", "le", "gt", "ge"), strict=True):
+        table[getattr(np, name)] = _binary(lambda op, context, a, b: _strong(context, n.compare(context, op, a, b)), op)
     for op in ("popcount", "leading_zeros", "trailing_zeros"):
         table[getattr(core, op)] = partial(_count_bits, op)
     return table

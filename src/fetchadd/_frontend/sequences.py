@@ -1,65 +1,198 @@
-"""What a `for` statement can loop over at run time."""
+"""What can be looped over at run time, or else spelt out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
 
-from fetchadd._frontend import memory
+import numpy as np
+
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.context import Context
-from fetchadd._frontend.scalar_functions import shape_of
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Value, View, is_static
+from fetchadd._frontend import views as v
+from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.storage import SMALL_LIMIT
+from fetchadd._frontend.values import Dynamic, Listed, Rejected, Scalar, Strength, Value, describe, is_static
+from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Expr, const, select
-from fetchadd._ir.statements import Require
-from fetchadd._model.dtypes import INT64, UINT64
+from fetchadd._model.dtypes import UINT64
+
+Bounds = tuple[Expr, Expr]
 
 
-@dataclass(frozen=True)
-class Steps:
-    """A counter that goes up by one, and the item that belongs to each of its values."""
+@dataclass(frozen=True, eq=False)
+class Steps(Dynamic):
+    """Counters that go up by one, the last fastest, and the item that belongs to their values."""
 
-    start: Expr
-    stop: Expr
-    item: Callable[[Expr], Value]
-    never_empty: bool = False
+    loops: tuple[Bounds, ...]
+    item: Callable[..., Value]
+    count: Callable[[], int | None]  # as a constant, which may take fixing an axis
+    nth: Callable[[int], Value]  # once the count is known
+    known: int | None = None  # the count, if it is a constant already
+    brief: bool = False  # its items are best spelt out
+    once: bool = True  # in Python it can be gone through only once
 
-    def enumerated(self, context: Context) -> Steps:
-        return replace(self, item=lambda k: (Scalar(context.code.let(k - self.start), Strength.WEAK), self.item(k)))
-
-    def reversed(self, context: Context) -> Steps:
-        return replace(self, item=lambda k: self.item(context.code.let(self.stop - 1 - (k - self.start))))
-
-
-def rows(context: Context, view: View) -> Steps:
-    def item(counter: Expr) -> Value:
-        row = View(view.array, (*view.indices, counter), (*view.guards, None))
-        return row if row.ndim else Scalar(context.code.load(memory.place(row)))
-
-    return Steps(const(0), n.integer(context, shape_of(view)[0], "a length"), item)
+    def describe(self) -> str:
+        return "an iterator" if self.once else "a range"
 
 
-def counted(context: Context, *bounds: Value) -> Steps:
-    """`range(*bounds)`."""
-    code = context.code
+def steps_of(context: Context, value: Value) -> Steps:
+    if isinstance(value, Steps):
+        return value
+    if isinstance(value, tuple):
+        frozen = context.freeze(value)
+        return Steps((), tuple, frozen.__len__, frozen.__getitem__, len(value), True)
+    if not isinstance(value, View | Records) or not value.ndim:
+        raise Rejected(f"cannot loop over {describe(value)}", "Loop over a range, a tuple or an array.")
+    length, row = value.shape[0], partial(v.row, context, value)
+    known = length if isinstance(length, int) else None
+    brief = isinstance(value, View) and value.is_small and known is not None and known <= 16
+    return Steps(((const(0), v.expression(length)),), row, lambda: v.known_length(context, length), row, known, brief)
+
+
+def spelt_out(context: Context, value: Value) -> Iterator[Value]:
+    """Each item is read when its turn comes."""
+    steps = steps_of(context, value)
+    if (count := steps.count()) is None or (steps.loops and count > SMALL_LIMIT):
+        problem = "is known only at run time" if count is None else f"is past the limit of {SMALL_LIMIT}"
+        raise Rejected(f"the length of {describe(value)} {problem}", "Write a `for` loop, or sum over a generator.")
+    return map(steps.nth, range(count))
+
+
+def items(context: Context, value: Value) -> tuple[Value, ...]:
+    return tuple(context.freeze(each) for each in spelt_out(context, value))
+
+
+def _only_spelt_out(steps: Steps) -> Steps:
+    return steps if len(steps.loops) == 1 else replace(steps, loops=(), brief=True)
+
+
+def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Steps:
+    inner, first = _only_spelt_out(steps_of(context, iterable)), context.freeze(start)
+
+    def item(k: Expr) -> Value:
+        number = Scalar(context.code.let(k - inner.loops[0][0]), Strength.WEAK)
+        return number if first == 0 else n.arithmetic(context, "add", number, first), inner.item(k)
+
+    return replace(inner, item=item, nth=lambda k: (n.arithmetic(context, "add", k, first), inner.nth(k)), once=True)
+
+
+def _reversed(context: Context, sequence: Value, /) -> Steps:
+    inner = _only_spelt_out(steps_of(context, sequence))
+
+    def item(k: Expr) -> Value:
+        ((start, stop),) = inner.loops
+        return inner.item(context.code.let(stop - 1 - (k - start)))
+
+    return replace(inner, item=item, nth=lambda k: inner.nth((inner.count() or 0) - 1 - k), once=True)
+
+
+def _zip(context: Context, *iterables: Value, strict: Value = False) -> Steps:
+    parts, code = [_only_spelt_out(steps_of(context, each)) for each in iterables], context.code
+    problem = "the arguments of zip have different lengths"
+
+    def count() -> int | None:
+        if None in (counts := {each.count() for each in parts}):
+            return None
+        if strict and len(counts) > 1:
+            raise Rejected(problem, "Check the shapes.")
+        return min(counts, default=0)  # type: ignore[type-var]
+
+    spelt = Steps((), tuple, count, lambda k: tuple(each.nth(k) for each in parts), brief=True)
+    if not parts or any(each.brief and not each.loops for each in parts):
+        return spelt
+    lengths = [code.let((stop - start).apply("maximum", 0)) for each in parts for start, stop in each.loops]
+    for length in lengths[1:] if strict else ():
+        context.require(length.eq(lengths[0]), ValueError, problem)
+    shortest = code.let(reduce(lambda a, b: a.apply("minimum", b), lengths))
+    known = count() if all(each.known is not None for each in parts) else None
+    return replace(
+        spelt,
+        loops=((const(0), shortest),),
+        item=lambda k: tuple(each.item(code.let(each.loops[0][0] + k)) for each in parts),
+        known=known,
+        brief=known is not None and any(each.brief for each in parts),
+    )
+
+
+def _ndindex(context: Context, *shape: Value) -> Steps:
+    lengths = context.freeze(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+    loops = tuple((const(0), n.integer(context, each, "a length")) for each in lengths)
+
+    def count() -> int | None:
+        sizes = [context.known(each) for each in lengths]
+        return None if None in sizes else math.prod(max(each or 0, 0) for each in sizes)
+
+    return Steps(
+        loops,
+        lambda *counters: tuple(Scalar(each, Strength.WEAK) for each in counters),
+        count,
+        lambda k: tuple(map(int, np.unravel_index(k, [context.known(each) or 0 for each in lengths]))),
+        count() if is_static(lengths) else None,
+        brief=not loops,
+    )
+
+
+def _range(context: Context, *bounds: Value) -> Steps:
+    if not 1 <= len(bounds) <= 3:
+        raise Rejected(f"range takes one to three arguments, not {len(bounds)}", "Write range(start, stop, step).")
+    code, bounds = context.code, context.freeze(bounds)
     given = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     start, stop, step = (n.integer(context, bound, "an argument of range") for bound in given)
     positional = any(isinstance(bound, Scalar) and bound.strength is Strength.POSITION for bound in given)
     strength = Strength.POSITION if positional else Strength.WEAK
     zero_step = "the step of a range cannot be zero"
     if not is_static(given[2]):
-        guard = context.guard(True, error=ValueError, problem=zero_step)
-        code.emit(Require(step.ne(0).to(INT64), 1, 1, guard, at=code.at))
+        context.require(step.ne(0), ValueError, zero_step)
     elif given[2] == 0:
         raise Rejected(zero_step, "Use `while True` for an endless loop.")
-    known = range(*map(int, given)) if is_static(given) else None
+
+    def constant() -> range | None:
+        known = [context.known(each) for each in given]
+        return None if None in known else range(*known)[: 1 << 62]  # type: ignore[arg-type]
+
+    known = len(constant() or ()) if is_static(given) else None
+    steps = Steps(
+        ((start, stop),),
+        lambda counter: Scalar(counter, strength),
+        lambda: None if (found := constant()) is None else len(found),
+        lambda k: (constant() or ())[k],
+        known,
+        once=False,
+    )
     if is_static(given[2]) and given[2] == 1:
-        return Steps(start, stop, lambda counter: Scalar(counter, strength), bool(known))
+        return steps
     if known is not None:
-        count: Expr = const(len(known[: 1 << 62]))
+        count: Expr = const(known)
     else:
         low, high = code.let(select(step > 0, start, stop)), code.let(select(step > 0, stop, start))
         span = high.apply("maximum", low) - low  # as an unsigned number, it cannot overflow
         whole = (span.to(UINT64).apply("maximum", 1) - 1) // abs(step).to(UINT64).apply("maximum", 1)
-        count = code.let(select(low < high, whole.to(INT64) + 1, 0))
-    return Steps(const(0), count, lambda counter: Scalar(code.let(start + counter * step), strength), bool(known))
+        count = code.let(select(low < high, whole.to(start.dtype) + 1, 0))
+    return replace(steps, loops=((const(0), count),), item=lambda k: Scalar(code.let(start + k * step), strength))
+
+
+def _collect(kind: type, context: Context, iterable: Value = (), /) -> Value:
+    return kind(items(context, iterable))
+
+
+def _len(context: Context, x: Value) -> Value:
+    if isinstance(x, tuple | str):
+        return len(x)
+    if not isinstance(x, View | Records) or not x.ndim:
+        raise Rejected(f"{describe(x)} has no length", "len takes a tuple or an array with at least one axis.")
+    return x.shape[0]
+
+
+HANDLERS: dict[Any, Handler] = {
+    range: _range,
+    enumerate: _enumerate,
+    reversed: _reversed,
+    zip: _zip,
+    np.ndindex: _ndindex,
+    len: _len,
+    tuple: partial(_collect, tuple),
+    list: partial(_collect, Listed),
+}

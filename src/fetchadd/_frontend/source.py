@@ -38,6 +38,17 @@ class Text:
         return Source(self.file, node.lineno, line, len(raw[: node.col_offset].decode()), len(raw[:end].decode()))
 
 
+@dataclass(frozen=True)
+class Pinned(Text):
+    """Code whose every part is said to stand at one place of another file."""
+
+    at: Source | None
+
+    def locate(self, node: ast.AST) -> Source:
+        assert self.at
+        return self.at
+
+
 def snapshot(function: FunctionType) -> Text:
     """The function's file as it reads now."""
     file = function.__code__.co_filename
@@ -71,12 +82,14 @@ def _match(code: CodeType, text: Text) -> Definition | None:
         if sum(map(len, text.lines[node.lineno - 1 : node.end_lineno])) > SOURCE_LIMIT:
             problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
             raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
-        # pytest rewrites asserts, and the front end refuses them with a better message anyway.
-        if any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
-            return node
-        if _fingerprint(_recompile(node, code)) == _fingerprint(code):
+        if _is_rewritten(code) or _fingerprint(_recompile(node, code)) == _fingerprint(code):
             return node
     return None
+
+
+def _is_rewritten(code: CodeType) -> bool:
+    """By pytest, which does so to asserts."""
+    return "@pytest_ar" in code.co_names or any(_is_rewritten(e) for e in code.co_consts if isinstance(e, CodeType))
 
 
 @lru_cache(maxsize=32)
@@ -141,7 +154,7 @@ def _exactly(constant: object) -> object:
 def local_names(node: Definition) -> set[str]:
     arguments = node.args
     named = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg)
-    return {each.arg for each in named if each} | stored(node.body if isinstance(node.body, list) else [])
+    return {each.arg for each in named if each} | stored(node.body if isinstance(node.body, list) else [node.body])
 
 
 def stored(nodes: Iterable[ast.AST]) -> set[str]:
@@ -153,6 +166,8 @@ def stored(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(inner.id)
         elif isinstance(inner, ast.FunctionDef):
             names.add(inner.name)
+        elif isinstance(inner, ast.comprehension):  # whose target is its own
+            pending += [inner.iter, *inner.ifs]
         elif not isinstance(inner, ast.Lambda):
             pending.extend(ast.iter_child_nodes(inner))
     return names

@@ -1,27 +1,26 @@
-"""The syntax walk, for statements and the inlining of calls."""
+"""The syntax walk, for statements."""
 
 import ast
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from inspect import Parameter, Signature
-from types import FunctionType
+from contextlib import ExitStack, contextmanager
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend import memory, sequences, source
+from fetchadd._frontend import arrays, indexing, messages, sequences, source
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.expressions import Expressions
+from fetchadd._frontend import views as v
+from fetchadd._frontend.calls import Calls
+from fetchadd._frontend.expressions import OPERATORS
 from fetchadd._frontend.joins import Binding, Join, Mismatch
-from fetchadd._frontend.values import Function, Rejected, Scalar, Value, View, describe
-from fetchadd._frontend.variables import RESULT, Exit, Frame, Names, constant
+from fetchadd._frontend.storage import SMALL_LIMIT
+from fetchadd._frontend.values import Listed, Rejected, Structure, Value, describe
+from fetchadd._frontend.variables import RESULT, Exit, Names
+from fetchadd._frontend.views import Records, View
 from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import TRUE
 from fetchadd._ir.rewrite import escapes
 
-CALL_LIMIT = 32  # calls within calls, which bounds recursion
 
-
-class Statements(Expressions):
-    snapshot: source.Text | None = None
-
+class Statements(Calls):
     def run(self, body: list[ast.stmt]) -> None:
         for node in body:
             if self.frame.reachable:
@@ -32,6 +31,7 @@ class Statements(Expressions):
 
     def on_Expr(self, node: ast.Expr) -> None:
         if not isinstance(node.value, ast.Constant):
+            self.unused = node.value
             self.visit(node.value)
 
     def on_FunctionDef(self, node: ast.FunctionDef) -> None:
@@ -40,7 +40,8 @@ class Statements(Expressions):
         self.bind(node.name, self.on_Lambda(node))
 
     def on_Assign(self, node: ast.Assign) -> None:
-        value = self.visit(node.value)
+        unpacked = isinstance(node.value, ast.GeneratorExp) and isinstance(node.targets[0], ast.Tuple | ast.List)
+        value = self.on_ListComp(node.value) if unpacked else self.visit(node.value)  # type: ignore[arg-type]
         value = self.freeze(value) if len(node.targets) > 1 else value
         for target in node.targets:
             self.assign(target, value)
@@ -50,36 +51,76 @@ class Statements(Expressions):
             self.assign(node.target, self.visit(node.value))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
+        gathered = False
         if isinstance(node.target, ast.Name):
-            self.bind(node.target.id, self.operate(node.op, self.look_up(node.target.id), self.visit(node.value)))
+            target = self.look_up(node.target.id)
+            if isinstance(target, Listed):
+                raise Rejected("a list cannot be changed in a kernel", "Make a new one, as in a = a + [x].")
+            if not isinstance(target, View):
+                return self.bind(node.target.id, self.operate(node.op, target, self.visit(node.value)))
         else:
-            place = self.destination(node.target)
-            old = Scalar(self.code.load(place))
-            self.store(place, self.operate(node.op, old, self.visit(node.value)))
+            target, gathered = self.destination(node.target, augmented=True)
+        if isinstance(target, View) and (isinstance(node.op, ast.MatMult) or not target.ndim):
+            old = v.settled(self, target)
+            return arrays.assign(self, target, self.operate(node.op, old, self.visit(node.value)))
+        return arrays.assign(self, target, self.visit(node.value), OPERATORS.get(type(node.op), "@"), gathered)
 
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             self.bind(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
-            if not isinstance(value, tuple) or len(value) != len(target.elts):
-                problem = f"cannot unpack {describe(value)} into {len(target.elts)} names"
-                raise Rejected(problem, "The right side must be a tuple of that length.")
-            for part, item in zip(target.elts, self.freeze(value), strict=True):
-                self.assign(part, item)
+            self.unpack(target.elts, value)
         else:
-            self.store(self.destination(target), value)
+            place, gathered = self.destination(target)
+            arrays.assign(self, place, value, gathered=gathered)
 
-    def destination(self, target: ast.expr) -> s.Place:
-        if not isinstance(target, ast.Subscript) or not isinstance(owner := self.visit(target.value), View):
-            rejection = Rejected("cannot assign to this", "Only variables and elements of arrays can be assigned.")
-            raise self.error(target, rejection)
-        outer, self.code.at = self.code.at, self.frame.function.text.locate(target)
-        element = memory.locate(self, owner, self.visit(target.slice))
-        self.code.at = outer
-        return memory.place(element)
+    def unpack(self, targets: list[ast.expr], value: Value) -> None:
+        is_sequence = isinstance(value, tuple | sequences.Steps) or (isinstance(value, View) and value.ndim)
+        items = list(sequences.items(self, value)) if is_sequence else []
+        for at, each in enumerate(targets):
+            if isinstance(each, ast.Starred) and (end := len(items) - len(targets) + at + 1) >= at:
+                items[at:end] = [Listed(items[at:end])]
+        if not is_sequence or len(items) != len(targets):
+            given = f"{len(items)} items" if isinstance(value, View) else describe(value)
+            raise Rejected(f"cannot unpack {given} into {len(targets)} names", "The right side must have that length.")
+        for each, item in zip(targets, items, strict=True):
+            self.assign(each.value if isinstance(each, ast.Starred) else each, item)
 
-    def store(self, place: s.Place, value: Value) -> None:
-        self.code.store(place, n.convert(self, value, place.array.dtype, storing=True))
+    def destination(self, target: ast.expr, augmented: bool = False) -> tuple[View | Records, bool]:
+        """As `views.indexed`."""
+        owner = self.visit(target.value) if isinstance(target, ast.Subscript | ast.Attribute) else None
+        if isinstance(target, ast.Attribute):
+            if isinstance(owner, Records):
+                return owner.field(target.attr), False
+            is_part = isinstance(owner, View) and owner.element.complex and target.attr in ("real", "imag")
+            if (is_part or (augmented and isinstance(owner, Structure))) and isinstance(
+                found := self.visit(target), View
+            ):
+                return found, False
+        elif isinstance(target, ast.Subscript) and isinstance(owner, View | Records):
+            outer, self.code.at = self.code.at, self.frame.function.text.locate(target)
+            place = indexing.narrowed(self, owner, self.visit(target.slice))
+            self.code.at = outer
+            return place
+        if isinstance(owner, Listed):
+            raise self.error(target, Rejected("a list cannot be changed in a kernel", "Use np.array or np.zeros."))
+        raise self.error(
+            target, Rejected("cannot assign to this", "Only variables and parts of arrays can be assigned.")
+        )
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        if __debug__ and (holds := n.truth(self, self.test(node.test))) is not True:
+            self.code.at = self.frame.function.text.locate(node.test)
+            with self.code.when(TRUE if holds is False else ~holds, rare=True):
+                messages.throw(self, AssertionError, [self.visit(node.msg) if node.msg else "the assertion failed"])
+
+    def on_Raise(self, node: ast.Raise) -> None:
+        if not node.exc or (isinstance(node.exc, ast.Call) and node.exc.keywords):
+            raise Rejected("raise needs an exception, with at most a message", "Write raise ValueError('why').")
+        called = isinstance(node.exc, ast.Call)
+        error = self.visit(node.exc.func if called else node.exc)  # type: ignore[attr-defined]
+        messages.throw(self, error, self.spread(node.exc.args) if called else [])  # type: ignore[attr-defined]
+        self.frame.reachable = False
 
     def on_If(self, node: ast.If) -> None:
         condition = n.truth(self, self.test(node.test))
@@ -126,7 +167,7 @@ class Statements(Expressions):
         `write` calls what it is given at the end of the body. Returns the names there, and leaves those of the head.
         """
         frame, entry, exits = self.frame, self.arrive(), (*exits, self.frame.end)
-        changed = source.stored(node.body if isinstance(node, ast.While) else [node.target, *node.body])
+        changed = source.stored([node.test if isinstance(node, ast.While) else node.target, *node.body])
         counts, size, warned = [len(each.arrivals) for each in exits], self.size, len(self.warnings)
         widest: dict[str, Value] = {}
         heads: list[Join] = []
@@ -191,46 +232,25 @@ class Statements(Expressions):
 
     def on_For(self, node: ast.For) -> None:
         self.code.at = self.frame.function.text.locate(node.iter)
-        sequence = self.sequence(node.iter)
+        value = self.visit(node.iter)
+        steps = sequences.steps_of(self, self.freeze(value))
 
         def write(go_round: Callable[[], None]) -> None:
-            assert not isinstance(sequence, tuple)
-            with self.code.count(sequence.start, sequence.stop, "") as counter:
-                self.assign(node.target, sequence.item(counter))
+            with ExitStack() as loops:
+                counters = [loops.enter_context(self.code.count(*bounds, "")) for bounds in steps.loops]
+                self.assign(node.target, steps.item(*counters))
                 self.iteration(node.body, done)
                 go_round()
 
         with self.exit("break") as done:
-            if isinstance(sequence, tuple):
-                for item in sequence:
+            if steps.brief or (self.frame.comprehends and steps.known is not None and steps.known <= SMALL_LIMIT):
+                for item in sequences.spelt_out(self, steps):
                     if self.frame.reachable:
                         self.assign(node.target, item)
                         self.iteration(node.body, done)
-            elif (last := self.repeat(node, write, done)) and sequence.never_empty:
+            elif (last := self.repeat(node, write, done)) and steps.known:
                 self.frame.names = last
             self.run(node.orelse)
-
-    def sequence(self, node: ast.expr) -> tuple[Value, ...] | sequences.Steps:
-        function = self.visit(node.func) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-        if isinstance(node, ast.Call) and not node.keywords:
-            if function is range and 1 <= len(node.args) <= 3:
-                return sequences.counted(self, *self.freeze(tuple(self.spread(node.args))))
-            if function is enumerate and len(node.args) == 1:
-                inner = self.sequence(node.args[0])
-                return tuple(enumerate(inner)) if isinstance(inner, tuple) else inner.enumerated(self)
-            if function is reversed and len(node.args) == 1:
-                inner = self.sequence(node.args[0])
-                return inner[::-1] if isinstance(inner, tuple) else inner.reversed(self)
-            if function is zip:
-                parts = self.spread(node.args)
-                if all(isinstance(part, tuple) for part in parts):
-                    return tuple(zip(*self.freeze(tuple(parts)), strict=False))
-        value = self.freeze(self.visit(node))
-        if isinstance(value, View) and value.ndim:
-            return sequences.rows(self, value)
-        if not isinstance(value, tuple):
-            raise Rejected(f"cannot loop over {describe(value)}", "Loop over a range, a tuple or an array.")
-        return value
 
     def on_Return(self, node: ast.Return) -> None:
         frame = self.frame
@@ -244,36 +264,6 @@ class Statements(Expressions):
         self.leave_for(self.frame.end)
         if not last:
             self.code.leave(self.frame.end.label)
-
-    def capture(self, function: FunctionType) -> Function:
-        self.constants.watching(function).attribute(function, "__code__")  # reloading tools replace it in place
-        node, text = source.definition(function, self.snapshot)
-        defaults: dict[str, Value] = {}
-        if function.__defaults__:
-            names = [argument.arg for argument in (*node.args.posonlyargs, *node.args.args)]
-            values = self.constants.attribute(function, "__defaults__")
-            defaults.update(zip(reversed(names), reversed(values), strict=False))
-        for name in function.__kwdefaults__ or ():
-            defaults[name] = self.constants.entry(function.__kwdefaults__ or {}, name)
-        return Function(node, text, function, {name: constant(name, value) for name, value in defaults.items()})
-
-    def inline(self, function: Function | FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        if isinstance(function, FunctionType):
-            function = self.capture(function)
-        name = getattr(function.node, "name", "lambda")
-        if self.frame.depth >= CALL_LIMIT:
-            problem = f"calls of '{name}' are nested past the limit of {CALL_LIMIT}"
-            raise Rejected(problem, "Calls are inlined, so recursion must end on constants. Write a loop.")
-        try:
-            bound = signature(function).bind(*arguments, **keywords)
-        except TypeError as error:
-            raise Rejected(f"wrong arguments for '{name}': {error}", "Match the function's parameters.") from None
-        bound.apply_defaults()
-        caller, self.frame = self.frame, Frame.of(function, self.frame.depth + 1)
-        try:
-            return self.enter(bound.arguments)
-        finally:
-            self.frame = caller
 
     def enter(self, arguments: dict[str, Value]) -> Value:
         frame = self.frame
@@ -296,22 +286,5 @@ class Statements(Expressions):
             last = frame.end.arrivals[-1].names[RESULT]
             assert isinstance(last, Binding) and last.at
             problem = f"the function returns {mismatch.second} on one path, and elsewhere {mismatch.first}"
-            advice = "Return numbers, or tuples of one length, on every path."
+            advice = "Return numbers, or tuples or small arrays of one shape, on every path."
             raise CompileError(last.at.describe(problem, advice)) from None
-
-
-def signature(function: Function) -> Signature:
-    arguments = function.node.args
-    if arguments.kwarg:
-        raise Rejected("a function that takes ** arguments cannot be compiled", "Name each parameter.")
-    kinds = (
-        (arguments.posonlyargs, Parameter.POSITIONAL_ONLY),
-        (arguments.args, Parameter.POSITIONAL_OR_KEYWORD),
-        ([arguments.vararg] if arguments.vararg else [], Parameter.VAR_POSITIONAL),
-        (arguments.kwonlyargs, Parameter.KEYWORD_ONLY),
-    )
-    return Signature([
-        Parameter(each.arg, kind, default=function.defaults.get(each.arg, Parameter.empty))
-        for group, kind in kinds
-        for each in group
-    ])  # fmt: skip

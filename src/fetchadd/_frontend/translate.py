@@ -2,19 +2,23 @@
 
 import inspect
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fetchadd._errors import CompileError
+from fetchadd._frontend.aliasing import check_aliases, in_registers
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.context import Dialect
+from fetchadd._frontend.context import Again, Axis, Dialect, Findings
 from fetchadd._frontend.joins import close_gaps
+from fetchadd._frontend.messages import Log
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Value, View
+from fetchadd._frontend.values import Complex, Rejected, Scalar, Strength, Structure, Value
 from fetchadd._frontend.variables import Frame
-from fetchadd._ir.expressions import Array, Var
+from fetchadd._frontend.views import Records, View
+from fetchadd._ir.expressions import Array, Memory, Var
 from fetchadd._ir.statements import Program
 from fetchadd._ir.verifier import verify
 from fetchadd._model.dtypes import DType
@@ -34,40 +38,110 @@ class ScalarType(NamedTuple):
 ArgumentType = ArrayType | ScalarType | None
 
 
+class Form(NamedTuple):
+    """How one of the function's arguments is put together from those of the program, in order.
+
+    It is a "plain" one, "pairs" for a complex array, a "complex" number, a "structure" or "records" with their parts by
+    name, or a "constant". `detail` is the class, the number of axes or the constant.
+    """
+
+    kind: str
+    detail: Any = None
+    parts: tuple[tuple[str, "Form"], ...] = ()
+
+
+PLAIN = Form("plain")
+
+
+class Example(NamedTuple):
+    """What is known of a launch beside its types."""
+
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    rank: int | None = None
+    forms: Mapping[str, Form] | None = None  # by parameter, unless all are plain
+
+
 @dataclass(frozen=True)
 class Translation:
     program: Program
     constants: Constants
+    fixed: Mapping[Axis, int] = field(default_factory=dict)  # it serves only launches with these extents,
+    wide: frozenset[Axis] = frozenset()  # in which these are not 1,
+    rank: int | None = None  # and of this many axes
+    apart: frozenset[tuple[Array, Array]] = frozenset()  # the first is written, and may not overlap the second
+    log: Log | None = None  # the program's last parameter, if it prints
 
 
 def translate(
-    function: FunctionType, types: dict[str, ArgumentType], dialect: Dialect, snapshot: Text | None = None
+    function: FunctionType,
+    types: dict[str, ArgumentType],
+    dialect: Dialect,
+    snapshot: Text | None = None,
+    example: Example = Example(),  # noqa: B008
 ) -> Translation:
     """An argument whose type is None is the constant None, and no parameter of the program.
 
     Those that go to `*rest` are called `rest[0]` and so on.
     """
-    parameters: list[Array | Var] = []
-    arguments: dict[str, Value] = {}
-    for name, kind in types.items():
-        if isinstance(kind, ArrayType):
-            parameters.append(array := Array(name, *kind))
-            arguments[name] = View(array)
-        elif kind:
-            parameters.append(scalar := Var(name, kind.dtype))
-            arguments[name] = Scalar(scalar, Strength.WEAK if kind.weak else Strength.STRONG, name)
-        else:
-            arguments[name] = None
-    if rest := inspect.getfullargspec(function).varargs:
-        arguments[rest] = tuple(arguments.pop(name) for name in types if name.startswith(f"{rest}["))
-    walker = Statements(dialect)
-    walker.snapshot = snapshot
-    _walk(walker, function, arguments)
+    findings = Findings(example.shapes, example.rank)
+    forms = example.forms or dict.fromkeys(types, PLAIN)
+    while True:
+        walker, known = Statements(dialect, findings), len(findings.in_memory)
+        walker.snapshot = snapshot
+        parameters: list[Array | Var] = []
+        leaves = iter(types.items())
+        arguments = {name: _argument(form, leaves, findings, parameters) for name, form in forms.items()}
+        if rest := inspect.getfullargspec(function).varargs:
+            arguments[rest] = tuple(arguments.pop(name) for name in forms if name.startswith(f"{rest}["))
+        try:
+            _walk(walker, function, arguments)
+        except Again:
+            continue
+        except CompileError:
+            if len(findings.in_memory) == known:
+                raise
+        if len(findings.in_memory) == known:
+            break
+    body = close_gaps(walker.code.body)
+    copied = check_aliases(body, walker.small)
     for at, message in dict(walker.warnings).items():
         warnings.warn_explicit(message, UserWarning, at.file, at.line)
-    program = Program(function.__name__, tuple(parameters), close_gaps(walker.code.body), tuple(walker.guards))
+    apart = walker.apart | {(a, b) for a in parameters for b in copied if isinstance(a, Array) and a is not b}
+    parameters += [walker.log.array] if walker.log else []
+    program = Program(function.__name__, tuple(parameters), in_registers(body, walker.small), tuple(walker.guards))
     verify(program)
-    return Translation(program, walker.constants)
+    return Translation(
+        program,
+        walker.constants,
+        findings.fixed,
+        frozenset(walker.wide),
+        walker.rank() if walker.ranked else None,
+        frozenset(pair for pair in apart if all(each.memory is Memory.GLOBAL for each in pair)),
+        walker.log,
+    )
+
+
+def _argument(
+    form: Form, leaves: Iterator[tuple[str, ArgumentType]], findings: Findings, parameters: list[Array | Var]
+) -> Value:
+    if form.kind == "constant":
+        return form.detail
+    if form.parts or form.kind == "structure":
+        parts = {name: _argument(part, leaves, findings, parameters) for name, part in form.parts}
+        if form.kind == "structure":
+            is_tuple = issubclass(form.detail, tuple)
+            return tuple.__new__(form.detail, parts.values()) if is_tuple else Structure(form.detail, parts)
+        return Records(parts, form.detail) if form.kind == "records" else Complex(*parts.values())
+    name, kind = next(leaves)
+    if isinstance(kind, ArrayType):
+        fixed = [findings.fixed.get((name, axis)) for axis in range(kind.ndim)]
+        fixed[-1:] = [2] if form.kind == "pairs" else fixed[-1:]
+        parameters.append(array := Array(name, *kind, fixed=tuple(fixed) if set(fixed) - {None} else ()))
+        return View.of(array, form.kind == "pairs")
+    if kind:
+        parameters.append(scalar := Var(name, kind.dtype))
+        return Scalar(scalar, Strength.WEAK if kind.weak else Strength.STRONG, name)
+    return None
 
 
 def _walk(walker: Statements, function: FunctionType, arguments: dict[str, Value]) -> None:

@@ -1,10 +1,11 @@
 """What a Python expression stands for while a kernel is compiled.
 
-Anything known at compile time is the Python object itself, and a tuple is a tuple of values.
+Anything known at compile time is the Python object itself, and a tuple is a tuple of values. All else is `Dynamic`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -12,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._frontend.source import Definition, Text
-from fetchadd._ir.expressions import Array, Expr
-from fetchadd._ir.statements import Guard
+from fetchadd._ir.expressions import Expr
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 
@@ -38,26 +38,82 @@ class Type(NamedTuple):
         return {"b": "bool", "i": "int", "f": "float"}[self.dtype.kind] if self.weak else self.dtype.name
 
 
+class Element(NamedTuple):
+    """The type of an array's elements. A complex one has two parts of `dtype`."""
+
+    dtype: DType
+    complex: bool = False
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(f"c{2 * self.dtype.size}") if self.complex else self.dtype.numpy
+
+    def __str__(self) -> str:
+        return self.numpy.name if self.complex else self.dtype.name
+
+
+class Dynamic:
+    """A value that exists only at run time."""
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, eq=False)
-class Scalar:
-    """A number known only at run time."""
+class Scalar(Dynamic):
+    """A real number."""
 
     expr: Expr
     strength: Strength = Strength.STRONG
     argument: str = ""  # the kernel parameter that this is, unchanged
 
+    def describe(self) -> str:
+        return f"a value of type {Type(self.expr.dtype, self.strength)}"
+
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """An array, perhaps with its first axes already indexed."""
+class Complex(Dynamic):
+    """Its parts have one type."""
 
-    array: Array
-    indices: tuple[Expr, ...] = ()
-    guards: tuple[Guard | None, ...] = ()
+    real: Scalar
+    imag: Scalar
 
-    @property
-    def ndim(self) -> int:
-        return self.array.ndim - len(self.indices)
+    def describe(self) -> str:
+        return "a complex number"
+
+
+class Listed(tuple[Value, ...]):
+    """A list. It cannot be changed in place, so it needs no identity."""
+
+
+@dataclass(frozen=True, eq=False)
+class Structure(Dynamic):
+    """A dataclass."""
+
+    kind: type
+    fields: dict[str, Value]
+
+    def describe(self) -> str:
+        return f"a {self.kind.__name__}"
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A function that only the compiler has."""
+
+    handler: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Dynamic):
+    """A function that has its first argument already."""
+
+    function: Any
+    owner: Value
+    name: str
+
+    def describe(self) -> str:
+        return f"the method '{self.name}'"
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +124,6 @@ class Function:
     text: Text
     outer: Any
     defaults: dict[str, Value] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """An `AtomicRef`, or one of its methods."""
-
-    view: View
-    order: Any
-    scope: Any
-    method: str = ""
 
 
 class Rejected(Exception):
@@ -93,29 +139,29 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Scalar | int | float)
 
 
+def is_complex(value: Value) -> bool:
+    return isinstance(value, Complex | complex | np.complex64)
+
+
 def is_static(value: Value) -> bool:
-    return all(map(is_static, value)) if isinstance(value, tuple) else not isinstance(value, Scalar | View | Reference)
+    return all(map(is_static, value)) if isinstance(value, tuple) else not isinstance(value, Dynamic)
+
+
+def rebuilt(model: tuple[Value, ...], parts: Iterable[Value]) -> tuple[Value, ...]:
+    """A tuple, named tuple or list like `model`."""
+    return tuple.__new__(type(model) if isinstance(model, Listed) or hasattr(model, "_fields") else tuple, parts)
 
 
 def describe(value: Value) -> str:
-    if isinstance(value, View):
-        return f"the array '{value.array.name}'"
-    if isinstance(value, Scalar):
-        return f"a value of type {Type(value.expr.dtype, value.strength)}"
+    if isinstance(value, Dynamic):
+        return value.describe()
     if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
-    if isinstance(value, Function | Reference):
-        return "a function" if isinstance(value, Function) else "an AtomicRef"
-    if value is None or isinstance(value, str) or is_number(value):
+        return f"a {'list' if isinstance(value, Listed) else 'tuple'} of {len(value)}"
+    if isinstance(value, Function):
+        return "a function"
+    if value is None or isinstance(value, str | complex) or is_number(value):
         return repr(value) if not isinstance(value, int) or value.bit_length() < 200 else "a huge integer"
     return f"'{value.__name__}'" if hasattr(value, "__name__") else f"a {type(value).__name__}"
-
-
-def static_integer(value: Value, what: str, argument: str = "") -> int:
-    if not isinstance(value, int | np.integer):
-        advice = "Use a literal, a global, or a variable that holds the same constant on every path."
-        raise Rejected(f"{what} must be a constant integer, not {describe(value)}", advice, argument)
-    return int(value)
 
 
 def static_dtype(value: Value, argument: str = "") -> DType:

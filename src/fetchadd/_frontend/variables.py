@@ -10,17 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fetchadd._errors import CompileError
+from fetchadd._frontend import arrays
 from fetchadd._frontend.context import Context
 from fetchadd._frontend.joins import Binding, Gap, Join, Mismatch, Path, deliver, holder, same_types
+from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.source import local_names
-from fetchadd._frontend.values import Function, Rejected, Value, View
+from fetchadd._frontend.storage import SMALL_LIMIT, Small
+from fetchadd._frontend.values import Function, Rejected, Value, rebuilt
+from fetchadd._frontend.views import View
 from fetchadd._ir.statements import Label
 
 Names = dict[str, Binding | Join]
 RESULT = "return"  # the name that a function's result goes by, which no variable can have
 _UNSURE = (
     "'{}' may have no value here, or a different array or function on different paths",
-    "Give it a number before the `if` or loop that assigns it. An array cannot be chosen at run time.",
+    "Give it a value before the `if` or loop that assigns it. Only numbers and small arrays of one shape can differ.",
 )
 
 
@@ -46,6 +50,7 @@ class Frame:
     locals: set[str]
     names: Names = field(default_factory=dict)  # those assigned on every path to this point
     reachable: bool = True
+    comprehends: bool = False  # it is a comprehension's, whose loops are spelt out if their lengths are constants
     branches: int = 0  # how many run-time branches and loops enclose this point
     loops: list[tuple[Exit, Exit]] = field(default_factory=list)  # where `break` and `continue` go
     end: Exit = field(default_factory=lambda: Exit(Label("return")))
@@ -71,9 +76,16 @@ class Variables(Context):
     frame: Frame
 
     def bind(self, name: str, value: Value) -> None:
-        if isinstance(value, View) and not value.array.name:
-            object.__setattr__(value.array, "name", name)  # a new local or private array is called after its variable
+        if isinstance(value, View) and not value.storage.array.name:
+            object.__setattr__(value.storage.array, "name", name)  # a new array is called after its variable
+        if isinstance(value, Steps) and value.once:
+            raise Rejected("an iterator cannot be kept in a variable", "Loop over it at once, or make a tuple of it.")
         self.frame.names[name] = Binding(self.freeze(value, name), self.code.at)
+
+    def freeze(self, value: Value, name: str = "") -> Value:
+        if isinstance(value, View) and isinstance(value.storage, Small) and value.storage.head:
+            return arrays.stand_in(self, value)
+        return super().freeze(value, name)
 
     def arrive(self) -> Arrival:
         self.code.emit(gap := Gap())
@@ -91,7 +103,7 @@ class Variables(Context):
             paths = self._paths(binding.arrivals)
             values = [each.value for each, _ in paths] + [binding.widest] * (binding.widest is not None)
             name = "result" if binding.name == RESULT else binding.name
-            variables = holder(self, name, values, binding.is_open)
+            variables = holder(self, name, values, binding.is_open and binding)
             binding.merged = Binding(variables, paths[0][0].at)
             if not binding.is_open:
                 deliver(self, "the result" if binding.name == RESULT else f"'{name}'", variables, paths)
@@ -120,13 +132,16 @@ class Variables(Context):
             if head.merged:
                 found[head] = paths = self._paths(head.arrivals)
                 try:
-                    wanted = holder(self, "", [head.merged.value, *(each.value for each, _ in paths)], True)
+                    wanted = holder(self, "", [head.merged.value, *(each.value for each, _ in paths)], head)
                 except Mismatch as mismatch:
                     at = next(each.at for each, _ in reversed(paths) if each is not head.merged)
                     assert at
                     problem = f"'{head.name}' cannot become {mismatch.second} inside a loop"
-                    advice = "Only numbers, and tuples of them that keep their length, can change from one iteration "
-                    raise CompileError(at.describe(problem, advice + "to the next.")) from None
+                    advice = (
+                        "Only numbers, and tuples and small arrays that keep their shape, can change from one "
+                        "iteration to the next. Start a sum of arrays with np.zeros."
+                    )
+                    raise CompileError(at.describe(problem, advice)) from None
                 if not same_types(head.merged.value, wanted):
                     settled, widest[head.name] = False, wanted
         for head in heads if settled else ():
@@ -148,9 +163,11 @@ class Variables(Context):
         try:
             if name in scope.__code__.co_freevars:
                 assert scope.__closure__
-                return constant(name, constants.cell(scope.__closure__[scope.__code__.co_freevars.index(name)]))
+                return self.constant(
+                    name, constants.cell(scope.__closure__[scope.__code__.co_freevars.index(name)], name)
+                )
             try:
-                return constant(name, constants.entry(scope.__globals__, name))
+                return self.constant(name, constants.entry(scope.__globals__, name))
             except LookupError:
                 return vars(builtins)[name]
         except LookupError:
@@ -158,16 +175,17 @@ class Variables(Context):
                 f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument."
             ) from None
 
-
-def constant(name: str, value: Value) -> Value:
-    """A value from outside the kernel. What can change in place could not be watched, and so is refused."""
-    if isinstance(value, tuple):
-        for part in value:
-            constant(name, part)
-    is_array = hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
-    if is_array or isinstance(value, list | dict | set | bytearray):
-        raise Rejected(
-            f"'{name}' comes from outside the kernel and holds a mutable {type(value).__name__}",
-            "Pass it as an array argument, or make it a tuple.",
-        )
-    return value
+    def constant(self, name: str, value: Value) -> Value:
+        """A value from outside the kernel. What can change in place is refused, unless it is small enough to watch."""
+        if isinstance(value, tuple):
+            parts = [self.constant(name, part) for part in value]
+            return value if all(a is b for a, b in zip(parts, value, strict=True)) else rebuilt(value, parts)
+        if type(value) is np.ndarray and value.size <= SMALL_LIMIT and value.dtype.kind in "biufc":
+            return arrays.constant(self, name, self.constants.contents(value))
+        is_array = hasattr(type(value), "__dlpack__") and not isinstance(value, np.generic)
+        if is_array or isinstance(value, list | dict | set | bytearray):
+            raise Rejected(
+                f"'{name}' comes from outside the kernel and holds a mutable {type(value).__name__}",
+                f"Pass it as an argument, or make it a tuple or a NumPy array of up to {SMALL_LIMIT} elements.",
+            )
+        return value

@@ -20,6 +20,7 @@ class Builder:
     def __init__(self, at: Source | None = None) -> None:
         self.at = at
         self.statements: list[s.Statement] = []
+        self.formulas: dict[Expr, Expr] = {}  # of the variables that `let` made, which never change
 
     @property
     def body(self) -> s.Body:
@@ -37,7 +38,10 @@ class Builder:
 
     def let(self, value: Expr, name: str = "") -> Expr:
         """`value`, computed once however often it is used."""
-        return self.variable(value, name) if isinstance(value, Apply) else value
+        if not isinstance(value, Apply):
+            return value
+        self.formulas[result := self.variable(value, name)] = value
+        return result
 
     def assign(self, result: Var, value: Operand) -> None:
         self.emit(s.Assign(result, result.like(value), at=self.at))

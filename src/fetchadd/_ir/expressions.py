@@ -26,6 +26,7 @@ class Array:
     contiguous: bool = True
     memory: Memory = Memory.GLOBAL
     shape: tuple[int, ...] = ()  # of local and private arrays only
+    fixed: tuple[int | None, ...] = ()  # of an argument: the extents that the kernel was compiled for, if any
 
 
 class Expr:
@@ -177,7 +178,8 @@ BINARY = COMPARISONS | {
     "hypot", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
     "minimum", "maximum", "fmin", "fmax",  # unlike NumPy's, these always put -0.0 below +0.0
     "quotient", "rest", "shl", "shr",
-    "sum", "product",  # add and multiply, which the compiler may regroup
+    "sum", "difference", "product", "ratio",  # the four, which the compiler may regroup, fuse and do by reciprocals
+    "high_product",  # the upper half of the product of two uint64
 }  # fmt: skip
 TERNARY = frozenset({"select", "fma"})
 
@@ -200,7 +202,8 @@ def select(condition: Expr, yes: Operand, no: Operand) -> Expr:
 
 
 def extent(array: Array, axis: int) -> Expr:
-    return Layout("extent", array, axis) if array.memory is Memory.GLOBAL else const(array.shape[axis])
+    known = (array.shape or array.fixed or (None,) * array.ndim)[axis]
+    return Layout("extent", array, axis) if known is None else const(known)
 
 
 def extents(array: Array) -> tuple[Expr, ...]:

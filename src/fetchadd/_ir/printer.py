@@ -31,7 +31,7 @@ class _Printer:
     def type(self, thing: Var | Array) -> str:
         if isinstance(thing, Var):
             return thing.dtype.name
-        axes = ", ".join(map(str, thing.shape or ":" * thing.ndim))
+        axes = ", ".join(map(str, thing.shape or [":" if e is None else e for e in thing.fixed] or ":" * thing.ndim))
         return f"{thing.dtype}[{axes}]" + " strided" * (not thing.contiguous)
 
     def program(self, program: s.Program) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fetchadd._errors import Source
@@ -23,6 +24,7 @@ class Guard:
     error: type[Exception] = IndexError
     problem: str = ""  # for other checks, with {} where the value goes
     advice: str = ""
+    spell: Callable[[int], object] = int  # makes what goes there from the value
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -224,3 +226,4 @@ class Options:
     bounds_check: bool = True
     native_floats: bool = True
     privatize: bool = True
+    fastmath: bool = False

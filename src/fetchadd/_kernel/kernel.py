@@ -5,12 +5,13 @@ from typing import Any, overload
 
 from fetchadd import _targets
 from fetchadd._checker.finding import Finding
+from fetchadd._errors import CompileError
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.compiled import Compiled, compile_for
-from fetchadd._kernel.launcher import Launcher, Size
+from fetchadd._kernel.launcher import Launcher, Size, with_log
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import choose_device
+from fetchadd._runtime.arguments import Arguments, choose_device
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.interpreter import INTERPRETER
@@ -52,11 +53,20 @@ class Kernel(Launcher):
         `target` defaults to this machine's processor.
         """
         rules = devices.cpu().target if target is None else _targets.target(target)
-        arguments = self._bind(example_args, "(compile takes no size before them)")
-        kernel = self._specialize(arguments, rules)
+        flat, arguments = self._flattened(example_args, "(compile takes no size before them)")
         if size is not None and (grid := as_grid(size, group_size, rules._group_limit)).total:
-            return compile_for(kernel, kernel.arrange(grid), arguments.values)
+            kernel = flat._specialize(arguments, rules, len(grid.size))[0]
+            return compile_for(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
         group = None if group_size is None else as_group(group_size, rules._group_limit)
+        errors = []
+        for rank in (len(group),) if group else (1, 2, 3):  # as many axes as `global_ids` is unpacked into
+            try:
+                kernel = flat._specialize(arguments, rules, rank)[0]
+                break
+            except CompileError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
         usual = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
         return compile_for(kernel, kernel.arrange(Grid(usual, group)))
 
@@ -66,18 +76,25 @@ class Kernel(Launcher):
         """Says how a launch would run, what it would make of each atomic, and what could be faster. Changes nothing."""
         from fetchadd._kernel.explain import explain
 
-        arguments = self._bind(args)
+        flat, arguments = self._flattened(args)
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
-        kernel = self._specialize(arguments, rules)
-        return explain(kernel, kernel.arrange(as_grid(size, group_size, rules._group_limit)), arguments.values)
+        grid = as_grid(size, group_size, rules._group_limit)
+        kernel = flat._specialize(arguments, rules, len(grid.size))[0]
+        return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
 
     def check(self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0) -> list[Finding]:
         """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds."""
         from fetchadd._kernel.check import check
 
-        arguments = self._bind(args)
-        kernel = self._specialize(arguments, INTERPRETER)
-        return check(kernel, as_grid(size, group_size, INTERPRETER._group_limit), arguments.values, seed)
+        flat, arguments = self._flattened(args)
+        grid = as_grid(size, group_size, INTERPRETER._group_limit)
+        kernel = flat._specialize(arguments, INTERPRETER, len(grid.size))[0]
+        return check(kernel, grid, with_log(kernel, arguments.values), seed)
+
+    def _flattened(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Launcher, Arguments]:
+        if found := self._unpack(args, where):
+            return found[0], found[0]._bind(tuple(found[1].leaves.values()))
+        return self, self._bind(args, where)
 
 
 @overload
@@ -86,7 +103,7 @@ def kernel(function: Callable[..., None], /) -> Kernel: ...
 
 @overload
 def kernel(
-    *, bounds_check: bool = True, native_floats: bool = True, privatize: bool = True
+    *, bounds_check: bool = True, native_floats: bool = True, privatize: bool = True, fastmath: bool = False
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 
 
@@ -97,12 +114,14 @@ def kernel(
     bounds_check: bool = True,
     native_floats: bool = True,
     privatize: bool = True,
+    fastmath: bool = False,
 ) -> Kernel | Callable[[Callable[..., None]], Kernel]:
     """Makes a function a kernel, which is compiled at its first launch for the types of its arguments.
 
     `bounds_check=False` drops index checks: an index out of range then corrupts memory.
     `native_floats=False` replaces hardware float atomics with retry loops.
     `privatize=False` performs every atomic as written, with no updates combined.
+    `fastmath=True` lets float arithmetic be fused, reordered and done by reciprocals, except in an exact launch.
     """
-    options = Options(bool(bounds_check), bool(native_floats), bool(privatize))
+    options = Options(bool(bounds_check), bool(native_floats), bool(privatize), bool(fastmath))
     return (lambda function: Kernel(function, options)) if function is None else Kernel(function, options)

@@ -15,6 +15,11 @@ def global_id(axis: int = 0) -> int:
     raise outside_kernel("global_id")
 
 
+def global_ids() -> tuple[int, ...]:
+    """This work-item's position on each axis of the launch."""
+    raise outside_kernel("global_ids")
+
+
 def global_size(axis: int = 0) -> int:
     """The launch's size."""
     raise outside_kernel("global_size")

@@ -3,9 +3,12 @@
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Const, Expr, const, select
-from fetchadd._ir.rewrite import rewrite, with_expressions
+from fetchadd._ir.rewrite import rewrite, substitute, with_expressions
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
+
+_LOW = 0xFFFF_FFFF
+_LOOSE = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio"}
 
 
 def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
@@ -26,6 +29,35 @@ def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
         return (*code.body, changed)
 
     return rewrite(body, change)
+
+
+def with_narrow_products(body: s.Body) -> s.Body:
+    """For SPIR-V and for vector lanes, which have no product of 128 bits."""
+
+    def change(each: s.Statement) -> s.Body:
+        code = Builder(each.at)
+
+        def expand(node: Expr) -> Expr | None:
+            if not (isinstance(node, Apply) and node.op == "high_product"):
+                return None
+            (a, b), (x, y) = ((code.let(arg & _LOW), code.let(arg >> 32)) for arg in map(code.let, node.args))
+            middle = code.let(b * x + (a * x >> 32))
+            return b * y + (middle >> 32) + (a * y + (middle & _LOW) >> 32)
+
+        changed = with_expressions(each, expand)
+        return (*code.body, changed)
+
+    return rewrite(body, change)
+
+
+def loosened(body: s.Body) -> s.Body:
+    """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts."""
+
+    def change(node: Expr) -> Expr | None:
+        loose = isinstance(node, Apply) and node.dtype.is_float and _LOOSE.get(node.op)
+        return Apply(loose, node.args, node.dtype) if loose else None  # type: ignore[attr-defined]
+
+    return substitute(body, change)
 
 
 def with_quick_casts(body: s.Body) -> s.Body:

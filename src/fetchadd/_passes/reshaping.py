@@ -63,7 +63,7 @@ def as_rows(program: s.Program) -> tuple[s.Program, Expr] | None:
 def loop_as_axis(program: s.Program, combinable: Container[Array]) -> tuple[s.Program, Expr] | None:
     """If the kernel ends in a loop along a row, whose rounds may have any order: the same with a work-item for each."""
     *before, loop = program.body or (None,)
-    if not isinstance(loop, s.For) or not all(isinstance(each, s.Assign | s.Load) for each in before):
+    if not isinstance(loop, s.For) or not all(isinstance(each, s.Assign | s.Load | s.Require) for each in before):
         return None
     known, changing = definitions(program.body), assigned(program.body)
 

@@ -117,6 +117,7 @@ class Arguments:
         self.types: dict[str, ArgumentType] = {}
         self.obstacles: dict[str, str] = {}  # to writing
         self.arrays: dict[str, AnyArray] = {}  # without lists and the like, which go wherever the rest are
+        self.shapes: dict[str, tuple[int, ...]] = {}
         values = []
         for name, value in self.given.items():
             if value is None:
@@ -124,12 +125,14 @@ class Arguments:
                 continue
             if isinstance(value, _NUMBERS):
                 value, self.types[name] = as_scalar(name, value)
-            elif isinstance(value, (str, dict, set, complex)) or callable(value):
-                raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes arrays, numbers and None")
+            elif isinstance(value, (str, dict, set)) or callable(value):
+                takes = "arrays, numbers, None, plain functions, named tuples and dataclasses"
+                raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes {takes}")
             else:
                 listed = isinstance(value, (list, tuple, range))
                 value, self.obstacles[name] = as_array(name, value)
                 self.types[name] = ArrayType(dtype_of(name, value), value.ndim, is_contiguous(value))
+                self.shapes[name] = value.shape
                 if not listed:
                     self.arrays[name] = value
             values.append(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -181,3 +182,25 @@ def merged(*arrays: AnyArray, any_order: bool = False) -> list[AnyArray]:
             kept.append((n, strides))
     shape = tuple(n for n, _ in kept)
     return [restrided(each, shape, tuple(strides[k] for _, strides in kept)) for k, each in enumerate(arrays)]
+
+
+def is_complex_array(value: Any) -> bool:
+    """Of any library, or a list."""
+    while isinstance(value, list | tuple):
+        if not value or not isinstance(value[0], list | tuple):
+            return any(isinstance(each, complex | np.complex64) for each in value)
+        value = value[0]
+    dtype = getattr(value, "dtype", None)
+    return getattr(dtype, "kind", "") == "c" or getattr(dtype, "is_complex", False) is True
+
+
+def as_pairs(name: str, value: Any) -> Any:
+    """A complex array as floats in the same memory, with a last axis for the real and the imaginary part."""
+    if hasattr(value, "is_conj"):
+        if value.is_conj():
+            raise TypeError(f"'{name}' is a lazily conjugated tensor; pass {name}.resolve_conj()")
+        return sys.modules["torch"].view_as_real(value)
+    if not (isinstance(value, np.ndarray) or (hasattr(value, "__cuda_array_interface__") and hasattr(value, "view"))):
+        value = np.asarray(value).view()
+        value.flags.writeable = False  # it may be a copy
+    return value[..., None].view(np.dtype(f"{value.dtype.str[0]}f{value.dtype.itemsize // 2}"))

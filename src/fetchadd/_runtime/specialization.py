@@ -15,6 +15,7 @@ from fetchadd._ir.rewrite import all_nodes, written_arrays
 from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.arithmetic import loosened
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.cpu.lockstep import striding_loops
 from fetchadd._passes.dead_code import remove_dead_code
@@ -33,10 +34,11 @@ Reshaped = tuple["Specialization", Callable[[Sequence[Any]], int]]
 class Specialization:
     def __init__(self, translation: Translation, options: Options, target: Target) -> None:
         program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        program = replace(program, body=loosened(program.body)) if options.fastmath else program
         self.program = program = with_maths_settled(program)
         check_support(program, target)
         self.text = show(program)
-        self.unchanged = translation.constants.unchanged
+        self.translation, self.unchanged = translation, translation.constants.unchanged
         self.options, self.target = options, target
         self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
         self.written = [array for array in self.positions if array in written_arrays(program.body)]
@@ -125,7 +127,7 @@ class Specialization:
         guard = self.program.guards[number]
         value = int(np.uint64(value % (1 << 64)).view(np.int64 if guard.signed else np.uint64))
         if not guard.array:
-            return guard.error(guard.at.describe(guard.problem.format(value), guard.advice))
+            return guard.error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
         shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
         where = f"axis {guard.axis} of " * (len(shape) > 1) + f"'{guard.array.name}'"
         return IndexError(guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}"))

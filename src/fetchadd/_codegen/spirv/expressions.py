@@ -7,6 +7,7 @@ from fetchadd._model.dtypes import BOOL, UINT8
 
 _FLOAT = {
     "add": "FAdd", "sum": "FAdd", "subtract": "FSub", "multiply": "FMul", "product": "FMul", "divide": "FDiv",
+    "difference": "FSub", "ratio": "FDiv",
     "negative": "FNegate", "eq": "FOrdEqual", "ne": "FUnordNotEqual", "lt": "FOrdLessThan", "le": "FOrdLessThanEqual",
 }  # fmt: skip
 _INTEGER = {

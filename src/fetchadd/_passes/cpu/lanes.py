@@ -32,6 +32,7 @@ from fetchadd._ir.rewrite import (
 )
 from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
+from fetchadd._passes.arithmetic import with_narrow_products
 from fetchadd._passes.cpu.divergence import LANE, Divergence
 from fetchadd._passes.cpu.streams import is_consecutive
 from fetchadd._passes.support import footprint
@@ -74,7 +75,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
             if each in passed_on:
                 _one_by_one(code, each, passed_on[each], divergence, lanes)
             else:
-                code.emit(with_bodies(each, change))
+                code.emit(*(with_bodies(each, change),) if bodies(each) else with_narrow_products((each,)))
         return code.body
 
     return replace(loop, body=change(loop.body), hint=f"lanes{lanes}")
@@ -144,10 +145,12 @@ class _Plan:
                     cost, shared = 25.0, _NEVER if isinstance(each, s.Assign) else 40
                 elif whole:
                     cost, shared = (0.5, 0.6 * share) if node.args[1].bits.bit_count() == 1 else (3, 3)  # type: ignore[attr-defined]
+                elif node.op == "high_product":
+                    cost, shared = 1.5, 6 * share
                 elif node.op in _ADDRESSING and not node.args[0].dtype.is_float:
                     cost, shared = 0.1, 0.8 * share  # most of which scalar code folds into addresses, or shares
                 else:
-                    cost, shared = (5, 2) if node.op in ("divide", "sqrt") else (0.5, 0.8 * share)
+                    cost, shared = (5, 2) if node.op in ("divide", "ratio", "sqrt") else (0.5, 0.8 * share)
                 cost *= 1 if varies else 0.2  # what all work-items share is often moved out of the loop, or folded
                 scalar, vector = scalar + cost, vector + (shared if varies else cost * share)
         if isinstance(each, s.Atomic | s.Update):

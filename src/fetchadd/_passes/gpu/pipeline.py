@@ -12,7 +12,7 @@ from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
 from fetchadd._passes.addresses import flatten_places
-from fetchadd._passes.arithmetic import expand_arithmetic
+from fetchadd._passes.arithmetic import expand_arithmetic, with_narrow_products
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._passes.gpu.exchange import converge, exchange_locally
@@ -61,7 +61,9 @@ class Task:
     def lowered(self) -> "Task":
         """With only native atomics, and only the arithmetic that machines have."""
         body = emulate_atomics(flatten_places(self.program.body), self.target, self.native_floats, fine=self.fine)
-        verify(program := replace(self.program, body=expand_arithmetic(body, self.target._family != "spirv")))
+        is_spirv = self.target._family == "spirv"
+        body = expand_arithmetic(with_narrow_products(body) if is_spirv else body, not is_spirv)
+        verify(program := replace(self.program, body=body))
         return replace(self, program=program)
 
 

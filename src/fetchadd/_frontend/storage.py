@@ -1,0 +1,118 @@
+"""Where an array's elements are: in memory that the IR knows, or in the variables of a small array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fetchadd._frontend import complex_numbers as c
+from fetchadd._frontend import numbers as n
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.values import Complex, Element, Rejected, Scalar, Value
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Array, Expr, Memory, const, index
+
+SMALL_LIMIT = 256  # elements
+_MOST_CHOICES = 16  # elements that a run-time index may choose among in registers
+
+
+class Index(NamedTuple):
+    """A place along one axis. Only with a guard may it be negative."""
+
+    value: int | Expr
+    guard: s.Guard | None = None
+    sure: bool = True  # otherwise it is in range only if earlier checks passed, and on a GPU a failure may go on
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Mark(s.Statement):
+    """For `aliasing`: a small array is "made" or "read", or "stands" for the array that it was copied from."""
+
+    event: str
+    subject: Array
+    original: Array | None = None
+
+
+class Storage:
+    """An argument, or a local or private array. Complex elements take one more axis."""
+
+    def __init__(self, array: Array, element: Element) -> None:
+        self.array, self.element = array, element
+
+    def describe(self) -> str:
+        return f"the array '{self.array.name}'" if self.array.name else "a small array"
+
+    def places(self, context: Context, indices: Sequence[Index]) -> list[s.Place]:
+        """Of each part of an element."""
+        guards = tuple(
+            each.guard or (None if each.sure else context.guard(False, array=self.array, axis=axis))
+            for axis, each in enumerate(indices)
+        )
+        values = tuple(index(each.value) for each in indices)
+        if self.element.complex:
+            return [s.Place(self.array, (*values, const(part)), (*guards, None)) for part in (0, 1)]
+        return [s.Place(self.array, values, guards)]
+
+    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+        parts = [Scalar(context.code.load(place)) for place in self.places(context, indices)]
+        return Complex(*parts) if self.element.complex else parts[0]
+
+
+class Small(Storage):
+    """Its elements are plain values until it turns out to be written, or widely indexed. It then is a private array,
+    from the next pass on, which `in_registers` undoes where every index is a constant."""
+
+    cells: list[Value] | None = None
+    head: object = None  # of the loop that carries it from round to round, and so overwrites it
+    source = ""  # the name of the constant that it is
+
+    def __init__(self, context: Context, shape: tuple[int, ...], element: Element, site: object = None) -> None:
+        if math.prod(shape) > SMALL_LIMIT:
+            raise Rejected(
+                f"an array of the shape {shape} is past the limit of {SMALL_LIMIT} elements for a small array",
+                "Work on one row or element at a time, or use fa.private_array.",
+            )
+        whole = tuple(max(each, 1) for each in (*shape, *(2,) * element.complex))
+        super().__init__(Array("", element.dtype, len(whole), True, Memory.PRIVATE, whole), element)
+        self.shape, self.site = shape, site or context.code.at
+        self.in_memory = self.site in context.findings.in_memory
+        context.small.add(self.array)
+
+    def describe(self) -> str:
+        return f"an array of the shape {self.shape}"
+
+    def fill(self, context: Context, cells: list[Value]) -> None:
+        """With numbers of its own type, which will not change."""
+        context.code.emit(Mark("made", self.array))
+        self.cells = cells
+        for at, cell in zip(np.ndindex(self.shape), cells, strict=True) if self.in_memory else ():
+            for place, part in zip(self.places(context, [*map(Index, at)]), c.split(cell), strict=True):
+                context.code.store(place, n.cast(context, part, self.element.dtype))
+
+    def places(self, context: Context, indices: Sequence[Index]) -> list[s.Place]:
+        context.findings.in_memory.add(self.site)
+        return super().places(context, indices)
+
+    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+        choices = [size for size, each in zip(self.shape, indices, strict=True) if not isinstance(each.value, int)]
+        if self.in_memory or not 0 < math.prod(choices) <= _MOST_CHOICES:
+            return super().load(context, indices)
+        context.code.emit(Mark("read", self.array, at=context.code.at))
+
+        def among(axis: int, start: int) -> Value:
+            if axis == len(indices):
+                assert self.cells
+                return self.cells[start]
+            size, at = self.shape[axis], indices[axis].value
+            if isinstance(at, int):
+                return among(axis + 1, start * size + at)
+            chosen = among(axis + 1, start * size)
+            for k in range(1, size):
+                chosen = c.choose(context, Scalar(at.eq(k)), among(axis + 1, start * size + k), chosen)
+            return chosen
+
+        return among(0, 0)

@@ -1,0 +1,280 @@
+"""Arrays as kernels see them: a shape, and a rule that takes indices to the elements of some storage."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from fetchadd._frontend import complex_numbers as c
+from fetchadd._frontend import numbers as n
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.storage import SMALL_LIMIT, Index, Small, Storage
+from fetchadd._frontend.values import (
+    Dynamic,
+    Element,
+    Rejected,
+    Scalar,
+    Strength,
+    Value,
+    describe,
+    is_complex,
+    is_number,
+)
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Position, extent, index
+
+Length = int | Scalar
+Indices = Sequence[Index]
+
+
+@dataclass(frozen=True, eq=False)
+class View(Dynamic):
+    storage: Storage
+    shape: tuple[Length, ...]
+    axes: tuple[int | None, ...]  # for each, the storage's own axis if it is the whole of that, in order
+    locate: Callable[[Indices], Indices] = tuple
+    part: int | None = None  # of complex elements, if it shows just one
+    has_neighbours: bool = False  # it is one element, and its last index was along the storage's last axis
+
+    @classmethod
+    def of(cls, array: Array, is_pair: bool = False) -> View:
+        extents = [extent(array, axis) for axis in range(array.ndim - is_pair)]
+        shape = tuple(int(e.value) if isinstance(e, Const) else Scalar(e, Strength.WEAK) for e in extents)
+        return cls(Storage(array, Element(array.dtype, is_pair)), shape, tuple(range(len(shape))))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def element(self) -> Element:
+        return self.storage.element if self.part is None else Element(self.storage.element.dtype)
+
+    @property
+    def is_small(self) -> bool:
+        return isinstance(self.storage, Small)
+
+    def describe(self) -> str:
+        return f"an array of the shape {self.shape}" if self.is_small else self.storage.describe()
+
+    def load(self, context: Context, indices: Indices = ()) -> Value:
+        if self.part is not None and not self.is_small:
+            return Scalar(context.code.load(self.storage.places(context, self.locate(indices))[self.part]))
+        value = self.storage.load(context, self.locate(indices))
+        return value if self.part is None else c.split(value)[self.part]
+
+    def places(self, context: Context, indices: Indices = ()) -> list[s.Place]:
+        """For writing."""
+        if isinstance(self.storage, Small) and self.storage.source:
+            problem = f"'{self.storage.source}' comes from outside the kernel, so it cannot be written"
+            raise Rejected(problem, "Pass it as an argument, or write to a .copy() of it.")
+        places = self.storage.places(context, self.locate(indices))
+        return places if self.part is None else [places[self.part]]
+
+    def store(self, context: Context, indices: Indices, value: Value) -> None:
+        parts = c.split(c.cast(context, value, self.element, checked=True))
+        for place, part in zip(self.places(context, indices), parts, strict=True):
+            context.code.store(place, n.cast(context, part, self.element.dtype))
+
+    def through(self, shape: Sequence[Length], axes: Sequence[int | None], rule: Callable[[Indices], Indices]) -> View:
+        """`rule` takes the new view's indices to this one's."""
+        return replace(self, shape=tuple(shape), axes=tuple(axes), locate=lambda at: self.locate(rule(at)))
+
+    def transposed(self, order: Sequence[int]) -> View:
+        back = np.argsort(order)
+        return self.through(
+            [self.shape[k] for k in order], [self.axes[k] for k in order], lambda at: [at[k] for k in back]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Records(Dynamic):
+    """A record array, or one record of it: a view for each field. The first `ndim` axes of those are its own."""
+
+    fields: dict[str, View | Records]
+    ndim: int
+
+    @property
+    def shape(self) -> tuple[Length, ...]:
+        return next(iter(self.fields.values())).shape[: self.ndim]
+
+    def describe(self) -> str:
+        return "a record array" if self.ndim else "a record"
+
+    def field(self, name: str) -> View | Records:
+        if name not in self.fields:
+            raise Rejected(f"there is no field '{name}'", f"The fields are {', '.join(self.fields)}.")
+        return self.fields[name]
+
+
+def small(context: Context, shape: tuple[int, ...], element: Element, cells: Sequence[Value]) -> View:
+    storage = Small(context, shape, element)
+    storage.fill(context, [context.freeze(c.cast(context, cell, element)) for cell in cells])
+    return View(storage, shape, (None,) * len(shape))
+
+
+def expression(length: Length) -> Expr:
+    return length.expr if isinstance(length, Scalar) else index(length)
+
+
+def size_of(context: Context, shape: Sequence[Length]) -> Length:
+    return reduce(partial(n.arithmetic, context, "multiply"), shape or (1,))
+
+
+def known_length(context: Context, length: Length, largest: float = math.inf) -> int | None:
+    """As a constant, if there is any way."""
+    if not isinstance(length, Scalar) or (intended := context.intended.get(length.expr)) is None:
+        return context.known(length, largest)
+    context.known(length, SMALL_LIMIT)
+    problem = f"the array ends before the {intended} elements of this slice, which has {{}}"
+    guard = context.guard(True, problem=problem, advice="A small array has one shape for every work-item.")
+    context.code.emit(s.Require(length.expr, intended, intended, guard, at=context.code.at))
+    return intended
+
+
+def known_shape(context: Context, view: View | Records) -> tuple[int, ...]:
+    shape = []
+    for length in view.shape:
+        if (known := known_length(context, length)) is None:
+            raise Rejected(
+                f"the length of this slice of {describe(view)} is known only at run time, so it is no small array",
+                "Loop over it, reduce it, as with .sum() or np.dot, or give the slice a constant length.",
+            )
+        shape.append(known)
+    return tuple(shape)
+
+
+def copied(context: Context, view: View, element: Element | None = None) -> View:
+    Small(context, shape := known_shape(context, view), view.element)  # which refuses a large one at once
+    return small(context, shape, element or view.element, cells(context, view, shape))
+
+
+def cells(context: Context, view: View, shape: tuple[int, ...]) -> list[Value]:
+    return [view.load(context, [*map(Index, at)]) for at in np.ndindex(shape)]
+
+
+def settled(context: Context, value: Value) -> Value:
+    """A view with no axes is read, and so becomes a number."""
+    return value.load(context) if isinstance(value, View) and not value.ndim else value
+
+
+def as_view(context: Context, value: Value, element: Element | None = None) -> View:
+    """As `np.asarray`."""
+    if isinstance(value, View):
+        return value if element in (None, value.element) else copied(context, value, element)
+    shape, found = _nested(context, value)
+    strong = [c.cast(context, each, element or c.element_of(context, each), checked=True) for each in found]
+    return small(context, shape, element or c.element_of(context, *strong or [0.0]), strong)
+
+
+def _nested(context: Context, value: Value) -> tuple[tuple[int, ...], list[Value]]:
+    if isinstance(value, View):
+        Small(context, shape := known_shape(context, value), value.element)
+        return shape, cells(context, value, shape)
+    if not isinstance(value, tuple):
+        return (), [value]
+    parts = [_nested(context, each) for each in value]
+    if len(shapes := {shape for shape, _ in parts}) > 1:
+        raise Rejected(f"an array cannot have parts of the shapes {sorted(shapes)}", "Give them all one shape.")
+    return (len(parts), *next(iter(shapes), ())), [cell for _, found in parts for cell in found]
+
+
+def terms(context: Context, expr: Expr) -> Counter[object]:
+    """As a sum of multiples, with the constant under None."""
+    expr = context.code.formulas.get(expr, expr)
+    if isinstance(expr, Const):
+        return Counter({None: int(expr.value)})
+    if isinstance(expr, Apply) and expr.dtype.is_integer and expr.op in ("cast", "add", "subtract", "multiply"):
+        a, *rest = (terms(context, arg) for arg in expr.args)
+        if expr.op != "multiply":
+            for b in rest:
+                (a.update if expr.op == "add" else a.subtract)(b)
+            return a
+        a, b = (a, rest[0]) if set(rest[0]) == {None} else (rest[0], a)
+        if set(b) == {None}:
+            return Counter({key: each * b[None] for key, each in a.items()})
+        return Counter({(x, y) if x and y else x or y: i * j for x, i in a.items() for y, j in b.items()})
+    if isinstance(expr, Layout):
+        return Counter({(expr.array, expr.axis): 1})
+    return Counter({(expr.kind, expr.axis) if isinstance(expr, Position) else expr: 1})
+
+
+def row(context: Context, owner: View | Records, at: int | Expr) -> Value:
+    """For an index that is known to be in range."""
+
+    def within(each: View | Records) -> View | Records:
+        if isinstance(each, Records):
+            return Records({name: within(field) for name, field in each.fields.items()}, each.ndim - 1)
+        return each.through(each.shape[1:], each.axes[1:], lambda indices: [Index(at), *indices])
+
+    return settled(context, within(owner))
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        problem = f"the shapes {' and '.join(map(str, shapes))} cannot be broadcast together"
+        raise Rejected(problem, "Axes must be equal, or 1, counting from the last.") from None
+
+
+def same_length(context: Context, a: Length, b: Length, problem: str) -> Length:
+    """Either of two lengths that must be equal; a constant if one is."""
+    if isinstance(a, int) and isinstance(b, int):
+        if a != b:
+            raise Rejected(f"{problem}: {a} and {b}", "Check the shapes.")
+        return a
+    a, b = (b, a) if isinstance(b, int) else (a, b)
+    if isinstance(a, int):
+        context.known(b, SMALL_LIMIT)
+    if terms(context, expression(a)) != terms(context, expression(b)):
+        context.require(expression(a).eq(expression(b)), ValueError, problem)
+    return a
+
+
+def broadcast_to(context: Context, view: View, shape: Sequence[Length]) -> View:
+    """For reading."""
+    extra, stretched = len(shape) - view.ndim, []
+    for axis, length in enumerate(view.shape):
+        wanted = shape[axis + extra] if axis + extra >= 0 else 1
+        if isinstance(length, Scalar) and isinstance(own := length.expr, Layout):
+            if context.findings.shapes[own.array.name][own.axis] == 1:
+                context.known(length)
+            context.wide.add((own.array.name, own.axis))
+        if isinstance(length, Scalar) and context.intended.get(length.expr) == 1:
+            length = known_length(context, length) or 0
+        if length != 1:
+            same_length(context, wanted, length, "the lengths of these arrays differ, so they cannot be broadcast")
+        stretched.append(length == 1)
+    sure = all(isinstance(each, int) for each in (*shape, *view.shape))
+
+    def rule(indices: Indices) -> Indices:
+        own = [Index(0) if once else indices[axis + extra] for axis, once in enumerate(stretched)]
+        return own if sure else [each._replace(sure=False) for each in own]
+
+    kept = [view.axes[k - extra] if k >= extra and not stretched[k - extra] else None for k in range(len(shape))]
+    return view.through(shape, kept, rule)
+
+
+def is_array(value: Value) -> bool:
+    """Whether NumPy's functions would take it as one."""
+    return isinstance(value, View | tuple)
+
+
+def is_numeric(value: Value) -> bool:
+    return isinstance(value, View) or is_complex(value) or is_number(value)
+
+
+def flat_position(indices: Indices, shape: Sequence[Length]) -> int | Expr:
+    flat: int | Expr = indices[0].value if indices else 0
+    for at, length in zip(indices[1:], shape[1:], strict=True):
+        if isinstance(flat, int) and isinstance(length, int) and isinstance(at.value, int):
+            flat = flat * length + at.value
+        else:
+            flat = index(flat) * expression(length) + at.value
+    return flat

@@ -1,0 +1,74 @@
+"""Takes apart the arguments that a program has no one parameter for: structures, complex numbers and functions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from fetchadd._frontend.translate import PLAIN, Form
+from fetchadd._runtime.arrays import as_pairs, is_complex_array
+
+_PLAIN = {int, float, bool, type(None)}
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type, np.dtype, type(np.sum))
+_DEEPEST = 16  # structures within structures
+
+
+class Unpacked:
+    def __init__(self, names: Sequence[str], args: Sequence[Any]) -> None:
+        self.leaves: dict[str, Any] = {}
+        self.stand_ins: list[
+            tuple[Any, Any]
+        ] = []  # fields that are misaligned, as in a packed record, and their copies
+        self.forms = tuple([(name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True)])
+
+    @property
+    def is_plain(self) -> bool:
+        return all([form is PLAIN for _, form in self.forms])  # noqa: C419
+
+    def _form(self, name: str, value: Any, depth: int) -> Form:
+        if depth > _DEEPEST:
+            raise ValueError(f"'{name}' is nested past the limit of {_DEEPEST} structures")
+        form = PLAIN
+        if type(value) in _PLAIN or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+            pass
+        elif isinstance(value, tuple) and hasattr(value, "_fields"):
+            return Form("structure", type(value), self._parts(name, zip(value._fields, value, strict=True), depth))
+        elif is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "dtype"):
+            parts = [(each.name, getattr(value, each.name)) for each in fields(value)]
+            return Form("structure", type(value), self._parts(name, parts, depth))
+        elif isinstance(value, complex | np.complex64):
+            return Form("complex", None, self._parts(name, (("real", value.real), ("imag", value.imag)), depth))
+        elif isinstance(value, np.ndarray | np.void) and value.dtype.names and not hasattr(value, "mask"):
+            records = np.asarray(value)
+            parts = [(each, self._aligned(records[each])) for each in value.dtype.names]
+            return Form("records", records.ndim, self._parts(name, parts, depth))
+        elif isinstance(value, _FUNCTIONS) or (depth and isinstance(value, str)):
+            return Form("constant", value)
+        elif callable(value) and hasattr(value, "py_func"):  # Numba's
+            return Form("constant", value.py_func)
+        elif is_complex_array(value):
+            form, value = Form("pairs"), as_pairs(name, value)
+        self.leaves[name] = value
+        return form
+
+    def _parts(self, name: str, parts: Any, depth: int) -> tuple[tuple[str, Form], ...]:
+        return tuple([(field, self._form(f"{name}.{field}", each, depth + 1)) for field, each in parts])
+
+    def _aligned(self, field: Any) -> Any:
+        if field.dtype.names or not field.flags.writeable or (field.flags.aligned and field.dtype.isnative):
+            return field
+        self.stand_ins.append((field, copy := field.astype(field.dtype.newbyteorder("="))))
+        return copy
+
+    @contextmanager
+    def written_back(self) -> Iterator[None]:
+        before = [copy.tobytes() for _, copy in self.stand_ins]
+        try:
+            yield
+        finally:
+            for (field, copy), old in zip(self.stand_ins, before, strict=True):
+                if copy.tobytes() != old:
+                    field[...] = copy
