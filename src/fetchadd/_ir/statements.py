@@ -227,3 +227,4 @@ class Options:
     native_floats: bool = True
     privatize: bool = True
     fastmath: bool = False
+    interruptible: bool = False  # by Ctrl-C; the library's own kernels are not, so that no call is left half done

@@ -47,7 +47,8 @@ class Launcher:
             if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
                 raise TypeError(f"a kernel's parameters are positional, but {function.__name__} has '{parameter}'")
         update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self._function, self._options, self._source = function, options, snapshot(function)
+        self._function, self._source = function, snapshot(function)
+        self._options = replace(options, interruptible=not (function.__module__ or "").startswith("fetchadd."))
         self._names = function.__code__.co_varnames[: function.__code__.co_argcount]
         self._rest = inspect.getfullargspec(function).varargs
         self._forms: dict[str, Form] | None = None

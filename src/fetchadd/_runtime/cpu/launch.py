@@ -17,12 +17,16 @@ from fetchadd._runtime.specialization import Specialization
 
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
 _LEAST_CHUNK = 4_000  # nanoseconds
+_SLICE = 4e6  # nanoseconds between looks for Ctrl-C, as far as the plan can tell
+UNEVEN = 1, 4096  # work-items in a slice, where the plan cannot tell
 
 
 class Launch:
     _scratch: Scratch | None = None
 
-    def __init__(self, kernel: Specialization, plan: Plan, grid: Grid, values: tuple[Any, ...]) -> None:
+    def __init__(
+        self, kernel: Specialization, plan: Plan, grid: Grid, values: tuple[Any, ...], open_ended: bool
+    ) -> None:
         self.plan, self.strategies = plan, plan.variant.strategies
         self.positions, self.values = kernel.positions, values
         self.counts = tuple([a // b for a, b in zip(grid.size, grid.group, strict=True)]) if grid.group else grid.size
@@ -39,9 +43,16 @@ class Launch:
                 BATCH if chunk > BATCH // 2 else WIDEST if self.items >= 8 * WIDEST * threads and not grid.group else 1
             )
             chunk += -chunk % whole
-        self.main = Step(self.items * self.row, chunk * self.row, threads, in_parts)
+        least = most = 0
+        if kernel.options.interruptible and (open_ended or plan.time > _SLICE / 8):
+            least = most = 1 << max(int(_SLICE * self.items / (plan.time * threads + 1)).bit_length() - 1, 0)
+            least, most = (UNEVEN[0], min(most, UNEVEN[1])) if open_ended else (least, most)
+            most = max(most, BATCH)
+        self.main = Step(
+            self.items * self.row, chunk * self.row, threads, in_parts, (least * self.row, most * self.row)
+        )
         if self.strategies and isinstance(owners := self.strategies[0], Owners):
-            self.main = Step(owners.owners, 1, threads)
+            self.main = owners.main_step(self, (least, most))
 
     def fits(self) -> bool:
         return all([each.fits(self) for each in self.strategies])  # noqa: C419
@@ -74,5 +85,5 @@ class Launch:
         for strategy in self.strategies:
             for spans, steps in zip(sides, strategy.steps(self), strict=True):
                 for step in steps:
-                    spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts))
-        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts), sides[1]
+                    spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts, step.slices))
+        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts, self.main.slices), sides[1]

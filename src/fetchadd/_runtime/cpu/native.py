@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from string import Template
@@ -19,6 +20,15 @@ _METH_FASTCALL = 0x80
 MIGHT_OVERLAP, MIGHT_BE_SHARED, UNCLASSIFIED = 1, 2, 4  # in the last byte from `classify`
 VOUCHED = -(1 << 63)
 _POINTER = ctypes.c_void_p
+# CPython's monotonic clock, which needs no GIL.
+_CLOCK = (
+    {
+        "clock": "i32 @PyTime_MonotonicRaw(ptr)",
+        "now": "call i32 @PyTime_MonotonicRaw(ptr %at)\n  %now = load i64, ptr %at",
+    }
+    if sys.version_info >= (3, 13)
+    else {"clock": "i64 @_PyTime_GetMonotonicClock()", "now": "%now = call i64 @_PyTime_GetMonotonicClock()"}
+)
 
 
 class _Native(NamedTuple):
@@ -60,7 +70,7 @@ def source(machine: llvm.Machine, direct: bool = True) -> str:
     windows = "windows" in machine.triple
     nap = "call i32 @SwitchToThread()" if windows else "call i32 @PyThread_acquire_lock_timed(ptr %held, i64 50, i32 0)"
     return Template(text + "declare i32 @SwitchToThread()\n" * windows).substitute(
-        pause=pause(machine), nap=nap, header=HEADER, type=HEADER - 8, unknown="sort" if direct else "integer"
+        _CLOCK, pause=pause(machine), nap=nap, header=HEADER, type=HEADER - 8, unknown="sort" if direct else "integer"
     )
 
 
@@ -69,7 +79,9 @@ def _native() -> _Native:
     machine, direct = llvm.host(), is_as_expected()
     text = source(machine, direct)
     code = cached(lambda: llvm.emit(text, machine, "object", optimize=False)[0], text, machine)
-    imports = {name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(Py\w+)", text)}
+    imports = {
+        name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(_?Py\w+)", text)
+    }
     imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None), "tuple": id(tuple)}
     *builtins, serve = llvm.link(code, *_Native._fields, imports=imports)
     made = _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))

@@ -211,7 +211,9 @@ class _Job:
             owners = array.ndim and Owners.offer(array, facts.shapes[array][0], whole, terms._replace(room=room // 2))
             if owners and planner._has_key(array, len(facts.grid.size), self.rows):
                 others = (next(e for e in offers[t] if not e.in_parts) for t in offers if t.array is not array)
-                chosen = (owners, *others)
+                # Nothing is known of the time that an open-ended item takes.
+                longest = 256 if facts.guess.open_ended else max(int(2e7 * self.items / (self.work + 1)), 16)
+                chosen = (replace(owners, longest=longest), *others)
                 yield base + sum(each.cost for each in chosen), threads, chosen
 
     def _explained(self, offers: list[Strategy]) -> Strategy:

@@ -8,10 +8,14 @@
   i64,         ; 4 units in a chunk
   i64,         ; 5 workers
   i64,         ; 6 added to a thread's number; if it is negative, the task is told its chunk's number instead
-  ptr,         ; 7 pool
-  [2 x i64],   ; 8 fault
-  [6 x i64],   ;   keeps the counter on its own cache line
-  i64          ; 10 next unit
+  i64,         ; 7 units in the shortest slice of a chunk, or 0 if the step cannot be interrupted
+  i64,         ; 8 units in the longest
+  ptr,         ; 9 pool
+  [2 x i64],   ; 10 fault
+  ptr,         ; 11 the launching thread's state, for the GIL
+  i64,         ; 12 when it last looked for signals
+  [2 x i64],   ;   keeps the counter on its own cache line
+  i64          ; 14 next unit
 }
 ; The state is 0 when idle, 1 when offered a job, and 2 while running it.
 %Worker = type { i32, i32, ptr, ptr, i64, [12 x i64] }  ; state, whether it is asleep on the lock, lock, job, number
@@ -26,6 +30,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyErr_Occurred()
+declare i32 @PyErr_CheckSignals()
 declare i64 @PyDict_Size(ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 
@@ -42,7 +47,7 @@ entry:
   %wanted = icmp ule i64 %number, %helpers
   br i1 %wanted, label %look, label %done
 look:
-  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 7
+  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 9
   %pool = load ptr, ptr %pool.at
   %k = sub i64 %number, 1
   %asleep.at = getelementptr %Pool, ptr %pool, i32 0, i32 3, i64 %k, i32 1
@@ -58,6 +63,87 @@ done:
   ret void
 }
 
+declare $clock
+
+define internal i64 @nanoseconds() nounwind {
+  %at = alloca i64
+  $now
+  ret i64 %now
+}
+
+; For the launching thread. Ten times a second it runs Python's signal handlers, and stops the job if one raises.
+define internal void @listen(ptr %job, i64 %now) nounwind {
+entry:
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %state.at = getelementptr %Job, ptr %job, i32 0, i32 11
+  %last.at = getelementptr %Job, ptr %job, i32 0, i32 12
+  %last = load i64, ptr %last.at
+  %since = sub i64 %now, %last
+  %due = icmp sgt i64 %since, 100000000
+  br i1 %due, label %note, label %done
+note:
+  store i64 %now, ptr %last.at
+  %begun = icmp ne i64 %last, 0
+  br i1 %begun, label %ask, label %done
+ask:
+  %state = load ptr, ptr %state.at
+  call void @PyEval_RestoreThread(ptr %state)
+  %status = call i32 @PyErr_CheckSignals()
+  call ptr @PyEval_SaveThread()
+  %raised = icmp ne i32 %status, 0
+  br i1 %raised, label %stop, label %done
+stop:
+  store atomic i64 -2, ptr %fault monotonic, align 8
+  store i64 9223372036854775807, ptr %last.at
+  br label %done
+done:
+  ret void
+}
+
+; Runs a chunk in slices, which double while they are brief, and returns the length of the next.
+define internal i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length) nounwind {
+entry:
+  %task = load ptr, ptr %job
+  %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %words = load ptr, ptr %words.at
+  %phase = call i64 @field(ptr %job, i64 2)
+  %least = call i64 @field(ptr %job, i64 7)
+  %most = call i64 @field(ptr %job, i64 8)
+  %begun = call i64 @nanoseconds()
+  br label %slice
+slice:
+  %start = phi i64 [%first, %entry], [%stop, %next]
+  %units = phi i64 [%length, %entry], [%units.next, %next]
+  %before = phi i64 [%begun, %entry], [%now, %next]
+  %end = add i64 %start, %units
+  %stop = call i64 @llvm.umin.i64(i64 %end, i64 %last)
+  call void %task(ptr %words, i64 %start, i64 %stop, i64 %phase, i64 %told, ptr %fault)
+  %now = call i64 @nanoseconds()
+  %launching = icmp eq i64 %thread, 0
+  br i1 %launching, label %look, label %next
+look:
+  call void @listen(ptr %job, i64 %now)
+  br label %next
+next:
+  %took = sub i64 %now, %before
+  %brief = icmp slt i64 %took, 8000000
+  %long = icmp sgt i64 %took, 100000000
+  %whole = icmp eq i64 %end, %stop
+  %grows = and i1 %brief, %whole
+  %twice = shl i64 %units, 1
+  %more = call i64 @llvm.umin.i64(i64 %twice, i64 %most)
+  %kept = select i1 %long, i64 %least, i64 %units
+  %units.next = select i1 %grows, i64 %more, i64 %kept
+  %failed = load atomic i64, ptr %fault monotonic, align 8
+  %sound = icmp eq i64 %failed, 0
+  %inside = icmp ult i64 %stop, %last
+  %go = and i1 %sound, %inside
+  br i1 %go, label %slice, label %done
+done:
+  ret i64 %units.next
+}
+
 ; Wakes two more threads, so that all are awake in logarithmic time. Then takes chunks until none is left or a guard
 ; has failed.
 define internal void @work(ptr %job, i64 %thread) nounwind {
@@ -69,8 +155,8 @@ entry:
   call void @wake(ptr %job, i64 %right)
   %task = load ptr, ptr %job
   %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 8
-  %next = getelementptr %Job, ptr %job, i32 0, i32 10
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %next = getelementptr %Job, ptr %job, i32 0, i32 14
   %words = load ptr, ptr %words.at
   %phase = call i64 @field(ptr %job, i64 2)
   %total = call i64 @field(ptr %job, i64 3)
@@ -78,8 +164,11 @@ entry:
   %base = call i64 @field(ptr %job, i64 6)
   %in.parts = icmp slt i64 %base, 0
   %number = add i64 %base, %thread
+  %least = call i64 @field(ptr %job, i64 7)
+  %deaf = icmp eq i64 %least, 0
   br label %take
 take:
+  %length = phi i64 [%least, %entry], [0, %whole], [%length.next, %slices]
   %first = atomicrmw add ptr %next, i64 %chunk monotonic
   %failed = load atomic i64, ptr %fault monotonic, align 8
   %sound = icmp eq i64 %failed, 0
@@ -91,7 +180,12 @@ run:
   %last = call i64 @llvm.umin.i64(i64 %end, i64 %total)
   %part = udiv i64 %first, %chunk
   %told = select i1 %in.parts, i64 %part, i64 %number
+  br i1 %deaf, label %whole, label %slices
+whole:
   call void %task(ptr %words, i64 %first, i64 %last, i64 %phase, i64 %told, ptr %fault)
+  br label %take
+slices:
+  %length.next = call i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length)
   br label %take
 done:
   ret void
@@ -170,7 +264,7 @@ collect:
   cmpxchg ptr %helper, i32 1, i32 0 monotonic monotonic
   br label %wait
 wait:
-  %spins = phi i64 [0, %collect], [%more, %pause], [%more, %nap]
+  %spins = phi i64 [0, %collect], [%more, %pause], [%more, %nap], [%more, %hear]
   %state = load atomic i32, ptr %helper acquire, align 4
   %running = icmp eq i32 %state, 2
   br i1 %running, label %pause, label %collected
@@ -183,6 +277,12 @@ nap:
   %held.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %held = load ptr, ptr %held.at
   $nap
+  %least = call i64 @field(ptr %job, i64 7)
+  %deaf = icmp eq i64 %least, 0
+  br i1 %deaf, label %wait, label %hear
+hear:
+  %now = call i64 @nanoseconds()
+  call void @listen(ptr %job, i64 %now)
   br label %wait
 collected:
   %k.next = add i64 %k, 1
@@ -208,16 +308,23 @@ success:
   %zero = call ptr @PyLong_FromLongLong(i64 0)
   ret ptr %zero
 failure:
+  %error = call ptr @PyErr_Occurred()
+  %fine = icmp eq ptr %error, null
+  br i1 %fine, label %describe, label %raise
+raise:
+  ret ptr null
+describe:
   %record = call ptr @PyBytes_FromStringAndSize(ptr %fault, i64 16)
   ret ptr %record
 }
 
 ; alone(task, words, values, size[, running]) runs phase 0 on this thread. It returns 0, or the fault's 16 bytes.
 ; The size must be one that `classify` takes. Given `running`, it keeps the GIL, and returns 1 at once unless that
-; dictionary is empty.
+; dictionary is empty. Given the two lengths of a slice instead, it can be interrupted.
 define ptr @alone(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
-  %fault = alloca [2 x i64]
+  %job = alloca %Job, align 64
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
   store [2 x i64] zeroinitializer, ptr %fault
   %address = call i64 @integer(ptr %arguments, i64 0)
   %task = inttoptr i64 %address to ptr
@@ -251,9 +358,25 @@ brief:
   call void %task(ptr %words, i64 0, i64 %total, i64 0, i64 0, ptr %fault)
   br label %report
 long:
+  %hears = icmp eq i64 %given, 6
+  br i1 %hears, label %slices, label %whole
+whole:
   %saved = call ptr @PyEval_SaveThread()
   call void %task(ptr %words, i64 0, i64 %total, i64 0, i64 0, ptr %fault)
   call void @PyEval_RestoreThread(ptr %saved)
+  br label %report
+slices:
+  %least = call i64 @integer(ptr %arguments, i64 4)
+  %most = call i64 @integer(ptr %arguments, i64 5)
+  %state = call ptr @PyEval_SaveThread()
+  %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
+  %job.1 = insertvalue %Job %job.0, ptr %words, 1
+  %job.7 = insertvalue %Job %job.1, i64 %least, 7
+  %job.8 = insertvalue %Job %job.7, i64 %most, 8
+  %job.11 = insertvalue %Job %job.8, ptr %state, 11
+  store %Job %job.11, ptr %job
+  call i64 @sliced(ptr %job, i64 0, i64 0, i64 %total, i64 0, i64 %least)
+  call void @PyEval_RestoreThread(ptr %state)
   br label %report
 report:
   %result = call ptr @outcome(ptr %fault)
@@ -261,7 +384,7 @@ report:
 }
 
 ; run(task, words, values, steps, count, pool) runs steps until one fails, and returns as `alone` does.
-; `steps` is a tuple of six integers for each: its first unit, and the job's fields 2 to 6.
+; `steps` is a tuple of eight integers for each: its first unit, and the job's fields 2 to 8.
 ; If another launch has the pool, this thread does all the work.
 define ptr @run(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
@@ -270,9 +393,9 @@ entry:
   %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %phase.at = getelementptr %Job, ptr %job, i32 0, i32 2
   %helpers.at = getelementptr %Job, ptr %job, i32 0, i32 5
-  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 7
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 8
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 10
+  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 9
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 14
   %address = call i64 @integer(ptr %arguments, i64 0)
   %count = call i64 @integer(ptr %arguments, i64 1)
   %values.at = getelementptr ptr, ptr %arguments, i64 2
@@ -283,7 +406,7 @@ entry:
   %pool.address = call i64 @integer(ptr %arguments, i64 5)
   %pool = inttoptr i64 %pool.address to ptr
   %words = alloca i64, i64 %count
-  %steps = alloca [6 x i64], i64 %length
+  %steps = alloca [8 x i64], i64 %length
   call ptr @pack(ptr %values, ptr %words)
   call ptr @pack(ptr %listed, ptr %steps)
   store i64 %address, ptr %job
@@ -296,6 +419,8 @@ raise:
   ret ptr null
 start:
   %saved = call ptr @PyEval_SaveThread()
+  %state.at = getelementptr %Job, ptr %job, i32 0, i32 11
+  store ptr %saved, ptr %state.at
   %wanted = icmp ne i64 %pool.address, 0
   br i1 %wanted, label %claim, label %ready
 claim:
@@ -307,14 +432,14 @@ ready:
   br label %step
 step:
   %k = phi i64 [0, %ready], [%k.next, %step]
-  %first.at = getelementptr [6 x i64], ptr %steps, i64 %k, i64 0
-  %rest.at = getelementptr [6 x i64], ptr %steps, i64 %k, i64 1
+  %first.at = getelementptr [8 x i64], ptr %steps, i64 %k, i64 0
+  %rest.at = getelementptr [8 x i64], ptr %steps, i64 %k, i64 1
   %first = load i64, ptr %first.at
-  %rest = load [5 x i64], ptr %rest.at
-  %asked = extractvalue [5 x i64] %rest, 3
+  %rest = load [7 x i64], ptr %rest.at
+  %asked = extractvalue [7 x i64] %rest, 3
   %helpers = select i1 %mine, i64 %asked, i64 0
   store i64 %first, ptr %next.at
-  store [5 x i64] %rest, ptr %phase.at
+  store [7 x i64] %rest, ptr %phase.at
   store i64 %helpers, ptr %helpers.at
   call void @share(ptr %pool, ptr %job)
   %k.next = add i64 %k, 1

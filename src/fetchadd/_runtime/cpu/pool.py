@@ -27,6 +27,7 @@ class Span(NamedTuple):
     chunk: int
     threads: int
     base: int  # added to each thread's number; with -1 the task is told its chunk's number instead
+    slices: tuple[int, int] = (0, 0)  # the fewest and the most units between looks for Ctrl-C; with 0, it never looks
 
 
 class _Pool:
@@ -76,12 +77,13 @@ def is_busy() -> bool:
 
 
 def run(task: Task, values: tuple[Any, ...], spans: Sequence[Span]) -> bytes | None:
-    """One after another, in one call, so that no interrupt comes between them. Returns any fault."""
+    """One after another, in one call, so that an interrupt can come only between slices. Returns any fault."""
     wanted, address, helpers = max([span.threads for span in spans]) - 1, 0, 0
     if wanted:
         helpers, address = (pool := _pool()).prepare(wanted), pool.address
     steps: list[int] = []
-    for phase, first, last, chunk, threads, base in spans:
-        steps += (first, phase, last, chunk, min(threads - 1, helpers), base)
+    listens = threading.get_ident() == threading.main_thread().ident  # no other runs signal handlers
+    for phase, first, last, chunk, threads, base, slices in spans:
+        steps += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
     fault: bytes | None = native().run(task.address, task.words, values, tuple(steps), len(spans), address)
     return fault or None

@@ -21,7 +21,7 @@ from fetchadd._passes.ranges import telling
 from fetchadd._runtime.arrays import DeviceArray
 from fetchadd._runtime.claims import hold, running
 from fetchadd._runtime.cpu import pool, tasks
-from fetchadd._runtime.cpu.launch import Launch
+from fetchadd._runtime.cpu.launch import UNEVEN, Launch
 from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
 from fetchadd._runtime.cpu.planner import SMALL_WORK, Facts, Plan, Planner
 from fetchadd._runtime.cpu.pool import Span, Task
@@ -42,6 +42,7 @@ class _Entry:
     plan: Plan
     task: Task | None = None
     keeps_gil: bool = False
+    slices: tuple[int, ...] = ()
 
 
 class Runner:
@@ -80,7 +81,7 @@ class Runner:
                     try:
                         running[ticket] = me, [a for a in args if a is not None], owned, waits
                         if next(iter(running.copy().values()))[0] == me:
-                            fault = alone(task[0], task[1], args, size)
+                            fault = alone(task[0], task[1], args, size, *entry.slices)
                     finally:
                         running.pop(ticket, None)
                     if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
@@ -146,7 +147,10 @@ class Runner:
         short = plan.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
         if simple and (short or grid.total == 1) and alone and private and not key[-1]:
             entry.keeps_gil = _HAS_GIL and plan.time < _BRIEF and not (open_ended or kernel.may_wait)
-            self.plans[key] = entry
+            if open_ended and kernel.options.interruptible:  # it may be far longer another time
+                entry.slices = UNEVEN
+            if not (entry.slices and plan.variant.rows):
+                self.plans[key] = entry
         return entry
 
     def _task(self, variant: Variant) -> Task:
@@ -155,11 +159,14 @@ class Runner:
     def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Launch:
         """With a plan for these very arguments, where that for their class will not do."""
         plan = entry.plan
-        if not plan.wants_sample and (run := Launch(self.kernel, plan, grid, values)).fits():
+        if (
+            not plan.wants_sample
+            and (run := Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)).fits()
+        ):
             return run
         facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
         plan = self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
-        return Launch(self.kernel, plan, grid, values)
+        return Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)
 
     def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
         size, targets = facts.grid.size, self.planner.targets

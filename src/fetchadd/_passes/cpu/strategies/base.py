@@ -22,6 +22,7 @@ class Step(NamedTuple):
     chunk: int
     threads: int
     in_parts: bool = False  # the task is told its chunk's number in place of its thread's
+    slices: tuple[int, int] = (0, 0)  # as a `Span` has
 
 
 class Run(Protocol):

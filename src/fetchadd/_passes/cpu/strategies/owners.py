@@ -91,6 +91,7 @@ class Owners(Strategy):
     name = "row owners"
     owners: int = at_run_time(0)
     room: int = at_run_time(0)
+    longest: int = at_run_time(_LONGEST)  # items that an owner may run with no look for Ctrl-C
 
     @classmethod
     def offer(cls, array: Array, rows: int, demand: Demand, terms: Terms) -> Owners | None:
@@ -122,7 +123,7 @@ class Owners(Strategy):
         return 2 * run.items <= 1.1 * self.room
 
     def _length(self, run: Run) -> int:
-        return min(max(run.items // (4 * run.main.threads), 16 * self.owners), _LONGEST)
+        return min(max(run.items // (4 * run.main.threads), 16 * self.owners), _LONGEST, self.longest * self.owners)
 
     def arguments(self, run: Run) -> list[Any]:
         length, shape = self._length(run), run.shape(self.array)
@@ -165,30 +166,35 @@ class Owners(Strategy):
         return unshare(body, self.covers)
 
     def main(self, body: s.Body, loops: Loops) -> s.Body:
-        """Its units are the owners."""
+        """Its units are the stretches, once for each owner. A chunk is all of one owner's."""
         code, (order, starts, length, _) = Builder(), self.parameters
         mine = Array("mine", INT64, 1, True, Memory.PRIVATE, (_LIST,))
-        with code.count(FIRST, LAST, "owner", "scalar") as owner:
-            stretch, at, stop = (code.variable(each) for each in (-1, 0, 0))
-            with code.loop() as done:
-                count = code.variable(0, "count")
-                with code.loop() as full:
-                    with code.when(at.eq(stop)):
-                        code.leave(full, stretch + 1 >= extent(starts, 0))
-                        code.assign(stretch, stretch + 1)
-                        code.assign(at, code.load(element(starts, stretch, owner)).to(INT64))
-                        code.assign(stop, code.load(element(starts, stretch, owner + 1)).to(INT64))
-                    taken, first = code.let((stop - at).apply("minimum", -count + _LIST)), code.let(stretch * length)
-                    with code.count(0, taken, hint="vector") as k:
-                        code.store(
-                            element(mine, count + k), first + code.load(element(order, first + at + k)).to(INT64)
-                        )
-                    code.assign(at, at + taken)
-                    code.assign(count, count + taken)
-                    code.leave(full, count.eq(_LIST))
-                code.leave(done, count.eq(0))
-                code.emit(*loops.over_list(body, count, lambda code, k: code.load(element(mine, k))))
+        owner = code.let(FIRST // extent(starts, 0), "owner")
+        stretch, at, stop = (code.variable(each) for each in (FIRST % extent(starts, 0) - 1, 0, 0))
+        end = code.let(LAST - owner * extent(starts, 0))
+        with code.loop() as done:
+            count = code.variable(0, "count")
+            with code.loop() as full:
+                with code.when(at.eq(stop)):
+                    code.leave(full, stretch + 1 >= end)
+                    code.assign(stretch, stretch + 1)
+                    code.assign(at, code.load(element(starts, stretch, owner)).to(INT64))
+                    code.assign(stop, code.load(element(starts, stretch, owner + 1)).to(INT64))
+                taken, first = code.let((stop - at).apply("minimum", -count + _LIST)), code.let(stretch * length)
+                with code.count(0, taken, hint="vector") as k:
+                    code.store(element(mine, count + k), first + code.load(element(order, first + at + k)).to(INT64))
+                code.assign(at, at + taken)
+                code.assign(count, count + taken)
+                code.leave(full, count.eq(_LIST))
+            code.leave(done, count.eq(0))
+            code.emit(*loops.over_list(body, count, lambda code, k: code.load(element(mine, k))))
         return code.body
+
+    def main_step(self, run: Run, slices: tuple[int, int]) -> Step:
+        """`slices` count work-items."""
+        length = self._length(run)
+        stretches, (least, most) = -(-run.items // length), (-(-each * self.owners // length) for each in slices)
+        return Step(self.owners * stretches, stretches, run.main.threads, slices=(least, most))
 
     def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
         return [Step(run.items, self._length(run), run.main.threads, True)], []
