@@ -1,4 +1,4 @@
-"""Kernels as people write them: the work of item `i`, with no tuning. Numba gets the very same functions."""
+"""Kernels as people write them: the work of item `i`, with no tuning."""
 
 import math
 
@@ -8,16 +8,23 @@ import fetchadd as fa
 
 
 def deposit(i, grid, x, mass):
-    px, py, pz = x[i, 0] - 0.5, x[i, 1] - 0.5, x[i, 2] - 0.5
-    bx, by, bz = int(px), int(py), int(pz)
-    fx, fy, fz = px - bx + 0.5, py - by + 0.5, pz - bz + 0.5
-    wx = (0.5 * (1.5 - fx) ** 2, 0.75 - (fx - 1) ** 2, 0.5 * (fx - 0.5) ** 2)
-    wy = (0.5 * (1.5 - fy) ** 2, 0.75 - (fy - 1) ** 2, 0.5 * (fy - 0.5) ** 2)
-    wz = (0.5 * (1.5 - fz) ** 2, 0.75 - (fz - 1) ** 2, 0.5 * (fz - 0.5) ** 2)
-    for a in range(3):
-        for b in range(3):
-            for c in range(3):
-                fa.atomic.add(grid, (bx + a, by + b, bz + c), mass[i] * wx[a] * wy[b] * wz[c])
+    base = (x[i] - 0.5).astype(int)
+    f = x[i] - base
+    w = np.array([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2])
+    for a, b, c in np.ndindex(3, 3, 3):
+        fa.atomic.add(grid, tuple(base + (a, b, c)), mass[i] * w[a, 0] * w[b, 1] * w[c, 2])
+
+
+def to_grid(i, momentum, mass, x, v, affine):
+    base = (x[i] - 0.5).astype(int)
+    f = x[i] - base
+    w = np.array([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2])
+    for a, b, c in np.ndindex(3, 3, 3):
+        offset = np.array([a, b, c])
+        weight = w[a, 0] * w[b, 1] * w[c, 2]
+        node = tuple(base + offset)
+        fa.atomic.add(momentum, node, weight * (v[i] + affine[i] @ (offset - f)))
+        fa.atomic.add(mass, node, weight)
 
 
 def scatter(i, out, index, values):
@@ -64,11 +71,6 @@ def saturate(i, level, index, values):
     fa.atomic.update(level, index[i], lambda old: min(old + value, 5000))
 
 
-def saturate_in_numba(i, level, index, values):
-    """Numba cannot pass a closure."""
-    level[index[i]] = min(level[index[i]] + values[i], 5000)
-
-
 def rows_in_a_loop(i, out, index, values):
     for c in range(values.shape[1]):
         fa.atomic.add(out, (index[i], c), values[i, c])
@@ -107,60 +109,48 @@ def relax(i, new, distance, sources, targets, lengths):
     fa.atomic.min(new, targets[i], distance[sources[i]] + lengths[i])
 
 
-def gridding(i, grid, u, v, signal):
-    x, y = int(u[i]), int(v[i])
-    for a in range(-2, 3):
-        for b in range(-2, 3):
-            weight = math.exp(-0.7 * ((x + a - u[i]) ** 2 + (y + b - v[i]) ** 2))
-            fa.atomic.add(grid, (x + a, y + b), weight * signal[i])
+def gridding(i, grid, uv, signal):
+    centre = uv[i].astype(int)
+    for a, b in np.ndindex(5, 5):
+        cell = centre + (a - 2, b - 2)
+        fa.atomic.add(grid, tuple(cell), math.exp(-0.7 * ((cell - uv[i]) ** 2).sum()) * signal[i])
 
 
 def assemble(i, residual, triangles, nodes, u):
-    a, b, c = triangles[i, 0], triangles[i, 1], triangles[i, 2]
-    dx = (nodes[b, 1] - nodes[c, 1], nodes[c, 1] - nodes[a, 1], nodes[a, 1] - nodes[b, 1])
-    dy = (nodes[c, 0] - nodes[b, 0], nodes[a, 0] - nodes[c, 0], nodes[b, 0] - nodes[a, 0])
-    area = 0.5 * abs(dx[0] * dy[1] - dx[1] * dy[0])
-    for r in range(3):
-        total = 0.0
-        for k in range(3):
-            total += (dx[r] * dx[k] + dy[r] * dy[k]) / (4 * area) * u[triangles[i, k]]
-        fa.atomic.add(residual, triangles[i, r], total)
+    corners = triangles[i]
+    a, b, c = nodes[corners]
+    edges = np.array([c - b, a - c, b - a])
+    area = 0.5 * abs(edges[0, 0] * edges[1, 1] - edges[0, 1] * edges[1, 0])
+    fa.atomic.add(residual, corners, edges @ edges.T / (4 * area) @ u[corners])
 
 
 def pair_forces(i, force, x, first, second):
     a, b = first[i], second[i]
-    dx, dy, dz = x[a, 0] - x[b, 0], x[a, 1] - x[b, 1], x[a, 2] - x[b, 2]
-    inverse = 1 / (dx * dx + dy * dy + dz * dz + 0.5)
-    strength = 24 * inverse**4 * (2 * inverse**3 - 1)
-    fa.atomic.add(force, (a, 0), strength * dx)
-    fa.atomic.add(force, (a, 1), strength * dy)
-    fa.atomic.add(force, (a, 2), strength * dz)
-    fa.atomic.sub(force, (b, 0), strength * dx)
-    fa.atomic.sub(force, (b, 1), strength * dy)
-    fa.atomic.sub(force, (b, 2), strength * dz)
+    d = x[a] - x[b]
+    inverse = 1 / (d @ d + 0.5)
+    push = 24 * inverse**4 * (2 * inverse**3 - 1) * d
+    fa.atomic.add(force, a, push)
+    fa.atomic.sub(force, b, push)
 
 
 def gravity(i, pull, x, mass):
-    ax = ay = 0.0
+    total = np.zeros(2)
     for j in range(len(x)):
-        dx, dy = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1]
-        square = dx * dx + dy * dy + 0.01
-        strength = mass[j] / (square * math.sqrt(square))
-        ax += strength * dx
-        ay += strength * dy
-    pull[i, 0], pull[i, 1] = ax, ay
+        d = x[j] - x[i]
+        square = d @ d + 0.01
+        total += mass[j] / (square * math.sqrt(square)) * d
+    pull[i] = total
 
 
-def tally(i, absorbed, seeds):
-    state, depth, direction, weight = seeds[i], 0.0, 1.0, 1.0
+def tally(i, absorbed, seed):
+    rng, depth, direction, weight = fa.rng(seed), 0.0, 1.0, 1.0
     while weight > 0.02:
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        depth -= direction * math.log((np.int64(state >> np.uint64(33)) + 1) * 2.0**-31)
+        depth += direction * rng.exponential()
         if not 0 <= depth < 20:
             break
         fa.atomic.add(absorbed, int(depth * 10), 0.2 * weight)
         weight *= 0.8
-        direction = 0.6 * direction + 0.4 * (np.int64(state >> np.uint64(12) & np.uint64(0xFFFF)) * 2.0**-15 - 1)
+        direction = 0.6 * direction + 0.4 * rng.uniform(-1, 1)
 
 
 def depth_buffer(i, nearest, points):

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 
 import fetchadd as fa
+from benchmarks import scalars
 from benchmarks.timing import Contestant
 
 _compile = numba.njit(inline="always", nogil=True, error_model="numpy", _nrt=False)
@@ -51,7 +52,7 @@ for _each in (_add, _sub, _min, _max, _compare_exchange):
 @cache
 def loop_of(body: Any) -> Any:
     """`loop(first, last, *arguments)`."""
-    body = body.__globals__.get(f"{body.__name__}_in_numba", body)
+    body = getattr(scalars, body.__name__, body)
     names = ", ".join(body.__code__.co_varnames[1 : body.__code__.co_argcount])
     scope = {"body": _compile(FunctionType(body.__code__, body.__globals__ | {"fa": _plain}))}
     exec(f"def loop(i0, i1, {names}):\n    for i in range(max(i0, 0), i1):\n        body(i, {names})", scope)

@@ -1,13 +1,14 @@
-"""Kernels as people write them, beside the same body in Numba: as a plain loop, and on threads with private copies."""
+"""Kernels as people write them, beside Numba as a plain loop and on threads, and for some Taichi and Warp."""
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import fetchadd as fa
-from benchmarks import bodies
+from benchmarks import bodies, in_taichi, in_warp, scalars
 from benchmarks.inputs import indices, normal
 from benchmarks.loops import loop_of, on_threads
 from benchmarks.timing import Row, averages, best_times, check
@@ -26,6 +27,7 @@ class Work(NamedTuple):
     private: dict[int, Any] | None = None  # None if private copies cannot do this work
     summary: Callable[..., list[Any]] = lambda *arrays: list(arrays)  # the outputs, as far as order leaves them alike
     resets: int = 0  # how many of the outputs must start afresh at each run
+    noise: float = 0  # of a result that each contestant's own random numbers give, over its largest element
 
 
 def _columns(start: Any, *merges: Any) -> Any:
@@ -56,6 +58,9 @@ def works() -> Iterator[Work]:
         yield Work(
             f"27-node deposit, {side}^3, {order}", bodies.deposit, 2_000_000, [np.zeros((side,) * 3)], inputs, sums
         )
+    x = _particles(random, 64, True)[0][::4].copy()
+    outputs, inputs = [np.zeros((64, 64, 64, 3)), np.zeros((64, 64, 64))], [x, x / 9, random.random((len(x), 3, 3))]
+    yield Work("material points to a grid, 64^3", bodies.to_grid, len(x), outputs, inputs, {0: SUM, 1: SUM})
     for name, slots, at in (
         ("8M into the first 1,000 of 16M", 1 << 24, index % 1000),
         ("8M into 64k, Zipf", 1 << 16, indices("Zipf", 1 << 16, MANY)),
@@ -122,7 +127,7 @@ def works() -> Iterator[Work]:
     yield Work("PageRank push", bodies.page_rank, nodes, [np.zeros(nodes)], inputs, sums)
     inputs = [inputs[0], sources, inputs[2], random.random(MANY)]
     yield Work("shortest paths, one round", bodies.relax, MANY, [np.full(nodes, np.inf)], inputs, {0: LEAST}, resets=1)
-    inputs = [*random.uniform(3, 509, (2, 400_000)), random.random(400_000)]
+    inputs = [random.uniform(3, 509, (400_000, 2)), random.random(400_000)]
     yield Work("gridding, 5 x 5 Gaussian", bodies.gridding, 400_000, [np.zeros((512, 512))], inputs, sums)
     mesh = _mesh(1000, random)
     yield Work("finite-element assembly", bodies.assemble, len(mesh[0]), [np.zeros(nodes)], mesh, sums)
@@ -137,9 +142,7 @@ def works() -> Iterator[Work]:
         [random.random((3000, 2)), random.random(3000)],
         {},
     )
-    yield Work(
-        "Monte Carlo tally", bodies.tally, 300_000, [np.zeros(200)], [random.integers(0, 2**64, 300_000, "u8")], sums
-    )
+    yield Work("Monte Carlo tally", bodies.tally, 300_000, [np.zeros(200)], [1], sums, noise=0.05)
     points = (normal((MANY // 2, 3), float) + np.array([0, 0, 2]),)
     yield Work(
         "depth buffer", bodies.depth_buffer, MANY // 2, [np.full((768, 1024), np.inf)], [*points], {0: LEAST}, resets=1
@@ -155,13 +158,21 @@ def kernel_of(body: Any) -> fa.Kernel:
 
 def contest(work: Work) -> Row:
     kernel, loop, contestants, results = kernel_of(work.body), loop_of(work.body), {}, {}
-    for name in ("plain loop", "fetchadd", *["threads"] * (work.private is not None)):
+    makers = {
+        "plain loop": lambda arguments: partial(loop, 0, work.size, *arguments),
+        "fetchadd": lambda arguments: partial(kernel.launch, work.size, *arguments),
+    }
+    if work.private is not None:
+        makers["threads"] = partial(on_threads, work.body, work.size, private=work.private)
+    for name, tool in (("Taichi", in_taichi), ("Warp", in_warp)):
+        if hasattr(tool, work.body.__name__):
+            makers[name] = partial(tool.launcher, work.body.__name__, work.size)
+    if "Warp" in makers and not work.noise:
+        in_scalars = kernel_of(getattr(scalars, work.body.__name__))
+        makers["scalars"] = lambda arguments: partial(in_scalars.launch, work.size, *arguments)
+    for name, make in makers.items():
         outputs = [each.copy() for each in work.outputs]
-        arguments = [*outputs, *work.inputs]
-        launch = {
-            "fetchadd": lambda arguments=arguments: kernel.launch(work.size, *arguments),
-            "plain loop": lambda arguments=arguments: loop(0, work.size, *arguments),
-        }.get(name) or on_threads(work.body, work.size, arguments, work.private or {})
+        launch = make([*outputs, *work.inputs])
 
         def run(launch: Any = launch, outputs: Any = outputs) -> None:
             for each, start in zip(outputs[: work.resets], work.outputs, strict=False):
@@ -171,14 +182,16 @@ def contest(work: Work) -> Row:
         run()
         contestants[name], results[name] = run, work.summary(*outputs)
         for result, expected in zip(results[name], results["plain loop"], strict=True):
-            scale = abs(expected[np.isfinite(expected)]).max() * {"float32": 1e-4, "float64": 1e-9}.get(
-                expected.dtype.name, 0
-            )
+            share = work.noise or {"float32": 1e-4, "float64": 1e-9}.get(expected.dtype.name, 0)
+            scale = abs(expected[np.isfinite(expected)]).max() * share
             with np.errstate(invalid="ignore"):
                 check(f"{name} on {work.name}", result, expected, scale)
     times = best_times(contestants)
     ours = times.pop("fetchadd")
-    return Row(work.name, ours, times, note=f"{times['plain loop'] / ours:.2f}x the plain loop")
+    note = f"{times['plain loop'] / ours:.2f}x the plain loop"
+    if "scalars" in times:
+        note += f", {times.pop('scalars') / ours:.2f}x our own in scalars"
+    return Row(work.name, ours, times, note=note)
 
 
 def run() -> Iterator[Row]:
