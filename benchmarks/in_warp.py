@@ -2,7 +2,7 @@
 
 import warp as wp
 
-wp.config.quiet = True
+wp.config.log_level = wp.LOG_WARNING
 wp.set_module_options({"enable_backward": False})
 f64 = wp.float64
 Numbers, Indices = wp.array(dtype=f64), wp.array(dtype=wp.int64)

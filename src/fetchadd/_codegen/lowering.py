@@ -47,9 +47,10 @@ _METADATA = """
 !2 = !{!"llvm.loop.vectorize.width", i32 1}
 !3 = !{!"llvm.loop.interleave.count", i32 1}
 !4 = !{!"llvm.loop.interleave.count", i32 2}
+!5 = !{!"llvm.loop.interleave.count", i32 4}
 !6 = !{}
 """
-_HINTS = {"cold": "!1, !2, !3", "scalar": "!1, !2, !3", "vector": "!1, !4"}
+_HINTS = {"cold": "!1, !2, !3", "scalar": "!1, !2, !3", "vector": "!1, !4", "sums": "!1, !5"}
 
 
 def type_of(dtype: DType) -> str:

@@ -177,7 +177,7 @@ class For(Statement):
     start: Expr
     stop: Expr
     body: Body
-    hint: str = ""  # "vector", "eights" for vectors of eight whatever the types, "unroll", or "scalar" for none
+    hint: str = ""  # "vector", "sums" for more vectors at a time, "unroll", or "scalar" for none
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -34,6 +34,7 @@ from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.arithmetic import with_narrow_products
 from fetchadd._passes.cpu.divergence import LANE, Divergence
+from fetchadd._passes.cpu.rows import sums_loosely
 from fetchadd._passes.cpu.streams import is_consecutive
 from fetchadd._passes.support import footprint
 
@@ -175,7 +176,7 @@ class _Plan:
             trips = _trips(each)
             idle = 2.5 if each in divergence.parting else 1
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
-            along = 0.3 if trips >= 8 and _is_streaming(each) else 1
+            along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
             return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
         return scalar + sum(arm[0] for arm in inner), vector + sum(arm[1] for arm in inner)
 
@@ -194,14 +195,20 @@ def _is_free(node: Apply) -> bool:
 
 
 def _is_streaming(loop: s.For | s.Loop) -> bool:
-    """An innermost loop along the last axis of its arrays, that carries no float from round to round."""
+    """An innermost loop along the last axis of its arrays, that carries no float whose order counts."""
     if not isinstance(loop, s.For) or any(isinstance(each, s.For | s.Loop | s.Break) for each in walk(loop.body)):
         return False
     carried = assigned(loop.body).keys() - dominating(loop.body)
-    return not any(var.dtype.is_float for var in carried) and all(
+    return (sums_loosely(loop) or not any(var.dtype.is_float for var in carried)) and all(
         not each.place.indices or is_consecutive(each.place.indices[-1], loop, loosely=True)
         for each in accesses(loop.body)
     )
+
+
+def _reads_rows(body: s.Body) -> bool:
+    """Wide rows that are spelt out, which LLVM packs into vectors by itself."""
+    loads = [each.place for each in body if isinstance(each, s.Load) and each.place.array.contiguous]
+    return len({at.bits for place in loads for at in place.indices[-1:] if isinstance(at, Const)}) >= 12
 
 
 def _passed_on(each: s.Statement, uses: dict[Var, int]) -> list[Var]:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Const, Memory
-from fetchadd._ir.rewrite import accesses, contains, find, rewrite, size, with_bodies, writes
+from fetchadd._ir.expressions import Apply, Const, Memory
+from fetchadd._ir.rewrite import accesses, all_nodes, contains, find, rewrite, size, with_bodies, writes
 from fetchadd._passes.cpu.streams import is_consecutive
 from fetchadd._passes.slicing import rehearsal
 
 _MOST_LINES = 9  # of a row; the hardware fetches the rest by itself
+_LONG = 32  # rounds, from which a sum gains by four accumulators
 _SHORT = 8  # rounds below which LLVM's vector loop costs more to enter than it saves
 
 
@@ -56,6 +57,11 @@ def prefetches(body: s.Body) -> s.Body | None:
     return rewrite(part, change)
 
 
+def sums_loosely(loop: s.For) -> bool:
+    """Whether it has a float sum that may be regrouped."""
+    return any(isinstance(node, Apply) and node.op == "sum" for node in all_nodes(loop.body))
+
+
 def by_length(body: s.Body) -> s.Body:
     """Gives each small innermost loop of unknown length a copy for when it is short."""
 
@@ -71,7 +77,8 @@ def by_length(body: s.Body) -> s.Body:
                 code.assign(loop.counter, loop.start + k)
                 code.emit(*loop.body)
         with code.otherwise():
-            code.emit(replace(loop, hint="vector"))
+            long, other = replace(loop, hint="sums"), replace(loop, hint="vector")
+            code.emit(s.If(loop.stop - loop.start >= _LONG, (long,), (other,)) if sums_loosely(loop) else other)
         return code.body
 
     def visit(body: s.Body) -> s.Body:
