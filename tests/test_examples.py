@@ -8,7 +8,7 @@ from tests.support.programs import ROOT, run_python
 def test_as_a_script(tmp_path, name):
     printed = run_python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
     assert "agrees" in printed or "all equal" in printed
-    if name in ("hough", "cloud_in_cell"):
+    if name in ("hough", "cloud_in_cell", "material_points", "photon_transport"):
         assert (tmp_path / "output" / f"{name}.png").stat().st_size > 10_000
 
 

@@ -1,6 +1,7 @@
 """Atomic operations on `array[index]`, for use in kernels. Each but `store` returns the old value.
 
-`index` is an integer or a tuple. `order` and `scope` are members of `fetchadd.Order` and `fetchadd.Scope`, or their
+`index` is an integer or a tuple; with fewer indices than axes, the operation applies to each element of the row, and
+the value broadcasts. `order` and `scope` are members of `fetchadd.Order` and `fetchadd.Scope`, or their
 names. The value is converted to the array's type first; a float is refused for an integer array.
 """
 

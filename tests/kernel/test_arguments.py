@@ -40,7 +40,7 @@ def test_inputs(device, source):
         (misaligned(), ValueError, "'out' is not aligned"),
         (np.zeros(3, ">i8"), ValueError, "'out' is not in this machine's byte order"),
         ([0, 0, 0], TypeError, "'out' is a list"),
-        (np.zeros(3, complex), TypeError, "'out' has the type complex128"),
+        (np.zeros(3, "M8[s]"), TypeError, "'out' has the type datetime64"),
         (np.zeros(3, object), TypeError, "'out' has the type object"),
         (np.ma.zeros(3), TypeError, "'out' is a masked array"),
         ("text", TypeError, "'out' is a str"),

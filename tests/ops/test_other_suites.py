@@ -64,7 +64,7 @@ LEFT_OUT = {
     "TestBincount.test_dtype_reference_leaks": "it counts references to dtypes, which our cache of kernels keeps",
     "TestHistogram.test_bool_conversion": "it wants a warning, where we just count bools",
     "TestHistogram.test_datetime": "dates are not a supported type",
-    "TestHistogram.test_exotic_weights": "complex and Decimal weights are not supported",
+    "TestHistogram.test_exotic_weights": "Decimal weights are not supported",
     "TestHistogram.test_precision": "it uses long doubles; test_every_edge covers the other pairs of types",
     "TestHistogram2d.test_dispatch": "it is about NumPy's own __array_function__",
 }

@@ -205,7 +205,7 @@ def test_inputs_that_overlap_the_target_are_read_as_they_were():
         (np.zeros(2), [0.0], [1], {}, TypeError, "'index' must hold integers"),
         (np.zeros(2), [True, False, True], 1, {}, IndexError, "'index' is a mask of the shape"),
         (np.zeros(2), ([0], [0]), 1, {}, ValueError, "'index' is a tuple of 2"),
-        (np.zeros(2), [0], [1j], {}, TypeError, "'values' has the type complex"),
+        (np.zeros(2), [0], [1j], {}, TypeError, "'values' is complex"),
         (np.zeros(2), [0], np.ma.ones(1), {}, TypeError, "'values' is a masked array"),
         (np.zeros(2, int), [0], [0.5], {}, TypeError, "'values' holds float64"),
         (np.zeros(2, "u1"), [0], [300], {}, ValueError, "does not fit in uint8"),

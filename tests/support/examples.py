@@ -8,7 +8,16 @@ import pytest
 import fetchadd as fa
 from fetchadd._kernel.launcher import Launcher
 
-NAMES = ["hough", "block_histogram", "word_count", "breadth_first", "last_group", "cloud_in_cell"]
+NAMES = [
+    "hough",
+    "block_histogram",
+    "word_count",
+    "breadth_first",
+    "last_group",
+    "cloud_in_cell",
+    "material_points",
+    "photon_transport",
+]
 
 
 def run_small(name, device):
@@ -19,12 +28,15 @@ def launches(work):
     """Does the work on the CPU, and returns one launch of each specialisation: kernel, size, arguments, group size."""
     found, launch = {}, fa.Kernel.launch
 
-    def record(kernel, size, *args, group_size=None, **keywords):
+    def record(kernel, size, *args, group_size=None, device=None, exact=False, **named):
+        args, keywords = kernel._complete(args, named), {"device": device, "exact": exact}
+        if kernel._unpack(args):  # its parts come next
+            return launch(kernel, size, *args, group_size=group_size, **keywords)
         copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
         types = tuple((np.asarray(each).dtype, np.ndim(each)) for each in args)
         whole = kernel if isinstance(kernel, fa.Kernel) else fa.Kernel(kernel._function)
         found.setdefault((kernel, types), (whole, size, copies, group_size))
-        launch(kernel, size, *args, group_size=group_size, **keywords)
+        return launch(kernel, size, *args, group_size=group_size, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fa.Kernel, "launch", record)

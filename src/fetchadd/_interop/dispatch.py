@@ -7,7 +7,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from fetchadd._interop import complex_sums
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
+from fetchadd._runtime.arguments import ComplexArray
 from fetchadd._runtime.libraries import Deferred
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,12 +26,16 @@ def _public(function: F) -> F:
             return compiler.disable(function)(*args, **keywords)
         try:
             return function(*args, **keywords)
-        except Deferred as deferred:
-            package = deferred.package
+        except (Deferred, ComplexArray) as error:
+            obstacle = error
         given = inspect.signature(function).bind(*args, **keywords)
         given.apply_defaults()
+        if complex_sums.are_asked_for(given.arguments):
+            return complex_sums.by_parts(call, given.arguments, name.startswith("scatter"))
+        if not isinstance(obstacle, Deferred):
+            raise TypeError(str(obstacle))
         try:
-            return importlib.import_module(f"fetchadd._interop.{package}").defer(function, given.arguments)
+            return importlib.import_module(f"fetchadd._interop.{obstacle.package}").defer(function, given.arguments)
         except (TypeError, ValueError) as error:
             error.args = (f"fetchadd.{name}: {error}",)
             raise

@@ -10,16 +10,25 @@ from fetchadd._errors import warn
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
 from fetchadd._runtime import devices
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_contiguous
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_complex_array, is_contiguous
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import Deferred, library_of
 
 _NUMBERS = (np.generic, int, float)
 
 
+class ComplexArray(TypeError):
+    """Those who can take one catch this, and pass its parts."""
+
+    def __str__(self) -> str:
+        return f"'{self.args[0]}' is complex, as only complex64 or complex128 weights, terms and totals of sums can be"
+
+
 def dtype_of(name: str, value: Any) -> dtypes.DType:
     if dtype := dtypes.find_dtype(value.dtype):
         return dtype
+    if value.dtype.kind == "c":
+        raise ComplexArray(name)
     raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
 
 
@@ -37,6 +46,8 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
             )
             deferred.package = package
             raise deferred
+        if hasattr(value, "dtype") and is_complex_array(value):
+            raise ComplexArray(name)
         try:
             array = library.view(value)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:

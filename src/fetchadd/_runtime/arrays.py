@@ -191,7 +191,7 @@ def is_complex_array(value: Any) -> bool:
             return any(isinstance(each, complex | np.complex64) for each in value)
         value = value[0]
     dtype = getattr(value, "dtype", None)
-    return getattr(dtype, "kind", "") == "c" or getattr(dtype, "is_complex", False) is True
+    return (getattr(dtype, "kind", "") == "c" or getattr(dtype, "is_complex", 0) is True) and dtype.itemsize in (8, 16)  # type: ignore[union-attr]
 
 
 def as_pairs(name: str, value: Any) -> Any:

@@ -1,0 +1,74 @@
+"""Complex sums, means and weights, as real ones of both parts."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fetchadd._ops.shapes import checked_axis
+from fetchadd._runtime.arguments import as_array
+from fetchadd._runtime.arrays import as_pairs, is_complex_array, restrided
+
+
+def are_asked_for(given: dict[str, Any]) -> bool:
+    return is_complex_array(given.get("target")) or is_complex_array(given.get("weights"))
+
+
+def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
+    if "weights" in given:
+        return _weighted(function, given)
+    if given.get("reduce", "sum") not in ("sum", "mean"):
+        raise TypeError(f"a complex 'target' takes the reductions 'sum' and 'mean', not {given['reduce']!r}")
+    if _package(given["target"]) in ("jax", "dask"):  # which are not changed in place
+        target, values = given["target"], _with_parts(given["values"])
+        pairs = (target.real, values.real), (target.imag, values.imag)
+        return _joined(*(function(**given | {"target": a, "values": b}) for a, b in pairs))
+    return _scatter(function, given, elementwise)
+
+
+def _package(array: Any) -> str:
+    return type(array).__module__.partition(".")[0].replace("jaxlib", "jax")
+
+
+def _with_parts(values: Any) -> Any:
+    return values if hasattr(values, "imag") else np.asarray(values)
+
+
+def _joined(real: Any, imag: Any) -> Any:
+    """Adding 1j times the one to the other would turn infinities into NaN."""
+    if (package := _package(real)) == "dask":
+        return real.map_blocks(_joined, imag, dtype=np.result_type(real.dtype, np.complex64))
+    if package in ("torch", "jax"):
+        return sys.modules[package.replace("jax", "jax.lax")].complex(real, imag)
+    whole = real.astype(np.result_type(real.dtype, np.complex64))
+    whole.imag = imag
+    return whole
+
+
+def _weighted(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    if given.get("density"):
+        raise TypeError("complex 'weights' have no density; divide the totals yourself")
+    weights = _with_parts(given["weights"])
+    real, imag = (function(**given | {"weights": part}) for part in (weights.real, weights.imag))
+    return (_joined(real[0], imag[0]), *real[1:]) if isinstance(real, tuple) else _joined(real, imag)
+
+
+def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
+    """In one call, with the parts as a last axis, so that all that is promised of a real target holds."""
+    target, index, values = given["target"], given["index"], given["values"]
+    package = _package(target) if _package(target) in ("torch", "cupy") else "numpy"
+    module, pairs = sys.modules[package], as_pairs("target", target)
+    if not (is_complex_array(values) and getattr(values, "shape", ())):
+        place = {"device": target.device} if package == "torch" else {}
+        values = module.asarray(values, dtype=getattr(target, "dtype", complex), **place)
+    pairs, axis = pairs if pairs.ndim > 1 else pairs[None], checked_axis(given["axis"], max(pairs.ndim - 1, 1))
+    if elementwise:
+        clean = as_array("index", index)[0]
+        values = values if values.ndim else module.broadcast_to(values, clean.shape)
+        index = restrided(clean, (*clean.shape, 2), (*clean.strides, 0))
+        index = index.tolist() if isinstance(given["index"], list) and package != "numpy" else index
+    elif index is ... or (type(index) is tuple and any(each is ... for each in index)):
+        index = (*(index if type(index) is tuple else (index,)), slice(None))
+    function(**given | {"target": pairs, "index": index, "values": as_pairs("values", values), "axis": axis})
+    return target
