@@ -1,8 +1,8 @@
 """Atomic operations on `array[index]`, for use in kernels. Each but `store` returns the old value.
 
-`index` is an integer or a tuple; with fewer indices than axes, the operation applies to each element of the row, and
-the value broadcasts. `order` and `scope` are members of `fetchadd.Order` and `fetchadd.Scope`, or their
-names. The value is converted to the array's type first; a float is refused for an integer array.
+`index` is an integer or a tuple. With fewer indices than axes, the operation applies to each element of the row, and
+the value broadcasts. `order` and `scope` are members of `fetchadd.Order` and `fetchadd.Scope`, or their names.
+The value is converted to the array's type first; a float is refused for an integer array.
 """
 
 from collections.abc import Callable

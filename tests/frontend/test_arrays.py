@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -251,3 +252,29 @@ def test_generated_kernels_agree_or_are_refused(seed):
         except fa.CompileError as error:
             assert "may share its memory" in str(error), "\n".join(lines)
     assert agreed >= 8
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype", "instruction"),
+    [
+        ("fa.atomic.add(out, k[i], 2 * x[i])", np.float32, "v4.f32"),
+        ("fa.atomic.sub(out, k[i], 2 * x[i])", np.float16, "f16x2"),
+        ("fa.atomic.add(out, (k[i], 0), x[i, 0])", np.complex64, "v2.f32"),
+    ],
+)
+def test_rows_get_packed_atomics(body, dtype, instruction):
+    x = np.zeros((9, 4), dtype)
+    assert instruction in kernel_of("out, x, k", body).compile(x, x, np.zeros(9, int), target="sm_90").assembly
+
+
+@pytest.mark.parametrize(("rows", "strategy"), [(100, "private copies"), (4_000_000, "row owners|partitioning")])
+def test_rows_get_the_strategies_of_scalars(rows, strategy):
+    out, x, k = np.zeros((rows, 3)), np.ones((2_000_000, 3)), RANDOM.integers(0, rows, 2_000_000)
+    for body in (
+        "fa.atomic.add(out, k[i], 2 * x[i])",
+        "for c in range(3):\n    fa.atomic.add(out, (k[i], c), 2 * x[i, c])",
+    ):
+        kernel = kernel_of("out, x, k", body)
+        assert re.search(f"strategy: ({strategy})", kernel.explain(len(k), out, x, k))
+        kernel.launch(len(k), out, x, k)
+    assert (out.T == 4 * np.bincount(k, minlength=rows)).all()

@@ -29,7 +29,7 @@ def launches(work):
     found, launch = {}, fa.Kernel.launch
 
     def record(kernel, size, *args, group_size=None, device=None, exact=False, **named):
-        args, keywords = kernel._complete(args, named), {"device": device, "exact": exact}
+        args, keywords = kernel._complete(args, named) if named else args, {"device": device, "exact": exact}
         if kernel._unpack(args):  # its parts come next
             return launch(kernel, size, *args, group_size=group_size, **keywords)
         copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
