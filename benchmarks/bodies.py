@@ -12,7 +12,7 @@ def deposit(i, grid, x, mass):
     f = x[i] - base
     w = np.array([0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2])
     for a, b, c in np.ndindex(3, 3, 3):
-        fa.atomic.add(grid, tuple(base + (a, b, c)), mass[i] * w[a, 0] * w[b, 1] * w[c, 2])
+        fa.atomic.add(grid, tuple(base + np.array([a, b, c])), mass[i] * w[a, 0] * w[b, 1] * w[c, 2])
 
 
 def to_grid(i, momentum, mass, x, v, affine):
@@ -112,7 +112,7 @@ def relax(i, new, distance, sources, targets, lengths):
 def gridding(i, grid, uv, signal):
     centre = uv[i].astype(int)
     for a, b in np.ndindex(5, 5):
-        cell = centre + (a - 2, b - 2)
+        cell = centre + np.array([a - 2, b - 2])
         fa.atomic.add(grid, tuple(cell), math.exp(-0.7 * ((cell - uv[i]) ** 2).sum()) * signal[i])
 
 

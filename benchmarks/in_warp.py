@@ -1,4 +1,4 @@
-"""Some of `bodies` in Warp, with its own vectors and generator, and without index checks. On a CPU it has one thread."""
+"""Some of `bodies` in Warp, with its own vectors and generator, and no index checks. On a CPU it has one thread."""
 
 import warp as wp
 

@@ -1,4 +1,4 @@
-"""Those of `bodies` that Numba would run slowly or not at all, as one writes them for Numba. It takes the rest as is."""
+"""Those of `bodies` that Numba would run slowly or not at all, as one writes them for Numba."""
 
 import math
 

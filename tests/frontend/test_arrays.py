@@ -50,6 +50,9 @@ sum(e * e for e in long[i] if e > 0); sum(x[j] * j for j in range(3)); sum((j * 
 any(x[j, 0] > 0 for j in range(i)); all(j < 5 and x[j, 0] < 9 for j in range(9)); max(x[i, j] for j in range(3))
 np.array([[a * b for a in x[i]] for b in (1, 2, 3) if b != 2]); np.array([j + e for j, e in enumerate(k[i], 2)]); np.array([0.5] * 2 + [i])
 sum(a * b for a, b in zip(long[i], long[0, i:])); np.array([*reversed(x[i])]); sum(a - b for a, b in np.ndindex(i, 3)); (x[0], x[1])[i % 2]
+((long[i] - long[0]) ** 2).sum(); (long[i, i:] > 0).mean(); np.exp(long[i] * x[i, :1])[i]; (long * long[i]).max(1); abs(long[i]) @ long[0]
+min(x[j, 0] for j in range(i + 1)); max(k[i, j] for j in range(i % 3 + 1)); (i, 1) == (2, 1); np.arange(np.int32(3)); x[i, 0, ...] * 2
+long[i].astype(np.float32)[7]; np.concatenate((k[i], x[i, :0])); np.where(long[i] > 0, long[0], 1j).sum(); sum(long[i, i:] * 2)
 z[i] * z[0] - 2j; z[i] / z[0]; 1 / z[i]; f[i] * 1j; k[i] + 1j; z[i].astype(np.complex64) * 2.0; z[i] ** 3; z[i] ** -2; z[i] ** 0.5; 2 ** z[i]
 z[i].real; z[i].imag; z[i].conj(); abs(z[i]); np.angle(z[i]); np.exp(z[i]); np.log(z[i]); np.sqrt(z[i]); z[i] == z[0]; x[i].imag
 z[i].sum(); z[i].mean(); z[i].prod(); z[i] @ z[0]; np.vdot(z[i], z[0]); np.linalg.norm(z[i]); np.where(k[i] > 0, z[i], 1); z[:, 0].sum()
@@ -78,6 +81,10 @@ def test_expressions(line, device):
 STATEMENTS = {
     "rows": "x[i] = m[i, 0] * 2; m[i, 1] += x[i]; m[i, :, 2] = 7; k[i] = x[i]; f[i] = 1, 2, i; m[i] *= [1, 2, 3]",
     "long rows": "long[i, ::2] = i; long[i] += long[i]; long[i, i:] *= 2; long[i, :3] = x[i]; long[i] -= x[i, :1]",
+    "long formulas": "d = long[i] * 2 + 1; x[i, 0] = d @ d; long[i] = d * d - long[i]; long[i] += np.sin(long[i])",
+    "long atomic formulas": "fa.atomic.add(out, k[i, 0] % 2, x[i, 0] * long[i])",
+    "the same array": "x[i].conj()[0] = 1; np.float64(x[i])[1] = 2; a = x[i, 2, ...]; x[i, 2] = 3; f[i] = a",
+    "written after a loop": "a = x[i] + 0\nfor t in range(i):\n    a = a * 2\nb = a\nb[0] = 1\nx[i] = a",
     "overlap": "x[i, 1:] = x[i, :-1]; m[i] = m[i].T; q[i, ::-1] += q[i]; long[i, 1:9] += long[i, :8]",
     "aliases": "a = x[i] + 0; b = a; c = a[1:]; b[1] = 5; c += 1; d = a.copy(); a[2] = 0; m[i] = a, b, d",
     "a view sees later writes": "a = x[i]; b = a + 0; x[i, 0] = 9; m[i, 0] = a; m[i, 1] = b; a *= 2",
@@ -111,13 +118,15 @@ STATEMENTS = {
 @pytest.mark.sampled(5)
 @pytest.mark.parametrize("name", STATEMENTS)
 def test_statements(name, device):
-    assert_agrees(STATEMENTS[name], 5, device, 1e-6, **DATA)
+    assert_agrees(STATEMENTS[name], 5, device, 1e-6, out=np.zeros((2, 300)), **DATA)
 
 
 @pytest.mark.parametrize(
     "body",
     [
         "a = x[i] if i else x[0]\na[0] = 1",
+        "x[i, ::2].ravel()[0] = 1",
+        "a = np.zeros((3, 2)).T + 1\na.reshape(6)[0] = 5\nout[i] = a[0]",
         "a = x[i]\nif i:\n    a = a + 1\nx[i] = 0\nout[i] = a",
         "a = np.zeros(3)\nb = a if i else np.ones(3)\nb[0] = 1\nout[i] = a",
         "a = b = np.zeros(3)\nfor t in range(i):\n    out[i] = a\n    b += 1\n    if t:\n        a = -a",
@@ -128,6 +137,26 @@ def test_statements(name, device):
 def test_a_link_that_cannot_be_kept_is_refused(body):
     with pytest.raises(fa.CompileError, match="may share its memory"):
         kernel_of("out, x", body).launch(2, np.zeros((2, 3)), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("d = x[i] * 2\nx[i, 0] = 1\nx[i, 1] = d.sum()", "what line 3 computed it from has been written"),
+        ("d = x[i] * 2 + 1\nx[i, 0] = 1\nx[i] = d", "computed it from has been written"),
+        ("d = x[i] * 2\nd[0] = 1", "cannot be written"),
+        ("x[i] = x[i, ::-1] * 2", "past the limit of 256"),
+        ("x[i] = (x[i] * 2)[::-1]", "past the limit of 256"),
+    ],
+)
+def test_a_long_result_is_not_kept(body, words):
+    with pytest.raises(fa.CompileError, match=words):
+        kernel_of("x", body).launch(2, np.zeros((2, 300)))
+
+
+def test_a_bool_index_warns():
+    with pytest.warns(UserWarning, match="NumPy takes it as a mask"):
+        kernel_of("x", "x[i > 0] = 1").launch(1, np.zeros(2))
 
 
 def test_a_copied_row_may_not_be_written_through_another_argument():
@@ -194,6 +223,8 @@ def test_a_small_global_array_is_watched():
         assert out.tolist() == [2, 2 * table[1]]
     with pytest.raises(fa.CompileError, match="cannot be written"):
         fa.kernel(function_of("out", "TABLE[0] = 1", TABLE=table)).launch(1, out)
+    with pytest.raises(fa.CompileError, match="may share"):
+        fa.kernel(function_of("out", "a = TABLE if i else -TABLE\na[0] = 1", TABLE=table)).launch(1, out)
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
@@ -275,6 +306,6 @@ def test_rows_get_the_strategies_of_scalars(rows, strategy):
         "for c in range(3):\n    fa.atomic.add(out, (k[i], c), 2 * x[i, c])",
     ):
         kernel = kernel_of("out, x, k", body)
-        assert re.search(f"strategy: ({strategy})", kernel.explain(len(k), out, x, k))
+        assert re.search(f"({strategy}): ", kernel.explain(len(k), out, x, k))
         kernel.launch(len(k), out, x, k)
-    assert (out.T == 4 * np.bincount(k, minlength=rows)).all()
+    assert (4 * np.bincount(k, minlength=rows) == out.T).all()

@@ -23,7 +23,7 @@ from tests.support.programs import define, kernel_of, run_python
         ("a[0] = 1j", "a[0] = 1j", "cannot become int32"),
         ("b = np.zeros(300)", "np.zeros(300)", "past the limit of 256"),
         ("b = np.zeros(i)", "i", "must be a constant integer"),
-        ("b = a[:i] + 1", "a[:i] + 1", "known only at run time"),
+        ("b = a[:i].copy()", "a[:i].copy()", "known only at run time"),
         ("b = a[a > 0]", "a[a > 0]", "Use np.where"),
         ("b = a + np.ones(3)", "a + np.ones(3)", "cannot be broadcast"),
         ("a += 0.5", "a += 0.5", "cannot take in place"),

@@ -1,6 +1,7 @@
 """Arguments with parts, functions as arguments, and arguments by name."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,3 +166,48 @@ def test_the_kernel_of_the_material_point_method(device):
     grids = {"momentum": np.zeros((6, 6, 6, 3)), "mass": np.zeros((6, 6, 6))}
     particles = {"x": random.uniform(0.5, 2, (20, 3)), "v": random.random((20, 3)), "affine": random.random((20, 3, 3))}
     assert_agrees(body, 20, device, limits=Limits(0.5), **grids, **particles)
+
+
+class Vector(NamedTuple):
+    x: float
+    y: float
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, factor):
+        return Vector(factor * self.x, factor * self.y)
+
+    def __neg__(self):
+        return -1 * self
+
+    def __abs__(self):
+        return np.hypot(self.x, self.y)
+
+    def __lt__(self, other):
+        return abs(self) < abs(other)
+
+
+def test_operators_of_a_named_tuple():
+    body = "a = Vector(i, 2.0)\na += -(2 * b)\nout[i] = *a, abs(a), a < b"
+    assert_agrees(body, 3, names={"Vector": Vector}, out=np.zeros((3, 4)), b=Vector(1.5, 1.0))
+
+
+def test_an_attribute_that_hides_the_class_s():
+    @dataclasses.dataclass
+    class Settings:
+        size: float
+        scale = 1.0
+
+        @functools.cached_property
+        def half(self):
+            return self.size / 2
+
+    (settings := Settings(4.0)).scale = 3.0
+    assert_agrees("out[i] = s.scale * s.half", 1, out=np.zeros(1), s=settings)
+
+
+def test_a_packed_field_that_is_passed_twice_is_not_copied_twice():
+    records = np.zeros(2, [("flag", "u1"), ("x", "f8")])
+    with pytest.raises(ValueError, match="align"):
+        kernel_of("a, b", "a[i]['x'] += 1; b[i]['x'] += 1").launch(2, records, records)

@@ -57,6 +57,9 @@ class _Flow:
 
 def _refusal(use: s.Statement, copy: Mark) -> CompileError:
     assert use.at and copy.at
+    if copy.event == "follows":
+        problem = f"this array is too long to be kept, and what line {copy.at.line} computed it from has been written"
+        return CompileError(use.at.describe(problem, "Use it before that write, or compute it again."))
     return CompileError(
         use.at.describe(
             f"this array may share its memory with another, from line {copy.at.line}, and one of them is written",

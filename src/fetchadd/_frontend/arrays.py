@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._frontend import complex_numbers as c
+from fetchadd._frontend import formulas
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
@@ -36,6 +37,8 @@ def elementwise(context: Context, function: Callable[..., Value], *values: Value
     if not any(map(v.is_array, values)):
         return function(*values)
     given = [v.as_view(context, each) if v.is_array(each) else each for each in values]
+    if formulas.are_long(context, given):
+        return formulas.over(context, function, given)
     shapes = {at: v.known_shape(context, each) for at, each in enumerate(given) if isinstance(each, View)}
     shape = v.broadcast_shapes(*shapes.values())
     Small(context, shape, given[min(shapes)].element)
@@ -47,7 +50,8 @@ def elementwise(context: Context, function: Callable[..., Value], *values: Value
     with context.code.aside():
         ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in given]
         element = c.element_of(context, *results[:1] or [function(*ones)])
-    return v.settled(context, v.small(context, shape, element, results))
+    turned = any(given[at].turned for at in shapes)
+    return v.settled(context, replace(v.small(context, shape, element, results), turned=turned))
 
 
 def arithmetic(context: Context, op: str, *values: Value) -> Value:
@@ -83,19 +87,17 @@ def readable(context: Context, target: View, value: Value) -> Value:
     if not v.is_array(value):
         return context.freeze(value)
     value = v.as_view(context, value)
-    if value.storage is target.storage:
-        own = [axis for axis in target.axes if axis is not None]
-        if value.is_small or len(own) < target.ndim or value.axes != target.axes:  # else the same row, or one apart
-            value = v.copied(context, value)
-    return value
+    whole = None not in target.axes and not target.is_small
+    # With the same axes it is the same row, or one apart.
+    if any(e.storage is target.storage and not (whole and e.axes == target.axes) for e in formulas.sources(value)):
+        return v.copied(context, value)
+    return formulas.vouched(context, value)
 
 
 def assign(context: Context, target: View | Records, value: Value, op: str = "", gathered: bool = False) -> None:
     """`target[...] = value`, or with `op` the like of `+=`."""
     if isinstance(target, Records):
         return _assign_records(context, target, value, op)
-    if op and gathered:  # an element that is picked twice changes once
-        value, op = _in_place(context, op, target, arithmetic(context, op, target, value)), ""
     if isinstance(value, tuple) and not op:
         value = v.as_view(context, value, target.element)
     value = readable(context, target, value)
@@ -142,6 +144,7 @@ def constant(context: Context, name: str, array: Any) -> Value:
     view = v.small(context, array.shape, c.static_element(context, array.dtype.newbyteorder("=")), list(array.flat))
     assert isinstance(view.storage, Small)
     view.storage.source = name
+    context.small.remove(view.storage.array)  # so that no copy which stands for it may be written
     return view
 
 
@@ -187,7 +190,7 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
     if not (1 <= len(given) <= 3 and all(map(is_number, given)) and given[2:] != [0]):
         raise Rejected("arange takes a stop, or a start, a stop and a step that is not zero", "Give constants.")
     start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
-    element = _element(context, dtype) or c.element_of(context, 0, *given)
+    element = _element(context, dtype) or c.element_of(context, np.int64(0), *given)
     Small(context, (max(math.ceil(min((stop - start) / step, 1e18)), 0),), element)
     values = np.arange(start, stop, step, dtype=element.numpy)
     return v.small(context, values.shape, element, list(values))
@@ -197,16 +200,19 @@ def _joined(function: Any, context: Context, arrays: Value, axis: Value = 0) -> 
     if not isinstance(arrays, tuple):
         raise Rejected(f"expected a list of arrays, not {describe(arrays)}", "Write [a, b].", "arrays")
     cells: list[Value] = []
-    layouts = []
+    layouts, models = [], []
     for view in (v.copied(context, v.as_view(context, each)) for each in arrays):
         shape = v.known_shape(context, view)
         layouts.append(len(cells) + np.arange(math.prod(shape)).reshape(shape))
         cells += v.cells(context, view, shape)
+        models.append(c.cast(context, 1, view.element))
     try:
         layout = function(layouts, context.integer(axis, "the axis", "axis"))
     except ValueError as error:
         raise Rejected(str(error), "Check the shapes.") from None
-    return v.small(context, layout.shape, c.element_of(context, *cells), [cells[k] for k in layout.flat])
+    return replace(
+        v.small(context, layout.shape, c.element_of(context, *models), [cells[k] for k in layout.flat]), turned=True
+    )
 
 
 def axis_of(context: Context, axis: Value, ndim: int) -> int:
@@ -244,14 +250,22 @@ def reshape(context: Context, a: Value, *shape: Value) -> View:
     return stand_in(context, reshaped)
 
 
+def _ravel(context: Context, a: Value) -> View:
+    """Unlike `reshape`, it copies a strided line too."""
+    flat = reshape(context, view := v.as_view(context, a), -1)
+    return flat if _is_dense(context, view, v.known_shape(context, view)) else stand_in(context, flat)
+
+
 def _is_dense(context: Context, view: View, shape: tuple[int, ...]) -> bool:
     array = view.storage.array
     if not isinstance(view.storage, Small):
         last = array.ndim - view.storage.element.complex
         return array.contiguous and view.axes == tuple(range(last - view.ndim, last))
+    if view.turned and len(view.storage.shape) > 1:
+        return False
     with context.code.aside():
         places = [v.flat_position(view.locate([*map(Index, at)]), view.storage.shape) for at in np.ndindex(shape)]
-    return isinstance(places[0], int) and places == list(range(places[0], places[0] + len(places)))
+    return not places or (isinstance(places[0], int) and places == list(range(places[0], places[0] + len(places))))
 
 
 def stand_in(context: Context, view: View) -> View:
@@ -275,6 +289,8 @@ def part_of(context: Context, val: Value, part: int) -> Value:
 
 def _astype(context: Context, x: Value, dtype: Value) -> Value:
     element = c.static_element(context, dtype)
+    if isinstance(x, View) and formulas.are_long(context, [x]):
+        return formulas.over(context, lambda each: c.cast(context, each, element), [x])
     return v.copied(context, x, element) if isinstance(x, View) else c.cast(context, x, element)
 
 
@@ -308,7 +324,7 @@ HANDLERS: dict[Any, Handler] = {
     np.concatenate: partial(_joined, np.concatenate),
     np.transpose: transpose,
     np.reshape: reshape,
-    np.ravel: lambda context, a: reshape(context, a, -1),
+    np.ravel: _ravel,
     np.astype: _astype,
     np.real: lambda context, val: part_of(context, val, 0),
     np.imag: lambda context, val: part_of(context, val, 1),

@@ -1,7 +1,7 @@
 """What a dot gives."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import getattr_static
 from types import FunctionType
 from typing import Any
@@ -29,6 +29,8 @@ def _of_numbers(context: Context, owner: Value) -> dict[str, Any]:
         "fill": lambda context, a, value: arrays.assign(context, a, value),
         "flatten": lambda context, a: context.apply(np.ravel, context.apply(np.copy, a)),
     }
+    if not element.complex:
+        own |= dict.fromkeys(("conj", "conjugate"), lambda context, a: a)
     if not isinstance(owner, View):
         own = {"conjugate": lambda context, x: c.conjugate(context, x), "copy": lambda context, x: x}
     return (
@@ -58,6 +60,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         if (member := getattr_static(kind, name, None)) is not None:
             if isinstance(member, FunctionType):
                 return Method(context.constants.attribute(kind, name), owner, name)
+            if isinstance(member, cached_property):
+                return context.apply(member.func, owner)
             return context.apply(member.fget, owner) if isinstance(member, property) else context.static(kind, name)
         if isinstance(owner, tuple) and name in ("shape", "size", "ndim", "dtype", "itemsize"):
             return attribute(context, v.as_view(context, owner), name)
@@ -82,3 +86,10 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
             f"{describe(owner)} has no attribute '{name}' in a kernel", f"It has {', '.join(known) or 'none'}."
         )
     return known[name]()
+
+
+def special(context: Context, owner: Value, name: str) -> Method | None:
+    """A method such as `__add__`, if a structure's class has one of its own."""
+    kind = owner.kind if isinstance(owner, Structure) else type(owner) if hasattr(owner, "_fields") else None
+    is_own = kind and isinstance(getattr_static(kind, f"__{name}__", None), FunctionType)
+    return attribute(context, owner, f"__{name}__") if is_own else None

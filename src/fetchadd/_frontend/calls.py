@@ -13,6 +13,7 @@ import numpy as np
 
 from fetchadd._frontend import (
     arrays,
+    attributes,
     groups,
     linear_algebra,
     memory,
@@ -25,7 +26,7 @@ from fetchadd._frontend import (
 )
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
-from fetchadd._frontend.context import Handler
+from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.expressions import Expressions
 from fetchadd._frontend.joins import Binding
 from fetchadd._frontend.memory import Reference
@@ -46,6 +47,12 @@ _FOLDS: dict[Any, str] = {
     any: "def any():\n  for _item in loop:\n    if _item: return True\n  return False",
     all: "def all():\n  for _item in loop:\n    if not _item: return False\n  return True",
 }
+for _pick, _beats in ((min, "<"), (max, ">")):
+    _FOLDS[_pick] = (
+        f"def {_pick.__name__}(_best, _seen):\n  for _item in loop:\n"
+        f"    if not _seen or _item {_beats} _best: _best = _item\n    _seen = True\n"
+        "  if not _seen: raise error('the generator is empty')\n  return _best"
+    )
 _signature = cache(inspect.signature)
 
 
@@ -86,7 +93,7 @@ class Calls(Expressions):
         discarded, generator = node is self.unused, node.args[0] if node.args else None
         if not isinstance(generator, ast.GeneratorExp):
             arguments = self.spread(node.args)
-        elif isinstance(function, Hashable) and function in _FOLDS:
+        elif isinstance(function, Hashable) and function in _FOLDS and not (node.keywords and function in (min, max)):
             start = self.spread([*node.args[1:], *(keyword.value for keyword in node.keywords)])
             return self.fold(function, generator, start)
         elif function in (tuple, list, min, max):
@@ -113,6 +120,8 @@ class Calls(Expressions):
         return _HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        if function in (abs, len) and arguments and (own := attributes.special(self, arguments[0], function.__name__)):
+            function, arguments = own, arguments[1:]
         if isinstance(function, Method):
             function, arguments = function.function, [function.owner, *arguments]
         if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], v.View):
@@ -148,6 +157,10 @@ class Calls(Expressions):
             return chosen(self, *values[: len(arguments)], **dict(zip(keywords, values[len(arguments) :], strict=True)))
 
         values = [*arguments, *keywords.values()]
+        if isinstance(function, type) and [getattr(each, "element", None) for each in values] == [
+            _kept(self, function)
+        ]:
+            return values[0]  # as NumPy does
         from_numpy = isinstance(function, np.ufunc) or function.__module__.split(".")[0] in ("numpy", "ml_dtypes")
         if function is not np.ndindex and (from_numpy or function in (abs, pow)):
             return arrays.elementwise(self, of_numbers, *values)
@@ -249,7 +262,7 @@ class Calls(Expressions):
         node = frame.function.node
         assert isinstance(node, ast.FunctionDef) and isinstance(node.body[0], ast.For)
         loop = node.body[0]
-        if len(start) > len(node.args.args):
+        if len(start) > (function in (sum, math.prod)):
             raise Rejected(f"wrong arguments for {describe(function)}", "Give a generator, and at most a start.")
         body: list[ast.stmt] = [ast.copy_location(ast.Assign([loop.target], generator.elt), generator.elt), *loop.body]
         for depth, clause in reversed(list(enumerate(generator.generators))):
@@ -257,10 +270,15 @@ class Calls(Expressions):
                 body = [ast.copy_location(ast.If(test, body, []), test)]
             body = [ast.copy_location(ast.For(clause.target, clause.iter if depth else loop.iter, body, []), generator)]
         node.body[:1] = body
-        frame.locals.add(".loop")
+        frame.locals |= {".loop", ".error"}
+        frame.names[".error"] = Binding(ValueError, self.code.at)
         frame.names[".loop"] = Binding(self.visit(generator.generators[0].iter), self.code.at)  # in the outer scope
-        arguments = {each.arg: (*start, int(function is not sum))[0] for each in node.args.args}
+        arguments = {each.arg: (*start, {sum: 0, math.prod: 1}.get(function, False))[0] for each in node.args.args}
         return self.within(frame, lambda: self.enter(arguments))
+
+
+def _kept(context: Context, kind: type) -> object:
+    return c.static_element(context, kind) if issubclass(kind, np.generic) else kind
 
 
 def signature(function: Function) -> Signature:

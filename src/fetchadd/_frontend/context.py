@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.values import Complex, Dynamic, Rejected, Scalar, Value, describe, rebuilt
+from fetchadd._frontend.values import Complex, Dynamic, Method, Rejected, Scalar, Value, describe, rebuilt
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
 from fetchadd._ir.statements import Guard, Require
@@ -88,6 +88,8 @@ class Context:
         if isinstance(value, tuple) and any(isinstance(part, Dynamic | tuple) for part in value):
             frozen = tuple(self.freeze(part) for part in value)
             return value if all(a is b for a, b in zip(frozen, value, strict=True)) else rebuilt(value, frozen)
+        if isinstance(value, Method):
+            return replace(value, owner=self.freeze(value.owner))
         if isinstance(value, Complex) and not self.mutable.isdisjoint((value.real.expr, value.imag.expr)):
             return Complex(self.freeze(value.real), self.freeze(value.imag))
         if isinstance(value, Scalar) and value.expr in self.mutable:

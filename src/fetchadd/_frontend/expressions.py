@@ -14,7 +14,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.indexing import Slice
-from fetchadd._frontend.joins import Binding, Mismatch, deliver, holder
+from fetchadd._frontend.joins import Binding, Mismatch, can_change, deliver, holder
 from fetchadd._frontend.values import (
     Dynamic,
     Function,
@@ -55,6 +55,8 @@ OPERATORS = {
     ast.Invert: "invert",
 }
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_SPECIAL = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv", "USub": "neg", "UAdd": "pos"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _UNSUPPORTED = {
     "Dict": ("a dict", "Pass arrays as arguments, or a named tuple or dataclass of them."),
     "Set": ("a set", "Use a tuple."),
@@ -73,6 +75,10 @@ _UNSUPPORTED = {
     "ClassDef": ("a class", "Use tuples and functions."),
 }
 _SPELLINGS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def special_name(op: ast.AST) -> str:
+    return _SPECIAL.get(name := type(op).__name__, name.removeprefix("Bit").lower())
 
 
 class Expressions(Variables):
@@ -155,22 +161,28 @@ class Expressions(Variables):
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return n.negation(self, self.test(node.operand))
-        return arrays.arithmetic(self, OPERATORS[type(node.op)], self.visit(node.operand))
+        if method := attributes.special(self, value := self.visit(node.operand), special_name(node.op)):
+            return self.apply(method)
+        return arrays.arithmetic(self, OPERATORS[type(node.op)], value)
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
         return self.operate(node.op, self.visit(node.left), self.visit(node.right))
 
     def operate(self, op: ast.operator, left: Value, right: Value) -> Value:
+        if method := attributes.special(self, left, special_name(op)):
+            return self.apply(method, right)
+        if not isinstance(left, View) and (method := attributes.special(self, right, f"r{special_name(op)}")):
+            return self.apply(method, left)
         if isinstance(op, ast.MatMult):
             return linear_algebra.matmul(self, left, right)
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             self.size += len(left) + len(right)
-            return Listed(left + right) if isinstance(left, Listed) else left + right
+            return (Listed if isinstance(left, Listed) else tuple)((*left, *right))
         for parts, times in ((left, right), (right, left)) if isinstance(op, ast.Mult) else ():
             if isinstance(parts, tuple) and is_number(times) and n.type_of(self, times).weak:
                 count = max(self.integer(times, "the number of repeats"), 0)
                 self.size += len(parts) * count
-                return (Listed if isinstance(parts, Listed) else tuple)(parts * min(count, SIZE_LIMIT))
+                return (Listed if isinstance(parts, Listed) else tuple)(tuple(parts) * min(count, SIZE_LIMIT))
         return arrays.arithmetic(self, OPERATORS[type(op)], left, right)
 
     def test(self, node: ast.expr) -> Value:
@@ -244,13 +256,23 @@ class Expressions(Variables):
                 raise Rejected(f"`in` needs a tuple, not {describe(right)}", "Compare with == or <, or write a loop.")
             matches = [self.compare(ast.Eq(), left, item) for item in right]
             return reduce(lambda a, b: n.arithmetic(self, "bitwise_or", a, b), matches, False)
-        compare = partial(c.compare, self, _COMPARISONS[type(op)])
+        compare = partial(c.compare, self, name := _COMPARISONS[type(op)])
+        for a, b, how in ((left, right, name), (right, left, _MIRRORED[name]))[: 1 if isinstance(left, tuple) else 2]:
+            if method := attributes.special(self, a, how):
+                return self.apply(method, b)
+        if name == "ne" and attributes.special(self, left, "eq"):
+            return n.negation(self, self.compare(ast.Eq(), left, right))
         if isinstance(left, View) or isinstance(right, View):
             return arrays.elementwise(self, compare, left, right)
         if isinstance(op, ast.Eq | ast.NotEq) and not (v.is_numeric(left) and v.is_numeric(right)):
             if is_static(left) and is_static(right):
                 alike = isinstance(left, Listed) == isinstance(right, Listed)
                 return bool(alike and left == right) == isinstance(op, ast.Eq)
+            if isinstance(left, tuple) and isinstance(right, tuple):
+                equal: Value = len(left) == len(right) and isinstance(left, Listed) == isinstance(right, Listed)
+                for pair in zip(left, right, strict=False):
+                    equal = n.arithmetic(self, "bitwise_and", equal, self.apply(bool, self.compare(ast.Eq(), *pair)))
+                return equal if isinstance(op, ast.Eq) else n.negation(self, equal)
         return compare(left, right)
 
     def on_Attribute(self, node: ast.Attribute) -> Value:
@@ -271,6 +293,8 @@ class Expressions(Variables):
 
     def on_Subscript(self, node: ast.Subscript) -> Value:
         owner = self.visit(node.value)
+        if method := attributes.special(self, owner, "getitem"):
+            return self.apply(method, self.visit(node.slice))
         if isinstance(owner, tuple):
             return self.pick(owner, self.visit(node.slice))
         if not isinstance(owner, View | Records):
@@ -305,6 +329,11 @@ class Expressions(Variables):
                 if all(map(is_number, numbers)):
                     dtype, strength = n.common_type(self, *numbers)
                     chosen = Scalar(n.convert(self, numbers[0], dtype), strength)
+                    for each in (
+                        each for each in numbers if isinstance(each, Scalar) and can_change(self, each, dtype)
+                    ):
+                        problem = f"the items have different types. The one that is picked is {dtype}"
+                        self.warn(f"{problem}, which can change {describe(each)}", "Cast them to one type.")
                 for at, item in enumerate(numbers[1:], 1):
                     chosen = c.choose(self, n.compare(self, "eq", position, at), item, chosen)
                 return chosen

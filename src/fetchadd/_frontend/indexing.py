@@ -46,6 +46,8 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
     length, own, code = view.shape[axis], view.axes[axis], context.code
     given = n.integer(context, context.freeze(value), "an index", "index")
     signed, constant = n.type_of(context, value).dtype.is_signed, not isinstance(value, Scalar)
+    if n.type_of(context, value).dtype is BOOL:
+        context.warn("a bool as an index counts as 0 or 1 here, while NumPy takes it as a mask", "Write int(...).")
     if own is not None:
         if constant and isinstance(length, int) and -length <= value < length:
             return Index(int(value) % length)
@@ -174,4 +176,6 @@ def narrowed(context: Context, owner: View | Records, key: Value) -> tuple[View 
 
 def subscript(context: Context, owner: View | Records, key: Value) -> Value:
     found, gathered = narrowed(context, owner, key)
-    return copied(context, found) if gathered and isinstance(found, View) else settled(context, found)
+    if gathered and isinstance(found, View):
+        return replace(copied(context, found), turned=True)
+    return found if any(each is ... for each in (key if type(key) is tuple else (key,))) else settled(context, found)

@@ -116,7 +116,7 @@ def _array_holder(context: Context, name: str, views: Sequence[View], head: obje
     storage.cells = [
         holder(context, name, [model, c.cast(context, model, element)], head) for _ in np.ndindex(shapes[0])
     ]
-    return View(storage, shapes[0], (None,) * len(shapes[0]))
+    return View(storage, shapes[0], (None,) * len(shapes[0]), turned=any(each.turned for each in views))
 
 
 def _shared_type(context: Context, values: Sequence[Value]) -> Type:
@@ -160,7 +160,7 @@ def deliver(context: Context, what: str, variables: Value, paths: Sequence[Path]
         elif variable is not value and isinstance(variable, Scalar) and isinstance(variable.expr, Var):
             dtype = variable.expr.dtype
             context.code.assign(variable.expr, n.convert(context, value, dtype))
-            if _can_change(context, value, dtype):
+            if can_change(context, value, dtype):
                 lines = sorted({binding.at.line for binding, _ in paths if binding.at})
                 where = f"line{'s' * (len(lines) > 1)} {' and '.join(map(str, lines))}"
                 context.warn(
@@ -176,7 +176,7 @@ def deliver(context: Context, what: str, variables: Value, paths: Sequence[Path]
         gap.statements.extend(statements)
 
 
-def _can_change(context: Context, value: Value, dtype: DType) -> bool:
+def can_change(context: Context, value: Value, dtype: DType) -> bool:
     source = n.type_of(context, value)
     if source.dtype is dtype:
         return False

@@ -122,7 +122,10 @@ def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, kee
             zero = c.cast(context, 0, terms.element)
             return terms.fold([zero], lambda most, at: [n.arithmetic(context, "maximum", most, term(at))])[0]
         total = terms.total(terms.element)
-        return total if ord == 1 else context.apply(np.sqrt, total)
+        if ord == 1:
+            return total
+        # The choice changes no value, but makes the gradient at zero 0, as PyTorch's is.
+        return n.choose(context, n.compare(context, "eq", total, 0), 0, context.apply(np.sqrt, total))
 
     return reductions.along(context, norm, x, axis, keepdims)
 

@@ -112,6 +112,8 @@ def text_of(context: Context, values: list[Value], make: Callable[..., str]) -> 
 
 def print(context: Context, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
     sep, end = " " if sep is None else sep, "\n" if end is None else end
+    if not (isinstance(sep, str) and isinstance(end, str)):
+        raise Rejected("sep and end must be constant strings", "Put run-time values among the things to print.")
     line = _recorded(context, text_of(context, list(values), lambda *found: sep.join(map(str, found)) + end))
     log = context.log = context.log or Log()
     log.readers.append(line.read)

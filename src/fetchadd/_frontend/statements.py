@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend import arrays, indexing, messages, sequences, source
+from fetchadd._frontend import arrays, attributes, indexing, messages, sequences, source
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.calls import Calls
-from fetchadd._frontend.expressions import OPERATORS
+from fetchadd._frontend.expressions import OPERATORS, special_name
 from fetchadd._frontend.joins import Binding, Join, Mismatch
 from fetchadd._frontend.storage import SMALL_LIMIT
 from fetchadd._frontend.values import Listed, Rejected, Structure, Value, describe
@@ -56,6 +56,8 @@ class Statements(Calls):
             target = self.look_up(node.target.id)
             if isinstance(target, Listed):
                 raise Rejected("a list cannot be changed in a kernel", "Make a new one, as in a = a + [x].")
+            if method := attributes.special(self, target, f"i{special_name(node.op)}"):
+                return self.bind(node.target.id, self.apply(method, self.visit(node.value)))
             if not isinstance(target, View):
                 return self.bind(node.target.id, self.operate(node.op, target, self.visit(node.value)))
         else:
@@ -63,7 +65,11 @@ class Statements(Calls):
         if isinstance(target, View) and (isinstance(node.op, ast.MatMult) or not target.ndim):
             old = v.settled(self, target)
             return arrays.assign(self, target, self.operate(node.op, old, self.visit(node.value)))
-        return arrays.assign(self, target, self.visit(node.value), OPERATORS.get(type(node.op), "@"), gathered)
+        if not (gathered and isinstance(target, View)):
+            return arrays.assign(self, target, self.visit(node.value), OPERATORS.get(type(node.op), "@"))
+        copy = v.copied(self, target)  # so an element that is picked twice changes once
+        arrays.assign(self, copy, self.visit(node.value), OPERATORS[type(node.op)])
+        return arrays.assign(self, target, copy, gathered=True)
 
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):

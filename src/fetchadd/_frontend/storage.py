@@ -30,7 +30,10 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Mark(s.Statement):
-    """For `aliasing`: a small array is "made" or "read", or "stands" for the array that it was copied from."""
+    """For `aliasing`: a small array is "made" or "read", or "stands" for the array that it was copied from.
+
+    A formula "follows" each of its operands.
+    """
 
     event: str
     subject: Array

@@ -15,7 +15,7 @@ from fetchadd._frontend.context import Context
 from fetchadd._frontend.joins import Binding, Gap, Join, Mismatch, Path, deliver, holder, same_types
 from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.source import local_names
-from fetchadd._frontend.storage import SMALL_LIMIT, Small
+from fetchadd._frontend.storage import SMALL_LIMIT
 from fetchadd._frontend.values import Function, Rejected, Value, rebuilt
 from fetchadd._frontend.views import View
 from fetchadd._ir.statements import Label
@@ -83,7 +83,7 @@ class Variables(Context):
         self.frame.names[name] = Binding(self.freeze(value, name), self.code.at)
 
     def freeze(self, value: Value, name: str = "") -> Value:
-        if isinstance(value, View) and isinstance(value.storage, Small) and value.storage.head:
+        if isinstance(value, View) and getattr(getattr(value.storage, "head", None), "is_open", False):
             return arrays.stand_in(self, value)
         return super().freeze(value, name)
 
@@ -136,7 +136,8 @@ class Variables(Context):
                 except Mismatch as mismatch:
                     at = next(each.at for each, _ in reversed(paths) if each is not head.merged)
                     assert at
-                    problem = f"'{head.name}' cannot become {mismatch.second} inside a loop"
+                    what = "the result" if head.name.startswith(".") else f"'{head.name}'"
+                    problem = f"{what} cannot become {mismatch.second} inside a loop"
                     advice = (
                         "Only numbers, and tuples and small arrays that keep their shape, can change from one "
                         "iteration to the next. Start a sum of arrays with np.zeros."

@@ -40,12 +40,15 @@ class View(Dynamic):
     locate: Callable[[Indices], Indices] = tuple
     part: int | None = None  # of complex elements, if it shows just one
     has_neighbours: bool = False  # it is one element, and its last index was along the storage's last axis
+    turned: bool = False  # NumPy might lay out what is computed from it in another order than C's
 
     @classmethod
     def of(cls, array: Array, is_pair: bool = False) -> View:
         extents = [extent(array, axis) for axis in range(array.ndim - is_pair)]
         shape = tuple(int(e.value) if isinstance(e, Const) else Scalar(e, Strength.WEAK) for e in extents)
-        return cls(Storage(array, Element(array.dtype, is_pair)), shape, tuple(range(len(shape))))
+        return cls(
+            Storage(array, Element(array.dtype, is_pair)), shape, tuple(range(len(shape))), turned=not array.contiguous
+        )
 
     @property
     def ndim(self) -> int:
@@ -60,7 +63,8 @@ class View(Dynamic):
         return isinstance(self.storage, Small)
 
     def describe(self) -> str:
-        return f"an array of the shape {self.shape}" if self.is_small else self.storage.describe()
+        shape = tuple(each if isinstance(each, int) else "?" for each in self.shape)
+        return f"an array of the shape {shape}".replace("'", "") if self.is_small else self.storage.describe()
 
     def load(self, context: Context, indices: Indices = ()) -> Value:
         if self.part is not None and not self.is_small:
@@ -87,7 +91,7 @@ class View(Dynamic):
 
     def transposed(self, order: Sequence[int]) -> View:
         back = np.argsort(order)
-        return self.through(
+        return replace(self, turned=self.turned or list(order) != sorted(order)).through(
             [self.shape[k] for k in order], [self.axes[k] for k in order], lambda at: [at[k] for k in back]
         )
 
@@ -151,7 +155,7 @@ def known_shape(context: Context, view: View | Records) -> tuple[int, ...]:
 
 def copied(context: Context, view: View, element: Element | None = None) -> View:
     Small(context, shape := known_shape(context, view), view.element)  # which refuses a large one at once
-    return small(context, shape, element or view.element, cells(context, view, shape))
+    return replace(small(context, shape, element or view.element, cells(context, view, shape)), turned=view.turned)
 
 
 def cells(context: Context, view: View, shape: tuple[int, ...]) -> list[Value]:

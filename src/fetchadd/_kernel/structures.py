@@ -10,6 +10,7 @@ import numpy as np
 
 from fetchadd._frontend.translate import PLAIN, Form
 from fetchadd._runtime.arrays import as_pairs, is_complex_array
+from fetchadd._runtime.overlap import overlap
 
 _PLAIN = {int, float, bool, type(None)}
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type, np.dtype, type(np.sum))
@@ -19,10 +20,13 @@ _DEEPEST = 16  # structures within structures
 class Unpacked:
     def __init__(self, names: Sequence[str], args: Sequence[Any]) -> None:
         self.leaves: dict[str, Any] = {}
-        self.stand_ins: list[
-            tuple[Any, Any]
-        ] = []  # fields that are misaligned, as in a packed record, and their copies
+        self.stand_ins: list[tuple[Any, Any]] = []  # misaligned fields, as of a packed record, and their copies
         self.forms = tuple([(name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True)])
+        for at, (field, copy) in reversed(list(enumerate(self.stand_ins))):
+            others = [*self.leaves.values(), *(each for each, _ in self.stand_ins if each is not field)]
+            if any(overlap(field, each) for each in others):  # copies would drift apart, so it can only be read
+                self.leaves = {name: field if each is copy else each for name, each in self.leaves.items()}
+                del self.stand_ins[at]
 
     @property
     def is_plain(self) -> bool:
@@ -38,6 +42,8 @@ class Unpacked:
             return Form("structure", type(value), self._parts(name, zip(value._fields, value, strict=True), depth))
         elif is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "dtype"):
             parts = [(each.name, getattr(value, each.name)) for each in fields(value)]
+            own = getattr(value, "__dict__", {})  # what hides an attribute of the class
+            parts += [(key, own[key]) for key in own if hasattr(type(value), key) and key not in dict(parts)]
             return Form("structure", type(value), self._parts(name, parts, depth))
         elif isinstance(value, complex | np.complex64):
             return Form("complex", None, self._parts(name, (("real", value.real), ("imag", value.imag)), depth))

@@ -1,0 +1,101 @@
+"""Arithmetic on views that are too long for a small array. An element is computed where it is read."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+
+from fetchadd._frontend import complex_numbers as c
+from fetchadd._frontend import views as v
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.storage import SMALL_LIMIT, Index, Mark, Storage
+from fetchadd._frontend.values import Rejected, Scalar, Value
+from fetchadd._frontend.views import Length, View
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Apply, Array, Const, Layout, Memory
+from fetchadd._ir.rewrite import rewrite
+
+
+class Formula(Storage):
+    """`aliasing` refuses a kernel that reads it after a write to one of its sources."""
+
+    watched = True
+
+    def __init__(self, context: Context, function: Callable[..., Value], operands: list[Value], ndim: int) -> None:
+        with context.code.aside():
+            ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in operands]
+            element = c.element_of(context, function(*ones))
+        super().__init__(Array("", element.dtype, ndim + element.complex, True, Memory.PRIVATE), element)
+        self.function, self.operands = function, operands
+        self.sources: list[View] = []
+        context.small.add(self.array)
+
+    def describe(self) -> str:
+        return "a computed array"
+
+    def places(self, context: Context, indices: Sequence[Index]) -> list[s.Place]:
+        problem = f"an array past the limit of {SMALL_LIMIT} elements, or of a run-time length, cannot be written"
+        raise Rejected(problem, "Assign it to a row of an argument or of fa.private_array, and write that.")
+
+    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+        with context.code.aside() as body:
+            context.code.emit(Mark("read", self.array, at=context.code.at))
+            values = [each.load(context, indices) if isinstance(each, View) else each for each in self.operands]
+            found = c.cast(context, self.function(*values), self.element)
+        context.code.emit(*rewrite(tuple(body), lambda e: () if isinstance(e, Mark) and not self.watched else None))
+        return found
+
+
+def _example(context: Context, length: Length) -> float:
+    """About what it is in the launch at hand, or infinity if it cannot be made a constant."""
+    if not isinstance(length, Scalar):
+        return length
+    if length.expr in context.intended:
+        return context.intended[length.expr]
+    longest, pending, seen = 0.0, [length.expr], set()
+    while pending:
+        node = context.code.formulas.get(node := pending.pop(), node)
+        if isinstance(node, Layout):
+            longest = max(longest, context.findings.shapes[node.array.name][node.axis])
+        elif isinstance(node, Apply):
+            pending += node.args * (node not in seen)
+            seen.add(node)
+        elif not isinstance(node, Const):
+            return math.inf
+    return longest if isinstance(length.expr, Layout) or longest > SMALL_LIMIT else min(longest, 2)
+
+
+def _shape(context: Context, values: Sequence[Value]) -> list[Length]:
+    shapes = [each.shape for each in values if isinstance(each, View)]
+    axes = [[each[-k] for each in shapes if len(each) >= k] for k in range(max(map(len, shapes)), 0, -1)]
+    return [next((each for each in lengths if _example(context, each) != 1), lengths[0]) for lengths in axes]
+
+
+def are_long(context: Context, values: Sequence[Value]) -> bool:
+    return math.prod(max(_example(context, each), 1) for each in _shape(context, values)) > SMALL_LIMIT
+
+
+def over(context: Context, function: Callable[..., Value], values: Sequence[Value]) -> View:
+    shape, views = _shape(context, values), [each for each in values if isinstance(each, View)]
+    operands = [v.broadcast_to(context, e, shape) if isinstance(e, View) else context.freeze(e) for e in values]
+    formula = Formula(context, function, operands, len(shape))
+    formula.sources = [each for view in views for each in sources(view)]
+    context.code.emit(Mark("made", formula.array))
+    context.code.emit(*(Mark("follows", formula.array, each.storage.array, at=context.code.at) for each in views))
+    return View(formula, tuple(shape), (None,) * len(shape))
+
+
+def sources(view: View) -> list[View]:
+    """What reading it reads. Their axes are its own, where they are kept."""
+    if not isinstance(view.storage, Formula):
+        return [view]
+    return [each if view.locate is tuple else replace(each, axes=()) for each in view.storage.sources]
+
+
+def vouched(context: Context, view: View) -> View:
+    """For one loop, whose writes are known not to change what it has yet to read."""
+    if not isinstance(view.storage, Formula):
+        return view
+    context.code.emit(Mark("read", view.storage.array, at=context.code.at))
+    (unwatched := copy(view.storage)).watched = False
+    return replace(view, storage=unwatched)
