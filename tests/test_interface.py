@@ -25,7 +25,10 @@ def describe(name, thing):
 
 
 def interface():
-    return [*describe("fa", fa), *describe("fa.torch", tools.module("fetchadd.torch"))]
+    return [
+        *describe("fa", fa),
+        *(line for name in ("torch", "jax") for line in describe(f"fa.{name}", tools.module(f"fetchadd.{name}"))),
+    ]
 
 
 def test_names_and_signatures():

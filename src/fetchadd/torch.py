@@ -1,4 +1,4 @@
-"""The four scatters, out of place, and `nms`, as PyTorch operators with gradients.
+"""Kernels, the four scatters and `nms` as PyTorch operators: out of place, and with gradients.
 
 They take the arguments of the functions of the same names in `fetchadd`, and are registered as `torch.ops.fetchadd.*`.
 """
@@ -6,100 +6,44 @@ They take the arguments of the functions of the same names in `fetchadd`, and ar
 from collections.abc import Callable
 from typing import Any
 
-from fetchadd._model.dtypes import as_dtype
-from fetchadd._ops import reducing, scatter, shapes, suppression
+from fetchadd._kernel.kernel import Kernel
+from fetchadd._ops import shapes, suppression
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
+from fetchadd._ops.reducing import How
 
 try:
     import torch
     from torch import Tensor
-    from torch.autograd.forward_ad import unpack_dual
-
-    from fetchadd._interop.gradients import gradients
-    from fetchadd._interop.tensors import as_index, as_values, flat_index
 except ImportError as error:
     raise ImportError("fetchadd.torch needs PyTorch; install it with: pip install 'fetchadd[torch]'") from error
 
-__all__ = ["index_add", "index_reduce", "nms", "scatter_add", "scatter_reduce"]
+from fetchadd._interop.torch import launches, scatters
+from fetchadd._interop.torch.operators import is_plain
+from fetchadd._interop.torch.tensors import as_index, as_values, flat_index
 
-_LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
-_OPTIONS = 'str mode="raise", bool exact=False) -> Tensor'
-_ADD = f"(Tensor target, Tensor index, Tensor values, int axis=0, *, {_OPTIONS}"
-_REDUCE = f"(Tensor target, Tensor index, Tensor values, str reduce, int axis=0, *, bool include_self=True, {_OPTIONS}"
-
-
-def _register(name: str) -> Any:
-    elementwise, sums = name.startswith("scatter"), name.endswith("add")
-
-    def settings(rest: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        defaults = {"reduce": "sum", "axis": 0, "include_self": True, "mode": "raise", "exact": False}
-        return defaults | dict(zip(("reduce", "axis")[sums:], rest, strict=False)) | keywords
-
-    def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
-        if index.dtype is torch.bool:  # whose gradient would take it for positions
-            raise TypeError("'index' must hold integers, not bool; the functions of fetchadd.torch take masks")
-        copy = target.detach().clone(memory_format=torch.contiguous_format)
-        return scatter.scatter(copy, index, values.detach(), reducing.How(elementwise, **settings(rest, keywords)))
-
-    def fake(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
-        given = settings(rest, keywords)
-        reducing.operation(given["reduce"], as_dtype(str(target.dtype).removeprefix("torch.")))
-        if given["mode"] not in ("raise", "drop") or index.is_floating_point() or index.dtype is torch.bool:
-            raise ValueError(f"fetchadd.torch.{name} needs integers in 'index', and a mode of 'raise' or 'drop'")
-        if elementwise and target.ndim and index.ndim and values.ndim:
-            shapes.arrange_elements(tuple(target.shape), [index], values, given["axis"] % target.ndim)
-        return target.new_empty(target.shape)
-
-    class Differentiated(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(ctx: Any, target: Tensor, index: Tensor, values: Tensor, below: Any, given: Any) -> Tensor:
-            output = below()
-            ctx.given, ctx.layouts = given, [(each.shape, each.dtype) for each in (target, values, output)]
-            # What is saved cannot be changed in place afterwards, so only what the gradient reads is.
-            needed = {"sum": 0, "mean": 0, "prod": 2}.get(given["reduce"], 3)
-            ctx.save_for_backward(index, *(target, values, output)[:needed])
-            return output
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-            reducer, (index, *saved) = _scatter_reduce if elementwise else _index_reduce, ctx.saved_tensors
-            saved += [grad.new_zeros((), dtype=dtype).expand(shape) for shape, dtype in ctx.layouts[len(saved) :]]
-            to_target, to_values = gradients(reducer, elementwise, grad, index, *saved, **ctx.given)
-            return to_target, None, to_values, None, None
-
-    def differentiate(keys: Any, target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
-        """In place of the one from `register_autograd`, which drops forward-mode tangents without a word."""
-
-        def below() -> Tensor:
-            with torch._C._AutoDispatchBelowAutograd():
-                return operator.redispatch(
-                    keys & torch._C._after_autograd_keyset, target, index, values, *rest, **keywords
-                )
-
-        if unpack_dual(target).tangent is not None or unpack_dual(values).tangent is not None:
-            raise NotImplementedError("fetchadd.torch has no forward-mode gradients; use backward")
-        if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
-            return Differentiated.apply(target, index, values, below, settings(rest, keywords))
-        return below()
-
-    _LIBRARY.define(name + (_ADD if sums else _REDUCE), tags=[torch.Tag.pt2_compliant_tag])
-    _LIBRARY.impl(name, torch._disable_dynamo(run), "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
-    torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
-    operator = getattr(torch.ops.fetchadd, name).default
-    return operator
+__all__ = ["index_add", "index_reduce", "launch", "nms", "scatter_add", "scatter_reduce"]
 
 
-_scatter_add, _scatter_reduce, _index_add, _index_reduce = map(
-    _register, ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
-)
+def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: Any, **options: Any) -> Any:
+    """`kernel.launch` on copies of the tensors that it writes. Returns those: one tensor, or a tuple in argument order.
+
+    It is differentiable, once, in every float tensor.
+    """
+    results = launches.launch(kernel, size, args, options)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _apply(
     operator: Callable[..., Tensor], target: Tensor, index: Any, values: Any, *rest: Any, **options: Any
 ) -> Tensor:
+    elementwise = operator is scatters.scatter_add or operator is scatters.scatter_reduce
+    if is_plain(target, index, values) and index.dtype is not torch.bool:
+        how = How(elementwise, *("sum", *rest)[-2:], **options)
+        if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
+            return scatters.Eager.apply(target, index, values, how)
+        return scatters.on_a_copy(target, index, values, how)
     values = as_values(values, target)
-    if operator is _scatter_add or operator is _scatter_reduce:
+    if elementwise:
         return operator(target, as_index(index, target), values, *rest, **options)
     parts = [
         each if is_basic(each) else as_index(each, target) for each in (index if type(index) is tuple else [index])
@@ -122,7 +66,7 @@ def scatter_add(
     target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
 ) -> Tensor:
     """`fetchadd.scatter_add` on a copy of `target`. Replaces `torch.scatter_add`."""
-    return _apply(_scatter_add, target, index, values, axis, mode=mode, exact=exact)
+    return _apply(scatters.scatter_add, target, index, values, axis, mode=mode, exact=exact)
 
 
 def scatter_reduce(
@@ -138,7 +82,7 @@ def scatter_reduce(
 ) -> Tensor:
     """`fetchadd.scatter_reduce` on a copy of `target`. Replaces `torch.scatter_reduce`."""
     return _apply(
-        _scatter_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact
+        scatters.scatter_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact
     )
 
 
@@ -146,7 +90,7 @@ def index_add(
     target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
 ) -> Tensor:
     """`fetchadd.index_add` on a copy of `target`. Replaces `torch.index_add`."""
-    return _apply(_index_add, target, index, values, axis, mode=mode, exact=exact)
+    return _apply(scatters.index_add, target, index, values, axis, mode=mode, exact=exact)
 
 
 def index_reduce(
@@ -161,7 +105,9 @@ def index_reduce(
     exact: bool = False,
 ) -> Tensor:
     """`fetchadd.index_reduce` on a copy of `target`. Replaces `torch.index_reduce`."""
-    return _apply(_index_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact)
+    return _apply(
+        scatters.index_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact
+    )
 
 
 @torch.library.custom_op("fetchadd::nms", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])  # its size varies

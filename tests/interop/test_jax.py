@@ -65,7 +65,7 @@ def test_gradients(name, mode):
         (jax.jit(lambda v: fa.histogram(v, "auto")), "histogram: the size"),
         (jax.jit(lambda v: fa.histogram(v, v.argmax())), "histogram: the size"),
         (jax.jit(lambda v: fa.index_add(v, INDEX, v[:3])), "index_add: shape mismatch"),
-        (jax.grad(lambda v: fa.index_reduce(v, INDEX, v, "max").sum()), "index_reduce has no gradient"),
+        (jax.grad(lambda v: fa.index_reduce(v, INDEX, v, "prod").sum()), "index_reduce: a product has no gradient"),
     ],
 )
 def test_mistakes_are_named_while_tracing(call, words):

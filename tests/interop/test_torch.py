@@ -34,7 +34,7 @@ def test_gradients(name, reduce, include_self, mode):
     assert torch.equal(
         call(target, values), getattr(fa, name)(target.detach().clone(), index, values.detach(), reduce, 1, **options)
     )
-    assert torch.autograd.gradcheck(call, (target, values))
+    assert torch.autograd.gradcheck(call, (target, values), check_forward_ad=True, check_batched_grad=True)
 
 
 @pytest.mark.parametrize("name", ["scatter_add", "index_add", "scatter_reduce", "index_reduce"])
@@ -177,10 +177,8 @@ def test_the_gradient_of_one_value_that_may_be_dropped(size, expected):
     assert value.grad == expected
 
 
-def test_forward_mode_is_refused():
+def test_an_update_in_place_refuses_a_tangent():
     ones = torch.ones(2)
-    with pytest.raises(NotImplementedError, match="no forward-mode gradients"):
-        torch.func.jvp(lambda values: operators.index_add(ones, [0, 1], values), (ones,), (ones,))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="needs a gradient"):
         fa.index_add(torch.zeros(2), [0, 1], torch.autograd.forward_ad.make_dual(ones, ones))
 
@@ -188,17 +186,6 @@ def test_forward_mode_is_refused():
 def test_a_list_of_tensors_is_refused():
     with pytest.raises(TypeError, match=r"torch\.stack"):
         operators.index_add(torch.zeros(2), [0, 1], list(torch.ones(2, requires_grad=True)))
-
-
-def test_operators_refuse_tangents_at_any_depth():
-    ones, index = torch.ones(2), torch.tensor([0, 1])
-
-    def inner(values):
-        return torch.func.jvp(lambda x: x * torch.ops.fetchadd.index_add(ones, index, values), (ones,), (ones,))[1]
-
-    for function in (lambda values: torch.ops.fetchadd.index_add(ones, index, values), inner):
-        with pytest.raises(NotImplementedError, match="no forward-mode gradients"):
-            torch.func.jvp(function, (ones,), (ones,))
 
 
 def test_deterministic_mode_makes_sums_exact():

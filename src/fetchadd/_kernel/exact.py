@@ -19,8 +19,7 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT32, INT64
 from fetchadd._model.grid import Grid
 from fetchadd._passes.exact import rewriting, terms
-from fetchadd._runtime import devices
-from fetchadd._runtime.arrays import DeviceArray, flattened, is_contiguous
+from fetchadd._runtime.arrays import flattened, is_contiguous
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.specialization import Specialization
@@ -106,9 +105,7 @@ class _Exact:
         self.variants: dict[object, Specialization] = {}
 
     def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
-        space = Workspace()
-        space.device = None if device is devices.cpu() else device
-        space.queue, space.origin = next(((e.queue, e.origin) for e in values if type(e) is DeviceArray), (None, None))
+        space = Workspace.beside(device, values)
         targets = [values[self.original.positions[array]] for array in self.summed]
         targets = [flattened(each) if is_contiguous(each) else each for each in targets]
 

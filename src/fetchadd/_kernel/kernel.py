@@ -1,7 +1,9 @@
 """What users get from `@kernel`."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from typing import Any, overload
+from weakref import WeakValueDictionary
 
 from fetchadd import _targets
 from fetchadd._checker.finding import Finding
@@ -17,12 +19,19 @@ from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
+BY_TOKEN: "WeakValueDictionary[str, Kernel]" = WeakValueDictionary()  # for traced graphs, which can hold only text
+
 
 class Kernel(Launcher):
     """A function that `@fetchadd.kernel` has made launchable."""
 
     __module__ = "fetchadd"
     launch = Launcher.launch  # so that the reference lists it
+
+    def __init__(self, function: Callable[..., None], options: Options = Options()) -> None:  # noqa: B008
+        super().__init__(function, options)
+        self._token = os.urandom(8).hex()
+        BY_TOKEN[self._token] = self
 
     def __repr__(self) -> str:
         return f"<fetchadd kernel {self._function.__qualname__}>"
@@ -39,6 +48,26 @@ class Kernel(Launcher):
         from fetchadd._kernel.exact import launch_exactly
 
         return launch_exactly(device, kernel, grid, values, how)
+
+    def backward(
+        self,
+        size: Size,
+        *args: Any,
+        gradients: Mapping[str, Any],
+        device: Device | str | None = None,
+        exact: bool = False,
+        **keywords: Any,
+    ) -> None:
+        """The reverse mode of a launch. The arguments are as they were before it, and are left unchanged.
+
+        `gradients` has arrays by the names of float arguments. That of an array which the kernel writes holds the
+        incoming gradient, and is left with the gradient of the array's earlier values. To the others, theirs is added.
+        With `exact`, the result is the same on every run.
+        """
+        from fetchadd._kernel.backward import backward
+
+        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
+        backward(flat, size, arguments, gradients, device, exact)
 
     def compile(
         self,

@@ -1,6 +1,7 @@
 """Temporary arrays beside a launch's arguments, wherever those live."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
+from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import DeviceArray, HostArray
 from fetchadd._runtime.device import Device
 
@@ -33,6 +35,13 @@ class Workspace:
     device: Device | None = None
     queue: Any = None
     origin: Any = None  # an array whose library lends the memory
+
+    @staticmethod
+    def beside(device: Device, values: Iterable[Any]) -> "Workspace":
+        space = Workspace()
+        space.device = None if device is devices.cpu() else device
+        space.queue, space.origin = next(((e.queue, e.origin) for e in values if type(e) is DeviceArray), (None, None))
+        return space
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
         return self.queue.empty(shape, dtype, self.origin) if self.queue else np.empty(shape, dtype.numpy)

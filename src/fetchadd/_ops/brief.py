@@ -15,7 +15,7 @@ _updaters: dict[object, Kernel | None] = {}  # by the arrays' types and the opti
 
 
 def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
-    """Returns False, with the target unchanged, if the call needs more than one check and one launch, or is wrong."""
+    """Returns False if the call needs more than one check and one launch, or is wrong."""
     arrays: Any = target, index, values
     if not (type(target) is type(index) is type(values) is np.ndarray or (arrays := plain_views(arrays))):
         return False
@@ -23,6 +23,7 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
     if (
         not (type(out) is type(at) is type(terms) is np.ndarray)
         or terms.size >= PRECISE_TERMS
+        or (out.size >= PRECISE_TERMS and (how.reduce == "mean" or not how.include_self))
         or type(how.axis) is not int
     ):
         return False
@@ -36,26 +37,31 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
     size = terms.shape
     if not updater or size != (len(at), *out.shape[1:]) or classify(size, arrays, 0, 1, 0)[-1] & ~MIGHT_BE_SHARED:
         return False
-    if how.mode == "raise":
-        try:
+    try:
+        if how.mode == "raise" and not how.disposable:
             kernels.touch.launch(1, out, at)
-        except IndexError:
-            return False
-    if out is target:
-        updater.launch(size, out, terms, None, None, None, at)
-    else:
-        library_of(target).changed(target)
-        updater._launch_vouched(size, (out, terms, None, None, None, at))
+        if how.reduce == "mean" or not how.include_self:
+            updater._launch_vouched(1, (out, terms, np.zeros(len(out), np.int64), at))
+        elif out is target:
+            updater.launch(size, out, terms, None, None, None, at)
+        else:
+            library_of(target).changed(target)
+            updater._launch_vouched(size, (out, terms, None, None, None, at))
+    except IndexError:
+        return False
     return True
 
 
 def _updater(target: Any, index: Any, values: Any, how: How) -> Kernel | None:
     dtype = find_dtype(target.dtype)
-    usual = how[2:] in ((0, True, "raise", False, None), (0, True, "drop", False, None))
-    if not (usual and dtype and not dtype.is_half and how.reduce in OPERATIONS and how.reduce != "mean"):
+    usual = (how.axis, how.exact, how.device) == (0, False, None) and how.mode in ("raise", "drop")
+    if not (usual and dtype and not dtype.is_half and how.reduce in OPERATIONS and type(how.include_self) is bool):
         return None
     clean = all(each.dtype.isnative and each.flags.aligned for each in (target, index, values))
     ranks = index.ndim == 1 and 1 <= target.ndim == values.ndim <= (1 if how.elementwise else 3)
     if not (clean and ranks and target.flags.writeable and values.dtype == target.dtype and index.dtype.kind in "iu"):
         return None
+    if how.reduce == "mean" or not how.include_self:
+        serves = how.disposable and dtype.is_float and OPERATIONS[how.reduce] in ("add", "min", "max")
+        return kernels.all_at_once(how.reduce, how.include_self, how.mode == "drop") if serves else None
     return kernels.updater(operation(how.reduce, dtype), 0, how.elementwise, how.mode == "drop", "")

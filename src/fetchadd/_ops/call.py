@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,7 @@ class Call(Workspace):
             return self.empty(shape, dtype)
         array = as_array("the result", made := self.library.empty(self.like, shape, dtype))[0]
         assert isinstance(array, DeviceArray)
-        array.owner, array.writable = (made, array.owner), True
-        return array
+        return replace(array, owner=(made, array.owner), writable=True)
 
     def totals(self, shape: Shape, dtype: DType) -> Any:
         """A `result` that holds zeros."""

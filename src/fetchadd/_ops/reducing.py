@@ -35,6 +35,7 @@ class How(NamedTuple):
     mode: str = "raise"
     exact: Any = False
     device: Any = None
+    disposable: bool = False  # nobody will see the target after an error
 
 
 class Updates(NamedTuple):
@@ -132,7 +133,9 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
 def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
     backup = None
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
-    if alone and not (updates.drop or call.device) and target.size <= updates.indices[0].size // 2 + 4096:
+    if how.disposable and not call.device:
+        pass
+    elif alone and not (updates.drop or call.device) and target.size <= updates.indices[0].size // 2 + 4096:
         backup = target.copy()
     else:
         _validate(call, target, updates)

@@ -198,8 +198,9 @@ def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updat
 
 def _require_writable(call: Call, target: Any, array: Any) -> None:
     """A NumPy array that is byte-swapped or misaligned will do, since its clean copy is written back."""
-    layout = target if isinstance(target, np.ndarray) else array
-    obstacle = "is read-only" * (not target.flags.writeable) if layout is target else call.obstacle
+    layout, obstacle = array, call.obstacle
+    if isinstance(target, np.ndarray):
+        layout, obstacle = target, "is read-only" * (not target.flags.writeable)
     if not is_contiguous(layout) and overlaps_itself(layout.shape, layout.strides, layout.itemsize):
         raise ValueError("'target' overlaps itself, as a broadcast array does; pass a copy")
     require_writable("target", target, array, obstacle)

@@ -151,3 +151,28 @@ def widen(wide: Any, high: Any, target: Any) -> None:
     wide[at] = target[at] if high is None else target[at] & _LOW
     if high is not None:
         high[at] = target[at] >> 32
+
+
+@cache
+def all_at_once(reduce: str, include_self: bool, drop: bool) -> Kernel:
+    """One work-item does a brief job of rows whose target is its own."""
+    combine = np.minimum if "min" in reduce else np.maximum if "max" in reduce else np.add
+
+    @kernel
+    def scatter(target: Any, values: Any, counts: Any, index: Any) -> None:
+        for at in range(len(index)):
+            k = index[at]
+            if drop and not _within((k,), target.shape):
+                continue
+            for rest in np.ndindex(target.shape[1:]):
+                value, place = values[(at, *rest)], (k, *rest)
+                if not (include_self or counts[k]):
+                    target[place] = value
+                else:
+                    target[place] = combine(target[place], value)
+            counts[k] += 1
+        for k in range(len(target) if reduce == "mean" else 0):
+            if counts[k]:
+                target[k] /= target.dtype.type(counts[k] + include_self)
+
+    return scatter

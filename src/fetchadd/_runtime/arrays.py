@@ -144,7 +144,7 @@ def borrow(
     if not address:
         raise TypeError("it has no memory of its own")
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
-    return np.asarray(Borrowed(interface | {"typestr": f"=u{dtype.itemsize}"}, owner, private)).view(dtype)
+    return np.asarray(Borrowed(interface | {"typestr": f"=V{dtype.itemsize}"}, owner, private)).view(dtype)
 
 
 def transposed(array: AnyArray, axes: Sequence[int]) -> AnyArray:
@@ -196,6 +196,9 @@ def is_complex_array(value: Any) -> bool:
 
 def as_pairs(name: str, value: Any) -> Any:
     """A complex array as floats in the same memory, with a last axis for the real and the imaginary part."""
+    if isinstance(value, DeviceArray):
+        part = np.dtype(f"f{value.itemsize // 2}")
+        return replace(value, shape=(*value.shape, 2), strides=(*value.strides, part.itemsize), dtype=part)
     if hasattr(value, "is_conj"):
         if value.is_conj():
             raise TypeError(f"'{name}' is a lazily conjugated tensor; pass {name}.resolve_conj()")

@@ -49,6 +49,8 @@ class Library:
 
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         """A new array of this library, on the device of `like`."""
+        if isinstance(like, DeviceArray):
+            return like.queue.empty(shape, dtype, like.origin)
         if not type(like).__module__.startswith("numba"):
             raise TypeError(f"cannot make a result like this {type(like).__name__}; pass it through CuPy or PyTorch")
         return sys.modules["numba.cuda"].device_array(shape, dtype.numpy, stream=like.stream)

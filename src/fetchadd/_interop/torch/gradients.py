@@ -5,36 +5,31 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from fetchadd._interop.torch.operators import is_transformed
+from fetchadd._ops.reducing import How
+
+
+def spread(how: How, target: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    """With one element for each update."""
+    if how.elementwise:
+        shape = index.shape or (1,)
+        return values[tuple(slice(each) for each in shape)] if values.ndim else values.expand(shape)
+    axis = how.axis % max(target.ndim, 1)
+    whole = (*target.shape[:axis], *index.shape, *target.shape[axis + 1 :])
+    return values.reshape(whole) if values.ndim > len(whole) else values.expand(whole)
+
 
 def gradients(
-    scatter: Callable[..., Tensor],
-    elementwise: bool,
-    grad: Tensor,
-    index: Tensor,
-    target: Tensor,
-    given: Tensor,
-    result: Tensor,
-    reduce: str,
-    axis: int,
-    include_self: bool,
-    mode: str,
-    exact: bool,
+    scatter: Callable[..., Tensor], how: How, grad: Tensor, index: Tensor, target: Tensor, given: Tensor, result: Tensor
 ) -> tuple[Tensor, Tensor]:
     """For `target` and the values. As in PyTorch, ties for a minimum or maximum share the gradient evenly."""
     if not target.numel():
         return grad, torch.zeros_like(given)
-    shape, (grad, target, result) = target.shape, torch.atleast_1d(grad, target, result)
+    elementwise, reduce, axis, include_self, mode = how[:5]
+    shape, values = target.shape, spread(how, target, index, given)
+    grad, target, result = (each.reshape(shape or (1,)) for each in (grad, target, result))
     axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
-    size, after = target.shape[axis], target.shape[axis + 1 :]
-    whole = index.shape if elementwise else (*target.shape[:axis], *index.shape, *after)
-    corner = tuple(slice(each) for each in whole)
-    values = (
-        given[corner]
-        if elementwise and given.ndim
-        else given.reshape(whole)
-        if given.ndim > len(whole)
-        else given.expand(whole)
-    )
+    size, after, whole = target.shape[axis], target.shape[axis + 1 :], values.shape
     # Counts and products would overflow a half.
     narrow, wide = target.dtype, torch.promote_types(target.dtype, torch.float32)
     grad, target, result = grad.to(wide), target.to(wide), result.to(wide)
@@ -46,8 +41,8 @@ def gradients(
     def pick(table: Tensor) -> Tensor:
         return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
 
-    def gather(start: Tensor, terms: Tensor, how: str = "sum") -> Tensor:
-        return scatter(start, index, terms, how, axis, mode=mode)
+    def gather(start: Tensor, terms: Tensor, reduce: str = "sum") -> Tensor:
+        return scatter(start, index, terms, How(elementwise, reduce, axis, True, mode))
 
     def count(flags: Tensor) -> Tensor:
         return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
@@ -63,7 +58,9 @@ def gradients(
             torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
             for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
         )
-        if torch.is_grad_enabled():  # beside one zero the gradient is zero, but its own derivative is not
+        if (
+            torch.is_grad_enabled() or is_transformed()
+        ):  # beside one zero the gradient is zero, but its own derivative is not
             lone = gather(torch.where(takes_part & (target == 0), target, 0), torch.where(values == 0, values, 0))
             to_target = to_target + _beside_a_zero(target, zeros, rest, lone)
             to_values = to_values + _beside_a_zero(values, pick(zeros), pick(rest), pick(lone))

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fetchadd._interop.torch.operators import define, leading
+
 _LITERALS = (bool, int, float, list, tuple, range)
 
 
@@ -35,8 +37,7 @@ def _numbers(given: Any) -> list[Any]:
     return [each for part in given for each in _numbers(part)] if isinstance(given, list | tuple | range) else [given]
 
 
-@torch.library.custom_op("fetchadd::_flat_index", mutates_args=())
-def flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) -> Tensor:
+def _flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) -> Tensor:
     """One index for the axes from `axis` on, once they are merged. What is dropped becomes -1."""
     flat = _empty(indices).zero_()
     kept = torch.ones_like(flat, dtype=torch.bool)
@@ -59,4 +60,15 @@ def _empty(indices: list[Tensor], *_: Any) -> Tensor:
     return indices[0].new_empty(torch.broadcast_shapes(*(each.shape for each in indices)), dtype=torch.int64)
 
 
-flat_index.register_fake(_empty)
+def _batched(info: Any, dims: Any, indices: list[Tensor], *rest: Any) -> tuple[Tensor, int]:
+    parts = [leading(each, dim, info.batch_size) for each, dim in zip(indices, dims[0], strict=True)]
+    rank = max(each.ndim for each in parts)
+    return flat_index([e.reshape(len(e), *[1] * (rank - e.ndim), *e.shape[1:]) for e in parts], *rest), 0
+
+
+flat_index = define(
+    "_flat_index(Tensor[] indices, SymInt[] shape, int axis, bool drop) -> Tensor",
+    _flat_index,
+    _empty,
+    batched=_batched,
+)

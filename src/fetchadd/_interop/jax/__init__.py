@@ -1,0 +1,5 @@
+"""The library and kernels under `jax.jit`, `jax.grad` and `jax.vmap`."""
+
+from fetchadd._interop.jax.library import defer
+
+__all__ = ["defer"]

@@ -1,0 +1,66 @@
+"""Any kernel as a function of JAX arrays, with its derived backward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fetchadd._interop.jax.tasks import Task
+from fetchadd._interop.jobs import Job, ghost, take_apart
+from fetchadd._kernel.kernel import Kernel
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._runtime.arrays import DeviceArray
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, jax.Array)
+
+
+def _copy(array: Any) -> Any:
+    return Workspace.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
+
+
+def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+    if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(size)):
+        raise TypeError("the size of a launch must be known while tracing; take it from a shape, or make it static")
+    layout, arrays, _ = take_apart(args, keywords, _is_array, False)
+    job, rank = Job(kernel, layout), len(size) if isinstance(size, tuple | list) else 1
+    layouts = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
+    written = job.written(rank, [ghost(each.shape, each.dtype) for each in arrays], ())
+    inexact = [at for at in written if jnp.issubdtype(arrays[at].dtype, jnp.inexact)]
+
+    def work(inputs: list[Any], outputs: list[Any]) -> None:
+        own = dict(zip(written, outputs, strict=True))
+        job.forward(size, [own.get(at, each) for at, each in enumerate(inputs)], ())
+
+    forward = Task(repr(kernel), work, tuple(layouts[at] for at in written), {at: k for k, at in enumerate(written)})
+
+    def there(*primals: Any) -> tuple[list[Any], Any]:
+        values = [each.value for each in primals]
+        return forward(*values), (values, {at: () for at, each in enumerate(primals) if each.perturbed})
+
+    def back(saved: Any, cotangents: Any) -> tuple[Any, ...]:
+        values, wanted = saved
+        given = {at: e for at, e in zip(written, cotangents, strict=True) if at in inexact and _is_given(e)}
+        if not given:
+            return (None,) * len(values)
+        places = [*given, *(at for at in wanted if at not in given and jnp.issubdtype(layouts[at].dtype, jnp.inexact))]
+
+        def work(inputs: list[Any], outputs: list[Any]) -> None:
+            job.backward(size, inputs[: len(layouts)], (), dict(zip(places, outputs, strict=True)), written, _copy)
+
+        # JAX's cotangent of a complex number is the conjugate of the gradients of its parts.
+        starts = [jnp.conj(given[at]) if at in given else jnp.zeros_like(values[at]) for at in places]
+        aliases = {len(values) + k: k for k in range(len(places))}
+        backward = Task(f"backward of {kernel!r}", work, tuple(layouts[at] for at in places), aliases)
+        found = dict(zip(places, backward(*values, *starts), strict=True))
+        return tuple(jnp.conj(found[at]) if at in found else None for at in range(len(values)))
+
+    call = jax.custom_vjp(lambda *values: forward(*values))
+    call.defvjp(there, back, symbolic_zeros=True)
+    return call(*arrays)  # type: ignore[no-any-return]
+
+
+def _is_given(cotangent: Any) -> bool:
+    return not isinstance(cotangent, jax.custom_derivatives.SymbolicZero)

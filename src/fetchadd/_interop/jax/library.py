@@ -1,0 +1,118 @@
+"""The library's calls on traced arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fetchadd._interop import dispatch
+from fetchadd._interop.jax import scatters
+from fetchadd._interop.jax.scatters import traced
+from fetchadd._interop.jax.tasks import Task, leading
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._ops.reducing import How
+from fetchadd._ops.scatter import scatter
+from fetchadd._runtime.arrays import DeviceArray
+
+_SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
+
+
+def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    name, bins = function.__name__, arguments.get("bins")
+    counts: Any = bins if name != "histogram" and isinstance(bins, list | tuple) else [bins]
+    if name in ("bincount", "argwhere", "nonzero", "nms") or any(
+        isinstance(each, str) or (traced(each) and not each.ndim) for each in counts
+    ):
+        raise TypeError("the size of its result depends on the data, so JAX cannot trace it; call it outside jax.jit")
+    # Lists of numbers are data, and tuples and lists of arrays are structure.
+    placed, structure = jax.tree.flatten_with_path(
+        arguments,
+        lambda node: isinstance(node, list) and not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(node)),
+    )
+    if any(path[0].key == "index" and traced(leaf) and leaf.dtype == bool for path, leaf in placed):
+        raise TypeError("'index' is a traced mask, so the number of values is unknown; use integers")
+    # NumPy's arrays do not pass through JAX, which would narrow them to 32 bits. Nor do known masks and edges.
+    places = [at for at, (path, leaf) in enumerate(placed) if _is_operand(path, leaf)]
+    fixed = [
+        None if at in places else np.asarray(e) if isinstance(e, jax.Array) else e for at, (_, e) in enumerate(placed)
+    ]
+    is_scatter, elementwise = name in _SCATTERS, name.startswith("scatter")
+    aliases = {k: 0 for k, at in enumerate(places) if placed[at][0][0].key == "target"}
+
+    def rebuild(arrays: Sequence[Any], others: Sequence[Any] = fixed) -> Any:
+        known = dict(zip(places, arrays, strict=True))
+        return jax.tree.unflatten(structure, [known.get(at, leaf) for at, leaf in enumerate(others)])
+
+    # A run on stand-ins finds every mistake while tracing, and gives the shapes of the results.
+    loose = {path[:-1] for path, leaf in placed if traced(leaf) and not leaf.ndim}
+    trial = rebuild(
+        [_stand_in(*placed[at], loose) for at in places],
+        [leaf if leaf is None else _stand_in(path, leaf, loose) for (path, _), leaf in zip(placed, fixed, strict=True)],
+    )
+    with np.errstate(all="ignore"):
+        models, form = jax.tree.flatten(
+            function(**trial | ({"target": np.array(trial["target"])} if is_scatter else {}))
+        )
+
+    def work(inputs: list[Any], outputs: list[Any]) -> None:
+        given, space = rebuild(inputs), Workspace()
+        if isinstance(outputs[0], DeviceArray):
+            space = Workspace.beside(outputs[0].queue.device, outputs)
+            given["device"] = given["device"] or space.device
+        if not is_scatter:
+            for result, output in zip(jax.tree.leaves(function(**given)), outputs, strict=True):
+                space.copy(result, output)
+            return
+        start, index, values = (given.pop(each) for each in ("target", "index", "values"))
+        target = outputs[0] if aliases else np.array(start)
+        scatter(target, index, values, How(elementwise, **given, disposable=True))
+        if not aliases:
+            space.copy(target, outputs[0])
+
+    def batched(size: int, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
+        pairs = zip(inputs, axes, strict=True)
+        given = rebuild([each if axis is None else scatters.Batch(leading(each, axis, size)) for each, axis in pairs])
+        result = scatters.batched(elementwise, size, given, lambda **whole: defer(function, whole))
+        return [] if result is None else [result]
+
+    layouts = tuple(jax.ShapeDtypeStruct(e.shape, jax.dtypes.canonicalize_dtype(e.dtype)) for e in models)
+    task = Task(name, work, layouts, aliases, batched if is_scatter else None)
+
+    @jax.custom_jvp
+    def call(*arrays: Any) -> Any:
+        return jax.tree.unflatten(form, task(*arrays))
+
+    @call.defjvp
+    def derivative(primals: Any, tangents: Any) -> Any:
+        if not is_scatter:
+            raise TypeError(f"fetchadd.{name} has no gradient in JAX; the scatters have")
+        result = call(*primals)
+        if not jnp.issubdtype(result.dtype, jnp.floating):
+            return result, np.zeros(result.shape, jax.dtypes.float0)
+        changes = rebuild(
+            [np.zeros(each.shape) if each.dtype == jax.dtypes.float0 else each for each in tangents],
+            [np.broadcast_to(0.0, np.shape(each)) for each in fixed],
+        )
+        add = dispatch.scatter_add if elementwise else dispatch.index_add
+        return result, scatters.derivative(elementwise, rebuild(primals), changes, result, add)
+
+    return call(*(placed[at][1] for at in places))
+
+
+def _is_operand(path: Any, leaf: Any) -> bool:
+    return traced(leaf) or (isinstance(leaf, jax.Array) and leaf.dtype != bool and path[0].key not in ("bins", "range"))
+
+
+def _stand_in(path: Any, leaf: Any, loose: set[Any]) -> Any:
+    """Edges and limits must rise. `loose` are the paths of the sequences that hold a traced number."""
+    edges = path[0].key in ("bins", "range")
+    if edges and path[:-1] in loose and not np.ndim(leaf):
+        return (leaf.dtype.type if hasattr(leaf, "dtype") else type(leaf))(path[-1].idx)
+    if not traced(leaf):
+        return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
+    array = np.zeros(leaf.shape, leaf.dtype)
+    if edges:
+        array[...] = np.arange(array.shape[-1])
+    return array

@@ -1,0 +1,1 @@
+"""The operators behind `fetchadd.torch` and `fetchadd.torch_scatter`."""

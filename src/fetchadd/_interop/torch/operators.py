@@ -1,0 +1,129 @@
+"""Defines an operator that works under autograd, `torch.func` and `torch.compile` alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+_LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
+
+
+def is_transformed() -> bool:
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def is_plain(*tensors: Any) -> bool:
+    """Whether nothing traces or transforms a call on these, so that it can skip the dispatcher."""
+    if torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack():
+        return False
+    for each in tensors:
+        if type(each) is not Tensor or not each.is_cpu:
+            return False
+    return not (torch._C._get_tracing_state() or torch._C._len_torch_function_stack())
+
+
+class Derivative:
+    """Of one call. It is made from the operator's arguments, and its `tensors` are those among them, in order."""
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        pass
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        """What is saved cannot be changed in place afterwards."""
+        return tensors
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+        raise NotImplementedError("this operation of fetchadd has no gradient")
+
+    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+        raise NotImplementedError("this operation of fetchadd has no forward-mode gradient; use backward")
+
+
+class _Differentiated(_SingleLevelFunction):  # type: ignore[misc]
+    """As for PyTorch's own operators, each level of `torch.func` gets here in turn, through the dispatcher."""
+
+    @staticmethod
+    def forward(ctx: Any, below: Callable[[], Any], derivative: Derivative, *tensors: Tensor) -> Any:
+        output = below()
+        outputs = tuple(output) if isinstance(output, list | tuple) else (output,)
+        ctx.derivative = derivative
+        ctx.save_for_backward(*(saved := derivative.saved(tensors, outputs)))
+        ctx.save_for_forward(*saved)
+        return outputs if isinstance(output, list | tuple) else output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        return None, None, *ctx.derivative.backward(ctx.saved_tensors, ctx.needs_input_grad[2:], *grads)
+
+    @staticmethod
+    def jvp(ctx: Any, _below: None, _derivative: None, *tangents: Tensor) -> Any:
+        with forward_ad._set_fwd_grad_enabled(True):  # for the levels outside this one
+            saved = [None if each is None else forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors]
+            return ctx.derivative.forward(saved, *tangents)
+
+
+@contextmanager
+def _modes(backward: bool, forward: bool) -> Iterator[None]:
+    with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward):
+        with torch._C._AutoDispatchBelowAutograd():
+            yield
+
+
+def define(
+    schema: str,
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    derivative: Callable[..., Derivative] = Derivative,
+    batched: Callable[..., Any] | None = None,
+    tags: Sequence[Any] = (),
+) -> Any:
+    """`batched` is as for `torch.library.register_vmap`. With none, a batch is done one by one."""
+    name = schema.partition("(")[0]
+
+    def differentiate(keys: Any, *args: Any, **keywords: Any) -> Any:
+        """In place of the one from `register_autograd`, which drops forward-mode tangents without a word."""
+        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+        def below() -> Any:
+            with _modes(*modes):
+                return operator.redispatch(keys & torch._C._after_autograd_keyset, *args, **keywords)
+
+        tensors = [e for each in args for e in (each if isinstance(each, list) else [each]) if isinstance(e, Tensor)]
+        dual = forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(e).tangent is not None for e in tensors)
+        if not (dual or (modes[0] and any(each.requires_grad for each in tensors))):
+            return below()
+        with enable_single_level_autograd_function():
+            return _Differentiated.apply(below, derivative(*args, **keywords), *tensors)
+
+    def below_autograd(*args: Any, **keywords: Any) -> Any:
+        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+            return run(*args, **keywords)
+
+    def one_by_one(info: Any, dims: Any, *args: Any, **keywords: Any) -> Any:
+        def item(value: Any, dim: Any, at: int) -> Any:
+            if isinstance(dim, list | tuple):
+                return [item(*each, at) for each in zip(value, dim, strict=True)]
+            return value if dim is None else value.select(dim, at)
+
+        results = [operator(*item(args, dims, at), **keywords) for at in range(info.batch_size)]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return type(results[0])(map(torch.stack, zip(*results, strict=True))), 0
+
+    _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
+    _LIBRARY.impl(name, torch._disable_dynamo(below_autograd), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
+    torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
+    torch.library.register_vmap(f"fetchadd::{name}", batched or one_by_one, lib=_LIBRARY)
+    operator = getattr(torch.ops.fetchadd, name).default
+    return operator
+
+
+def leading(value: Tensor, dim: int | None, size: int) -> Tensor:
+    """With the batch as its first axis."""
+    return value.expand(size, *value.shape) if dim is None else value.movedim(dim, 0)

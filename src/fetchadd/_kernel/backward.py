@@ -1,0 +1,167 @@
+"""`Kernel.backward`: checks the gradients, and runs the programs of the backward pass with their scratch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array, Memory
+from fetchadd._ir.statements import Program
+from fetchadd._kernel.exact import launch_exactly
+from fetchadd._kernel.launcher import Launcher, with_log
+from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.structures import Unpacked
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._model.dtypes import INT32, INT64
+from fetchadd._model.grid import Grid, as_grid
+from fetchadd._passes.gradients.activity import Thing
+from fetchadd._passes.gradients.programs import Adjoint
+from fetchadd._runtime.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
+from fetchadd._runtime.arrays import is_contiguous, restrided
+from fetchadd._runtime.device import Device
+from fetchadd._runtime.libraries import library_of
+from fetchadd._runtime.overlap import overlap, overlaps_itself
+from fetchadd._runtime.specialization import Specialization
+
+_JOURNAL_ROOM = 64 << 20  # bytes, unless one work-item needs more
+
+
+@Launcher
+def _share(share: Any, gradient: Any, ties: Any, final: Any, old: Any) -> None:
+    at = here(old.shape)
+    stays = old[at] == final[at]
+    share[at] = gradient[at] / max(ties[at] + stays, 1)
+    gradient[at] = share[at] if stays else 0
+
+
+def backward(
+    launcher: Launcher, size: Any, arguments: Arguments, gradients: Mapping[str, Any], where: Any, exact: bool
+) -> None:
+    given = {name: each for name, each in gradients.items() if each is not None}
+    entries = {
+        name: each for name, each in Unpacked(list(given), list(given.values())).leaves.items() if each is not None
+    }
+    arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
+    device = choose_device(
+        arguments.arrays | {f"gradients[{name!r}]": each for name, (each, _) in arrays.items()}, where
+    )
+    grid = Grid(as_grid(size, None, device.target._group_limit).size)
+    kernel = launcher._specialize(arguments, device.target, len(grid.size), strict=True)[0]
+    values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
+    named = {each.name: each for each in values}
+    for array, other in kernel.overlaps(list(values.values())).items():
+        raise ValueError(f"'{array.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
+
+    found: dict[Thing, Any] = {}
+    for name, (array, _) in arrays.items():
+        if name not in named or not named[name].dtype.is_float:
+            floats = ", ".join(each.name for each in values if each.dtype.is_float) or "none"
+            raise ValueError(f"'gradients' has {name!r}, but the kernel's float arguments are {floats}")
+        shape = values[named[name]].shape if isinstance(named[name], Array) else ()
+        if not dtype_of(name, array).is_float or array.shape not in (shape, shape or (1,)):
+            raise ValueError(
+                f"gradients[{name!r}] must hold floats of the shape {shape}, not {array.dtype} of {array.shape}"
+            )
+        found[named[name]] = array if shape else restrided(array, (), ())
+    if not any(each in found for each in kernel.written):
+        written = ", ".join(each.name for each in kernel.written if each.dtype.is_float) or "none"
+        raise ValueError(f"'gradients' needs an entry for a float array that the kernel writes: {written}")
+
+    space = Workspace.beside(device, [*values.values(), *found.values()])
+    kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
+    clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
+    key = (Adjoint, len(grid.size), bool(clashes), *kinds.items())
+    if (passes := kernel.loaded.get(key)) is None:
+        passes = kernel.loaded[key] = _Passes(kernel, kinds, len(grid.size), not clashes)
+    for each in passes.changed(found):
+        name, array, label = each.name, found[each], f"gradients[{each.name!r}]"
+        obstacle = arrays[name][1] or "overlaps itself" * overlaps_itself(array.shape, array.strides, array.itemsize)
+        if obstacle and each in kernel.written:  # it can still come in
+            found[each] = space.copy(array)
+            continue
+        require_writable(label, entries[name], arrays[name][0], obstacle)
+        others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
+        for other in (*others, *(other for other, value in values.items() if overlap(array, value))):
+            raise ValueError(f"{label} overlaps '{other.name}' or its gradient; pass a copy")
+        library_of(entries[name]).changed(entries[name])
+    if grid.total:
+        fast = launcher._options.fastmath and not exact
+        passes.run(space, device, grid, values, found, exact or _wants_exact(entries), fast)
+
+
+def _wants_exact(entries: Mapping[str, Any]) -> bool:
+    return any(library_of(each).wants_repeatable_sums() for each in entries.values())
+
+
+class _Passes:
+    def __init__(self, kernel: Specialization, kinds: Mapping[Thing, Any], rank: int, apart: bool) -> None:
+        given = {
+            each: replace(each, name=f"gradient of {each.name}", dtype=dtype, contiguous=contiguous)
+            if isinstance(each, Array)
+            else Array(f"gradient of {each.name}", dtype, 0)
+            for each, (dtype, contiguous) in kinds.items()
+        }
+        self.kernel, self.adjoint = kernel, Adjoint(kernel.program, given, rank, apart)
+        self.variants: dict[tuple[Program, bool], Specialization] = {}
+
+    def variant(self, program: Program, fast: bool = False) -> Specialization:
+        if (program, fast) not in self.variants:
+            options = replace(self.kernel.options, fastmath=fast)
+            self.variants[program, fast] = Specialization(
+                Translation(program, Constants()), options, self.kernel.target
+            )
+        return self.variants[program, fast]
+
+    def changed(self, given: Mapping[Thing, Any]) -> list[Thing]:
+        adjoint = self.adjoint
+        written = self.variant(adjoint.main).written
+        return [each for each in given if adjoint.gradients[each] in written or each in adjoint.extremes]
+
+    def run(
+        self,
+        space: Workspace,
+        device: Device,
+        grid: Grid,
+        values: dict[Any, Any],
+        found: dict[Thing, Any],
+        exact: bool,
+        fast: bool,
+    ) -> None:
+        adjoint, arguments = self.adjoint, set(values)
+
+        def copies(program: Program) -> dict[Array, Any]:
+            """Of the arguments that it changes on its way."""
+            return {each: space.copy(values[each]) for each in self.variant(program).written if each in arguments}
+
+        def launch(program: Program, grid: Grid, own: dict[Any, Any], exact: bool = False, fast: bool = False) -> None:
+            variant, every = self.variant(program, fast), values | own
+            given = tuple(every[each] for each in program.parameters)
+            if not (exact and launch_exactly(device, variant, grid, given, exact)):
+                device._launch(variant, variant.arrange(grid), given)
+
+        for each, gradient in adjoint.gradients.items():
+            if each in found:
+                values[gradient] = found[each]
+            elif gradient.memory is Memory.GLOBAL and gradient in adjoint.main.parameters:
+                values[gradient] = space.zeros(values[each].shape, gradient.dtype)
+        if adjoint.extremes:
+            for array, (final, share) in adjoint.extremes.items():
+                values[final], values[share] = space.copy(values[array]), space.empty(values[array].shape, share.dtype)
+                values[adjoint.ties[array]] = space.zeros(values[array].shape, INT32)
+            for program in (adjoint.finding, adjoint.tying):
+                launch(program, grid, copies(program))
+            for array, (final, share) in adjoint.extremes.items():
+                parts = values[share], found[array], values[adjoint.ties[array]], values[final], values[array]
+                _share.launch(launch_size(values[array].shape), *parts, device=space.device)
+        if not adjoint.counting:
+            return launch(adjoint.main, grid, copies(adjoint.main), exact, fast and not adjoint.extremes)
+        longest = space.zeros((), INT64)
+        launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
+        length = max(int(space.fetch(longest)), 1)
+        step = min(max(_JOURNAL_ROOM // (16 * length), 1), grid.total)
+        own = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
+        for start in range(0, grid.total, step):
+            own |= zip(adjoint.piece, (start, *grid.size), strict=True)
+            launch(adjoint.main, Grid((min(step, grid.total - start),)), own, exact)
+        return None
