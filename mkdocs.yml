@@ -12,6 +12,7 @@ nav:
   - memory-model.md
   - library.md
   - exact.md
+  - gradients.md
   - checking.md
   - integrations.md
   - speed.md

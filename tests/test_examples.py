@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import examples
+from tests.support import examples, tools
 from tests.support.programs import ROOT, run_python
 
 
@@ -15,3 +15,9 @@ def test_as_a_script(tmp_path, name):
 @pytest.mark.parametrize("name", examples.NAMES)
 def test_on_each_device(device, name):
     examples.run_small(name, device)
+
+
+def test_fitting(tmp_path):
+    tools.module("torch")
+    assert "agrees" in run_python(ROOT / "examples" / "fit_blobs.py", folder=tmp_path)
+    assert (tmp_path / "output" / "fit_blobs.png").stat().st_size > 10_000

@@ -29,6 +29,7 @@ def close(a, b):
     ("call", "index", "values"),
     [
         (lambda t, i, v: fa.index_add(t, i, v), (5,), (5, 4)),
+        (lambda t, i, v: fa.index_add(t[0], i, v), (5,), (5,)),
         (lambda t, i, v: fa.index_add(t, i, v, 1, mode="drop"), (2, 5), (5,)),
         (lambda t, i, v: fa.index_reduce(t, (i, [0, 1, 2, 3, 0]), v, "mean"), (5,), ()),
         (lambda t, i, v: fa.index_add(t, (slice(1, None), i), v), (5,), (5,)),

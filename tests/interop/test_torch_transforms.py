@@ -52,6 +52,7 @@ def test_transforms(reduce, include_self):
     ("call", "index", "values"),
     [
         (lambda t, i, v: operators.index_add(t, i, v), (5,), (5, 4)),
+        (lambda t, i, v: operators.index_add(t[0], i, v), (5,), (5,)),
         (lambda t, i, v: operators.index_add(t, i, v, 1, mode="drop"), (2, 5), (5,)),
         (lambda t, i, v: operators.index_reduce(t, (i, i.flip(0)), v, "mean"), (5,), ()),
         (lambda t, i, v: operators.index_add(t, i, v), (), (1, 4)),

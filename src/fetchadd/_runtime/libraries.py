@@ -342,7 +342,7 @@ def plain_views(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
     for value in values:
         if type(value) is torch.Tensor:
             try:
-                if value.is_shared():
+                if value.untyped_storage().is_shared():  # several times as fast as the tensor's own
                     return None
                 value = value.numpy()
             except (RuntimeError, TypeError):  # it needs a gradient, is on a GPU, or has no type or memory for NumPy

@@ -12,8 +12,8 @@ from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.scatters import traced
 from fetchadd._interop.jax.tasks import Task, leading
 from fetchadd._kernel.workspace import Workspace
+from fetchadd._ops import scatter as operations
 from fetchadd._ops.reducing import How
-from fetchadd._ops.scatter import scatter
 from fetchadd._runtime.arrays import DeviceArray
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
@@ -67,14 +67,18 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             return
         start, index, values = (given.pop(each) for each in ("target", "index", "values"))
         target = outputs[0] if aliases else np.array(start)
-        scatter(target, index, values, How(elementwise, **given, disposable=True))
+        operations.scatter(target, index, values, How(elementwise, **given, disposable=True))
         if not aliases:
             space.copy(target, outputs[0])
 
     def batched(size: int, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
         pairs = zip(inputs, axes, strict=True)
         given = rebuild([each if axis is None else scatters.Batch(leading(each, axis, size)) for each, axis in pairs])
-        result = scatters.batched(elementwise, size, given, lambda **whole: defer(function, whole))
+
+        def whole(elementwise: bool, **arguments: Any) -> Any:
+            return defer(getattr(operations, name.replace("index", "scatter") if elementwise else name), arguments)
+
+        result = scatters.batched(elementwise, size, given, whole)
         return [] if result is None else [result]
 
     layouts = tuple(jax.ShapeDtypeStruct(e.shape, jax.dtypes.canonicalize_dtype(e.dtype)) for e in models)

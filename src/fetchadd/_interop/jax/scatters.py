@@ -112,12 +112,15 @@ def batched(elementwise: bool, size: int, given: dict[str, Any], scatter: Callab
     if not picked or (elementwise and isinstance(values, Batch) and not values.ndim):
         return None
     values = values if is_scalar else full(values) if elementwise else whole(values, rank)
-    if elementwise or not any(isinstance(each, Batch) for each in indices):
+    shared = not any(isinstance(each, Batch) for each in indices)
+    if not shared and target.ndim == 2 and picked == 1 and (is_scalar or values.shape == (size, *indices[0].shape)):
+        elementwise = True  # which is the same work, with one index less to read
+    if elementwise or shared:
         index = full(indices[0]) if elementwise else (*indices,)
-        return scatter(**given | {"target": target, "index": index, "values": values, "axis": axis + 1})
+        return scatter(elementwise, **given | {"target": target, "index": index, "values": values, "axis": axis + 1})
     index = (np.arange(size, dtype=np.int32).reshape(-1, *(1,) * picked), *(whole(each, picked) for each in indices))
     values = values if is_scalar else values.transpose(*range(1, axis + 1), 0, *range(axis + 1, values.ndim))
     result = scatter(
-        **given | {"target": jnp.moveaxis(target, 0, axis), "index": index, "values": values, "axis": axis}
+        False, **given | {"target": jnp.moveaxis(target, 0, axis), "index": index, "values": values, "axis": axis}
     )
     return jnp.moveaxis(result, axis, 0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fetchadd._interop.torch.gradients import gradients, spread
-from fetchadd._interop.torch.operators import Derivative, define, leading
+from fetchadd._interop.torch.operators import Derivative, define, is_transformed, leading
 from fetchadd._interop.torch.tensors import flat_index
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import reducing, scatter, shapes
@@ -23,8 +23,8 @@ def on_a_copy(target: Tensor, index: Tensor, values: Tensor, how: How) -> Tensor
     """Where no gradient is being recorded."""
     if index.dtype is torch.bool:  # whose gradient would take it for positions
         raise TypeError("'index' must hold integers, not bool; the functions of fetchadd.torch take masks")
-    copy = target.detach().clone(memory_format=torch.contiguous_format)
-    return scatter.scatter(copy, index, values.detach(), How(*how[:-1], True))
+    copy = target.clone(memory_format=torch.contiguous_format)
+    return scatter.scatter(copy, index, values, How(*how[:-1], True))
 
 
 def apply(target: Tensor, index: Tensor, values: Tensor, how: How) -> Tensor:
@@ -79,6 +79,10 @@ def _batched(size: int, dims: Any, target: Tensor, index: Tensor, values: Tensor
     values = values.reshape(size, *[1] * (rank - values.ndim), *values.shape[1:])
     if shared:
         return apply(whole, index, values, how._replace(axis=axis + 1)).reshape(target.shape)
+    if whole.ndim == 2 == index.ndim:
+        return apply(whole, index, values.expand(index.shape), how._replace(elementwise=True, axis=1)).reshape(
+            target.shape
+        )
     turned, batch = whole.movedim(0, axis), torch.arange(size, device=index.device).reshape(-1, *[1] * (index.ndim - 1))
     flat = flat_index([batch, index], list(turned.shape), axis, how.mode == "drop")
     result = apply(turned.flatten(axis, axis + 1), flat, values.movedim(0, axis), how._replace(axis=axis))
@@ -92,7 +96,7 @@ def _register(name: str) -> Any:
         return How(elementwise, *("sum",) * sums, *rest, **keywords)
 
     def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
-        return on_a_copy(target, index, values, settings(*rest, **keywords))
+        return on_a_copy(target.detach(), index, values.detach(), settings(*rest, **keywords))
 
     def fake(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
         how = settings(*rest, **keywords)
@@ -130,24 +134,31 @@ class Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         how, saved, (shape, dtype) = ctx.derivative.how, ctx.saved_tensors, ctx.derivative.layouts[1]
-        if how.reduce in ("sum", "mean") and dtype is grad.dtype and grad.itemsize > 2:
+        if how.reduce != "prod" and not is_transformed() and dtype is grad.dtype and grad.itemsize > 2:
             # PyTorch refuses an index that is negative or dropped, or of a rare form.
             with suppress(IndexError, RuntimeError):
-                to_target, to_values = _plain_gradients(how, grad, saved[0])
+                to_target, to_values = _plain_gradients(how, grad, *saved)
                 if to_values.shape == shape:
                     return to_target, None, to_values, None
         return *ctx.derivative.backward(saved, (), grad), None
 
 
-def _plain_gradients(how: How, grad: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
-    to_target = each = grad
-    if how.reduce == "mean" or not how.include_self:
-        if how.elementwise:
-            hits = torch.zeros_like(grad, dtype=torch.int64).scatter_(how.axis, index, 1, reduce="add")
-        else:
-            size, after = grad.shape[how.axis], grad.ndim - 1 - how.axis % grad.ndim
-            hits = torch.zeros(size, dtype=torch.int64).scatter_(0, index, 1, reduce="add").view(size, *[1] * after)
-        if how.reduce == "mean":
-            each = grad / (hits + 1 if how.include_self else hits.clamp(min=1))
-        to_target = each if how.include_self else grad.masked_fill(hits > 0, 0)
-    return to_target, each.gather(how.axis, index) if how.elementwise else each.index_select(how.axis, index)
+def _plain_gradients(how: How, grad: Tensor, index: Tensor, *extremes: Tensor) -> tuple[Tensor, Tensor]:
+    def pick(table: Tensor) -> Tensor:
+        return table.gather(how.axis, index) if how.elementwise else table.index_select(how.axis, index)
+
+    if how.reduce == "sum" and how.include_self:
+        return grad, pick(grad)
+    if how.elementwise:
+        hits = torch.zeros_like(grad, dtype=torch.int64).scatter_(how.axis, index, 1, reduce="add")
+    else:
+        size, after = grad.shape[how.axis], grad.ndim - 1 - how.axis % grad.ndim
+        hits = torch.zeros(size, dtype=torch.int64).scatter_(0, index, 1, reduce="add").view(size, *[1] * after)
+    if not extremes:
+        each = grad / (hits + 1 if how.include_self else hits.clamp(min=1)) if how.reduce == "mean" else grad
+        return each if how.include_self else grad.masked_fill(hits > 0, 0), pick(each)
+    target, values, result = extremes
+    stays, wins = target == result if how.include_self else (hits == 0).expand(grad.shape), values == pick(result)
+    ties = on_a_copy(stays.int(), index, wins.int(), How(how.elementwise, axis=how.axis))
+    each = grad / ties.clamp_(min=1)
+    return each.where(stays, 0), pick(each).where(wins, 0)
