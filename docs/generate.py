@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import fetchadd as fa
+import fetchadd.jax
 import fetchadd.torch
 from fetchadd._cli import name_types
 from fetchadd._model.atomics import Op, types_of
@@ -98,7 +99,7 @@ def _entry(name: str, thing: Any, level: str) -> Iterator[str]:
 
 
 def reference() -> Iterator[str]:
-    for name in (*sorted(fa.__all__, key=str.lower), "torch"):
+    for name in (*sorted(fa.__all__, key=str.lower), "torch", "jax"):
         yield from _entry(name, getattr(fetchadd, name), "##")
 
 

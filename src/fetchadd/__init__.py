@@ -16,6 +16,7 @@ from fetchadd._interop.dispatch import (
     index_reduce,
     nms,
     nonzero,
+    propagate,
     scatter_add,
     scatter_reduce,
 )
@@ -53,6 +54,6 @@ __all__ = [
     "Scope", "Space", "Target", "UnsupportedError", "argwhere", "atomic", "barrier", "bincount", "bitcast", "device",
     "devices", "fence", "get_num_threads", "global_id", "global_ids", "global_size", "group_count", "group_id",
     "group_size", "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros",
-    "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "rng", "scatter_add", "scatter_reduce",
-    "set_num_threads", "subgroup", "target", "trailing_zeros",
+    "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "propagate", "rng", "scatter_add",
+    "scatter_reduce", "set_num_threads", "subgroup", "target", "trailing_zeros",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Kernels, the four scatters and `nms` as PyTorch operators: out of place, and with gradients.
+"""Kernels, the four scatters, `propagate` and `nms` as PyTorch operators: out of place, and with gradients.
 
 They take the arguments of the functions of the same names in `fetchadd`, and are registered as `torch.ops.fetchadd.*`.
 """
@@ -17,11 +17,11 @@ try:
 except ImportError as error:
     raise ImportError("fetchadd.torch needs PyTorch; install it with: pip install 'fetchadd[torch]'") from error
 
-from fetchadd._interop.torch import launches, scatters
-from fetchadd._interop.torch.operators import is_plain
+from fetchadd._interop.torch import launches, messages, scatters
+from fetchadd._interop.torch.operators import call, is_plain
 from fetchadd._interop.torch.tensors import as_index, as_values, flat_index
 
-__all__ = ["index_add", "index_reduce", "launch", "nms", "scatter_add", "scatter_reduce"]
+__all__ = ["index_add", "index_reduce", "launch", "nms", "propagate", "scatter_add", "scatter_reduce"]
 
 
 def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: Any, **options: Any) -> Any:
@@ -108,6 +108,22 @@ def index_reduce(
     return _apply(
         scatters.index_reduce, target, index, values, reduce, axis, include_self=include_self, mode=mode, exact=exact
     )
+
+
+def propagate(
+    x: Tensor,
+    source: Any,
+    target: Any,
+    size: int | None = None,
+    *,
+    weights: Any = None,
+    reduce: str = "sum",
+    exact: bool = False,
+) -> Tensor:
+    """`fetchadd.propagate`, with gradients for `x` and `weights` that store no messages either."""
+    edges = as_index(source, x), as_index(target, x)
+    weights = None if weights is None else as_values(weights, x)
+    return call(messages.propagate, x, *edges, x.shape[0] if size is None else size, weights, reduce, exact)
 
 
 @torch.library.custom_op("fetchadd::nms", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])  # its size varies

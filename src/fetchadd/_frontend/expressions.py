@@ -252,6 +252,8 @@ class Expressions(Variables):
         if isinstance(op, ast.In):
             if isinstance(right, View):
                 return self.apply(bool, self.apply(np.any, self.compare(ast.Eq(), left, right)))
+            if isinstance(left, str) and isinstance(right, str):
+                return left in right
             if not isinstance(right, tuple):
                 raise Rejected(f"`in` needs a tuple, not {describe(right)}", "Compare with == or <, or write a loop.")
             matches = [self.compare(ast.Eq(), left, item) for item in right]

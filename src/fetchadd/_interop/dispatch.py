@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from fetchadd._interop import complex_sums
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
+from fetchadd._ops.graphs import messages
 from fetchadd._runtime.arguments import ComplexArray
 from fetchadd._runtime.libraries import Deferred
 
@@ -54,4 +55,5 @@ histogram2d = _public(histograms.histogram2d)
 histogramdd = _public(histograms.histogramdd)
 argwhere = _public(searching.argwhere)
 nonzero = _public(searching.nonzero)
+propagate = _public(messages.propagate)
 nms = _public(suppression.nms)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,10 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
+from fetchadd._runtime.libraries import plain_views
+
 _LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
+_DIRECT: dict[Any, tuple[Callable[..., Any], Callable[..., "Derivative"]]] = {}
 
 
 def is_transformed() -> bool:
@@ -29,6 +33,8 @@ def is_plain(*tensors: Any) -> bool:
 
 class Derivative:
     """Of one call. It is made from the operator's arguments, and its `tensors` are those among them, in order."""
+
+    wants_zeros = True  # for the gradient of a result that was not used, rather than None
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         pass
@@ -52,12 +58,15 @@ class _Differentiated(_SingleLevelFunction):  # type: ignore[misc]
         output = below()
         outputs = tuple(output) if isinstance(output, list | tuple) else (output,)
         ctx.derivative = derivative
+        ctx.set_materialize_grads(derivative.wants_zeros)
         ctx.save_for_backward(*(saved := derivative.saved(tensors, outputs)))
         ctx.save_for_forward(*saved)
         return outputs if isinstance(output, list | tuple) else output
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+        if grads[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         return None, None, *ctx.derivative.backward(ctx.saved_tensors, ctx.needs_input_grad[2:], *grads)
 
     @staticmethod
@@ -121,7 +130,27 @@ def define(
     torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
     torch.library.register_vmap(f"fetchadd::{name}", batched or one_by_one, lib=_LIBRARY)
     operator = getattr(torch.ops.fetchadd, name).default
+    _DIRECT[operator] = run, derivative
     return operator
+
+
+def call(operator: Any, *args: Any) -> Any:
+    """For plain tensors on the CPU, the dispatcher's trips through Python would be most of a small call."""
+    tensors = [each for each in args if isinstance(each, Tensor)]
+    if not is_plain(*tensors):
+        return operator(*args)
+    run, derivative = _DIRECT[operator]
+    if torch.is_grad_enabled() and True in [each.requires_grad for each in tensors]:
+        return _Differentiated.apply(partial(run, *args), derivative(*args), *tensors)
+    return run(*args)
+
+
+def on_views(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls the library with NumPy's views where it can, which it takes faster."""
+    if not (views := plain_views(args)):
+        return function(*args)
+    found = function(*views)
+    return tuple(map(torch.from_numpy, found)) if type(found) is tuple else torch.from_numpy(found)
 
 
 def leading(value: Tensor, dim: int | None, size: int) -> Tensor:

@@ -121,7 +121,7 @@ scatter_add, scatter_reduce, index_add, index_reduce = map(
 )
 
 
-class Eager(torch.autograd.Function):  # type: ignore[misc]
+class Eager(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
     """For plain tensors on the CPU, where the dispatcher's trips through Python would be most of a small call."""
 
     @staticmethod

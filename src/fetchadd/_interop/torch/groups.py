@@ -1,0 +1,215 @@
+"""The operators behind `fetchadd.torch_scatter`. An index has one axis, or the shape of the values."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fetchadd._interop.torch import scatters
+from fetchadd._interop.torch.gradients import gradients
+from fetchadd._interop.torch.operators import Derivative, call, define, is_transformed, on_views
+from fetchadd._ops.graphs import indexed, segments
+from fetchadd._ops.reducing import How
+
+Gradients = Sequence[Tensor | None]
+
+
+def _resized(tensor: Tensor, dim: int, length: Any) -> list[Any]:
+    return [*tensor.shape[:dim], length, *tensor.shape[dim + 1 :]]
+
+
+def _length(index: Tensor, dim: int) -> Any:
+    return index.shape[dim if index.ndim > 1 else 0]
+
+
+def _by_index(function: Callable[..., Any], tensors: list[Tensor], index: Tensor, dim: int, *rest: Any) -> Any:
+    """With the axes before `dim` merged, and those after it, if the index is the same along them all."""
+    if (
+        index.ndim > 1
+        and index.numel()
+        and not any(index.stride(k) for k in range(index.ndim) if k != dim and index.shape[k] > 1)
+    ):
+        index = index.as_strided((index.shape[dim],), (index.stride(dim),))
+    shape = tensors[0].shape
+    if index.ndim > 1 or (len(shape) <= 2 and 1 not in shape):
+        return on_views(function, *tensors, index, dim, *rest)
+    before, after = ([size] * (size != 1) for size in (math.prod(shape[:dim]), math.prod(shape[dim + 1 :])))
+    merged = [each.reshape(*before, each.shape[dim], *after) for each in tensors]
+    found = on_views(function, *merged, index, len(before), *rest)
+
+    def restored(each: Tensor) -> Tensor:
+        return each.view(_resized(tensors[0], dim, each.shape[len(before)])).detach()
+
+    if type(found) is not tuple:
+        return restored(found)
+    return restored(found[0]), restored(found[1]) if rest[-1] in ("min", "max") else found[1]
+
+
+def _fake_reduction(src: Tensor, dim: int, size: Any, how: str) -> tuple[Tensor, Tensor]:
+    shape = _resized(src, dim, size)
+    return src.new_empty(shape), src.new_empty(shape if how in ("min", "max") else [0], dtype=torch.int64)
+
+
+def _expanded(index: Tensor, like: Tensor, dim: int) -> Tensor:
+    return index.view(-1, *[1] * (like.ndim - 1 - dim)).expand(like.shape) if index.ndim == 1 else index
+
+
+def counts(index: Tensor, dim: int, size: int, rank: int) -> Tensor:
+    """The size of each group, with axes that broadcast against a result."""
+    if index.ndim > 1:
+        index = index[tuple(slice(None if k == dim or index.stride(k) else 1) for k in range(rank))]
+    found = call(reduce, index.new_ones(index.shape, dtype=torch.int64), index, dim * (index.ndim > 1), size, "sum")[0]
+    return found if index.ndim > 1 else found.view(size, *[1] * (rank - 1 - dim))
+
+
+def _divided(grad: Tensor, count: Tensor) -> Tensor:
+    return (grad.to(torch.promote_types(grad.dtype, torch.float32)) / count.clamp(min=1)).to(grad.dtype)
+
+
+def _to_positions(grad: Tensor, positions: Tensor, dim: int, length: int) -> Tensor:
+    return grad.new_zeros(_resized(grad, dim, length + 1)).scatter(dim, positions, grad).narrow(dim, 0, length)
+
+
+def _is_final(*tensors: Tensor) -> bool:
+    """Whether a backward pass will not itself be differentiated."""
+    return not (is_transformed() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)))
+
+
+class _Reduce(Derivative):
+    wants_zeros = False
+
+    def __init__(self, src: Tensor, index: Tensor, dim: int, size: int, how: str) -> None:
+        self.dim, self.size, self.how, self.length = dim, size, how, src.shape[dim]
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors[1], tensors[0] if self.how == "prod" else outputs[1]
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+        (index, other), grad, dim = saved, grads[0], self.dim
+        if self.how == "prod":
+            ones, how = torch.ones_like(grad), How(True, "prod", dim)
+            return gradients(scatters.apply, how, grad, _expanded(index, other, dim), ones, other, ones)[1], None
+        if self.how in ("sum", "mean"):
+            grad = _divided(grad, counts(index, dim, self.size, grad.ndim)) if self.how == "mean" else grad
+            return call(gather, grad, index, dim), None
+        if _is_final(grad):
+            return call(_route, grad, other, index, dim), None
+        return _to_positions(grad, other, dim, self.length), None
+
+    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+        if self.how not in ("sum", "mean"):
+            return super().forward(saved, *tangents)
+        return reduce(tangents[0], saved[0], self.dim, self.size, self.how)[0], None
+
+
+class _Gather(Derivative):
+    def __init__(self, src: Tensor, index: Tensor, dim: int) -> None:
+        self.dim, self.size = dim, src.shape[dim]
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors[1:]
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+        return call(reduce, grads[0], saved[0], self.dim, self.size, "sum")[0], None
+
+    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+        return gather(tangents[0], saved[0], self.dim)
+
+
+class _Softmax(Derivative):
+    def __init__(self, src: Tensor, index: Tensor, dim: int, size: int, log: bool, eps: float) -> None:
+        self.dim, self.size, self.log = dim, size, log
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return outputs[0], tensors[1]
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+        (result, index), grad, dim = saved, grads[0], self.dim
+        if _is_final(grad, result):
+            return call(_softmax_gradient, grad, result, index, dim, self.size, self.log), None
+        sums = gather(reduce(grad if self.log else grad * result, index, dim, self.size, "sum")[0], index, dim)
+        return grad - result.exp() * sums if self.log else result * (grad - sums), None
+
+
+reduce = define(
+    "_group_reduce(Tensor src, Tensor index, int dim, SymInt size, str how) -> (Tensor, Tensor)",
+    lambda src, index, dim, size, how: _by_index(indexed.reduce, [src], index, dim, size, how),
+    lambda src, index, dim, size, how: _fake_reduction(src, dim, size, how),
+    _Reduce,
+)
+gather = define(
+    "_group_gather(Tensor src, Tensor index, int dim) -> Tensor",
+    lambda src, index, dim: _by_index(indexed.gather, [src], index, dim),
+    lambda src, index, dim: src.new_empty(_resized(src, dim, _length(index, dim))),
+    _Gather,
+)
+_route = define(
+    "_group_route(Tensor grad, Tensor positions, Tensor index, int dim) -> Tensor",
+    lambda grad, positions, index, dim: _by_index(indexed.route, [grad, positions], index, dim),
+    lambda grad, positions, index, dim: grad.new_empty(_resized(grad, dim, _length(index, dim))),
+)
+softmax = define(
+    "_group_softmax(Tensor src, Tensor index, int dim, SymInt size, bool log, float eps) -> Tensor",
+    lambda src, *rest: _by_index(indexed.softmax, [src], *rest),
+    lambda src, *rest: src.new_empty(src.shape),
+    _Softmax,
+)
+_softmax_gradient = define(
+    "_group_softmax_gradient(Tensor grad, Tensor result, Tensor index, int dim, SymInt size, bool log) -> Tensor",
+    lambda grad, result, *rest: _by_index(indexed.softmax_gradient, [grad, result], *rest),
+    lambda grad, *rest: grad.new_empty(grad.shape),
+)
+
+
+def _by_pointers(function: Callable[..., Any], src: Tensor, indptr: Tensor, last: Any) -> Any:
+    dim = indptr.ndim - 1
+    batches, columns = math.prod(src.shape[:dim]), math.prod(src.shape[dim + 1 :])
+    pointers = indptr.expand(*src.shape[:dim], -1).reshape(batches, indptr.shape[-1])
+    found = on_views(function, src.reshape(batches, src.shape[dim], columns), pointers, last)
+
+    def restored(each: Tensor) -> Tensor:
+        return each.view(_resized(src, dim, each.shape[1])).detach() if each.ndim == 3 else each
+
+    return tuple(map(restored, found)) if type(found) is tuple else restored(found)
+
+
+class _Segments(Derivative):
+    wants_zeros = False
+
+    def __init__(self, src: Tensor, indptr: Tensor, how: str) -> None:
+        self.how, self.length = how, src.shape[indptr.ndim - 1]
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors[1], outputs[1]
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+        (indptr, positions), grad = saved, grads[0]
+        if self.how in ("min", "max"):
+            return _to_positions(grad, positions, indptr.ndim - 1, self.length), None
+        if self.how == "mean":
+            grad = _divided(grad, indptr.diff()[(..., *[None] * (grad.ndim - indptr.ndim))])
+        return call(spread, grad, indptr, self.length), None
+
+
+class _Spread(Derivative):
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors[1:]
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+        return call(segment, grads[0], saved[0], "sum")[0], None
+
+
+segment = define(
+    "_segment_reduce(Tensor src, Tensor indptr, str how) -> (Tensor, Tensor)",
+    lambda *args: _by_pointers(segments.reduce, *args),
+    lambda src, indptr, how: _fake_reduction(src, indptr.ndim - 1, torch.sym_max(indptr.shape[-1] - 1, 0), how),
+    _Segments,
+)
+spread = define(
+    "_segment_gather(Tensor src, Tensor indptr, SymInt length) -> Tensor",
+    lambda *args: _by_pointers(segments.gather, *args),
+    lambda src, indptr, length: src.new_empty(_resized(src, indptr.ndim - 1, length)),
+    _Spread,
+)

@@ -1,0 +1,88 @@
+"""`propagate` as an operator. A sum and the products along the edges are each other's gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fetchadd._interop.torch.groups import counts
+from fetchadd._interop.torch.operators import Derivative, call, define, on_views
+from fetchadd._model.dtypes import as_dtype
+from fetchadd._ops.graphs import messages
+
+
+def _run(x: Any, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> Any:
+    return messages.propagate(x, source, target, size, weights=weights, reduce=reduce, exact=exact)
+
+
+def _fake(x: Tensor, source: Tensor, target: Tensor, size: Any, weights: Any, reduce: str, exact: bool) -> Tensor:
+    messages.require_shapes(x, source, target, weights, reduce)
+    own, other = (None if e is None else as_dtype(str(e.dtype).removeprefix("torch.")) for e in (x, weights))
+    assert own
+    return x.new_empty(size, *x.shape[1:], dtype=getattr(torch, messages.result_type(own, other).name))
+
+
+class _Propagate(Derivative):
+    def __init__(self, x: Tensor, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> None:
+        self.nodes, self.size, self.reduce, self.exact = x.shape[0], size, reduce, exact
+        self.weighted = weights is not None
+
+    def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        x, source, target, weights = (*tensors, None)[:4]
+        return x if self.weighted or self.reduce in ("min", "max") else None, source, target, weights
+
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+        (x, source, target, weights), grad, to_x, to_weights = saved, grads[0], None, None
+        if self.reduce in ("min", "max"):
+            to_x, to_weights = call(_extremes, grad, x.to(grad.dtype), source, target, weights, self.reduce)
+        else:
+            if self.reduce == "mean":
+                degrees = counts(target, 0, self.size, grad.ndim).clamp(min=1)
+                grad = (grad.to(torch.promote_types(grad.dtype, torch.float32)) / degrees).to(grad.dtype)
+            grad = grad.contiguous()
+            if needed[0]:
+                to_x = call(propagate, grad, target, source, self.nodes, weights, "sum", self.exact)
+            if self.weighted and needed[3]:
+                heads = weights.shape[1] if weights.ndim == 2 else 1
+                to_weights = call(_products, x.to(grad.dtype), grad, source, target, heads).view(weights.shape)
+        return (to_x if needed[0] else None, None, None, to_weights)[: len(needed)]
+
+    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+        (x, source, target, weights), how = saved, (self.reduce, self.exact)
+        if self.reduce in ("min", "max"):
+            return super().forward(saved, *tangents)
+        change = propagate(tangents[0], source, target, self.size, weights, *how)
+        return change + propagate(x, source, target, self.size, tangents[3], *how) if self.weighted else change
+
+
+class _Products(Derivative):
+    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+        (x, y, source, target), weights = saved, grads[0].squeeze(1)
+        to_x = propagate(y, target, source, x.shape[0], weights, "sum", False)
+        return to_x, propagate(x, source, target, y.shape[0], weights, "sum", False), None, None
+
+
+def _fake_extremes(grad: Tensor, x: Tensor, source: Tensor, target: Tensor, weights: Any, reduce: str) -> Any:
+    wide = torch.promote_types(x.dtype, torch.float32)
+    return x.new_empty(x.shape, dtype=wide), x.new_empty(0 if weights is None else weights.shape, dtype=wide)
+
+
+_EDGES = "Tensor source, Tensor target"
+propagate = define(
+    f"_propagate(Tensor x, {_EDGES}, SymInt size, Tensor? weights, str reduce, bool exact) -> Tensor",
+    lambda *args: on_views(_run, *args),
+    _fake,
+    _Propagate,
+)
+_products = define(
+    f"_edge_products(Tensor x, Tensor y, {_EDGES}, SymInt heads) -> Tensor",
+    lambda *args: on_views(messages.edge_products, *args),
+    lambda x, y, source, target, heads: x.new_empty(source.shape[0], heads),
+    _Products,
+)
+_extremes = define(
+    f"_propagate_extremes(Tensor grad, Tensor x, {_EDGES}, Tensor? weights, str reduce) -> (Tensor, Tensor)",
+    lambda *args: on_views(messages.extreme_gradients, *args),
+    _fake_extremes,
+)

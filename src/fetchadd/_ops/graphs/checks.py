@@ -1,0 +1,44 @@
+"""Indices and pointers are checked once, so that the kernels after that need no checks."""
+
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.positions import here, launch_size
+from fetchadd._language.core import global_id
+from fetchadd._ops.call import Call, integers
+from fetchadd._ops.extremes import extremes
+
+
+@kernel
+def _check_indices(index: Any, size: int) -> None:
+    if np.uint64(np.int64(index[here(index.shape)])) >= np.uint64(size):
+        raise IndexError("an index is negative or out of range")
+
+
+@kernel
+def _check_pointers(pointers: Any, length: int) -> None:
+    row, at = global_id(0), global_id(1)
+    if not 0 <= pointers[row, max(at - 1, 0)] <= pointers[row, at] <= length:
+        raise ValueError("the pointers are out of order or out of range")
+
+
+def require_indices(call: Call, name: str, index: Any, size: int) -> None:
+    """Within `call.guarded`."""
+    try:
+        with call.checking():
+            _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=call.device)
+    except IndexError:
+        low, high = extremes(call, index)
+        if low >= 0 and high < size:  # it was an earlier launch's
+            raise
+        raise IndexError(f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}") from None
+
+
+def require_pointers(call: Call, pointers: Any, length: int) -> None:
+    try:
+        with call.checking():
+            _check_pointers.launch(pointers.shape, integers("indptr", pointers, pointers), length, device=call.device)
+    except ValueError:
+        raise ValueError(f"'indptr' must never fall, and must stay from 0 to {length}, the number of rows") from None

@@ -1,0 +1,167 @@
+"""Reductions, gathers and softmax along one axis. The index has only that axis, or else the values' shape."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd import atomic
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.positions import here, launch_size
+from fetchadd._model.dtypes import INT64, accumulator, as_dtype
+from fetchadd._ops import reducing
+from fetchadd._ops.call import Call
+from fetchadd._ops.graphs.checks import require_indices
+from fetchadd._ops.reducing import How, Updates, identity
+
+
+class _Kernels(NamedTuple):
+    gather: Kernel
+    least: Kernel
+    most: Kernel
+    find: Kernel
+    route: Kernel
+    exponentials: Kernel
+    normalise: Kernel
+    weigh: Kernel
+    unnormalise: Kernel
+
+
+@cache
+def _kernels(axis: int, log: bool = False) -> _Kernels:
+    def places(values: Any, index: Any) -> Any:
+        """Of this work-item's value, and of its group."""
+        at = here(values.shape)
+        return at, (*at[:axis], np.uint64(index[at[axis] if index.ndim == 1 else at]), *at[axis + 1 :])
+
+    def gather(out: Any, table: Any, index: Any) -> None:
+        at, group = places(out, index)
+        out[at] = table[group]
+
+    def least(best: Any, values: Any, index: Any) -> None:
+        at, group = places(values, index)
+        atomic.min(best, group, best.dtype.type(values[at]))
+
+    def most(best: Any, values: Any, index: Any) -> None:
+        at, group = places(values, index)
+        atomic.max(best, group, best.dtype.type(values[at]))
+
+    def find(positions: Any, best: Any, values: Any, index: Any, none: int) -> None:
+        at, group = places(values, index)
+        wins = (values[at] == best[group]) | (values[at] != values[at])
+        atomic.min(positions, group, at[axis] if wins else none)
+
+    def route(out: Any, grad: Any, positions: Any, index: Any) -> None:
+        at, group = places(out, index)
+        out[at] = np.where(positions[group] == at[axis], grad[group], 0)
+
+    def exponentials(sums: Any, out: Any, best: Any, values: Any, index: Any) -> None:
+        at, group = places(values, index)
+        term = np.exp(best.dtype.type(values[at]) - best[group])
+        atomic.add(sums, group, term)
+        if out is not None:
+            out[at] = term
+
+    def normalise(out: Any, sums: Any, best: Any, values: Any, index: Any, eps: float) -> None:
+        at, group = places(out, index)
+        if values is None:
+            out[at] /= out.dtype.type(sums[group])
+        else:
+            centred, total = best.dtype.type(values[at]) - best[group], best.dtype.type(sums[group])
+            out[at] = centred - np.log(total + eps) if log else np.exp(centred) / total
+
+    def weigh(sums: Any, grad: Any, result: Any, index: Any) -> None:
+        at, group = places(grad, index)
+        atomic.add(sums, group, sums.dtype.type(grad[at]) * (1 if log else result[at]))
+
+    def unnormalise(out: Any, sums: Any, grad: Any, result: Any, index: Any) -> None:
+        at, group = places(out, index)
+        g, y = sums.dtype.type(grad[at]), sums.dtype.type(result[at])
+        out[at] = g - np.exp(y) * sums[group] if log else y * (g - sums[group])
+
+    functions = gather, least, most, find, route, exponentials, normalise, weigh, unnormalise
+    return _Kernels(*map(kernel(bounds_check=False), functions))
+
+
+@kernel
+def _zero_the_empty(best: Any, positions: Any, none: int) -> None:
+    at = here(best.shape)
+    best[at] = np.where(positions[at] == none, best.dtype.type(0), best[at])
+
+
+def _with(array: Any, axis: int, length: int) -> tuple[int, ...]:
+    return (*array.shape[:axis], length, *array.shape[axis + 1 :])
+
+
+def reduce(values: Any, index: Any, axis: int, size: int, how: str) -> tuple[Any, Any]:
+    """With the lowest position of each minimum or maximum. An empty group has 0, or 1 as a product, and no position."""
+    call = Call(None, src=values, index=index)
+    values, index = call.arrays
+    shape, dtype, items = _with(values, axis, size), as_dtype(values.dtype), launch_size(values.shape)
+    with call.guarded():
+        require_indices(call, "index", index, size)
+        if how in ("min", "max"):
+            out, positions, none = call.result(shape, dtype), call.result(shape, INT64), values.shape[axis]
+            call.fill(out, identity(how, dtype))
+            call.fill(positions, none)
+            kernels = _kernels(axis)
+            (kernels.least if how == "min" else kernels.most).launch(items, out, values, index, device=call.device)
+            kernels.find.launch(items, positions, out, values, index, none, device=call.device)
+            _zero_the_empty.launch(launch_size(shape), out, positions, none, device=call.device)
+            return call.give(out), call.give(positions)
+        out = call.totals(shape, dtype)
+        if how == "prod":
+            call.fill(out, 1)
+        updates = Updates(values.shape, (index,), values, axis, index.ndim > 1, False)
+        exact = call.repeatable and how != "prod"
+        reducing.apply(call, out, updates, How(False, how, axis, how != "mean", exact=exact, disposable=True), True)
+    return call.give(out), call.give(call.result((0,), INT64))
+
+
+def gather(table: Any, index: Any, axis: int) -> Any:
+    call = Call(None, src=table, index=index)
+    table, index = call.arrays
+    out = call.result(_with(table, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(table.dtype))
+    with call.guarded():
+        require_indices(call, "index", index, table.shape[axis])
+        _kernels(axis).gather.launch(launch_size(out.shape), out, table, index, device=call.device)
+    return call.give(out)
+
+
+def route(grad: Any, positions: Any, index: Any, axis: int) -> Any:
+    """Each group's gradient at its position, and zeros elsewhere."""
+    call = Call(None, grad=grad, positions=positions, index=index)
+    grad, positions, index = call.arrays
+    out = call.result(_with(grad, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(grad.dtype))
+    _kernels(axis).route.launch(launch_size(out.shape), out, grad, positions, index, device=call.device)
+    return call.give(out)
+
+
+def _sums(call: Call, values: Any, axis: int, size: int) -> Any:
+    long = values.shape[axis] > 4096 * size  # and would drift in float32
+    return call.zeros(_with(values, axis, size), call.float if long else accumulator(as_dtype(values.dtype)))
+
+
+def softmax(values: Any, index: Any, axis: int, size: int, log: bool, eps: float) -> Any:
+    call = Call(None, src=values, index=index)
+    values, index = call.arrays
+    dtype, items, kernels = as_dtype(values.dtype), launch_size(values.shape), _kernels(axis, log)
+    out, sums = call.result(values.shape, dtype), _sums(call, values, axis, size)
+    best, keeps = call.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
+    with call.guarded():
+        require_indices(call, "index", index, size)
+        kernels.most.launch(items, best, values, index, device=call.device)
+        arguments = sums, out if keeps else None, best, values, index
+        kernels.exponentials.launch(items, *arguments, device=call.device, exact=call.repeatable)
+        kernels.normalise.launch(items, out, sums, best, None if keeps else values, index, eps, device=call.device)
+    return call.give(out)
+
+
+def softmax_gradient(grad: Any, result: Any, index: Any, axis: int, size: int, log: bool) -> Any:
+    call = Call(None, grad=grad, result=result, index=index)
+    grad, result, index = call.arrays
+    items, kernels = launch_size(grad.shape), _kernels(axis, log)
+    out, sums = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, axis, size)
+    kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
+    kernels.unnormalise.launch(items, out, sums, grad, result, index, device=call.device)
+    return call.give(out)
