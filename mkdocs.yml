@@ -13,6 +13,7 @@ nav:
   - library.md
   - exact.md
   - gradients.md
+  - graphs.md
   - checking.md
   - integrations.md
   - speed.md

@@ -11,6 +11,7 @@ from typing import Any
 import fetchadd as fa
 import fetchadd.jax
 import fetchadd.torch
+import fetchadd.torch_scatter
 from fetchadd._cli import name_types
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._targets import TARGETS
@@ -99,7 +100,7 @@ def _entry(name: str, thing: Any, level: str) -> Iterator[str]:
 
 
 def reference() -> Iterator[str]:
-    for name in (*sorted(fa.__all__, key=str.lower), "torch", "jax"):
+    for name in (*sorted(fa.__all__, key=str.lower), "torch", "torch_scatter", "jax"):
         yield from _entry(name, getattr(fetchadd, name), "##")
 
 

@@ -27,7 +27,11 @@ def describe(name, thing):
 def interface():
     return [
         *describe("fa", fa),
-        *(line for name in ("torch", "jax") for line in describe(f"fa.{name}", tools.module(f"fetchadd.{name}"))),
+        *(
+            line
+            for name in ("torch", "torch_scatter", "jax")
+            for line in describe(f"fa.{name}", tools.module(f"fetchadd.{name}"))
+        ),
     ]
 
 

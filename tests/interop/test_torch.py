@@ -101,7 +101,7 @@ def test_updates_in_place_respect_autograd():
 
 
 def test_the_graph_network():
-    assert "PyTorch agrees" in run_python(ROOT / "examples" / "graph_network.py")
+    assert "PyTorch Geometric agrees" in run_python(ROOT / "examples" / "graph_network.py")
 
 
 def test_without_pytorch(tmp_path):

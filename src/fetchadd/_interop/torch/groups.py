@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fetchadd._interop.torch import scatters
 from fetchadd._interop.torch.gradients import gradients
-from fetchadd._interop.torch.operators import Derivative, call, define, is_transformed, on_views
+from fetchadd._interop.torch.operators import Derivative, call, define, is_plain, is_transformed, on_views
 from fetchadd._ops.graphs import indexed, segments
 from fetchadd._ops.reducing import How
 
@@ -58,14 +58,17 @@ def _expanded(index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 def counts(index: Tensor, dim: int, size: int, rank: int) -> Tensor:
     """The size of each group, with axes that broadcast against a result."""
+    if index.ndim == 1 and is_plain(index) and index.dtype is torch.int64:
+        return torch.bincount(index, minlength=size).view(size, *[1] * (rank - 1 - dim))
     if index.ndim > 1:
         index = index[tuple(slice(None if k == dim or index.stride(k) else 1) for k in range(rank))]
     found = call(reduce, index.new_ones(index.shape, dtype=torch.int64), index, dim * (index.ndim > 1), size, "sum")[0]
     return found if index.ndim > 1 else found.view(size, *[1] * (rank - 1 - dim))
 
 
-def _divided(grad: Tensor, count: Tensor) -> Tensor:
-    return (grad.to(torch.promote_types(grad.dtype, torch.float32)) / count.clamp(min=1)).to(grad.dtype)
+def divided(grad: Tensor, count: Tensor) -> Tensor:
+    wide = torch.promote_types(grad.dtype, torch.float32)
+    return (grad.to(wide) / count.clamp(min=1).to(wide)).to(grad.dtype)
 
 
 def _to_positions(grad: Tensor, positions: Tensor, dim: int, length: int) -> Tensor:
@@ -92,7 +95,7 @@ class _Reduce(Derivative):
             ones, how = torch.ones_like(grad), How(True, "prod", dim)
             return gradients(scatters.apply, how, grad, _expanded(index, other, dim), ones, other, ones)[1], None
         if self.how in ("sum", "mean"):
-            grad = _divided(grad, counts(index, dim, self.size, grad.ndim)) if self.how == "mean" else grad
+            grad = divided(grad, counts(index, dim, self.size, grad.ndim)) if self.how == "mean" else grad
             return call(gather, grad, index, dim), None
         if _is_final(grad):
             return call(_route, grad, other, index, dim), None
@@ -189,7 +192,7 @@ class _Segments(Derivative):
         if self.how in ("min", "max"):
             return _to_positions(grad, positions, indptr.ndim - 1, self.length), None
         if self.how == "mean":
-            grad = _divided(grad, indptr.diff()[(..., *[None] * (grad.ndim - indptr.ndim))])
+            grad = divided(grad, indptr.diff()[(..., *[None] * (grad.ndim - indptr.ndim))])
         return call(spread, grad, indptr, self.length), None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fetchadd._interop.torch.groups import counts
+from fetchadd._interop.torch.groups import counts, divided
 from fetchadd._interop.torch.operators import Derivative, call, define, on_views
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.graphs import messages
@@ -38,8 +38,7 @@ class _Propagate(Derivative):
             to_x, to_weights = call(_extremes, grad, x.to(grad.dtype), source, target, weights, self.reduce)
         else:
             if self.reduce == "mean":
-                degrees = counts(target, 0, self.size, grad.ndim).clamp(min=1)
-                grad = (grad.to(torch.promote_types(grad.dtype, torch.float32)) / degrees).to(grad.dtype)
+                grad = divided(grad, counts(target, 0, self.size, grad.ndim))
             grad = grad.contiguous()
             if needed[0]:
                 to_x = call(propagate, grad, target, source, self.nodes, weights, "sum", self.exact)

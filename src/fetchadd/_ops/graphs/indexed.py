@@ -12,6 +12,7 @@ from fetchadd._model.dtypes import INT64, accumulator, as_dtype
 from fetchadd._ops import reducing
 from fetchadd._ops.call import Call
 from fetchadd._ops.graphs.checks import require_indices
+from fetchadd._ops.graphs.messages import LONG_SUM, finish
 from fetchadd._ops.reducing import How, Updates, identity
 
 
@@ -114,7 +115,11 @@ def reduce(values: Any, index: Any, axis: int, size: int, how: str) -> tuple[Any
             call.fill(out, 1)
         updates = Updates(values.shape, (index,), values, axis, index.ndim > 1, False)
         exact = call.repeatable and how != "prod"
-        reducing.apply(call, out, updates, How(False, how, axis, how != "mean", exact=exact, disposable=True), True)
+        divides = how == "mean" and dtype.is_float and not (dtype.is_half or axis) and index.ndim == 1
+        way = "sum" if divides else how
+        reducing.apply(call, out, updates, How(False, way, axis, way != "mean", exact=exact, disposable=True), True)
+        if divides:  # in place, which the library's mean cannot do
+            finish(call, out, out, index, how)
     return call.give(out), call.give(call.result((0,), INT64))
 
 
@@ -138,7 +143,7 @@ def route(grad: Any, positions: Any, index: Any, axis: int) -> Any:
 
 
 def _sums(call: Call, values: Any, axis: int, size: int) -> Any:
-    long = values.shape[axis] > 4096 * size  # and would drift in float32
+    long = values.shape[axis] > LONG_SUM * size
     return call.zeros(_with(values, axis, size), call.float if long else accumulator(as_dtype(values.dtype)))
 
 

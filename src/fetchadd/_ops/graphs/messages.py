@@ -20,6 +20,7 @@ from fetchadd._runtime.arrays import is_contiguous, restrided, row_major
 from fetchadd._runtime.device import Device
 
 OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
+LONG_SUM = 4096  # terms in the average group, past which float32 would drift
 
 
 def _message(out: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
@@ -47,6 +48,11 @@ def _count(degrees: Any, target: Any) -> None:
     atomic.add(degrees, np.uint64(target[global_id()]), 1)
 
 
+def average(total: Any, count: Any) -> Any:
+    count = total.dtype.type(max(count, 1))
+    return total // count if total.dtype.kind in "iu" else total / count
+
+
 @cache
 def _finisher(mean: bool) -> Kernel:
     @kernel(bounds_check=False)
@@ -54,8 +60,7 @@ def _finisher(mean: bool) -> Kernel:
         at = here(out.shape)
         total, degree = (out if totals is None else totals)[at], 1 if degrees is None else degrees[at[0]]
         if mean:
-            count = total.dtype.type(max(degree, 1))
-            out[at] = total // count if total.dtype.kind in "iu" else total / count
+            out[at] = average(total, degree)
         else:
             out[at] = total if degree else total.dtype.type(0)
 
@@ -113,6 +118,16 @@ def _job(call: Call, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel,
     return _sender(op, by_edge), edges if by_edge else launch_size((edges, *row))
 
 
+def finish(call: Call, out: Any, totals: Any, target: Any, reduce: str) -> None:
+    """Brings the rows' totals into `out`, which may be the same array."""
+    degrees = None if reduce == "sum" else call.zeros((len(out),), INT64)
+    if degrees is not None:
+        _count.launch(len(target), degrees, target, device=call.device)
+    if degrees is not None or totals is not out:
+        apart = None if totals is out else totals
+        _finisher(reduce == "mean").launch(launch_size(out.shape), out, apart, degrees, device=call.device)
+
+
 def propagate(
     x: Any,
     source: Any,
@@ -145,7 +160,7 @@ def propagate(
     dtype = result_type(as_dtype(x.dtype), None if weights is None else as_dtype(weights.dtype))
     op, row, shape = OPERATIONS[reduce], _row(x, weights), (size, *x.shape[1:])
     wide = accumulator(dtype) if dtype.is_float else dtype if reduce != "mean" else UINT64 if dtype is UINT64 else INT64
-    if wide is FLOAT32 and op == "add" and len(source) > 4096 * size:  # such long sums would drift
+    if wide is FLOAT32 and op == "add" and len(source) > LONG_SUM * size:
         wide = call.float
     with call.guarded():
         require_indices(call, "source", source, len(x))
@@ -158,12 +173,7 @@ def propagate(
         send, items = _job(call, op, len(source), row)
         arguments = totals, reshaped(call, x, (len(x), *row)), source, target, weights
         send.launch(items, *arguments, device=call.device, exact=exact or call.repeatable)
-        degrees = None if reduce == "sum" else call.zeros((size,), INT64)
-        if degrees is not None:
-            _count.launch(len(target), degrees, target, device=call.device)
-        if degrees is not None or totals is not out:
-            apart = None if totals is out else totals
-            _finisher(reduce == "mean").launch(launch_size(out.shape), out, apart, degrees, device=call.device)
+        finish(call, out, totals, target, reduce)
     return call.give(result)
 
 

@@ -10,8 +10,9 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64, DType, accumulator, as_dtype
 from fetchadd._ops.call import Call
 from fetchadd._ops.graphs.checks import require_pointers
+from fetchadd._ops.graphs.messages import LONG_SUM, average
 
-_STRETCH = 1024  # rows that are summed on their own, so that a long sum does not drift
+_WIDE = 8  # columns that fill a vector
 
 
 def _segment(pointers: Any) -> Any:
@@ -19,41 +20,52 @@ def _segment(pointers: Any) -> Any:
     return batch, segment, np.int64(pointers[batch, segment]), np.int64(pointers[batch, segment + 1])
 
 
+def _beats(new: Any, old: Any, how: str) -> Any:
+    return (new < old if how == "min" else new > old) | ((new != new) & (old == old))
+
+
 @cache
-def _reducer(how: str, width: int, wide: DType) -> Kernel:
-    """A work-item keeps `width` columns of one segment in registers. The last one overlaps the one before."""
-    kind, beats = wide.numpy.type, np.less if how == "min" else np.greater
+def _by_rows(how: str) -> Kernel:
+    """A work-item has a whole segment, and goes along its rows. `out` starts as zeros."""
 
     @kernel(bounds_check=False)
     def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
         batch, segment, start, stop = _segment(pointers)
-        own = global_id(2) * width
-        first = min(own, values.shape[2] - width)
+        found = out[batch, segment]
+        if positions is not None:
+            positions[batch, segment] = start if start < stop else values.shape[1]
+        for at in range(start, stop):
+            for k, new in enumerate(values[batch, np.uint64(at)]):
+                if positions is None:
+                    found[k] += new
+                else:
+                    wins = (at == start) | _beats(new, found[k], how)
+                    found[k] = np.where(wins, new, found[k])
+                    positions[batch, segment, k] = np.where(wins, at, positions[batch, segment, k])
+        for k in range(len(found) if how == "mean" else 0):
+            found[k] = average(found[k], stop - start)
 
-        def row(at: Any) -> Any:
-            return np.array([kind(values[batch, at, first + k]) for k in range(width)])
+    return reduce
 
-        total, where = np.zeros(width, kind), np.full(width, values.shape[1])
-        if positions is None:
-            for stretch in range(start, stop, _STRETCH):
-                part = np.zeros(width, kind)
-                for at in range(stretch, min(stretch + _STRETCH, stop)):
-                    part += row(at)
-                total += part
-        elif start < stop:
-            total[:], where[:] = row(start), start
-            for at in range(start + 1, stop):
-                new = row(at)
-                wins = beats(new, total) | ((new != new) & (total == total))
-                total[:], where[:] = np.where(wins, new, total), np.where(wins, at, where)
-        if how == "mean":
-            count = kind(max(stop - start, 1))
-            total[:] = total / count if wide.is_float else total // count
-        for k in range(width):
-            if first + k >= own:
-                out[batch, segment, first + k] = total[k]
-                if positions is not None:
-                    positions[batch, segment, first + k] = where[k]
+
+@cache
+def _by_columns(how: str, wide: DType) -> Kernel:
+    """A work-item has one column of a segment."""
+    kind = wide.numpy.type
+
+    @kernel(bounds_check=False)
+    def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
+        (batch, segment, start, stop), k = _segment(pointers), global_id(2)
+        found, where = kind(0), values.shape[1]
+        for at in range(start, stop):
+            new = kind(values[batch, np.uint64(at), k])
+            if positions is None:
+                found += new
+            elif at == start or _beats(new, found, how):
+                found, where = new, at
+        out[batch, segment, k] = average(found, stop - start) if how == "mean" else found
+        if positions is not None:
+            positions[batch, segment, k] = where
 
     return reduce
 
@@ -65,7 +77,7 @@ def _spreader(whole_rows: bool) -> Kernel:
         batch, segment, start, stop = _segment(pointers)
         for at in range(start, stop):
             for k in range(values.shape[2]) if whole_rows else (global_id(2),):
-                out[batch, at, k] = values[batch, segment, k]
+                out[batch, np.uint64(at), k] = values[batch, segment, k]
 
     return spread
 
@@ -76,14 +88,22 @@ def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
     values, pointers = call.arrays
     (batches, rows, columns), dtype, finds = values.shape, as_dtype(values.dtype), how in ("min", "max")
     shape = batches, max(pointers.shape[1] - 1, 0), columns
-    out, positions = call.result(shape, dtype), call.result(shape if finds else (0,), INT64)
-    wide = accumulator(dtype) if dtype.is_float else dtype if finds else UINT64 if dtype is UINT64 else INT64
-    widths = (64, 32, 16, 8, 4, 3, 2)[2 * finds :] if call.on_cores else ()
-    width = next((each for each in widths if each <= columns), 1)
+    by_rows = call.on_cores and columns >= _WIDE
+    out, positions = call.totals(shape, dtype), call.result(shape if finds else (0,), INT64)
+    if finds:
+        wide = dtype
+    elif dtype.is_float:  # long sums would drift in float32
+        long = rows > LONG_SUM * shape[1] or (call.on_cores and not by_rows)
+        wide = call.float if long else accumulator(dtype)
+    else:
+        wide = UINT64 if dtype is UINT64 else INT64
     with call.guarded():
         require_pointers(call, pointers, rows)
-        arguments = out, positions if finds else None, values, pointers
-        _reducer(how, width, wide).launch((*shape[:2], -(-columns // width)), *arguments, device=call.device)
+        totals = call.zeros(shape, wide) if by_rows and wide is not dtype else out
+        reducer, size = (_by_rows(how), shape[:2]) if by_rows else (_by_columns(how, wide), shape)
+        reducer.launch(size, totals, positions if finds else None, values, pointers, device=call.device)
+        if totals is not out:
+            call.copy(totals, out)
     return call.give(out), call.give(positions)
 
 

@@ -43,11 +43,13 @@ class Demand(NamedTuple):
     touches: float  # of cache lines; fewer than the updates where those go along rows
     locked: float  # the updates that would take a locked instruction
     sample: Sample | None = None
+    ease: float = 1  # below 1 where whole vectors are updated at a time
+    streams: bool = True  # the updates' values may be read in the order of the work-items, and not gathered
 
     @property
     def applying(self) -> float:
         """The time of the updates if none misses a cache. Those of a lone slot are merged in registers."""
-        return self.updates * UPDATE * (0.1 if self.slots == 1 else 1)
+        return self.updates * UPDATE * self.ease * (0.1 if self.slots == 1 else 1)
 
     def misses(self, machine: Machine, size: int) -> float:
         """The time lost to caches by all updates, in a table whose slots take `size` bytes."""

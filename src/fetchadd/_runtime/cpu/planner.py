@@ -7,8 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Memory, Var
-from fetchadd._ir.rewrite import accesses, find, size
+from fetchadd._ir.expressions import Array, Expr, Memory, Var
+from fetchadd._ir.rewrite import accesses, definitions, find, inline, nodes, size
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Grid, Shape
@@ -71,6 +71,11 @@ class Target:
         return self.reduction.op is not Op.LOAD
 
 
+def _is_loaded(body: s.Body, index: Expr) -> bool:
+    formula, loaded = inline(index, definitions(body)), {each.result for each in find(body, s.Load)}
+    return formula is not None and not loaded.isdisjoint(nodes(formula))
+
+
 class Planner:
     def __init__(self, kernel: Specialization) -> None:
         self.kernel, self.body = kernel, kernel.program.body
@@ -93,6 +98,9 @@ class Planner:
             for each in atomics
             if each.scope is Scope.system or kernel.may_wait or not kernel.options.privatize
         }
+        # Rows that are picked by a loaded index lie apart in any order of the work-items.
+        rows = [each.place.indices[0] for each in find(self.body, s.Load) if each.place.array.ndim > 1]
+        self.streams = not rows or not all(_is_loaded(self.body, each) for each in rows)
         self._row_bodies: dict[int, s.Body] = {}
 
     def _along_rows(self, rank: int) -> s.Body:
@@ -171,7 +179,8 @@ class _Job:
         self, planner: Planner, facts: Facts, items: int, rows: bool, free: bool, samples: Mapping[Target, Sample]
     ) -> None:
         self.planner, self.facts, self.items, self.rows, self.free = planner, facts, items, rows, free
-        self.work = facts.guess.work * facts.grid.total * (facts.slowness or 1) * INSTRUCTION
+        self.ease = max(8 / facts.grid.size[-1], 0.25) if rows and facts.grid.size[-1] > 8 else 1
+        self.work = facts.guess.work * facts.grid.total * (facts.slowness or 1) * INSTRUCTION * self.ease
         self.demands = {target: self._demand(target, samples.get(target)) for target in planner.targets}
         targets = sum(demand.slots * target.array.dtype.size for target, demand in self.demands.items())
         self.room = min(max(scratch.LIMIT, targets), 256 << 20)
@@ -188,7 +197,15 @@ class _Job:
             updates += count
             touches += count * min(1 / max(run, 1) + 1 / line, 1)
             locked += count * (0 if op in (Op.LOAD, Op.STORE) else 0.15 if op in SETTLING else 1)
-        return Demand(target.reduction.count(facts.shapes[target.array]), updates, touches, locked, sample)
+        return Demand(
+            target.reduction.count(facts.shapes[target.array]),
+            updates,
+            touches,
+            locked,
+            sample,
+            self.ease,
+            self.planner.streams,
+        )
 
     def options(self, threads: int) -> Iterator[tuple[float, int, tuple[Strategy, ...]]]:
         """Each has its time, its threads and its strategies."""

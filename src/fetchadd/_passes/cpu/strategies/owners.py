@@ -16,7 +16,7 @@ from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, 
 from fetchadd._ir.rewrite import accesses, assigned, definitions, find, written_arrays
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
 from fetchadd._model.once import kept
-from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
+from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, Demand, Terms
 from fetchadd._passes.cpu.items import FIRST, LAST
 from fetchadd._passes.cpu.strategies.base import Loops, Run, Step, Strategy, at_run_time
 from fetchadd._passes.emulation import unshare
@@ -102,9 +102,9 @@ class Owners(Strategy):
         misses = demand._replace(slots=demand.slots // threads).misses(terms.machine, array.dtype.size)
         crowded = 0.3 * (1 - demand.sample.cold) if demand.sample else 0
         # With its own items' input, each owner's core fetches some of their neighbours'.
-        each_input = demand.updates * array.dtype.size / terms.items
+        each_input = demand.streams * demand.updates * array.dtype.size / terms.items
         sharing = terms.items * min(max(each_input, 8) * (owners - 1), _FETCHED) * STREAMED
-        each = terms.items * _SORTING + demand.updates * UPDATE + misses + sharing
+        each = terms.items * _SORTING + demand.applying + misses + sharing
         return cls(array=array, owners=owners, room=terms.room, cost=each * max(1 / threads, crowded) + 2 * ARRANGING)
 
     def words(self) -> list[str]:
