@@ -123,7 +123,8 @@ def propagate(
     """`fetchadd.propagate`, with gradients for `x` and `weights` that store no messages either."""
     edges = as_index(source, x), as_index(target, x)
     weights = None if weights is None else as_values(weights, x)
-    return call(messages.propagate, x, *edges, x.shape[0] if size is None else size, weights, reduce, exact)
+    size = x.shape[0] if size is None else int(size) if isinstance(size, Tensor) else size
+    return call(messages.propagate, x, *edges, size, weights, reduce, exact)
 
 
 @torch.library.custom_op("fetchadd::nms", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])  # its size varies

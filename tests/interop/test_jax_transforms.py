@@ -160,3 +160,8 @@ def test_a_call_outlives_its_function():
         x = jax.jit(lambda x: fa.index_add(jnp.linalg.matrix_power(x, 9), [0], 1.0))(jnp.eye(400))
         jax.clear_caches()
         assert x[0, 0] == 2
+
+
+def test_propagate():
+    batched = jax.jit(jax.vmap(lambda x: fa.propagate(x, jnp.arange(3), jnp.array([0, 0, 1]))))
+    assert batched(jnp.array([[0.25, 0.5, 4.5]])).tolist() == [[0.75, 4.5, 0]]

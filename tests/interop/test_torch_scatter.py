@@ -235,3 +235,15 @@ def test_propagate_on_halves():
     x, edges = torch.ones(1, 2, dtype=torch.float16, requires_grad=True), np.zeros(70_000, int)
     operators.propagate(x, edges, edges, reduce="max").sum().backward()
     assert x.grad.tolist() == [[pytest.approx(1, 2e-3)] * 2]
+
+
+def test_parameters_sizes_as_tensors_and_other_types():
+    x, index = torch.nn.Parameter(torch.ones(2)), torch.tensor([0, 0])
+    (
+        ts.scatter_add(x, index, dim_size=index.max() + 1) + operators.propagate(x, index, index, index.max() + 1)
+    ).backward()
+    assert x.grad.tolist() == [3, 1] and ts.scatter_mean(torch.tensor([1j, 2]), index) == 1 + 0.5j
+    tangent = torch.func.jvp(lambda x: operators.propagate(x, [0, 1], index, weights=torch.tensor([1, 2])), (x,), (x,))[
+        1
+    ]
+    assert tangent.tolist() == [3, 0]

@@ -9,6 +9,7 @@ import pytest
 import fetchadd as fa
 from benchmarks.splatting import by_operators, splat
 from tests.support import tools
+from tests.support.oracle import function_of
 from tests.support.programs import kernel_of
 
 torch, operators = tools.module("torch"), tools.module("fetchadd.torch")
@@ -160,3 +161,30 @@ def test_what_launch_refuses():
         first.sum().backward()
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         func.jvp(lambda x: operators.launch(kernel, 3, x * 0, x), (x,), (x,))
+
+
+def test_backward_sees_the_launch_as_it_was():
+    x, w, table = torch.ones(2, requires_grad=True), np.ones(2), np.ones(1)
+    kernel = fa.kernel(function_of("out, x, w", "out[i] = x[i] * w[i] * TABLE[0]", TABLE=table))
+    results = [operators.launch(kernel, 2, torch.zeros(2), x, w).sum() for _ in range(2)]
+    w[:] = 7
+    assert torch.autograd.grad(results[0], x)[0].tolist() == [1, 1]
+    table[0] = 5
+    with pytest.raises(RuntimeError, match="has changed since"):
+        results[1].backward()
+
+
+def test_an_unused_result_adds_no_nan():
+    kernel, x = (
+        kernel_of("e, d, x", "e[i] = x[i] * x[i]; d[i] = math.sqrt(x[i])"),
+        torch.tensor([0, 0.5], requires_grad=True),
+    )
+    assert torch.autograd.grad(operators.launch(kernel, 2, x, x, x)[0].sum(), x)[0].tolist() == [0, 1]
+
+
+def test_a_numpy_number_under_compile():
+    kernel, scale = kernel_of("x, scale", "x[i] *= scale"), np.float64(3)
+    assert (
+        torch.compile(lambda x: operators.launch(kernel, 1, x, scale), fullgraph=True, backend="eager")(torch.ones(1))
+        == 3
+    )

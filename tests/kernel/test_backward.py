@@ -202,6 +202,7 @@ def test_exact_gradients_are_rounded_once():
     [
         ("out[i] = fa.atomic.add(w, 0, x[i, 0])", "the old value from atomic.add"),
         ("out[fa.atomic.add(k, 0, 1)] = x[i]", "the old value from atomic.add"),
+        ("out[i] = x[i] * fa.local_id()", "code that asks about its work-group"),
         ("fa.barrier(); out[i] = x[i]", "a barrier"),
         ("out[i] = fa.subgroup.sum(x[i, 0])", "a sub-group operation"),
         ("fa.atomic.mul(out, 0, x[i])", "atomic.mul"),
@@ -232,3 +233,9 @@ def test_what_cannot_be_differentiated(body, words):
 def test_bad_gradients(gradients, error, words):
     with pytest.raises(error, match=words):
         kernel_of("out, x, w, k", CASES["sums"]).backward(4, **DATA, gradients={"out": np.ones((4, 3))} | gradients)
+
+
+def test_gradients_of_halves_do_not_stall():
+    out, x = np.ones(6000, np.float16), np.zeros(100_000, np.float16)
+    kernel_of("out, x", "out[i] = x[i % 2]").backward(6000, out * 0, x * 0, gradients={"out": out, "x": x})
+    assert x[:3].tolist() == [3000, 3000, 0] and not out.any()

@@ -1,11 +1,14 @@
 """A launch as a function from arrays to new arrays, which is how PyTorch and JAX see one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
+from fetchadd._ir.rewrite import find
+from fetchadd._ir.statements import Load
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._runtime import devices
@@ -61,6 +64,11 @@ class Job:
         self.options = {name: each[1] for name, each in by_name if name in _OPTIONS}
         self.by_name = [(name, each) for name, each in by_name if name not in _OPTIONS]
 
+    def keep_constants(self) -> None:
+        """For a job that runs later, when its caller may have changed a NumPy array or a list."""
+        self.by_position = tuple(map(_copied, self.by_position))
+        self.by_name = [(name, _copied(each)) for name, each in self.by_name]
+
     def _arguments(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, ...]:
         sources = {"array": iter(arrays), "number": iter(numbers)}
         args = tuple([_built(each, sources) for each in self.by_position])
@@ -71,6 +79,8 @@ class Job:
         flat, arguments = self.kernel._flattened(self._arguments(ghosts, numbers))
         kernel = flat._specialize(arguments, devices.cpu().target, rank)[0]
         names, found = self._names(len(ghosts), len(numbers)), []
+        loaded = {each.place.array.name for each in find(kernel.program.body, Load)}
+        self.unread, self.unchanged = {at for at, name in enumerate(names) if name not in loaded}, kernel.unchanged
         for name in (array.name for array in kernel.written if array.name in arguments.given):
             if name not in names:
                 raise TypeError(f"the kernel writes '{name}', which must be an array of this framework")
@@ -94,9 +104,13 @@ class Job:
         numbers: Sequence[Any],
         gradients: dict[int, Any],
         written: Sequence[int],
+        used: Sequence[int],
         copy: Callable[[Any], Any],
     ) -> None:
-        """An array that is written may also be another argument, since the forward launch had a copy of it."""
+        """An array that is written may also be another argument, since the forward launch had a copy of it.
+
+        Those that are not `used` stay out of it if they can, since their zeros could meet an infinite derivative.
+        """
         names, arrays = self._names(len(arrays), len(numbers)), list(arrays)
         views = [
             as_array(name, as_pairs(name, e) if is_complex_array(e) else e)[0]
@@ -106,8 +120,14 @@ class Job:
             if any(overlap(views[at], each) for other, each in enumerate(views) if other != at):
                 arrays[at] = copy(arrays[at])
         options = {name: each for name, each in self.options.items() if name != "group_size"}
-        named = {names[at]: each for at, each in gradients.items()}
+        named = {names[at]: each for at, each in gradients.items() if at not in {*written} & self.unread - {*used}}
         self.kernel.backward(size, *self._arguments(arrays, numbers), gradients=named, **options)
+
+
+def _copied(layout: Layout) -> Layout:
+    if layout[0] == "structure":
+        return (*layout[:2], tuple((name, _copied(each)) for name, each in layout[2]))
+    return ("constant", deepcopy(layout[1])) if isinstance(layout[-1], np.ndarray | list) else layout
 
 
 def _built(layout: Layout, sources: dict[str, Iterator[Any]]) -> Any:

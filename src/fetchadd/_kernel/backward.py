@@ -13,7 +13,7 @@ from fetchadd._kernel.launcher import Launcher, with_log
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.workspace import Workspace
-from fetchadd._model.dtypes import INT32, INT64
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
 from fetchadd._passes.gradients.programs import Adjoint
@@ -69,6 +69,8 @@ def backward(
         raise ValueError(f"'gradients' needs an entry for a float array that the kernel writes: {written}")
 
     space = Workspace.beside(device, [*values.values(), *found.values()])
+    halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
+    found |= {each: space.copy(array, space.empty(array.shape, FLOAT32)) for each, array in halves.items()}
     kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
     clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
     key = (Adjoint, len(grid.size), bool(clashes), *kinds.items())
@@ -79,6 +81,7 @@ def backward(
         obstacle = arrays[name][1] or "overlaps itself" * overlaps_itself(array.shape, array.strides, array.itemsize)
         if obstacle and each in kernel.written:  # it can still come in
             found[each] = space.copy(array)
+            halves.pop(each, None)
             continue
         require_writable(label, entries[name], arrays[name][0], obstacle)
         others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
@@ -88,6 +91,8 @@ def backward(
     if grid.total:
         fast = launcher._options.fastmath and not exact
         passes.run(space, device, grid, values, found, exact or _wants_exact(entries), fast)
+        for each in halves.keys() & passes.changed(found):  # whose sums would have stalled in their own type
+            space.copy(found[each], halves[each])
 
 
 def _wants_exact(entries: Mapping[str, Any]) -> bool:

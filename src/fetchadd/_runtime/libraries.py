@@ -340,7 +340,7 @@ def plain_views(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
         return None
     views = []
     for value in values:
-        if type(value) is torch.Tensor:
+        if type(value) in (torch.Tensor, torch.nn.Parameter):
             try:
                 if value.untyped_storage().is_shared():  # several times as fast as the tensor's own
                     return None

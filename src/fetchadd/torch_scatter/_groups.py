@@ -37,13 +37,21 @@ def size_of(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: 
         return out.size(dim)
     if dim_size is None:
         return max(int(index.max()) + 1, 0) if index.numel() > 0 else 0
+    if not torch.jit.is_scripting():
+        if isinstance(dim_size, Tensor):  # as `index.max() + 1` is
+            dim_size = int(dim_size)
     if dim_size < 0:
         raise ValueError(f"'dim_size' is {dim_size}, but it must not be negative")
     return dim_size
 
 
 def reduced(src: Tensor, index: Tensor, dim: int, size: int, how: str) -> tuple[Tensor, Tensor]:
+    if src.dtype == torch.bool and how not in ["sum", "prod"]:
+        raise TypeError(f"'src' holds bool, which has no {how}; convert it")
     if not torch.jit.is_scripting():
+        if src.is_complex() and how in ("sum", "mean"):
+            parts = [reduced(each, index, dim, size, how) for each in (src.real, src.imag)]
+            return torch.complex(parts[0][0], parts[1][0]), parts[0][1]
         return call(groups.reduce, src, index, dim, size, how)  # type: ignore[no-any-return]
     return torch.ops.fetchadd._group_reduce(src, index, dim, size, how)  # type: ignore[no-any-return]
 

@@ -26,6 +26,7 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         raise TypeError("the size of a launch must be known while tracing; take it from a shape, or make it static")
     layout, arrays, _ = take_apart(args, keywords, _is_array, False)
     job, rank = Job(kernel, layout), len(size) if isinstance(size, tuple | list) else 1
+    job.keep_constants()
     layouts = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
     written = job.written(rank, [ghost(each.shape, each.dtype) for each in arrays], ())
     inexact = [at for at in written if jnp.issubdtype(arrays[at].dtype, jnp.inexact)]
@@ -45,10 +46,13 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         given = {at: e for at, e in zip(written, cotangents, strict=True) if at in inexact and _is_given(e)}
         if not given:
             return (None,) * len(values)
+        used = [*given]
         places = [*given, *(at for at in wanted if at not in given and jnp.issubdtype(layouts[at].dtype, jnp.inexact))]
 
         def work(inputs: list[Any], outputs: list[Any]) -> None:
-            job.backward(size, inputs[: len(layouts)], (), dict(zip(places, outputs, strict=True)), written, _copy)
+            job.backward(
+                size, inputs[: len(layouts)], (), dict(zip(places, outputs, strict=True)), written, used, _copy
+            )
 
         # JAX's cotangent of a complex number is the conjugate of the gradients of its parts.
         starts = [jnp.conj(given[at]) if at in given else jnp.zeros_like(values[at]) for at in places]

@@ -39,7 +39,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         None if at in places else np.asarray(e) if isinstance(e, jax.Array) else e for at, (_, e) in enumerate(placed)
     ]
     is_scatter, elementwise = name in _SCATTERS, name.startswith("scatter")
-    aliases = {k: 0 for k, at in enumerate(places) if placed[at][0][0].key == "target"}
+    aliases = {k: 0 for k, at in enumerate(places) if is_scatter and placed[at][0][0].key == "target"}
 
     def rebuild(arrays: Sequence[Any], others: Sequence[Any] = fixed) -> Any:
         known = dict(zip(places, arrays, strict=True))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 from fetchadd._interop.jax import ffi
 from fetchadd._runtime.arrays import AnyArray, restrided, sliced
@@ -67,11 +67,16 @@ def leading(array: Any, axis: int | None, size: int) -> Any:
     return space.broadcast_to(array, (size, *array.shape)) if axis is None else space.moveaxis(array, axis, 0)
 
 
+def _no_derivative(*_: Any, task: Task) -> None:
+    raise NotImplementedError("fetchadd.jax.launch has first derivatives only, in reverse mode")
+
+
 _PRIMITIVE = Primitive("fetchadd")
 _PRIMITIVE.multiple_results = True
 _PRIMITIVE.def_abstract_eval(lambda *_, task: [jax.core.ShapedArray(e.shape, e.dtype) for e in task.results])
 _PRIMITIVE.def_impl(lambda *inputs, task: _at_once(task, inputs))
 batching.primitive_batchers[_PRIMITIVE] = _batch
+ad.primitive_jvps[_PRIMITIVE] = _no_derivative
 _HANDLERS = {platform: ffi.handler(driver) for platform, driver in _DRIVERS.items()}
 for _platform, _handler in _HANDLERS.items():
     mlir.register_lowering(_PRIMITIVE, _lower, _platform)

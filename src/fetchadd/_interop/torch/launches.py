@@ -34,7 +34,7 @@ _enrol_for_good._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, Tensor)
+    return isinstance(value, Tensor) or (torch.compiler.is_compiling() and isinstance(value, np.ndarray))
 
 
 def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
@@ -42,6 +42,9 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
     layout, arrays, numbers = take_apart(args, keywords, _is_array, compiling)
     if not arrays:
         raise TypeError("fetchadd.torch.launch needs tensors; for other arrays, use the kernel's own launch")
+    if compiling:  # which takes NumPy's arrays and numbers for tensors
+        device = [each.device for each in arrays if isinstance(each, Tensor)][0]  # noqa: RUF015
+        arrays = [each if isinstance(each, Tensor) else torch.as_tensor(each, device=device) for each in arrays]
     job = None if compiling else Job(kernel, layout)  # which lives as long as this call, or its autograd node
     key = _enrol_for_good(kernel._token, layout) if job is None else _enrol(job)
     return list(_launch(key, list(size) if isinstance(size, (tuple, list)) else [size], arrays, numbers))
@@ -85,17 +88,22 @@ def _backward(
     found = {at: _copy(each.detach().resolve_conj()) for at, each in zip(of, grads, strict=True)}
     found |= {at: arrays[at].new_zeros(arrays[at].shape) for at in to if at not in found}
     given = [each.detach().resolve_conj() for each in arrays]
-    _jobs[job].backward(tuple(size), given, numbers, found, _written(job, size, arrays, numbers), _copy)
+    _jobs[job].backward(tuple(size), given, numbers, found, _written(job, size, arrays, numbers), of, _copy)
     return [found[at] for at in to]
 
 
 class _Launch(Derivative):
+    wants_zeros = False
+
     def __init__(self, job: str, size: list[int], arrays: list[Tensor], numbers: list[Any]) -> None:
         self.key, self.job, self.size, self.numbers = job, _jobs[job], size, numbers
-        self.written = _written(job, size, arrays, numbers)
+        self.written, self.unchanged = _written(job, size, arrays, numbers), self.job.unchanged
+        self.job.keep_constants()
 
     def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
-        given = zip(self.written, grads, strict=True)
+        if not self.unchanged():
+            raise RuntimeError(f"a value that {self.job.kernel!r} reads from outside has changed since it was launched")
+        given = [(at, each) for at, each in zip(self.written, grads, strict=True) if each is not None]
         incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
         to = [at for at, wanted in enumerate(needed) if wanted]
         found = iter(_adjoint(self.key, self.size, [*saved], self.numbers, [*incoming.values()], [*incoming], to))

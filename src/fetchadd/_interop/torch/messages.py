@@ -51,8 +51,8 @@ class _Propagate(Derivative):
         (x, source, target, weights), how = saved, (self.reduce, self.exact)
         if self.reduce in ("min", "max"):
             return super().forward(saved, *tangents)
-        change = propagate(tangents[0], source, target, self.size, weights, *how)
-        return change + propagate(x, source, target, self.size, tangents[3], *how) if self.weighted else change
+        pairs = [(tangents[0], weights), *([(x, tangents[3])] if self.weighted and tangents[3] is not None else [])]
+        return sum(propagate(a, source, target, self.size, b, *how) for a, b in pairs if a is not None)
 
 
 class _Products(Derivative):

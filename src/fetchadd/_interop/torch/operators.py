@@ -26,7 +26,7 @@ def is_plain(*tensors: Any) -> bool:
     if torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack():
         return False
     for each in tensors:
-        if type(each) is not Tensor or not each.is_cpu:
+        if type(each) not in (Tensor, torch.nn.Parameter) or not each.is_cpu:
             return False
     return not (torch._C._get_tracing_state() or torch._C._len_torch_function_stack())
 
@@ -65,7 +65,7 @@ class _Differentiated(_SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
-        if grads[0] is None:
+        if all(each is None for each in grads):
             return (None,) * len(ctx.needs_input_grad)
         return None, None, *ctx.derivative.backward(ctx.saved_tensors, ctx.needs_input_grad[2:], *grads)
 
@@ -147,7 +147,7 @@ def call(operator: Any, *args: Any) -> Any:
 
 def on_views(function: Callable[..., Any], *args: Any) -> Any:
     """Calls the library with NumPy's views where it can, which it takes faster."""
-    if not (views := plain_views(args)):
+    if not (views := plain_views(args)) or True in [isinstance(each, Tensor) for each in views]:
         return function(*args)
     found = function(*views)
     return tuple(map(torch.from_numpy, found)) if type(found) is tuple else torch.from_numpy(found)

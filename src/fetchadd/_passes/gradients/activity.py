@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fetchadd._errors import CompileError
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
+from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Position, Var
 from fetchadd._ir.rewrite import accesses, expressions, nodes, results, rewrite, walk, writes, written_arrays
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import BOOL
@@ -50,6 +50,8 @@ def essence(program: s.Program, given: Collection[Thing]) -> s.Body:
         if isinstance(each, s.Barrier | s.Collective):
             what = "a barrier" if isinstance(each, s.Barrier) else "a sub-group operation"
             raise _refusal(each, what, "Write the kernel with no work-groups; contention is removed for you.")
+        if any(isinstance(e, Position) and not e.kind.startswith("global") for e in nodes(*expressions(each))):
+            raise _refusal(each, "code that asks about its work-group", "Compute that from fa.global_id().")
     for each in accesses(body):
         array = each.place.array
         if array.memory is Memory.LOCAL:
