@@ -59,12 +59,12 @@ def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: b
     target, index, values = given["target"], given["index"], given["values"]
     package = _package(target) if _package(target) in ("torch", "cupy") else "numpy"
     module, pairs = sys.modules[package], as_pairs("target", target)
-    if not (is_complex_array(values) and getattr(values, "shape", ())):
+    if not (is_complex_array(values) and getattr(values, "shape", None)):
         place = {"device": target.device} if package == "torch" else {}
         values = module.asarray(values, dtype=getattr(target, "dtype", complex), **place)
     pairs, axis = pairs if pairs.ndim > 1 else pairs[None], checked_axis(given["axis"], max(pairs.ndim - 1, 1))
     if elementwise:
-        clean = as_array("index", index)[0]
+        clean: Any = as_array("index", index)[0]
         values = values if values.ndim else module.broadcast_to(values, clean.shape)
         index = restrided(clean, (*clean.shape, 2), (*clean.strides, 0))
         index = index.tolist() if isinstance(given["index"], list) and package != "numpy" else index

@@ -50,8 +50,8 @@ def backward(
     kernel = launcher._specialize(arguments, device.target, len(grid.size), strict=True)[0]
     values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
     named = {each.name: each for each in values}
-    for array, other in kernel.overlaps(list(values.values())).items():
-        raise ValueError(f"'{array.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
+    for output, other in kernel.overlaps(list(values.values())).items():
+        raise ValueError(f"'{output.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
 
     found: dict[Thing, Any] = {}
     for name, (array, _) in arrays.items():
@@ -85,8 +85,8 @@ def backward(
             continue
         require_writable(label, entries[name], arrays[name][0], obstacle)
         others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
-        for other in (*others, *(other for other, value in values.items() if overlap(array, value))):
-            raise ValueError(f"{label} overlaps '{other.name}' or its gradient; pass a copy")
+        for rival in (*others, *(other for other, value in values.items() if overlap(array, value))):
+            raise ValueError(f"{label} overlaps '{rival.name}' or its gradient; pass a copy")
         library_of(entries[name]).changed(entries[name])
     if grid.total:
         fast = launcher._options.fastmath and not exact
@@ -165,7 +165,7 @@ class _Passes:
         launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
         length = max(int(space.fetch(longest)), 1)
         step = min(max(_JOURNAL_ROOM // (16 * length), 1), grid.total)
-        own = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
+        own: dict[Any, Any] = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
         for start in range(0, grid.total, step):
             own |= zip(adjoint.piece, (start, *grid.size), strict=True)
             launch(adjoint.main, Grid((min(step, grid.total - start),)), own, exact)

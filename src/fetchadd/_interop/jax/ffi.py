@@ -29,7 +29,7 @@ WORK: "WeakValueDictionary[int, Work]" = WeakValueDictionary()  # by a call's on
 
 _VERSION, _METADATA, _INVALID_ARGUMENT = (0, 3), 1, 3
 _TYPES = dict(enumerate(["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"], 1))
-_TYPES |= {15: "c8", 16: ml_dtypes.bfloat16, 18: "c16"}  # type: ignore[dict-item]
+_TYPES |= {15: "c8", 16: ml_dtypes.bfloat16, 18: "c16"}
 
 
 def _structure(name: str, **fields: Any) -> Any:

@@ -35,7 +35,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         raise TypeError("'index' is a traced mask, so the number of values is unknown; use integers")
     # NumPy's arrays do not pass through JAX, which would narrow them to 32 bits. Nor do known masks and edges.
     places = [at for at, (path, leaf) in enumerate(placed) if _is_operand(path, leaf)]
-    fixed = [
+    fixed: list[Any] = [
         None if at in places else np.asarray(e) if isinstance(e, jax.Array) else e for at, (_, e) in enumerate(placed)
     ]
     is_scatter, elementwise = name in _SCATTERS, name.startswith("scatter")
@@ -48,7 +48,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     # A run on stand-ins finds every mistake while tracing, and gives the shapes of the results.
     loose = {path[:-1] for path, leaf in placed if traced(leaf) and not leaf.ndim}
     trial = rebuild(
-        [_stand_in(*placed[at], loose) for at in places],
+        [_stand_in(placed[at][0], placed[at][1], loose) for at in places],
         [leaf if leaf is None else _stand_in(path, leaf, loose) for (path, _), leaf in zip(placed, fixed, strict=True)],
     )
     with np.errstate(all="ignore"):

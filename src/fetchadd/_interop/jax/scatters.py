@@ -69,7 +69,7 @@ def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any]
         return add(jnp.zeros(result.shape, int), index, jnp.asarray(flags, int), axis, mode=given["mode"])
 
     of_target, of_values = jnp.asarray(changes["target"], wide).reshape(result.shape), spread(changes["values"], wide)
-    hits = None if reduce == "sum" and given.get("include_self", True) else count(1)
+    hits: Any = None if reduce == "sum" and given.get("include_self", True) else count(1)
     takes_part = True if given.get("include_self", True) else hits == 0
     if reduce not in ("sum", "mean"):
         found = result.at[where].get(mode="fill", wrap_negative_indices=wraps)

@@ -93,7 +93,7 @@ def _register(name: str) -> Any:
     elementwise, sums = name.startswith("scatter"), name.endswith("add")
 
     def settings(*rest: Any, **keywords: Any) -> How:
-        return How(elementwise, *("sum",) * sums, *rest, **keywords)
+        return How(elementwise, "sum", *rest, **keywords) if sums else How(elementwise, *rest, **keywords)
 
     def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
         return on_a_copy(target.detach(), index, values.detach(), settings(*rest, **keywords))

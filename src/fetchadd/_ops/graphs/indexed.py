@@ -80,7 +80,7 @@ def _kernels(axis: int, log: bool = False) -> _Kernels:
         g, y = sums.dtype.type(grad[at]), sums.dtype.type(result[at])
         out[at] = g - np.exp(y) * sums[group] if log else y * (g - sums[group])
 
-    functions = gather, least, most, find, route, exponentials, normalise, weigh, unnormalise
+    functions: Any = gather, least, most, find, route, exponentials, normalise, weigh, unnormalise
     return _Kernels(*map(kernel(bounds_check=False), functions))
 
 
