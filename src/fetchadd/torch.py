@@ -38,7 +38,7 @@ def _apply(
 ) -> Tensor:
     elementwise = operator is scatters.scatter_add or operator is scatters.scatter_reduce
     if is_plain(target, index, values) and index.dtype is not torch.bool:
-        how = How(elementwise, *("sum", *rest)[-2:], **options)
+        how = How(elementwise, rest[0] if len(rest) > 1 else "sum", rest[-1], **options)
         if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
             return scatters.Eager.apply(target, index, values, how)
         return scatters.on_a_copy(target, index, values, how)

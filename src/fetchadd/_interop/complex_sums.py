@@ -64,10 +64,10 @@ def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: b
         values = module.asarray(values, dtype=getattr(target, "dtype", complex), **place)
     pairs, axis = pairs if pairs.ndim > 1 else pairs[None], checked_axis(given["axis"], max(pairs.ndim - 1, 1))
     if elementwise:
-        clean: Any = as_array("index", index)[0]
+        clean = as_array("index", index)[0]
         values = values if values.ndim else module.broadcast_to(values, clean.shape)
         index = restrided(clean, (*clean.shape, 2), (*clean.strides, 0))
-        index = index.tolist() if isinstance(given["index"], list) and package != "numpy" else index
+        index = np.asarray(index).tolist() if isinstance(given["index"], list) and package != "numpy" else index
     elif index is ... or (type(index) is tuple and any(each is ... for each in index)):
         index = (*(index if type(index) is tuple else (index,)), slice(None))
     function(**given | {"target": pairs, "index": index, "values": as_pairs("values", values), "axis": axis})

@@ -34,7 +34,7 @@ def require_like(out: Tensor, src: Tensor, dim: int) -> None:
 def size_of(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> int:
     if out is not None:
         require_like(out, src, dim)
-        return out.size(dim)
+        return out.size(dim)  # type: ignore[no-any-return]
     if dim_size is None:
         return max(int(index.max()) + 1, 0) if index.numel() > 0 else 0
     if not torch.jit.is_scripting():

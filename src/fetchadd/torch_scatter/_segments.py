@@ -18,7 +18,7 @@ def _last_axis(src: Tensor, index: Tensor, out: Tensor | None) -> int:
         raise ValueError(f"the index or pointers must have from 1 to {src.dim()} axes, not {index.dim()}")
     if out is not None:
         require_like(out, src, index.dim() - 1)
-    return index.dim() - 1
+    return index.dim() - 1  # type: ignore[no-any-return]
 
 
 def _by_index(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None, how: str) -> tuple[Tensor, Tensor]:
