@@ -4,8 +4,8 @@ import importlib
 from benchmarks.timing import ROUNDS
 
 SUITES = (
-    "workloads", "language", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs", "overheads",
-    "cores", "opencl", "chunked", "host", "instructions",
+    "workloads", "language", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs", "groupby",
+    "overheads", "cores", "opencl", "chunked", "host", "instructions",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -7,8 +7,10 @@ from fetchadd import atomic, subgroup
 from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
 from fetchadd._interop.dispatch import (
+    aggregate,
     argwhere,
     bincount,
+    factorize,
     histogram,
     histogram2d,
     histogramdd,
@@ -19,6 +21,7 @@ from fetchadd._interop.dispatch import (
     propagate,
     scatter_add,
     scatter_reduce,
+    unique,
 )
 from fetchadd._kernel.compiled import Compiled
 from fetchadd._kernel.kernel import Kernel, kernel
@@ -51,9 +54,9 @@ from fetchadd._targets.rules import Plan, Target
 __version__ = "0.1.0"
 __all__ = [
     "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Plan",
-    "Scope", "Space", "Target", "UnsupportedError", "argwhere", "atomic", "barrier", "bincount", "bitcast", "device",
-    "devices", "fence", "get_num_threads", "global_id", "global_ids", "global_size", "group_count", "group_id",
-    "group_size", "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce", "kernel", "leading_zeros",
-    "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "propagate", "rng", "scatter_add",
-    "scatter_reduce", "set_num_threads", "subgroup", "target", "trailing_zeros",
+    "Scope", "Space", "Target", "UnsupportedError", "aggregate", "argwhere", "atomic", "barrier", "bincount", "bitcast",
+    "device", "devices", "factorize", "fence", "get_num_threads", "global_id", "global_ids", "global_size",
+    "group_count", "group_id", "group_size", "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce",
+    "kernel", "leading_zeros", "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "propagate",
+    "rng", "scatter_add", "scatter_reduce", "set_num_threads", "subgroup", "target", "trailing_zeros", "unique",
 ]  # fmt: skip

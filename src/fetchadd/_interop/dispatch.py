@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 from fetchadd._interop import complex_sums
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
+from fetchadd._ops.groups import aggregate as aggregation
+from fetchadd._ops.groups import distinct
 from fetchadd._runtime.arguments import ComplexArray
 from fetchadd._runtime.libraries import Deferred
 
@@ -57,3 +59,6 @@ argwhere = _public(searching.argwhere)
 nonzero = _public(searching.nonzero)
 propagate = _public(messages.propagate)
 nms = _public(suppression.nms)
+aggregate = _public(aggregation.aggregate)
+factorize = _public(distinct.factorize)
+unique = _public(distinct.unique)

@@ -18,7 +18,7 @@ from fetchadd._runtime.arrays import DeviceArray, HostArray, restrided
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
 
-_PLAIN = (list, tuple, range, int, float, np.generic)
+PLAIN = (list, tuple, range, int, float, np.generic)
 _clean: set[bytes] = set()  # descriptions of NumPy arrays that need no conversion
 
 
@@ -37,7 +37,7 @@ class Call(Workspace):
             if value is not None:
                 arrays[at], obstacle = as_array(name, value)
                 self.obstacle = self.obstacle if at else obstacle
-                if not isinstance(value, _PLAIN):
+                if not isinstance(value, PLAIN):
                     placed[name] = arrays[at]
                     self.repeatable = self.repeatable or library_of(value).wants_repeatable_sums()
                     if self.library is NUMPY and not (self.queue or isinstance(value, DeviceArray)):

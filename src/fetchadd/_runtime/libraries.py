@@ -43,6 +43,16 @@ class Library:
                 return False
         return bounds(self.view(value)) == bounds(array)
 
+    def holds_columns(self, value: Any) -> bool:
+        """Whether it is in the host's memory, and could hold dates, strings or nulls."""
+        return not (isinstance(value, DeviceArray) or hasattr(value, "__cuda_array_interface__"))
+
+    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
+        """If it has a mask or nulls: which values are there, and those values."""
+        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+            return ~np.ma.getmaskarray(value), np.ma.compressed(value)
+        return None
+
     def has_nulls(self, value: Any) -> bool:
         """Whether it is a column of integers or bools with gaps, which NumPy can show only as floats or objects."""
         return False
@@ -106,7 +116,12 @@ def _takes_copy(method: Any) -> bool:
     return inspect.ismethod(method) and "copy" in inspect.signature(method).parameters
 
 
-class Dlpack(Library):
+class Numeric(Library):
+    def holds_columns(self, value: Any) -> bool:
+        return False
+
+
+class Dlpack(Numeric):
     def view(self, value: Any) -> AnyArray:
         kind, ordinal = value.__dlpack_device__()
         if kind in dlpack.HOST_KINDS:
@@ -129,22 +144,35 @@ class Dlpack(Library):
 
 
 class Arrow(Library):
+    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
+        return (np.asarray(value.is_valid()), value.drop_null()) if getattr(value, "null_count", 0) else None
+
     def has_nulls(self, value: Any) -> bool:
         return bool(getattr(value, "null_count", 0)) and not sys.modules["pyarrow"].types.is_floating(value.type)
 
 
 class Pandas(Library):
+    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
+        """NumPy's types have no nulls, but only NaN and NaT; and so have dates in a time zone."""
+        if isinstance(dtype := getattr(value, "dtype", None), np.dtype | None) or hasattr(dtype, "tz"):
+            return None
+        return None if (valid := ~np.asarray(value.isna())).all() else (valid, value[valid])
+
     def has_nulls(self, value: Any) -> bool:
         kind = getattr(getattr(value, "dtype", None), "kind", "f")
         return kind in "iub" and not isinstance(value.dtype, np.dtype) and bool(value.isna().any())
 
 
 class Polars(Library):
+    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
+        has_nulls = hasattr(value, "has_nulls") and value.has_nulls()
+        return (np.asarray(value.is_not_null()), value.drop_nulls()) if has_nulls else None
+
     def has_nulls(self, value: Any) -> bool:
         return hasattr(value, "has_nulls") and value.has_nulls() and not value.dtype.is_float()
 
 
-class Dask(Library):
+class Dask(Numeric):
     def waiting_on(self, value: Any) -> str:
         return "dask" if hasattr(value, "chunks") else ""
 
@@ -171,7 +199,7 @@ class Jax(Dlpack):
         return sys.modules["jax"].device_put(array, next(iter(like.devices())))
 
 
-class Resident(Library):
+class Resident(Numeric):
     """Its views are always of the array's own memory."""
 
     def owns(self, value: Any, array: AnyArray) -> bool:

@@ -1,0 +1,1 @@
+"""Group-by: `aggregate`, `factorize` and `unique`."""

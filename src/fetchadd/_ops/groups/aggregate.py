@@ -1,0 +1,247 @@
+"""`aggregate`."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd._errors import DeviceError
+from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.workspace import TO_ODD
+from fetchadd._language.core import global_id
+from fetchadd._model.dtypes import INT64, DType, as_dtype
+from fetchadd._ops.call import Call, integers
+from fetchadd._ops.extremes import extremes
+from fetchadd._ops.groups import functions, ranks, running
+from fetchadd._ops.groups.columns import column
+from fetchadd._ops.groups.distinct import coded, paired
+from fetchadd._ops.groups.functions import POSITIONS, RUNNING, UNMERGEABLE
+from fetchadd._ops.groups.keys import taken
+from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
+from fetchadd._ops.groups.statistics import Kind
+from fetchadd._ops.groups.tally import Tally, tally_of
+from fetchadd._runtime.arguments import warn_of_lost_gradients
+from fetchadd._runtime.arrays import flattened, sliced
+from fetchadd._runtime.device import Device
+
+_FEW = 2048  # rows, and labels, for which a table that is too large costs nothing
+_MOST_PLANS = 1024
+_UNGUARDED = nullcontext()
+
+
+class Wish(NamedTuple):
+    """One function of a call."""
+
+    name: str
+    kind: Kind
+    dtype: Any  # NumPy's, of the result
+    stored: DType
+    fill: Any
+    formula: Any  # None if its partial results cannot be merged
+
+
+class Plan(NamedTuple):
+    wishes: tuple[Wish, ...]
+    merged: tuple[Wish, ...]  # those that one pass serves
+    tally: Tally
+    exact: Any  # what to pass on for `exact=True`
+
+
+_plans: dict[object, Plan] = {}
+
+
+def aggregate(
+    group_idx: Any,
+    a: Any,
+    func: Any = "sum",
+    size: Any = None,
+    fill_value: Any = None,
+    order: str = "C",
+    dtype: Any = None,
+    axis: int | None = None,
+    *,
+    ddof: float = 0,
+    q: Any = None,
+    mode: str = "raise",
+    exact: bool = False,
+    device: Device | str | None = None,
+) -> Any:
+    """`func` of the values of `a` that share each label in `group_idx`. A list of functions gives a list of results.
+
+    Empty groups get `fill_value`. Replaces `aggregate` of numpy-groupies.
+
+    >>> import fetchadd as fa
+    >>> fa.aggregate([0, 2, 0], [1.0, 5.0, 3.0], ["mean", "argmax"])
+    [array([ 2., nan,  5.]), array([ 2, -1,  1])]
+    """
+    if mode not in ("raise", "drop") or order not in ("C", "F"):
+        raise ValueError(f"'mode' must be 'raise' or 'drop', and 'order' 'C' or 'F', not {mode!r} and {order!r}")
+    call, columns, values, masks, held = read(group_idx, a, axis, device)
+    plan = plan_for(func, held, max(values.size, columns[0].size), dtype, fill_value, call.float)
+    if exact:
+        require_exact(plan)
+    with call.guarded() if call.queue else _UNGUARDED:
+        rows = arrange(call, columns, values, masks, size, axis, mode == "drop")
+        results = _results(call, plan, rows, ddof, q, exact)
+    if call.like is not None or call.queue or held.kind in "Mm" or order == "F":
+        results = [_given(call, each, wish.dtype, order) for each, wish in zip(results, plan.wishes, strict=True)]
+    return results if isinstance(func, list | tuple) else results[0]
+
+
+def read(group_idx: Any, a: Any, axis: Any, device: Any) -> tuple[Call, list[Any], Any, list[Any], Any]:
+    """The call, the columns of labels, the values, the masks of all those, and NumPy's type for the values."""
+    several = axis is None and isinstance(group_idx, list | tuple) and len(group_idx) > 1 and np.ndim(group_idx[0])
+    given = {f"group_idx[{k}]": each for k, each in enumerate(group_idx)} if several else {"group_idx": group_idx}
+    arrays, masks, time = {}, [], None
+    for name, each in (*given.items(), ("a", a)):
+        data, valid, time = column(name, each)
+        if time is not None and name != "a":
+            raise TypeError(f"'{name}' must hold integers, not {time}; fetchadd.factorize makes labels of any keys")
+        arrays[name] = data
+        masks += [] if valid is None else [valid]
+    call = Call(device, a=arrays.pop("a"), **arrays)
+    if call.like is not None:
+        warn_of_lost_gradients({"a": a})
+    values, *columns = call.arrays
+    for at, (name, each) in enumerate(given.items()):
+        if columns[at].dtype.kind not in "iu":
+            columns[at] = integers(name, columns[at], each)
+    return call, columns, values, masks, values.dtype if time is None else time
+
+
+def plan_for(func: Any, held: Any, rows: int, dtype: Any, fill_value: Any, wide: DType) -> Plan:
+    funcs = tuple(func) if isinstance(func, list | tuple) else (func,)
+    key = funcs, held, held.kind in "iub" and rows.bit_length(), dtype, repr(fill_value), wide
+    if plan := _plans.get(key):
+        return plan
+    if not funcs:
+        raise ValueError("'func' is an empty list")
+    wishes = []
+    for name, skips in map(functions.named, funcs):
+        kind, result = functions.kind_of(held, skips, wide), functions.result_type(name, held, rows, dtype, wide)
+        stored, fill = functions.stored(result), functions.fill_of(name, result, fill_value)
+        formula = None
+        if name in RUNNING or name not in UNMERGEABLE:
+            formula = functions.formula(name, kind, stored.is_float, not functions.is_own_fill(name, fill))
+        wishes.append(Wish(name, kind, result, stored, fill, formula))
+    merged = tuple(each for each in wishes if each.name not in UNMERGEABLE)
+    final = functions.stored(held) if dtype is None else wishes[0].stored
+    if len(_plans) > _MOST_PLANS:
+        _plans.clear()
+    tally = tally_of(tuple(each.formula for each in merged))
+    plan = _plans[key] = Plan(tuple(wishes), merged, tally, TO_ODD if final.is_float and final is not wide else True)
+    return plan
+
+
+def require_exact(plan: Plan) -> None:
+    for name, kind, _, stored, *_ in plan.wishes:
+        if name in ("prod", "cumprod", "cumsum", "logsumexp") and (stored.is_float or kind.dtype.is_float):
+            raise ValueError(f"exact=True cannot make a {name} of floats exact; it covers sums, means and variances")
+
+
+def _results(call: Call, plan: Plan, rows: Rows, ddof: float, q: Any, exact: Any) -> list[Any]:
+    try:
+        if len(plan.merged) < len(plan.wishes):
+            rows = rows.checked(call)
+        merged = (
+            _merged(call, plan, rows, float(ddof), (exact or call.repeatable) and plan.exact) if plan.merged else []
+        )
+        if len(plan.merged) == len(plan.wishes):
+            return merged
+        found: dict[str, Any] = {}
+        return [_whole(call, e, rows, q, found) if e.name in UNMERGEABLE else merged.pop(0) for e in plan.wishes]
+    except (MemoryError, DeviceError) as error:
+        if isinstance(error, DeviceError) and "memory" not in str(error).lower():
+            raise
+        raise MemoryError(
+            f"{rows.checked(call).size:,} groups do not fit in memory; fetchadd.factorize makes dense labels of any keys"
+        ) from None
+
+
+def states(call: Call, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any:
+    """What `finish` makes of the stored states and the groups' shape."""
+    labels, values, size, drops = rows[:4]
+    if tally.steps and not (call.device or exact):
+        try:
+            if size is None:  # a guess spares a pass over the labels
+                guess = (
+                    _FEW if len(labels) <= _FEW else max(int(labels[-1]), int(labels[:: -(len(labels) >> 10)].max()))
+                )
+                table, size = tally.walk(labels, values, max(guess + (guess >> 6) + 16, 0), int(drops))
+            else:
+                table = tally.walk(labels, values, size, 2 * drops)[0]
+            return finish((table,), rows.shape or (size,))
+        except IndexError:
+            if rows.shape is not None:
+                raise
+            return states(call, tally, rows.checked(call), exact, finish)
+        except FloatingPointError:  # the first value of some group is far from its mean
+            pass
+    rows = rows.checked(call)
+    return finish(tally.scatter(call, labels, values, rows.size or 0, exact), rows.shape)
+
+
+def _merged(call: Call, plan: Plan, rows: Rows, ddof: float, exact: Any) -> list[Any]:
+    wishes = plan.merged
+    if along := rows.source and len(rows.source) > 1 and any(each.name in POSITIONS for each in wishes):
+        wishes = tuple(e._replace(stored=INT64, fill=np.int64(-1)) if e.name in POSITIONS else e for e in wishes)
+
+    def finish(stored: Any, shape: Any) -> list[Any]:
+        outs = [call.result(shape, each.stored) for each in wishes]
+        flat, fills = outs if len(shape) == 1 else [*map(flattened, outs)], [each.fill for each in wishes]
+        plan.tally.finish.launch(len(flat[0]), ddof, *flat, *fills, *stored, device=call.device)
+        return outs
+
+    if exact and call.repeatable and any(each.name == "prod" for each in wishes):
+        exact = False
+    outs: list[Any] = states(call, plan.tally, rows, exact, finish)
+    for at, wish in enumerate(plan.merged if along else ()):
+        if wish.name in POSITIONS:
+            outs[at] = positions_along_axis(call, rows, outs[at], wish.fill, wish.dtype)
+    return outs
+
+
+@kernel(bounds_check=False)
+def _fill_the_empty(out: Any, counts: Any, fill: Any) -> None:
+    out[global_id()] = out.dtype.type(counts[global_id()]) if counts[global_id()] else fill
+
+
+def _whole(call: Call, wish: Wish, rows: Rows, q: Any, found: dict[str, Any]) -> Any:
+    """A function that needs all of a group's rows. `found` keeps what the next one can use."""
+    name, kind, size, shape = wish.name, wish.kind, rows.size or 0, rows.shape or ()
+    if name in RUNNING:
+        out = call.result(rows.source or rows.values.shape, wish.stored)
+        running.run(call, tally_of((wish.formula,)), rows, flattened(out), wish.fill, name != "cumprod")
+        return out
+    if name == "nunique":
+        firsts = paired(call, rows.labels, size, *coded(call, kind.keys, rows.values, not kind.skips))[1]
+        counts = ranks.counts_of(call, taken(call, rows.labels, firsts), call.zeros((size,), INT64))
+        out = call.result(shape, wish.stored)
+        _fill_the_empty.launch(size, flattened(out), counts, wish.fill, device=call.device)
+        return out
+    levels = np.asarray(0.5 if name == "median" else np.nan if q is None else q, float)
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"a quantile needs 'q' from 0 to 1, not {q}")
+    out = call.result((*levels.shape, *shape), wish.stored)
+    for at, level in enumerate(levels.ravel().tolist() if size else ()):
+        found["keys"] = found.get("keys") or ranks.arranged(call, kind._replace(skips=False), rows)
+        part = sliced(flattened(out), [slice(at * size, (at + 1) * size)])
+        quantiles = ranks.quantiles(kind, bool(call.device), name == "median")
+        quantiles.launch(size, part, *found["keys"], level, wish.fill, device=call.device)
+    return out
+
+
+def _given(call: Call, result: Any, dtype: Any, order: str) -> Any:
+    if dtype.kind in "Mm":
+        result = call.fetch(result).view(dtype)
+        return np.asarray(result, order=order)  # type: ignore[call-overload]
+    require_fit(call, result, call.library.result_type(as_dtype(dtype)))
+    return call.give(np.asfortranarray(result) if order == "F" and not call.queue else result)
+
+
+def require_fit(call: Call, result: Any, dtype: DType) -> None:
+    """JAX narrows results unless its 64-bit mode is on."""
+    if result.size and not dtype.is_float and dtype.numpy != result.dtype:
+        low, high = map(int, extremes(call, result))
+        if not dtype.limits[0] <= low <= high <= dtype.limits[1]:
+            raise OverflowError(f"a result does not fit in {dtype}; turn on JAX's 64-bit mode, or give a float 'dtype'")

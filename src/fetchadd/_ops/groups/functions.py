@@ -1,0 +1,182 @@
+"""The functions that `aggregate` knows: their names, result types, fill values and formulas."""
+
+import builtins
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd._model.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
+from fetchadd._ops.groups import statistics as st
+from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, keys_of
+from fetchadd._ops.groups.statistics import Kind, Statistic
+
+RUNNING = {"cumsum": "sum", "cumprod": "prod", "cummin": "min", "cummax": "max"}
+UNMERGEABLE = ("median", "quantile", "nunique", *RUNNING)
+POSITIONS = ("argmin", "argmax")
+_TRUTHS = ("all", "any", "allnan", "anynan")
+_COUNTS = ("len", "nunique", *POSITIONS)
+_PICKS = ("min", "max", "first", "last", "cummin", "cummax")
+_FRACTIONS = ("mean", "var", "std", "median", "quantile", "logsumexp")
+_NAMES = ("sum", "prod", "sumofsquares", "cumsum", "cumprod", *_FRACTIONS, *_PICKS, *_COUNTS, *_TRUTHS)
+_OF_DATES = ("mean", "median", "quantile", "allnan", "anynan", *_PICKS, *_COUNTS)
+_OF_DURATIONS = (*_OF_DATES, "sum", "cumsum", "all", "any")
+_ALIASES = {
+    "add": "sum", "plus": "sum", "multiply": "prod", "product": "prod", "times": "prod", "count": "len", "size": "len",
+    "amin": "min", "amax": "max", "minimum": "min", "maximum": "max", "fmin": "nanmin", "fmax": "nanmax",
+    "and": "all", "or": "any", "logical_and": "all", "logical_or": "any", "logaddexp": "logsumexp",
+}  # fmt: skip
+_FILLS = {"sum": 0, "sumofsquares": 0, "prod": 1, "len": 0, "nunique": 0, "argmin": -1, "argmax": -1}
+_FILLS |= dict.fromkeys(_TRUTHS, 0)
+_CANCELLED = 1024  # a sum of squares this many times the variance's has lost ten bits
+
+
+def named(func: Any) -> tuple[str, bool]:
+    """The plain name, and whether it is the `nan` form."""
+    name = func if isinstance(func, str) else getattr(func, "__name__", "")
+    if isinstance(func, str) or func is getattr(np, name, name) or func is getattr(builtins, name, name):
+        name = _ALIASES.get(name, name)
+        if (plain := _ALIASES.get(rest := name.removeprefix("nan"), rest)) in _NAMES:
+            return plain, rest != name and not plain.endswith("nan")
+    raise (ValueError if isinstance(func, str) else TypeError)(
+        f"unknown func {func!r}; use one of {', '.join(_NAMES)}, a 'nan' form such as nansum, or NumPy's function"
+    )
+
+
+def result_type(name: str, values: Any, rows: int, wanted: Any, wide: DType) -> Any:
+    """Of NumPy, as the type of the `values` is."""
+    if values.kind in "Mm" and name not in (_OF_DATES if values.kind == "M" else _OF_DURATIONS):
+        raise TypeError(f"{name} does not work on 'a', which holds {values}")
+    dated = values.kind in "Mm" and name not in (*_COUNTS, *_TRUTHS)
+    if wanted is not None:
+        if dated and np.dtype(wanted) != values:
+            raise TypeError(f"'dtype' is {np.dtype(wanted)}, but the {name} of {values} has that type; convert 'a'")
+        if not dated and as_dtype(wanted) is BOOL and name not in (*_TRUTHS, *_PICKS):
+            raise TypeError(f"'dtype' is bool, which cannot hold a {name}")
+        return values if dated else as_dtype(wanted).numpy
+    if name in _COUNTS or name in _TRUTHS:
+        return np.dtype(np.int64 if name in _COUNTS else bool)
+    if dated or name in _PICKS or values.kind not in "iub":
+        return values
+    if name in _FRACTIONS:
+        return wide.numpy
+    sign = "u" if values.kind == "u" else "i"
+    if name in ("sum", "cumsum"):
+        most = rows * (1 if values.kind == "b" else 1 << 8 * values.itemsize - (sign == "i"))
+        for size in (1, 4) if values.kind == "b" else (4,) if values.itemsize < 4 else ():
+            if most < 1 << 8 * size - (sign == "i"):
+                return np.dtype(f"{sign}{size}")
+    return np.dtype(f"{sign}8")
+
+
+def fill_of(name: str, dtype: Any, given: Any) -> Any:
+    """What an empty group gets, as a scalar that a kernel takes."""
+    if dtype.kind in "Mm":
+        given = given if given is not None else 0 if name == "sum" else "NaT"
+        return NOT_A_TIME if given != given else np.array(given, dtype).view(np.int64)[()]
+    if not as_dtype(dtype).is_float:
+        given = _FILLS.get(name, 0) if given is None else given
+        low, high = as_dtype(dtype).limits
+        if not (low <= given <= high and given == int(given)):
+            raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; give a 'dtype' that can")
+    return dtype.type(given if given is not None else -np.inf if name == "logsumexp" else _FILLS.get(name, np.nan))
+
+
+class Formula(NamedTuple):
+    """`value` takes the statistics' states and `ddof`, and gives whether the group has a value, and the value."""
+
+    statistics: tuple[Statistic, ...]
+    value: Callable[..., Any]
+    is_sound: Callable[..., Any] | None = None  # whether states that came from `step` are precise enough
+
+
+def is_own_fill(name: str, fill: Any) -> bool:
+    """Whether the formula gives that for an empty group anyway, so that it need not count."""
+    return name in RUNNING or (name in ("sum", "prod", "sumofsquares") and bool(fill == _FILLS[name]))
+
+
+@cache
+def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
+    """`floats` says whether the result is one."""
+    name, keys = RUNNING.get(name, name), kind.keys
+    if name in ("sum", "prod", "sumofsquares"):
+        wide = kind.wide if floats or kind.dtype.is_float else UINT64 if kind.dtype.kind == "u" else INT64
+        total = st.total(kind, wide, name)
+        if counts:
+            return _or_not_a_time(kind, Formula((total, st.count(kind)), lambda s, n, ddof: (n[0] > 0, s[0])))
+        return _or_not_a_time(kind, Formula((total,), lambda s, ddof: (True, s[0])))
+    if name == "mean" and kind.dates:
+        return _or_not_a_time(kind, Formula((st.halves(kind), st.count(kind)), _mean_time))
+    if name == "mean":
+        return Formula((st.total(kind, kind.wide), st.count(kind)), lambda s, n, ddof: (n[0] > 0, _over(s[0], n[0])))
+    if name in ("var", "std"):
+        return Formula((st.spread(kind),), _variance if name == "var" else _deviation, _has_not_cancelled)
+    if name == "len":
+        return Formula((st.count(kind),), lambda n, ddof: (n[0] > 0, n[0]))
+    if name in _TRUTHS:
+        sought = name.startswith("any")
+        witness = st.witness(kind, name.endswith("nan"), sought)
+        return Formula((witness,), lambda s, ddof: (s[0] != 0, (s[0] == 2) == sought))
+    if name in POSITIONS:
+        return Formula(
+            (st.position(kind, name == "argmin"),),
+            lambda s, ddof: ((s[1] != 0) & (not keys.has_missing or s[0] != MISSING), np.int64(~s[1])),
+        )
+    if name == "logsumexp":
+        wide_keys = keys_of(kind.wide)
+        return Formula((st.exponentials(kind),), lambda s, ddof: (s[0] != 0, wide_keys.value(s[0]) + np.log(s[1])))
+    turn = st.reversal(keys, name == "min")
+    pick = st.extreme(kind, name == "min") if name in ("min", "max") else st.end(kind, name == "last")
+    return Formula((pick,), lambda s, ddof: (s[-1] != 0, keys.value(turn(s[0]))))
+
+
+def _over(total: Any, n: Any) -> Any:
+    return total / total.dtype.type(n)
+
+
+def _squares(s: Any) -> Any:
+    """About the mean."""
+    return np.maximum(s[3] - s[2] * _over(s[2], s[0]), 0)
+
+
+def _variance(s: Any, ddof: Any) -> Any:
+    return s[0] > max(ddof, 0), _over(_squares(s), s[0] - ddof)
+
+
+def _deviation(s: Any, ddof: Any) -> Any:
+    present, variance = _variance(s, ddof)
+    return present, np.sqrt(variance)
+
+
+def _has_not_cancelled(s: Any) -> Any:
+    return not (s[3] > _CANCELLED * _squares(s) or s[3] == np.inf)
+
+
+def _mean_time(s: Any, n: Any, ddof: Any) -> Any:
+    """To the nearest tick, and ties to even."""
+    high, carry = divmod(s[0], n[0])
+    low, rest = divmod((np.uint64(carry) << np.uint64(32)) + np.uint64(s[1]), np.uint64(n[0]))
+    floor = (high << 32) + np.int64(low)
+    return n[0] > 0, floor + int(2 * np.int64(rest) + (floor & 1) > n[0])
+
+
+def _or_not_a_time(kind: Kind, inner: Formula) -> Formula:
+    if kind.skips or not kind.dates:
+        return inner
+
+    def value(gap: Any, *rest: Any) -> Any:
+        present, time = inner.value(*rest)
+        return present, np.where(gap[0] == 2, NOT_A_TIME, time)
+
+    return Formula((st.witness(kind, True, True), *inner.statistics), value)
+
+
+def stored(dtype: Any) -> DType:
+    """The type that a kernel sees."""
+    return INT64 if dtype.kind in "Mm" else as_dtype(dtype)
+
+
+def kind_of(values: Any, skips: bool, wide: DType = FLOAT64) -> Kind:
+    dtype, dates = stored(values), values.kind in "Mm"
+    return Kind(dtype, dates, wide, skips and (dates or dtype.is_float))

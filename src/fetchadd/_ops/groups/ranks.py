@@ -1,0 +1,141 @@
+"""Medians and quantiles. The values are arranged by group: in any order on the CPU, and sorted elsewhere."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fetchadd import atomic
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._language.core import global_id
+from fetchadd._model.dtypes import INT64, UINT64
+from fetchadd._ops.call import Call
+from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, encoded, taken
+from fetchadd._ops.groups.rows import Rows
+from fetchadd._ops.groups.statistics import Kind
+from fetchadd._ops.scanning import scan
+from fetchadd._ops.sorting import sort
+
+
+@kernel(bounds_check=False)
+def _clip(out: Any, labels: Any, size: int) -> None:
+    out[global_id()] = min(np.uint64(np.int64(labels[global_id()])), np.uint64(size))
+
+
+def by_label(call: Call, labels: Any, size: int) -> tuple[Any, Any]:
+    """The labels in order, with `size` for those that are dropped, and where each came from."""
+    keys = call.empty((len(labels),), UINT64)
+    _clip.launch(len(keys), keys, labels, size, device=call.device)
+    return sort(call, keys, max(size.bit_length(), 1))
+
+
+@kernel(bounds_check=False)
+def _count(counts: Any, labels: Any) -> None:
+    if (group := np.uint64(np.int64(labels[global_id()]))) < np.uint64(len(counts)):
+        atomic.add(counts, group, 1)
+
+
+def counts_of(call: Call, labels: Any, counts: Any) -> Any:
+    """Adds the labels that are in range to `counts`."""
+    _count.launch(len(labels), counts, labels, device=call.device)
+    return counts
+
+
+def arranged(call: Call, kind: Kind, rows: Rows) -> tuple[Any, Any]:
+    """The values' keys by group, and where each group ends. `rows` are checked, and have a group."""
+    labels, values, size = rows.labels, rows.values, rows.size or 0
+    ends = counts_of(call, labels, call.zeros((size,), INT64))
+    scan(call, ends)
+    keys = call.empty((len(labels),), UINT64)
+    if not call.device:
+        _placer(kind).launch(len(labels), keys, ends, labels, values)
+    elif len(labels):
+        keys, order = sort(call, encoded(call, kind.keys, values))
+        keys = taken(call, keys, by_label(call, taken(call, labels, order), size)[1])
+        counts_of(call, labels, ends)
+    return keys, ends
+
+
+@cache
+def _placer(kind: Kind) -> Kernel:
+    key_of = kind.keys.of
+
+    @kernel(bounds_check=False)
+    def place(keys: Any, ends: Any, labels: Any, values: Any) -> None:
+        if (group := np.uint64(np.int64(labels[global_id()]))) < np.uint64(len(ends)):
+            keys[np.uint64(atomic.add(ends, group, 1))] = key_of(values[global_id()])
+
+    return place
+
+
+def _below(keys: Any, lo: int, hi: int, pivot: Any) -> int:
+    """Moves the keys that are below `pivot` to the front, and returns where they end. It has no branch to guess."""
+    for k in range(lo, hi):
+        key = keys[np.uint64(k)]
+        keys[np.uint64(k)] = keys[np.uint64(lo)]
+        keys[np.uint64(lo)] = key
+        lo += int(key < pivot)
+    return lo
+
+
+def _select(keys: Any, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
+    """The key that a sort would put at `rank`, and the next one, if there is any."""
+    following, luck = MISSING, np.uint64(hi)
+    while hi - lo > 2:
+        luck = luck * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        third = (hi - lo) // 3
+        at = lo + np.int64((luck >> np.uint64(32)) * np.uint64(min(third, 1 << 31)) >> np.uint64(32))
+        a, b, c = keys[at], keys[at + third], keys[at + 2 * third]
+        pivot = max(min(a, b), min(max(a, b), c))
+        cut = _below(keys, lo, hi, pivot)
+        if rank < cut:
+            hi, following = cut, pivot
+        elif cut > lo:
+            lo = cut
+        else:  # the pivot is the least, and may come many times
+            lo = hi if pivot == MISSING else _below(keys, lo, hi, pivot + np.uint64(1))
+            if rank < lo:
+                for k in range(lo, hi if rank == lo - 1 else lo):
+                    following = min(following, keys[k])
+                return pivot, following if rank == lo - 1 else pivot
+    a, b = min(keys[lo], keys[hi - 1]), max(keys[lo], keys[hi - 1])
+    return np.where(rank == lo, a, b), np.where(rank < hi - 1, b, following)
+
+
+@cache
+def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
+    value, has_missing, skips, dates, real = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates, kind.wide
+    real = real.numpy.type
+
+    def between(low: Any, high: Any, share: Any) -> Any:
+        if dates:
+            step = min(np.uint64(np.floor(real(high - low) * share)), high - low)
+            rest, floor = real(high - low) * share - real(step), value(low + step)
+            return floor + int(rest > 0.5 or (rest == 0.5 and floor & 1))
+        a, b = real(value(low)), real(value(high))
+        if share == 0 or a == b:
+            return a
+        if is_median or np.isinf(b - a):
+            return a * (1 - share) + b * share
+        return a + (b - a) * share if share < 0.5 else b - (b - a) * (1 - share)
+
+    @kernel(bounds_check=False)
+    def quantile(out: Any, keys: Any, ends: Any, q: float, fill: Any) -> None:
+        group = global_id()
+        lo, hi = ends[group - 1] if group else 0, ends[group]
+        end = hi
+        if has_missing and is_sorted:
+            hi = lo + np.searchsorted(keys[lo:hi], MISSING)
+        elif has_missing:
+            hi = lo + sum(int(keys[np.uint64(k)] != MISSING) for k in range(lo, end))
+        if hi < end and not skips:
+            out[group] = NOT_A_TIME if dates else np.nan
+        elif lo == hi:
+            out[group] = fill
+        else:
+            place = real(q) * real(hi - lo - 1)
+            rank = min(lo + int(place), hi - 1)
+            low, high = (keys[rank], keys[min(rank + 1, hi - 1)]) if is_sorted else _select(keys, lo, end, rank)
+            out[group] = between(low, high if rank < hi - 1 else low, place - np.floor(place))
+
+    return quantile

@@ -1,0 +1,151 @@
+"""Brings each form of `aggregate`'s input to one label for each value."""
+
+import math
+import operator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.positions import here, launch_size
+from fetchadd._model.dtypes import INT32, INT64, as_dtype
+from fetchadd._model.grid import Shape
+from fetchadd._ops.call import Call
+from fetchadd._ops.extremes import extremes
+from fetchadd._ops.graphs.checks import require_indices
+from fetchadd._ops.shapes import checked_axis
+from fetchadd._runtime.arrays import flattened, is_contiguous, restrided, row_major, sliced
+
+
+class Rows(NamedTuple):
+    labels: Any
+    values: Any
+    size: int | None
+    drops: bool  # labels that are out of range
+    shape: Shape | None = None  # of the groups, if it is not just their number
+    source: Shape | None = None  # of the values, if they had an `axis`
+    axis: int = 0
+
+    def checked(self, call: Call) -> "Rows":
+        """With a size, and no label outside it unless it is to be dropped."""
+        if self.shape is not None:
+            return self
+        return self._replace(size=(size := _size(call, self.labels, self.size, self.drops)), shape=(size,))
+
+
+def checked_size(size: Any) -> int | None:
+    try:
+        whole = None if size is None else operator.index(size)
+    except TypeError:
+        raise TypeError(f"'size' must be an integer, or one for each row of 'group_idx', not {size!r}") from None
+    if whole is not None and whole < 0:
+        raise ValueError(f"'size' is {size}, but it must not be negative")
+    return whole
+
+
+def _size(call: Call, labels: Any, size: int | None, drops: bool) -> int:
+    if size is not None:
+        try:
+            if not drops:
+                require_indices(call, "group_idx", labels, size)
+            return size
+        except IndexError:
+            if call.capturing:
+                raise
+    low, high = map(int, extremes(call, labels)) if labels.size else (0, -1)
+    if low < 0 and not drops:
+        raise ValueError(f"'group_idx' holds {low}, but a label must not be negative; mode='drop' skips such rows")
+    if size is not None and high >= size:
+        raise ValueError(f"'group_idx' holds {high}, but 'size' is {size}")
+    return max(high + 1, 0) if size is None else size
+
+
+def _spread(array: Any, shape: Shape, name: str) -> Any:
+    if array.shape == shape:
+        return array
+    if not array.ndim:
+        return restrided(array, shape, (0,) * len(shape))
+    if array.ndim != len(shape) or any(own not in (1, n) for own, n in zip(array.shape, shape, strict=True)):
+        raise ValueError(f"'{name}' has the shape {array.shape}, which does not match {shape}")
+    return restrided(array, shape, tuple(s * (n > 1) for s, n in zip(array.strides, array.shape, strict=True)))
+
+
+@cache
+def _placer(masks: int, columns: int) -> Kernel:
+    @kernel(bounds_check=False)
+    def place(out: Any, *rest: Any) -> None:
+        """`rest` has the masks, the columns of labels, their sizes, and the steps of the columns and of the axes."""
+        at, flat, kept = here(out.shape), 0, True
+        sizes, steps = rest[masks + columns : masks + 2 * columns], rest[masks + 2 * columns :]
+        for mask in rest[:masks]:
+            kept &= mask[at]
+        for k, labels in enumerate(rest[masks : masks + columns]):
+            kept &= np.uint64(np.int64(labels[at])) < np.uint64(sizes[k])
+            flat += np.int64(labels[at]) * steps[k]
+        for k, position in enumerate(at):
+            flat += position * steps[columns + k]
+        out[at] = np.where(kept, flat, -1)
+
+    return place
+
+
+def arrange(call: Call, columns: list[Any], values: Any, masks: list[Any], size: Any, axis: Any, drops: bool) -> Rows:
+    """`columns` are the arrays that `group_idx` came as. `masks` go with them, or with `values`."""
+    labels, several = columns[0], len(columns) > 1 or (axis is None and columns[0].ndim == 2)
+    if axis is None:
+        if values.ndim > 1:
+            raise ValueError(f"'a' has {values.ndim} axes; give an 'axis', or flatten it")
+        if labels.ndim == 2 and len(columns) == 1:
+            columns, masks = _rows_of(labels), [row for e in masks for row in (_rows_of(e) if e.ndim == 2 else [e])]
+        if not columns or any(each.ndim != 1 for each in columns):
+            raise ValueError(f"'group_idx' must have one axis, or be a row for each of the result's: {labels.shape}")
+        for each in (*columns, *[values] * values.ndim):
+            if len(each) != len(columns[0]):
+                raise ValueError(f"'group_idx' has {len(columns[0])} labels, which does not match {len(each)} in 'a'")
+        values = _spread(values, columns[0].shape, "a")
+    else:
+        axis = checked_axis(axis, values.ndim)
+        if labels.ndim == 1:
+            if len(labels) != values.shape[axis]:
+                raise ValueError(f"'group_idx' has {len(labels)} labels, but 'a' has {values.shape[axis]} on {axis=}")
+            along = [slice(None) if k == axis else None for k in range(values.ndim)]
+            columns, masks = [sliced(labels, along)], [sliced(e, along) if e.ndim == 1 else e for e in masks]
+    if not (several or masks or values.ndim > 1):
+        return Rows(_spread(columns[0], values.shape, "group_idx"), values, checked_size(size), drops)
+
+    if several and size is not None and np.shape(size) != (len(columns),):
+        raise ValueError(f"'size' is {size}, but it needs a number for each of the {len(columns)} rows of 'group_idx'")
+    given = size if several and size is not None else [size] * len(columns)
+    sizes = [_size(call, each, checked_size(n), drops) for each, n in zip(columns, given, strict=True)]
+    shape = tuple(sizes) if axis is None else (*values.shape[:axis], *sizes, *values.shape[axis + 1 :])
+    if (groups := math.prod(shape)) >= 1 << 60:
+        raise MemoryError(f"the result would have the shape {shape}, which does not fit in memory")
+    steps = row_major(shape, 1)
+    steps = (*steps, 0) if axis is None else (steps[axis], *steps[:axis], 0, *steps[axis + 1 :])
+    flat = call.empty(values.shape, INT32 if groups < 1 << 31 else INT64)
+    arrays = [_spread(each, values.shape, "group_idx") for each in (*masks, *columns)]
+    place = _placer(len(masks), len(columns))
+    place.launch(launch_size(flat.shape), flat, *arrays, *sizes, *steps, device=call.device)
+    source = values.shape
+    if values.ndim > 1:
+        values = flattened(values if is_contiguous(values) else call.copy(values))
+    return Rows(flattened(flat), values, groups, drops or bool(masks), shape, source, axis or 0)
+
+
+def _rows_of(table: Any) -> list[Any]:
+    return [restrided(sliced(table, [slice(k, k + 1)]), table.shape[1:], table.strides[1:]) for k in range(len(table))]
+
+
+@kernel(bounds_check=False)
+def _along(positions: Any, fill: Any, inner: int, length: int) -> None:
+    at = here(positions.shape)
+    positions[at] = np.where(positions[at] < 0, fill, positions[at] // inner % length)
+
+
+def positions_along_axis(call: Call, rows: Rows, flat: Any, fill: Any, dtype: Any) -> Any:
+    """From `flat`, the positions among all the values, where -1 stands for none."""
+    assert rows.source
+    inner, length = math.prod(rows.source[rows.axis + 1 :]), rows.source[rows.axis]
+    _along.launch(launch_size(flat.shape), flat, fill, inner, length, device=call.device)
+    return flat if flat.dtype == dtype else call.copy(flat, call.result(flat.shape, as_dtype(dtype)))

@@ -1,0 +1,134 @@
+"""A stable sort for the CPU. It splits keys by the top bits of their range, and then each part within a core's cache."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._language.core import global_id, leading_zeros, private_array
+from fetchadd._ops.call import Call
+from fetchadd._ops.groups.keys import MISSING, ONE, ZERO, Keys, encoded
+from fetchadd._ops.sorting import sort
+from fetchadd._runtime.settings import get_num_threads
+
+_TOP_BITS, _BITS = 10, 15
+_FEW = 32  # keys that are sorted by insertion
+_DEPTH = 64 // _FEW.bit_length() + 1
+
+
+def in_order(call: Call, keys: Keys, values: Any, wants_order: bool = True) -> tuple[Any, Any]:
+    """The sorted keys of `values`, of which there must be some, and where each came from. For any device."""
+    if call.device:
+        return sort(call, encoded(call, keys, values))
+    count, workers, (tally, move) = len(values), 1, _splitters(keys.of_equal)
+    if count <= 1 << _BITS:
+        out, order, starts = (
+            encoded(call, keys, values),
+            np.arange(count) if wants_order else None,
+            np.array([0, count]),
+        )
+    else:
+        sample = np.sort(encoded(call, keys, values[:: count >> 10]))[8:-8]  # the ends have a part each
+        workers = min(4 * get_num_threads(), count >> _BITS)
+        split = sample[0], max(int(sample[-1] - sample[0]).bit_length() - _TOP_BITS, 0), -(-count // workers)
+        counts = np.zeros((workers, (1 << _TOP_BITS) + 2), np.int64)
+        tally.launch(workers, counts, values, *split)
+        starts = np.concatenate([[0], counts.sum(0).cumsum()])
+        out, order = np.empty(count, np.uint64), np.empty(count, np.int64) if wants_order else None
+        move.launch(workers, out, order, starts[:-1] + counts.cumsum(0) - counts, values, *split)
+    spare = np.empty((1 + wants_order, count), np.uint64)  # of which little is touched
+    _settle.launch(workers, out, order, spare, np.empty((workers, min(2 * count, 1 << _BITS)), np.int64), starts)
+    return out, order
+
+
+@cache
+def _splitters(key_of: Callable[[Any], Any]) -> tuple[Kernel, Kernel]:
+    def part(key: Any, low: Any, shift: int) -> Any:
+        return np.where(key < low, ZERO, min(key - low >> np.uint64(shift & 63), np.uint64(1 << _TOP_BITS)) + ONE)
+
+    @kernel(bounds_check=False)
+    def tally(counts: Any, values: Any, low: Any, shift: int, length: int) -> None:
+        for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
+            counts[global_id(), part(key_of(values[np.uint64(i)]), low, shift)] += 1
+
+    @kernel(bounds_check=False)
+    def move(out: Any, order: Any, cursors: Any, values: Any, low: Any, shift: int, length: int) -> None:
+        own = cursors[global_id()]
+        for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
+            digit = part(key := key_of(values[np.uint64(i)]), low, shift)
+            out[at := np.uint64(own[digit])] = key
+            own[digit] = at + ONE
+            if order is not None:
+                order[at] = i
+
+    return tally, move
+
+
+def _insert(keys: Any, order: Any, lo: int, hi: int) -> None:
+    for k in range(lo + 1, hi):
+        at, key = np.uint64(k), keys[np.uint64(k)]
+        if keys[at - ONE] > key:
+            origin = 0 if order is None else order[at]
+            while at > np.uint64(lo) and keys[at - ONE] > key:
+                keys[at] = keys[at - ONE]
+                if order is not None:
+                    order[at] = order[at - ONE]
+                at -= ONE
+            keys[at] = key
+            if order is not None:
+                order[at] = origin
+
+
+def _split(keys: Any, order: Any, spare: Any, counts: Any, lo: int, hi: int, base: int) -> tuple[Any, Any, int]:
+    """Sorts by `key - low >> shift`. Returns those two, and how many keys at most are not yet in order together."""
+    low, high = MISSING, ZERO
+    for k in range(lo, hi):
+        low, high = min(low, keys[np.uint64(k)]), max(high, keys[np.uint64(k)])
+    if low == high:
+        return low, ZERO, 0
+    bits = min(64 - int(leading_zeros(hi - lo)), _BITS)
+    shift = np.uint64(max(64 - int(leading_zeros(high - low)) - bits, 0) & 63)
+    digits, at, most = np.int64(high - low >> shift) + 1, base, 0
+    for digit in range(digits):
+        counts[digit] = 0
+    for k in range(lo, hi):
+        counts[keys[np.uint64(k)] - low >> shift] += 1
+    for digit in range(digits):
+        counts[digit], at, most = at, at + counts[digit], max(most, counts[digit])
+    for k in range(lo, hi):
+        key = keys[np.uint64(k)]
+        spare[0, to := np.uint64(counts[key - low >> shift])] = key
+        counts[key - low >> shift] = to + ONE
+        if order is not None:
+            spare[1, to] = order[np.uint64(k)]
+    for k in range(lo, hi):
+        keys[np.uint64(k)] = spare[0, np.uint64(base + k - lo)]
+        if order is not None:
+            order[np.uint64(k)] = spare[1, np.uint64(base + k - lo)]
+    return low, shift, most if shift else 0
+
+
+@kernel(bounds_check=False)
+def _settle(keys: Any, order: Any, spare: Any, counts: Any, starts: Any) -> None:
+    """Each work-item sorts the parts that start in its share of the keys."""
+    share, base = (len(keys) + len(counts) - 1) // len(counts), -1
+    stack = private_array((_DEPTH, 3), np.uint64)  # for each split under way: its end, `low` and `shift`
+    for part in range(len(starts) - 1):
+        lo, hi, depth = starts[part], starts[part + 1], 0
+        while lo < hi and starts[part] // share == global_id():
+            base, low, shift, most = lo if base < 0 else base, ZERO, ZERO, hi - lo
+            if most > _FEW:
+                low, shift, most = _split(keys, order, spare, counts[global_id()], lo, hi, base)
+            if most > _FEW:
+                stack[depth, 0], stack[depth, 1], stack[depth, 2], depth = hi, low, shift, depth + 1
+            else:
+                _insert(keys, order, lo, hi if most > 1 else lo)
+                lo = hi
+            while depth and lo == np.int64(stack[depth - 1, 0]):
+                depth -= 1
+            if depth:
+                end, low, shift, hi = np.int64(stack[depth - 1, 0]), stack[depth - 1, 1], stack[depth - 1, 2], lo + 1
+                while hi < end and keys[hi] - low >> shift == keys[lo] - low >> shift:
+                    hi += 1

@@ -1,0 +1,213 @@
+"""What is kept for each group while the rows go by. Any two such states can be merged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fetchadd import atomic
+from fetchadd._language.core import bitcast
+from fetchadd._model.dtypes import FLOAT64, DType
+from fetchadd._ops.groups.keys import ONE, ZERO, Keys, keys_of, never
+
+Function = Callable[..., Any]
+
+
+class Kind(NamedTuple):
+    """Of the values, and of how they are read."""
+
+    dtype: DType
+    dates: bool
+    wide: DType  # the float type of totals
+    skips: bool = False  # NaN and NaT
+
+    @property
+    def keys(self) -> Keys:
+        return keys_of(self.dtype, self.dates)
+
+    @property
+    def is_skipped(self) -> Function:
+        return self.keys.is_missing if self.skips else never
+
+
+@dataclass(frozen=True, eq=False)
+class Total:
+    """One atomic operation on a term from each row. `term` takes the value, its position, and earlier totals."""
+
+    update: Function
+    zero: Any
+    term: Function
+    is_skipped: Function
+
+    @property
+    def rounds(self) -> bool:
+        return self.update is atomic.add and self.zero.dtype.kind == "f"
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """A state is a tuple of numbers.
+
+    Atomics find it as the totals `first` and then `second`, which see the former; the leading `helpers` are no part
+    of it. A thread that has a state to itself can `step` it instead. `merge` takes the earlier rows' state first.
+    """
+
+    first: tuple[Total, ...]
+    second: tuple[Total, ...]
+    step: Function | None
+    merge: Function
+    helpers: int = 0
+    has_position: bool = False  # as its last number, inverted
+
+    @property
+    def totals(self) -> tuple[Total, ...]:
+        return (*self.first, *self.second)[self.helpers :]
+
+
+_PLAIN = {atomic.add: lambda a, b: a + b, atomic.mul: lambda a, b: a * b, atomic.max: lambda a, b: max(a, b)}
+
+
+def term_of(total: Total, x: Any, *rest: Any) -> Any:
+    term = total.zero.dtype.type(total.term(x, *rest))
+    return term if total.is_skipped is never else np.where(total.is_skipped(x), total.zero, term)
+
+
+def _either(condition: Any, a: Any, b: Any) -> Any:
+    return tuple([np.where(condition, p, q) for p, q in zip(a, b)])  # noqa: B905
+
+
+def _simple(kind: Kind, update: Function, zero: Any, *terms: Function) -> Statistic:
+    totals, plain = tuple(Total(update, zero, term, kind.is_skipped) for term in terms), _PLAIN[update]
+
+    def merge(a: Any, b: Any) -> Any:
+        return tuple([plain(p, q) for p, q in zip(a, b)])  # noqa: B905
+
+    return Statistic(totals, (), lambda a, x, i: merge(a, [term_of(each, x, i) for each in totals]), merge)
+
+
+@cache
+def count(kind: Kind) -> Statistic:
+    return _simple(kind, atomic.add, np.int64(0), lambda x, i: 1)
+
+
+@cache
+def total(kind: Kind, wide: DType, of: str = "sum") -> Statistic:
+    number = wide.numpy.type
+    if of == "prod":
+        return _simple(kind, atomic.mul, number(1), lambda x, i: x)
+    return _simple(kind, atomic.add, number(0), (lambda x, i: x) if of == "sum" else lambda x, i: number(x) * number(x))
+
+
+@cache
+def halves(kind: Kind) -> Statistic:
+    """The sums of the upper and the lower 32 bits, which do not overflow."""
+    return _simple(kind, atomic.add, np.int64(0), lambda x, i: x >> 32, lambda x, i: x & 0xFFFF_FFFF)
+
+
+@cache
+def witness(kind: Kind, of_missing: bool, sought: bool) -> Statistic:
+    """2 if a value's truth, or its being missing, is as `sought`; else 1; and 0 with no rows."""
+    test = kind.keys.is_missing if of_missing else lambda x: x != 0
+    return _simple(kind, atomic.max, ZERO, lambda x, i: 1 + int(test(x) == sought))
+
+
+def reversal(keys: Keys, reverse: bool) -> Function:
+    """Turns keys so that the least is the greatest, but a missing one stays on top. It is its own inverse."""
+    step = np.uint64(keys.has_missing)
+    return lambda key: ~(key + step) if reverse else key
+
+
+def _marks(keys: Keys, term: Function) -> tuple[Function, ...]:
+    """Terms of which the last is never 0."""
+    return (term, lambda x, i: 1) if keys.fill_the_range else (term,)
+
+
+@cache
+def extreme(kind: Kind, least: bool) -> Statistic:
+    keys, turn = kind.keys, reversal(kind.keys, least)
+    return _simple(kind, atomic.max, ZERO, *_marks(keys, lambda x, i: turn(keys.of(x))))
+
+
+@cache
+def position(kind: Kind, least: bool) -> Statistic:
+    """The extreme key, and the inverse of its lowest position, which is never 0."""
+    keys, turn, is_skipped = kind.keys, reversal(kind.keys, least), kind.is_skipped
+    best = Total(atomic.max, ZERO, lambda x, i: turn(keys.of_equal(x)), is_skipped)
+    at = Total(atomic.max, ZERO, lambda x, i, top: np.where(best.term(x, i) == top, ~np.uint64(i), ZERO), is_skipped)
+
+    def merge(a: Any, b: Any) -> Any:
+        return _either((b[0] > a[0]) | (a[1] == 0) if keys.fill_the_range else b[0] > a[0], b, a)
+
+    def step(a: Any, x: Any, i: Any) -> Any:
+        return merge(a, (term_of(best, x, i), np.where(is_skipped(x), ZERO, ~np.uint64(i))))
+
+    return Statistic((best,), (at,), step, merge, has_position=True)
+
+
+@cache
+def end(kind: Kind, last: bool) -> Statistic:
+    """The key of the first or the last value."""
+    keys, is_skipped = kind.keys, kind.is_skipped
+    at = Total(atomic.max, ZERO, lambda x, i: np.uint64(i) + ONE if last else ~np.uint64(i), is_skipped)
+    marks = tuple(Total(atomic.max, ZERO, term, is_skipped) for term in _marks(keys, lambda x, i: keys.of(x)))
+
+    def chosen(mark: Total) -> Total:
+        return Total(
+            atomic.max, ZERO, lambda x, i, top: np.where(at.term(x, i) == top, term_of(mark, x, i), ZERO), never
+        )
+
+    def merge(a: Any, b: Any) -> Any:
+        return _either(b[-1] != 0 if last else a[-1] == 0, b, a)
+
+    def step(a: Any, x: Any, i: Any) -> Any:
+        return merge(a, [term_of(each, x, i) for each in marks])
+
+    return Statistic((at,), tuple(map(chosen, marks)), step, merge, helpers=1)
+
+
+@cache
+def spread(kind: Kind) -> Statistic:
+    """The count, the bits of a centre, and the sums of the distances from it and of their squares.
+
+    The centre is the mean, or for `step` the first value.
+    """
+    real, bits, is_skipped = kind.wide.numpy.type, np.uint64 if kind.wide is FLOAT64 else np.uint32, kind.is_skipped
+
+    def distance(x: Any, i: Any, total: Any, n: Any) -> Any:
+        return real(x) - total / real(n)
+
+    def step(a: Any, x: Any, i: Any) -> Any:
+        centre = np.where(a[0] == 0, bitcast(real(x), bits), a[1])
+        d = np.where(is_skipped(x), real(0), real(x) - bitcast(centre, real))
+        return a[0] + int(not is_skipped(x)), centre, a[2] + d, a[3] + d * d
+
+    def merge(a: Any, b: Any) -> Any:
+        a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
+        d, n = np.where(b[0] == 0, real(0), bitcast(b[1], real) - bitcast(a[1], real)), real(b[0])
+        return a[0] + b[0], a[1], a[2] + (b[2] + n * d), a[3] + (b[3] + (2 * b[2] + n * d) * d)
+
+    second = (
+        Total(atomic.max, bits(0), lambda x, i, total, n: bitcast(total / real(n), bits), is_skipped),
+        Total(atomic.add, real(0), distance, is_skipped),
+        Total(atomic.add, real(0), lambda *row: np.square(distance(*row)), is_skipped),
+    )
+    return Statistic((*total(kind, kind.wide).first, *count(kind).first), second, step, merge, helpers=1)
+
+
+@cache
+def exponentials(kind: Kind) -> Statistic:
+    """The key of the greatest value, and the sum of the exponentials of the values less that."""
+    real, keys = kind.wide.numpy.type, keys_of(kind.wide)
+
+    def scaled(key: Any, top: Any) -> Any:
+        return np.where(key == top, real(1), np.exp(keys.value(key) - keys.value(top)))  # infinities are equal too
+
+    def merge(a: Any, b: Any) -> Any:
+        a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
+        return a[0], a[1] + np.where(b[0] == 0, real(0), b[1] * scaled(b[0], a[0]))
+
+    top = Total(atomic.max, ZERO, lambda x, i: keys.of(x), kind.is_skipped)
+    rest = Total(atomic.add, real(0), lambda x, i, top: scaled(keys.of(x), top), kind.is_skipped)
+    return Statistic((top,), (rest,), None, merge)  # with atomics, the exponentials are taken in vectors

@@ -1,0 +1,256 @@
+"""Brings rows into their groups' states, and states into results.
+
+States are stored as a table of cells, whose axes are the copy, the group and the number; or as one array for each
+number, whose axes are the copy and the group. Each copy has the rows that follow the last one's.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._language.core import bitcast, global_id, private_array
+from fetchadd._model.dtypes import as_dtype
+from fetchadd._ops.call import Call
+from fetchadd._ops.groups.functions import Formula
+from fetchadd._ops.groups.statistics import Statistic, Total, term_of
+from fetchadd._runtime.arrays import sliced
+from fetchadd._runtime.settings import get_num_threads
+
+LEAST_SHARE = 1 << 15  # rows that are worth a thread
+_RUN, _BATCH = 16, 512
+_MOST_OWNERS = 8  # each reads all the labels of its copy
+_LINE, _PAGE = 8, 512  # cells
+
+
+def _to_cell(number: Any) -> Any:
+    return bitcast(number, np.uint64) if number.dtype.itemsize == 8 else np.uint64(bitcast(number, np.uint32))
+
+
+def _from_cell(cell: Any, like: Any) -> Any:
+    return bitcast(cell if like.dtype.itemsize == 8 else np.uint32(cell), like.dtype.type)
+
+
+class Tally:
+    """The statistics of some formulas together. Its state is all of their numbers in a row."""
+
+    def __init__(self, formulas: tuple[Formula, ...]) -> None:
+        self.formulas = formulas
+        self.statistics = statistics = tuple(dict.fromkeys(e for each in formulas for e in each.statistics))
+        self.totals = tuple(total for each in statistics for total in each.totals)
+        self.zero = zero = tuple(each.zero for each in self.totals)
+        self.steps = all(each.step for each in statistics)
+        spans = tuple(pairwise(accumulate((len(each.totals) for each in statistics), initial=0)))
+        self.spans = dict(zip(statistics, spans, strict=True))
+        parts = tuple((each.step, each.merge, *span) for each, span in self.spans.items())
+        self.step: Any = lambda a, x, i: tuple([e for f, _, lo, hi in parts for e in f(a[lo:hi], x, i)])
+        self.merge: Any = lambda a, b: tuple([e for _, f, lo, hi in parts for e in f(a[lo:hi], b[lo:hi])])
+        self.load: Any = lambda row: tuple([_from_cell(row[k], zero[k]) for k in range(len(zero))])
+        self._cells = np.array([e.view(f"u{e.itemsize}") for e in zero], np.uint64) if any(zero) else None
+
+    def value(self, formula: Formula, function: Any) -> Callable[..., Any]:
+        """One of the formula's functions, as a function of the whole state."""
+        spans = tuple(self.spans[each] for each in formula.statistics)
+        return lambda state, *rest: function(*[state[lo:hi] for lo, hi in spans], *rest)
+
+    def table(self, copies: int, size: int) -> Any:
+        """Of empty states in the host's memory. Copies share no page, and small states no line."""
+        width = len(self.zero)
+        if copies == 1 and size < LEAST_SHARE:
+            table = np.zeros((1, size, width), np.uint64)
+        else:
+            size += _LINE - size % _LINE + _PAGE // width // _LINE * _LINE
+            cells = np.zeros(copies * size * width + _LINE, np.uint64)
+            table = cells[-cells.ctypes.data // 8 % _LINE :][: copies * size * width].reshape(copies, size, width)
+        if self._cells is not None:
+            table[...] = self._cells
+        return table
+
+    def shares(self, rows: int, size: int) -> tuple[int, int]:
+        """How many copies of the table to make, and how many threads share the groups of each."""
+        if rows < 2 * LEAST_SHARE:
+            return 1, 1
+        threads = min(get_num_threads(), rows // LEAST_SHARE)
+        copies = max(min(threads, rows // (4 * len(self.zero) * size + 1)), 1)
+        return copies, min(threads // copies, _MOST_OWNERS)
+
+    def walk(self, labels: Any, values: Any, size: int, drops: int) -> tuple[Any, int]:
+        """A table, and how many groups the labels need.
+
+        A label out of range raises IndexError, unless it is negative and `drops` is 1, or `drops` is 2.
+        """
+        copies, owners = self.shares(rows := len(labels), size)
+        table, needs = self.table(copies, size), np.empty(copies, np.int64)
+        if drops or owners > 1:
+            arguments = table, needs, labels, values, size, -(-rows // copies), -(-size // owners), drops
+            self._walk_owned.launch((copies, owners), *arguments)
+        else:
+            self._walk_all.launch(copies, table, needs, labels, values, size, -(-rows // copies))
+        return table, needs.item() if copies == 1 else int(needs.max())
+
+    @cached_property
+    def _walk_all(self) -> Kernel:
+        zero, step, merge, load = self.zero, self.step, self.merge, self.load
+
+        @kernel(bounds_check=False)
+        def walk(table: Any, needs: Any, labels: Any, values: Any, size: int, length: int) -> None:
+            own, top = table[global_id()], -1
+            stop = min((global_id() + 1) * length, len(labels))
+            for start in range(global_id() * length, stop, _RUN):
+                head, differ = labels[start], start + _RUN > stop
+                if not differ:
+                    for k in range(_RUN):
+                        differ |= labels[np.uint64(start + k)] != head
+                if not differ and np.uint64(np.int64(head)) < np.uint64(size):  # spares a chain of loads and stores
+                    state, top = zero, max(top, np.int64(head))
+                    for i in range(start, start + _RUN):
+                        state = step(state, values[np.uint64(i)], i)
+                    store(own[np.uint64(head)], merge(load(own[np.uint64(head)]), state))
+                    continue
+                for i in range(start, min(start + _RUN, stop)):
+                    group = np.uint64(np.int64(labels[np.uint64(i)]))
+                    if group >= np.uint64(size):
+                        raise IndexError("a label is out of range")
+                    top = max(top, np.int64(group))
+                    store(own[group], step(load(own[group]), values[np.uint64(i)], i))
+            needs[global_id()] = top + 1
+
+        return walk
+
+    @cached_property
+    def _walk_owned(self) -> Kernel:
+        step, load = self.step, self.load
+
+        @kernel(bounds_check=False)
+        def walk(
+            table: Any, needs: Any, labels: Any, values: Any, size: int, length: int, share: int, drops: int
+        ) -> None:
+            copy, lowest, mine = global_id(0), np.uint64(global_id(1) * share), private_array(_BATCH, np.uint64)
+            own, top, stop = table[copy], labels.dtype.type(0), min((copy + 1) * length, len(labels))
+            seen, span = False, np.uint64(max(min(share, size - global_id(1) * share), 0))
+            for start in range(copy * length, stop, _BATCH):
+                found, low, high = 0, labels[start], labels[start]
+                for i in range(start, min(start + _BATCH, stop)):
+                    low, high = min(low, labels[np.uint64(i)]), max(high, labels[np.uint64(i)])
+                if (high >= 0 and np.uint64(high) >= np.uint64(size) and drops < 2) or (low < 0 and not drops):
+                    raise IndexError("a label is out of range")
+                top, seen = max(top, high), seen or high >= 0
+                if high < 0 or np.uint64(high) < lowest or np.int64(low) >= np.int64(lowest) + share:
+                    continue
+                for i in range(start, min(start + _BATCH, stop)):  # with no branch, which would be a guess
+                    mine[np.uint64(found)] = i
+                    found += int(np.uint64(np.int64(labels[np.uint64(i)])) - lowest < span)
+                for k in range(found):
+                    row = own[np.uint64(labels[mine[k]])]
+                    store(row, step(load(row), values[mine[k]], mine[k]))
+            if global_id(1) == 0:
+                needs[copy] = np.int64(top) + int(seen)
+
+        return walk
+
+    def scatter(self, call: Call, labels: Any, values: Any, size: int, exact: Any) -> tuple[Any, ...]:
+        """With atomics, on any device. Labels out of range are skipped."""
+
+        def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
+            return scatter(call, labels, values, size, exact, work, *known)
+
+        return tuple(sliced(each, [None]) for each in in_two_rounds(self.statistics, add_up))
+
+    @cached_property
+    def finish(self) -> Kernel:
+        """Takes `ddof`, then an array for each formula's results, their fill values, and the stored states."""
+        values = tuple(self.value(each, each.value) for each in self.formulas)
+        count, merged = len(values), self._merged
+
+        @kernel(bounds_check=False)
+        def finish(ddof: float, *arrays: Any) -> None:
+            state = merged(global_id(), arrays[2 * count :])
+            for k, value in enumerate(values):
+                present, result = value(state, ddof)
+                arrays[k][global_id()] = np.where(present, arrays[k].dtype.type(result), arrays[count + k])
+
+        return finish
+
+    @cached_property
+    def collapse(self) -> Kernel:
+        """Takes an array for each number of the merged state, and then the stored states."""
+        count, merged = len(self.zero), self._merged
+
+        @kernel(bounds_check=False)
+        def collapse(*arrays: Any) -> None:
+            for k, number in enumerate(merged(global_id(), arrays[count:])):
+                arrays[k][global_id()] = number
+
+        return collapse
+
+    @property
+    def _merged(self) -> Callable[..., Any]:
+        """Raises FloatingPointError for a table whose states are not precise enough."""
+        merge, load = self.merge, self.load
+        checks = tuple(self.value(each, each.is_sound) for each in self.formulas if each.is_sound)
+
+        def fetch(group: Any, stored: Any, copy: Any) -> Any:
+            if stored[0].ndim == 2:
+                return tuple([each[copy, group] for each in stored])
+            state = load(stored[0][copy, group])
+            for is_sound in checks:
+                if not is_sound(state):
+                    raise FloatingPointError("a variance has cancelled")
+            return state
+
+        def merged(group: Any, stored: Any) -> Any:
+            state = fetch(group, stored, 0)
+            for copy in range(1, len(stored[0])):
+                state = merge(state, fetch(group, stored, copy))
+            return state
+
+        return merged
+
+
+tally_of = cache(Tally)
+
+
+def store(row: Any, state: Any) -> None:
+    for k, number in enumerate(state):
+        row[k] = _to_cell(number)
+
+
+def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[Any]]) -> list[Any]:
+    """The states, from a function like `scatter`."""
+    first = list(dict.fromkeys(total for each in statistics for total in each.first))
+    found = dict(zip(first, add_up([(total, 0) for total in first]), strict=True))
+    if second := [(total, each.first) for each in statistics for total in each.second]:
+        known = [found[each] for _, earlier in second for each in earlier]
+        work = [(total, len(earlier)) for total, earlier in second]
+        found |= zip((total for total, _ in second), add_up(work, *known), strict=True)
+    return [found[total] for each in statistics for total in each.totals]
+
+
+def scatter(
+    call: Call, labels: Any, values: Any, size: int, exact: Any, work: Sequence[tuple[Total, int]], *known: Any
+) -> list[Any]:
+    """An array for each total. Beside each stands how many of the `known` arrays its terms take."""
+    outs = [
+        call.full((size,), as_dtype(e.zero.dtype), e.zero) if e.zero else call.zeros((size,), as_dtype(e.zero.dtype))
+        for e, _ in work
+    ]
+    _scatterer(tuple(work)).launch(len(labels), labels, values, *outs, *known, device=call.device, exact=exact)
+    return outs
+
+
+@cache
+def _scatterer(work: tuple[tuple[Total, int], ...]) -> Kernel:
+    spans = pairwise(accumulate((count for _, count in work), initial=len(work)))
+    parts = tuple((total, *span) for (total, _), span in zip(work, spans, strict=True))
+
+    @kernel(bounds_check=False)
+    def scatter(labels: Any, values: Any, *arrays: Any) -> None:
+        i = global_id()
+        if (group := np.uint64(np.int64(labels[i]))) < np.uint64(len(arrays[0])):
+            for k, (total, lo, hi) in enumerate(parts):
+                total.update(arrays[k], group, term_of(total, values[i], i, *[e[group] for e in arrays[lo:hi]]))
+
+    return scatter
