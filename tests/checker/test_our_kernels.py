@@ -132,7 +132,7 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             continue  # the interpreter would take long to clear them
         task, run = (
             cpu.make_task(kernel.program, kernel.options, plan.variant, cpu.Processor()),
-            Launch(kernel, plan, grid, values),
+            Launch(kernel, plan, grid, values, False),
         )
         arguments, (before, main, after), me = run.arguments(), run.spans(), Position("global_id")
         for span in (*before, main, *(each._replace(last=min(each.last, 2048)) for each in after)):

@@ -80,7 +80,7 @@ def test_no_double_comes_in_where_there_is_none():
 @pytest.mark.parametrize("chip", ["pvc", "dg2"])
 def test_examples_build_for_intel_gpus(tmp_path, example, chip):
     target = fa.target("spirv") if chip == "pvc" else replace(fa.target("spirv"), _aspects=frozenset({"atomic64"}))
-    if (example, chip) == ("hough", "dg2"):  # it needs doubles to match scikit-image bit for bit
+    if chip == "dg2" and example in ("hough", "material_points", "photon_transport"):  # their data are doubles
         with pytest.raises(fa.UnsupportedError, match="float64"):
             examples.compiled(example, target)
         return

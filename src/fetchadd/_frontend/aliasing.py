@@ -94,4 +94,4 @@ def in_registers(body: s.Body, small: Collection[Array]) -> s.Body:
         cell = cells.setdefault(key, Var(array.name, array.dtype))
         return (s.Assign(*((each.result, cell) if isinstance(each, s.Load) else (cell, each.value)), at=each.at),)
 
-    return rewrite(body, change) if small else body
+    return rewrite(body, change)

@@ -52,6 +52,11 @@ def _barrier(context: Context) -> None:
     context.code.emit(s.Barrier(at=context.code.at))
 
 
+def _prefetch(context: Context, array: Any, index: Any) -> None:
+    indices = tuple(n.cast(context, each, INT64) for each in (index if isinstance(index, tuple) else (index,)))
+    context.code.emit(s.Prefetch(s.Place(array.storage.array, indices), write=False))
+
+
 def _fence(context: Context, order: Any = "seq_cst", scope: Any = "device") -> None:
     order = choice(Order, order, "order")
     if order is Order.relaxed:
@@ -82,6 +87,7 @@ HANDLERS: dict[Any, Handler] = {getattr(core, kind): partial(_position, kind) fo
     core.private_array: partial(_declare, Memory.PRIVATE),
     core.barrier: _barrier,
     core.fence: _fence,
+    core.prefetch: _prefetch,
     core.global_ids: _global_ids,
     core.require: lambda context, condition, problem: context.require(
         n.cast(context, condition, BOOL), ValueError, problem

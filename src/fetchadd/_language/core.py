@@ -95,3 +95,8 @@ def trailing_zeros(x: Scalar) -> int:
 def require(condition: Any, problem: str) -> None:
     """Private. Fails the launch with a `ValueError` unless the condition holds."""
     raise outside_kernel("require")
+
+
+def prefetch(array: Any, index: Any) -> None:
+    """Private. Starts to bring an element of a whole array into a CPU's cache. It may lie past the array's end."""
+    raise outside_kernel("prefetch")

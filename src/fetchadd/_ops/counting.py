@@ -19,7 +19,7 @@ from fetchadd._runtime.device import Device
 @kernel
 def _count(bins: Any, x: Any, weights: Any) -> None:
     i = global_id()
-    atomic.add(bins, x[i], 1 if weights is None else weights[i])
+    atomic.add(bins, int(x[i]) if x.dtype == np.bool_ else x[i], 1 if weights is None else weights[i])
 
 
 def bincount(

@@ -167,9 +167,9 @@ def states(call: Call, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any
                 guess = (
                     _FEW if len(labels) <= _FEW else max(int(labels[-1]), int(labels[:: -(len(labels) >> 10)].max()))
                 )
-                table, size = tally.walk(labels, values, max(guess + (guess >> 6) + 16, 0), int(drops))
+                table, size = tally.on_cores(labels, values, max(guess + (guess >> 6) + 16, 0), int(drops))
             else:
-                table = tally.walk(labels, values, size, 2 * drops)[0]
+                table = tally.on_cores(labels, values, size, 2 * drops)[0]
             return finish((table,), rows.shape or (size,))
         except IndexError:
             if rows.shape is not None:

@@ -10,7 +10,7 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, as_dtype
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.columns import column, timed
-from fetchadd._ops.groups.hashing import Table
+from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order
@@ -19,7 +19,7 @@ from fetchadd._runtime.arrays import flattened, is_contiguous, sliced
 from fetchadd._runtime.device import Device
 
 _PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
-_FEW_ROWS, _MANY_KEYS = 4096, 16  # sorting beats hashing for so few rows, or with a key for every so many
+_MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows
 
 
 def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = None) -> tuple[Any, Any]:
@@ -59,6 +59,8 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
 
 def coded(call: Call, keys: Keys, values: Any, keeps_missing: bool = False) -> tuple[Any, Any]:
     """The codes as a result, and the row where each first appears."""
+    if not call.device and len(values) <= FEW_ROWS:
+        return of_few(keys, values, keeps_missing)
     table, codes = Table(call, keys, keeps_missing), call.result(values.shape)
     for _ in table.batches(values, codes):
         pass
@@ -132,7 +134,7 @@ def unique(
     if not len(values):
         found, index, counts = call.result((0,), as_dtype(values.dtype)), call.result((0,)), call.result((0,))
     else:
-        found, index, counts = (len(values) > _FEW_ROWS and _by_hashing(*arguments)) or _by_sorting(*arguments)
+        found, index, counts = (len(values) > FEW_ROWS and _by_hashing(*arguments)) or _by_sorting(*arguments)
     results = [timed(call.give(found), time)]
     if return_index:
         results.append(call.give(index if valid is None else np.flatnonzero(valid)[index]))
@@ -206,7 +208,7 @@ def _run_writer(keys: Keys) -> Kernel:
 
 def _by_sorting(call: Call, keys: Keys, values: Any, indexed: bool, inverse: Any, counted: bool) -> Any:
     ordered, order = in_order(call, keys, values, indexed or inverse is not None)
-    length = _FEW_ROWS if call.on_cores else 16
+    length = FEW_ROWS if call.on_cores else 16
     runs = call.empty((-(-len(values) // length),), INT64)
     _count_runs.launch(len(runs), runs, ordered, length, device=call.device)
     shape = (int(call.fetch(scan(call, runs))[0]),)

@@ -6,13 +6,13 @@ one thread on a CPU and by compare-and-swap elsewhere.
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._language.core import global_id, private_array
+from fetchadd._language.core import global_id, prefetch, private_array
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import ONE, Keys, never
@@ -20,9 +20,10 @@ from fetchadd._ops.scanning import scan
 from fetchadd._runtime.arrays import sliced
 
 _KEY, _TICKET = 0, 1  # a slot's words. A ticket is 0 if the slot is free, else the code plus 1, or the inverse of a row
-_NEW = -2
+_NEW = -2  # in place of a code
 _BLOCK, _FIRST_BATCH, _BUSY_BATCH, _LAST_BATCH = 256, 1 << 12, 1 << 17, 1 << 20
-_FIRST_BITS = 12
+_MISSES, _REPEATS = _BLOCK, _BLOCK + 1  # the places in a block's notes after its list
+_FIRST_BITS, _AHEAD, FEW_ROWS = 12, 48, 1 << 13
 
 
 def _home(key: Any, shift: int) -> Any:
@@ -35,9 +36,8 @@ def _next(slots: Any, at: Any) -> Any:
     return at + ONE & np.uint64(len(slots) - 1)
 
 
-def _find(slots: Any, key: Any, shift: int) -> Any:
-    """Its slot, or the free one where it belongs."""
-    at = _home(key, shift)
+def _find(slots: Any, key: Any, at: Any) -> Any:
+    """Its slot, or the free one where it belongs, from its home on."""
     while (slots[at, _TICKET] != 0) & (slots[at, _KEY] != key):
         at = _next(slots, at)
     return at
@@ -53,52 +53,97 @@ def _move(slots: Any, old: Any, shift: int, length: int) -> None:
             slots[at, _KEY] = old[k, _KEY]
 
 
-class _Kernels(NamedTuple):
-    look_up: Kernel
-    enter: Kernel
-    claim: Kernel
-    elect: Kernel
-    confirm: Kernel
+def _reader(keys: Keys, keeps_missing: bool) -> tuple[Any, Any]:
+    """Functions of the values and a row: its key, and whether it gets no code."""
+    is_left_out, of_equal = never if keeps_missing else keys.is_missing, keys.of_equal
+    return lambda values, i: np.int64(of_equal(values[np.uint64(i)])), lambda values, i: is_left_out(
+        values[np.uint64(i)]
+    )
+
+
+@kernel(bounds_check=False)
+def _complete(codes: Any, notes: Any) -> None:
+    start, own = global_id() * _BLOCK, notes[np.uint64(global_id())]
+    for k in range(own[_MISSES] if own[_REPEATS] else 0):
+        code, end = codes[start + own[k]], own[k + 1] if k + 1 < own[_MISSES] else min(_BLOCK, len(codes) - start)
+        for i in range(start + own[k] + 1, start + end):
+            codes[np.uint64(i)] = np.where(codes[np.uint64(i)] == _NEW, code, codes[np.uint64(i)])
 
 
 @cache
-def _kernels(keys: Keys, keeps_missing: bool, block: int) -> _Kernels:
-    is_left_out, of_equal = never if keeps_missing else keys.is_missing, keys.of_equal
+def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
+    """A block's notes list its rows with new keys, but not those that repeat the last such key."""
+    key_of, is_left_out = _reader(keys, keeps_missing)
 
-    def key_of(values: Any, i: Any) -> Any:
-        return np.int64(of_equal(values[np.uint64(i)]))
+    def enter_one(slots: Any, firsts: Any, count: int, key: Any, row: int, shift: int) -> tuple[int, int]:
+        slot = slots[_find(slots, key, _home(key, shift))]
+        if not slot[_TICKET]:
+            firsts[np.uint64(count)], count = row, count + 1
+            slot[_KEY], slot[_TICKET] = key, count
+        return slot[_TICKET] - 1, count
 
-    def look_up(codes: Any, misses: Any, slots: Any, values: Any, shift: int) -> None:
-        later, found, missed = private_array(block, np.uint64), 0, 0
-        for i in range(global_id() * block, min((global_id() + 1) * block, len(values))):  # cache misses overlap here
-            slot = slots[_home(key := key_of(values, i), shift)]
-            codes[np.uint64(i)], later[np.uint64(found)] = slot[_TICKET] - 1, i
-            found += int((slot[_KEY] != key) | (slot[_TICKET] == 0))
-        for k in range(found):
-            ticket = slots[_find(slots, key_of(values, later[k]), shift), _TICKET]
-            is_new = (ticket == 0) & (not is_left_out(values[later[k]]))
-            codes[later[k]], missed = np.where(is_new, _NEW, ticket - 1), missed + int(is_new)
-        misses[global_id()] = missed
+    @kernel(bounds_check=False)
+    def begin(count: Any, codes: Any, slots: Any, firsts: Any, values: Any, shift: int) -> None:
+        """With an empty table, which has room for all."""
+        found = 0
+        for i in range(len(values)):
+            code = -1
+            if not is_left_out(values, i):
+                code, found = enter_one(slots, firsts, found, key_of(values, i), i, shift)
+            codes[i] = code
+        count[0] = found
 
-    def enter(state: Any, codes: Any, misses: Any, slots: Any, firsts: Any, values: Any, shift: int, base: int) -> None:
+    @kernel(bounds_check=False)
+    def look_up(codes: Any, notes: Any, slots: Any, values: Any, shift: int) -> None:
+        start, own = global_id() * _BLOCK, notes[np.uint64(global_id())]
+        rows, missed, repeats, before = min(_BLOCK, len(values) - start), 0, False, 0
+        homes = private_array(_BLOCK + _AHEAD, np.uint64)
+        for k in range(min(_BLOCK + _AHEAD, len(values) - start)):
+            homes[k] = _home(key_of(values, start + k), shift)
+        for k in range(rows):
+            prefetch(slots, (homes[k + _AHEAD], 0))
+            prefetch(values, start + k + 2 * _BLOCK)
+            at, key = homes[k], key_of(values, start + k)
+            ticket = slots[at, _TICKET]
+            if slots[at, _KEY] != key or not ticket:
+                if missed and key == before:
+                    ticket, repeats = _NEW + 1, True
+                else:
+                    ticket = slots[_find(slots, key, at), _TICKET]
+                    if not ticket and not is_left_out(values, start + k):
+                        own[np.uint64(missed)], missed, before = k, missed + 1, key
+            codes[np.uint64(start + k)] = ticket - 1
+        own[_MISSES], own[_REPEATS] = missed, repeats
+
+    @kernel(bounds_check=False)
+    def enter(state: Any, codes: Any, notes: Any, slots: Any, firsts: Any, values: Any, shift: int, base: int) -> None:
         """`state` has the number of keys and the next block. It stops at a block for which there may be no room."""
-        count, blocks = state[0], (len(values) + block - 1) // block
-        for part in range(state[1], blocks):
-            rows = min(block, len(values) - part * block)
-            if count + (wanted := rows if misses is None else misses[part]) > len(firsts):
-                state[0], state[1] = count, part
-                return
-            for i in range(part * block, part * block + (rows if wanted else 0)):
-                if misses is None and is_left_out(values[i]):
-                    codes[i] = -1
-                elif misses is None or codes[np.uint64(i)] == _NEW:
-                    slot = slots[_find(slots, key := key_of(values, i), shift)]
-                    if not slot[_TICKET]:
-                        firsts[np.uint64(count)], count = base + i, count + 1
-                        slot[_KEY], slot[_TICKET] = key, count
-                    codes[np.uint64(i)] = slot[_TICKET] - 1
-        state[0], state[1] = count, blocks
+        count, block = state[0], state[1]
+        while block < len(notes) and count + notes[block, _MISSES] <= len(firsts):
+            following = min(block + 1, len(notes) - 1)
+            for k in range(notes[block, _MISSES]):
+                if k < notes[following, _MISSES]:
+                    prefetch(slots, (_home(key_of(values, following * _BLOCK + notes[following, k]), shift), 0))
+                i = block * _BLOCK + notes[block, k]
+                codes[np.uint64(i)], count = enter_one(slots, firsts, count, key_of(values, i), base + i, shift)
+            block += 1
+        state[0], state[1] = count, block
 
+    return begin, look_up, enter
+
+
+@cache
+def _at_once(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel, Kernel]:
+    key_of, is_left_out = _reader(keys, keeps_missing)
+
+    @kernel(bounds_check=False)
+    def look_up(codes: Any, misses: Any, slots: Any, values: Any, shift: int) -> None:
+        key = key_of(values, i := global_id())
+        ticket = slots[_find(slots, key, _home(key, shift)), _TICKET]
+        misses[i] = is_new = ticket == 0 and not is_left_out(values, i)
+        codes[i] = _NEW if is_new else ticket - 1
+
+    @kernel(bounds_check=False)
     def claim(codes: Any, slots: Any, values: Any, shift: int) -> None:
         """Leaves the lowest row of each new key in its slot, and the slot in each such row's code."""
         if codes[i := global_id()] == _NEW:
@@ -111,9 +156,11 @@ def _kernels(keys: Keys, keeps_missing: bool, block: int) -> _Kernels:
                 at = _next(slots, at)
             codes[i] = _NEW - np.int64(at)
 
+    @kernel(bounds_check=False)
     def elect(leads: Any, codes: Any, slots: Any) -> None:
         leads[global_id()] = codes[global_id()] <= _NEW and slots[_NEW - codes[global_id()], _TICKET] == ~global_id()
 
+    @kernel(bounds_check=False)
     def confirm(
         slots: Any, firsts: Any, leads: Any, total: Any, codes: Any, values: Any, count: int, base: int
     ) -> None:
@@ -122,19 +169,31 @@ def _kernels(keys: Keys, keeps_missing: bool, block: int) -> _Kernels:
             firsts[count + leads[i]] = base + i
             slots[_NEW - codes[i], _KEY], slots[_NEW - codes[i], _TICKET] = key_of(values, i), count + leads[i] + 1
 
-    functions: Any = look_up, enter, claim, elect, confirm
-    return _Kernels(*map(kernel(bounds_check=False), functions))
+    return look_up, claim, elect, confirm
+
+
+def of_few(keys: Keys, values: Any, keeps_missing: bool) -> tuple[Any, Any]:
+    """The codes of at most `FEW_ROWS` values in the host's memory, and the row where each first appears."""
+    bits, codes, firsts = (
+        len(values).bit_length() + 1,
+        np.empty(len(values), np.int64),
+        np.empty(len(values) + 1, np.int64),
+    )
+    arguments = firsts[-1:], codes, np.zeros((1 << bits, 2), np.int64), firsts[:-1], values, 64 - bits
+    _in_turn(keys, keeps_missing)[0]._launch_vouched(1, arguments)
+    return codes, firsts[: firsts.item(-1)]
 
 
 def _room(bits: int) -> int:
-    """A table that fits a core's cache is kept emptier, since few collisions matter more there than its size."""
-    return 1 << bits - 2 if bits <= 16 else 5 << bits - 3
+    """A table that fits the caches is kept emptier, since few collisions matter more there than its size."""
+    return 1 << bits - 2 if bits <= 20 else 5 << bits - 3
 
 
 class Table:
     def __init__(self, call: Call, keys: Keys, keeps_missing: bool) -> None:
         """NaN and NaT get the code -1, unless it `keeps_missing`."""
-        self._call, self._kernels = call, _kernels(keys, keeps_missing, 1 if call.device else _BLOCK)
+        self._call = call
+        self._kernels: Any = (_at_once if call.device else _in_turn)(keys, keeps_missing)
         self._bits, self.count = _FIRST_BITS, 0
         self._slots, self._firsts = call.zeros((1 << _FIRST_BITS, 2), INT64), call.empty((_room(_FIRST_BITS),), INT64)
 
@@ -157,33 +216,33 @@ class Table:
             (self._enter_at_once if call.device else self._enter_in_turn)(part, own, start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
-            start, length = start + length, min(4 * length, _BUSY_BATCH if self.count > before else _LAST_BATCH)
+            start, length = start + length, min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH)
 
     def _enter_in_turn(self, values: Any, codes: Any, base: int) -> None:
-        blocks, misses, state = -(-len(values) // _BLOCK), None, np.array([self.count, 0])
-        if self.count:
-            misses = np.empty(blocks, np.int64)
-            self._kernels.look_up.launch(blocks, codes, misses, self._slots, values, 64 - self._bits)
+        (_, look_up, enter), state = self._kernels, np.array([self.count, 0])
+        notes = np.empty((-(-len(values) // _BLOCK), _BLOCK + 2), np.int16)
+        look_up.launch(len(notes), codes, notes, self._slots, values, 64 - self._bits)
+        before = self.count
         while True:
-            self._kernels.enter.launch(
-                1, state, codes, misses, self._slots, self._firsts, values, 64 - self._bits, base
-            )
+            enter.launch(1, state, codes, notes, self._slots, self._firsts, values, 64 - self._bits, base)
             self.count, done = state.tolist()
-            if done == blocks:
-                return
+            if done == len(notes):
+                break
             self._reserve(_BLOCK)
+        if self.count > before:
+            _complete.launch(len(notes), codes, notes)
 
     def _enter_at_once(self, values: Any, codes: Any, base: int) -> None:
-        call, kernels, rows = self._call, self._kernels, len(values)
+        call, (look_up, claim, elect, confirm), rows = self._call, self._kernels, len(values)
         marks, on = call.empty((rows,), INT64), {"device": call.device}
-        kernels.look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
+        look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
         if missed := int(call.fetch(scan(call, marks))[0]):
             self._reserve(missed)
-            kernels.claim.launch(rows, codes, self._slots, values, 64 - self._bits, **on)
-            kernels.elect.launch(rows, marks, codes, self._slots, **on)
+            claim.launch(rows, codes, self._slots, values, 64 - self._bits, **on)
+            elect.launch(rows, marks, codes, self._slots, **on)
             total = scan(call, marks)
-            kernels.confirm.launch(rows, self._slots, self._firsts, marks, total, codes, values, self.count, base, **on)
-            kernels.look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
+            confirm.launch(rows, self._slots, self._firsts, marks, total, codes, values, self.count, base, **on)
+            look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
             self.count += int(call.fetch(total)[0])
 
     def _reserve(self, more: int) -> None:

@@ -31,7 +31,7 @@ def run(call: Call, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
         return
     labels, order = by_label(call, labels, size)
     pieces, (walk, carry) = -(-count // _PIECE), _in_order(tally)
-    tails, other = (call.empty((pieces, len(tally.zero)), UINT64) for _ in range(2))
+    tails, other = (call.empty((pieces * len(tally.zero),), UINT64) for _ in range(2))
     walk.launch(pieces, None, tails, labels, order, values, size, fill, device=call.device)
     for level in range((pieces - 1).bit_length()):
         carry.launch(pieces, other, tails, labels, 1 << level, device=call.device)
@@ -47,9 +47,9 @@ def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
     @kernel(bounds_check=False)
     def carry(table: Any) -> None:
         state = zero
-        for row in table[:, global_id()]:
-            own = load(row)
-            store(row, state)
+        for cells in table:
+            own = load(cells, global_id())
+            store(cells, global_id(), state)
             state = merge(state, own)
 
     @kernel(bounds_check=False)
@@ -57,8 +57,8 @@ def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
         for k in range(global_id() * length, min((global_id() + 1) * length, len(labels))):
             i, result = np.uint64(k), fill
             if (group := np.uint64(np.int64(labels[i]))) < np.uint64(size):
-                state = step(load(table[global_id(), group]), values[i], i)
-                store(table[global_id(), group], state)
+                state = step(load(table[np.uint64(global_id())], group), values[i], i)
+                store(table[np.uint64(global_id())], group, state)
                 present, found = value(state, 0)
                 result = np.where(present, out.dtype.type(found), fill)
             out[i] = result
@@ -76,7 +76,7 @@ def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
     def walk(out: Any, tails: Any, labels: Any, order: Any, values: Any, size: int, fill: Any) -> None:
         start, state = global_id() * _PIECE, zero
         if out is not None and start:
-            state = load(tails[global_id() - 1])
+            state = load(tails, global_id() - 1)
         for k in range(start, min(start + _PIECE, len(labels))):
             if labels[k] != labels[max(k - 1, 0)]:
                 state = zero
@@ -85,14 +85,14 @@ def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
                 present, found = value(state, 0)
                 out[order[k]] = np.where(present & (labels[k] < np.uint64(size)), out.dtype.type(found), fill)
         if out is None:
-            store(tails[global_id()], state)
+            store(tails, global_id(), state)
 
     @kernel(bounds_check=False)
     def carry(new: Any, tails: Any, labels: Any, reach: int) -> None:
         piece = global_id()
-        state, last = load(tails[piece]), min((piece + 1) * _PIECE, len(labels)) - 1
+        state, last = load(tails, piece), min((piece + 1) * _PIECE, len(labels)) - 1
         if piece >= reach and labels[(piece - reach + 1) * _PIECE - 1] == labels[last]:
-            state = merge(load(tails[piece - reach]), state)
-        store(new[piece], state)
+            state = merge(load(tails, piece - reach), state)
+        store(new, piece, state)
 
     return walk, carry

@@ -1,7 +1,7 @@
 """What is kept for each group while the rows go by. Any two such states can be merged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -59,7 +59,12 @@ class Statistic:
     step: Function | None
     merge: Function
     helpers: int = 0
+    changes: Function | None = None  # for a state that seldom does: whether a value could change it
     has_position: bool = False  # as its last number, inverted
+
+    @property
+    def reads_few(self) -> bool:
+        return self.changes is _is_empty
 
     @property
     def totals(self) -> tuple[Total, ...]:
@@ -124,10 +129,15 @@ def _marks(keys: Keys, term: Function) -> tuple[Function, ...]:
     return (term, lambda x, i: 1) if keys.fill_the_range else (term,)
 
 
+def _beats(keys: Keys, best: Total) -> Function:
+    return lambda a, x: (term_of(best, x, 0) > a[0]) | (keys.fill_the_range and a[1] == 0)
+
+
 @cache
 def extreme(kind: Kind, least: bool) -> Statistic:
     keys, turn = kind.keys, reversal(kind.keys, least)
-    return _simple(kind, atomic.max, ZERO, *_marks(keys, lambda x, i: turn(keys.of(x))))
+    plain = _simple(kind, atomic.max, ZERO, *_marks(keys, lambda x, i: turn(keys.of(x))))
+    return replace(plain, changes=_beats(keys, plain.first[0]))
 
 
 @cache
@@ -143,7 +153,11 @@ def position(kind: Kind, least: bool) -> Statistic:
     def step(a: Any, x: Any, i: Any) -> Any:
         return merge(a, (term_of(best, x, i), np.where(is_skipped(x), ZERO, ~np.uint64(i))))
 
-    return Statistic((best,), (at,), step, merge, has_position=True)
+    return Statistic((best,), (at,), step, merge, changes=_beats(keys, best), has_position=True)
+
+
+def _is_empty(state: Any, x: Any) -> Any:
+    return state[-1] == 0
 
 
 @cache
@@ -164,7 +178,7 @@ def end(kind: Kind, last: bool) -> Statistic:
     def step(a: Any, x: Any, i: Any) -> Any:
         return merge(a, [term_of(each, x, i) for each in marks])
 
-    return Statistic((at,), tuple(map(chosen, marks)), step, merge, helpers=1)
+    return Statistic((at,), tuple(map(chosen, marks)), step, merge, 1, None if last else _is_empty)
 
 
 @cache
