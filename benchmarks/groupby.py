@@ -19,7 +19,13 @@ from benchmarks.timing import Row, best_times, check
 
 ROWS, GROUPS, PATTERNS = 20_000_000, (100, 100_000, 10_000_000), ("uniform", "Zipf", "sorted")
 SINGLE, TOGETHER = ("sum", "mean", "var", "max", "argmax", "first", "nansum"), ["mean", "std", "min", "max"]
-SQL = {"mean": "avg(v)", "var": "var_pop(v)", "std": "stddev_pop(v)", "argmax": "arg_max(i, v)", "first": "arg_min(v, i)"}
+SQL = {
+    "mean": "avg(v)",
+    "var": "var_pop(v)",
+    "std": "stddev_pop(v)",
+    "argmax": "arg_max(i, v)",
+    "first": "arg_min(v, i)",
+}
 # What is timed, and how its result becomes a list of arrays, which is not timed.
 Entry = tuple[Callable[[], Any], Callable[[Any], Any]]
 
@@ -90,7 +96,9 @@ def running(work: str, labels: Any, values: Any, repeats: int = 1) -> Row:
         "pandas": lambda: pd.Series(values, copy=False).groupby(labels, sort=False).cumsum(),
         "polars": lambda: frame.select(pl.col("v").cum_sum().over("g")).to_series(),
     }
-    return contest(work, {name: (run, lambda e: [e]) for name, run in calls.items()}, [calls["pandas"]().values], repeats)
+    return contest(
+        work, {name: (run, lambda e: [e]) for name, run in calls.items()}, [calls["pandas"]().values], repeats
+    )
 
 
 def factorizing(work: str, keys: Any, repeats: int = 1) -> Row:

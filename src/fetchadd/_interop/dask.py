@@ -11,7 +11,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from fetchadd._interop import partials
+from fetchadd._interop import dask_groups, partials
+from fetchadd._interop.chunks import aligned, blocks_of, rechunked, tree, without_gaps
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops.call import integers
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
@@ -20,53 +21,16 @@ from fetchadd._ops.shapes import checked_axis
 
 Function = Callable[..., Any]
 
-_FAN = 8
-
 
 def defer(function: Function, arguments: dict[str, Any]) -> Any:
     name = function.__name__
-    if name in ("argwhere", "nonzero", "nms"):
+    if name in ("argwhere", "nonzero", "nms", "propagate", "factorize", "unique"):
         raise TypeError("it does not take Dask arrays; compute them first")
+    if name == "aggregate":
+        return dask_groups.lazily(**arguments)
     if name == "bincount":
         return _bincount(function, **arguments)
     return _histogram(function, **arguments) if name.startswith("histogram") else _scatter(function, **arguments)
-
-
-def _blocks(*arrays: Any) -> list[tuple[Any, ...]]:
-    """The arrays must have the same number of blocks. None stays None."""
-    columns = [None if each is None else each.to_delayed().ravel() for each in arrays]
-    count = max(len(each) for each in columns if each is not None)
-    return [tuple(None if each is None else each[k] for each in columns) for k in range(count)]
-
-
-def _rechunked(array: Any, chunks: Any) -> Any:
-    """Dask leaves the chunks of an empty array as they are."""
-    return array.rechunk(chunks) if array.size else da.zeros(array.shape, dtype=array.dtype, chunks=chunks)
-
-
-def _lazy(array: Any) -> Any:
-    """Without the empty chunks that a filter leaves, which Dask cannot broadcast."""
-    array = da.asarray(array)
-    if np.isnan(array.size):
-        return array
-    return _rechunked(array, tuple(tuple(filter(None, each)) or (0,) for each in array.chunks))
-
-
-def _aligned(**arrays: Any) -> list[Any]:
-    """With the chunks of the first that is lazy."""
-    model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
-    lazy = [None if each is None else da.asarray(each) for each in arrays.values()]
-    model = next(each for each in lazy if each is not None) if model is None else model
-    for name, each in zip(arrays, lazy, strict=True):
-        if each is not None and each.chunks != model.chunks and each.shape != model.shape:
-            raise ValueError(f"'{name}' has the shape {each.shape}, which does not match {model.shape}")
-    return [each if each is None or each.chunks == model.chunks else _rechunked(each, model.chunks) for each in lazy]
-
-
-def _tree(parts: list[Any], merge: Function) -> Any:
-    while len(parts) > 1:
-        parts = [delayed(merge)(*parts[k : k + _FAN]) for k in range(0, len(parts), _FAN)]
-    return parts[0]
 
 
 def _sample(array: Any) -> Any:
@@ -75,14 +39,14 @@ def _sample(array: Any) -> Any:
 
 def _total(call: Function, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
     parts = [delayed(partials.summed)(call, exact, *block) for block in blocks]
-    return delayed(partials.rounded)(_tree(parts, partials.add))
+    return delayed(partials.rounded)(tree(parts, partials.add))
 
 
 def _bincount(function: Function, x: Any, weights: Any, exact: bool, **options: Any) -> Any:
-    x, weights = _aligned(x=x, weights=weights)
+    x, weights = aligned(x=x, weights=weights)
     call = partial(function, **options)
     dtype = call(_sample(x), _sample(weights)).dtype  # which also finds mistakes at once
-    return da.from_delayed(_total(call, _blocks(x, weights), exact), (np.nan,), dtype)
+    return da.from_delayed(_total(call, blocks_of(x, weights), exact), (np.nan,), dtype)
 
 
 def _count(
@@ -119,7 +83,7 @@ def _histogram(
         columns = [sample] if sample.ndim == 1 else list(sample.T)
     elif name == "histogramdd":
         columns = list(sample)
-    *columns, weights = _aligned(**{f"coordinate {k}": each for k, each in enumerate(columns)}, weights=weights)
+    *columns, weights = aligned(**{f"coordinate {k}": each for k, each in enumerate(columns)}, weights=weights)
     samples = [_sample(each) for each in (weights, *columns)]
     limits: list[Any] = [range] if name == "histogram" else [None] * len(columns) if range is None else list(range)
     trial = [*map(_known_pair, limits)]
@@ -131,12 +95,12 @@ def _histogram(
         if trial[k] is not limits[k]:
             limits[k] = delayed(tuple)(list(limits[k]))
         elif limits[k] is None and not np.ndim(each_bins[k]):
-            parts = [delayed(partials.extremes)(*block) for block in _blocks(x)]
-            limits[k] = delayed(partials.limits)(_tree(parts, partials.extremes), common)
+            parts = [delayed(partials.extremes)(*block) for block in blocks_of(x)]
+            limits[k] = delayed(partials.limits)(tree(parts, partials.extremes), common)
     known = limits[0] if name == "histogram" else limits
     found = delayed(_count)(function, device, bins, known, *samples)[1]
     totals = _total(
-        _totals, [(function, device, bins, known, *block) for block in _blocks(weights, *columns)], exact
+        _totals, [(function, device, bins, known, *block) for block in blocks_of(weights, *columns)], exact
     ).astype(model.dtype)
     if density:
         totals, model = delayed(density_of)(totals, found), density_of(model + 1, edges)
@@ -168,11 +132,11 @@ def _scatter(
     arrays = [each if is_basic(each) or hasattr(each, "dtype") else np.asarray(each) for each in given]
     if not elementwise and any(is_basic(each) or is_mask(each) for each in arrays):
         given, axis = whole_axes_only(arrays, target.shape, axis, _nonzero)
-    indices = [_lazy(integers("index", da.asarray(each), each)) for each in given]
+    indices = [without_gaps(integers("index", da.asarray(each), each)) for each in given]
     terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
     job = partials.Scatter(elementwise, target.shape, target.dtype, reduce, axis, include_self, terms=terms, **options)
     whole = job.check(indices, np.asarray(values) if literal else values, literal)
-    values = _lazy(np.asarray(values, terms) if literal else values)
+    values = without_gaps(np.asarray(values, terms) if literal else values)
     values = da.broadcast_to(values[tuple(map(slice, whole))] if elementwise and values.ndim else values, whole)
     indices = list(da.broadcast_arrays(*indices))
     # Chunks are cut only along the axes that the index runs over, so that each block's positions are the target's.
@@ -184,8 +148,8 @@ def _scatter(
         ),
         key=lambda chunks: sum(map(len, chunks)),
     )
-    values = _rechunked(values, tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
-    indices = [_rechunked(each, values.chunks if elementwise else finest) for each in indices]
-    parts = [delayed(job.reduce_block)(*block) for block in _blocks(values, *indices)]
-    result = delayed(job.finish)(_rechunked(target, -1).to_delayed().item(), _tree(parts, job.merge))
+    values = rechunked(values, tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
+    indices = [rechunked(each, values.chunks if elementwise else finest) for each in indices]
+    parts = [delayed(job.reduce_block)(*block) for block in blocks_of(values, *indices)]
+    result = delayed(job.finish)(rechunked(target, -1).to_delayed().item(), tree(parts, job.merge))
     return da.from_delayed(result, target.shape, target.dtype).rechunk(target.chunks)

@@ -12,7 +12,10 @@ from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.scatters import traced
 from fetchadd._interop.jax.tasks import Task, leading
 from fetchadd._kernel.workspace import Workspace
+from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
+from fetchadd._ops.call import Call
+from fetchadd._ops.groups.aggregate import require_fit
 from fetchadd._ops.reducing import How
 from fetchadd._runtime.arrays import DeviceArray
 
@@ -22,7 +25,9 @@ _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     name, bins = function.__name__, arguments.get("bins")
     counts: Any = bins if name != "histogram" and isinstance(bins, list | tuple) else [bins]
-    if name in ("bincount", "argwhere", "nonzero", "nms") or any(
+    if name == "aggregate" and arguments["size"] is None:
+        raise TypeError("give 'size', so that JAX knows the shape of the result")
+    if name in ("bincount", "argwhere", "nonzero", "nms", "factorize", "unique") or any(
         isinstance(each, str) or (traced(each) and not each.ndim) for each in counts
     ):
         raise TypeError("the size of its result depends on the data, so JAX cannot trace it; call it outside jax.jit")
@@ -63,6 +68,8 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             given["device"] = given["device"] or space.device
         if not is_scatter:
             for result, output in zip(jax.tree.leaves(function(**given)), outputs, strict=True):
+                if name == "aggregate":
+                    require_fit(Call(None, result=result), result, as_dtype(output.dtype))
                 space.copy(result, output)
             return
         start, index, values = (given.pop(each) for each in ("target", "index", "values"))

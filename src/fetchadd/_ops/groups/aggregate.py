@@ -1,53 +1,30 @@
 """`aggregate`."""
 
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.kernel import kernel
-from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.extremes import extremes
-from fetchadd._ops.groups import functions, ranks, running
+from fetchadd._ops.groups import brief, ranks, running
 from fetchadd._ops.groups.columns import column
 from fetchadd._ops.groups.distinct import coded, paired
 from fetchadd._ops.groups.functions import POSITIONS, RUNNING, UNMERGEABLE
 from fetchadd._ops.groups.keys import taken
+from fetchadd._ops.groups.plans import Plan, Wish, plan_for, require_exact
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
-from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.groups.tally import Tally, tally_of
 from fetchadd._runtime.arguments import warn_of_lost_gradients
 from fetchadd._runtime.arrays import flattened, sliced
 from fetchadd._runtime.device import Device
 
 _FEW = 2048  # rows, and labels, for which a table that is too large costs nothing
-_MOST_PLANS = 1024
 _UNGUARDED = nullcontext()
-
-
-class Wish(NamedTuple):
-    """One function of a call."""
-
-    name: str
-    kind: Kind
-    dtype: Any  # NumPy's, of the result
-    stored: DType
-    fill: Any
-    formula: Any  # None if its partial results cannot be merged
-
-
-class Plan(NamedTuple):
-    wishes: tuple[Wish, ...]
-    merged: tuple[Wish, ...]  # those that one pass serves
-    tally: Tally
-    exact: Any  # what to pass on for `exact=True`
-
-
-_plans: dict[object, Plan] = {}
 
 
 def aggregate(
@@ -76,6 +53,10 @@ def aggregate(
     """
     if mode not in ("raise", "drop") or order not in ("C", "F"):
         raise ValueError(f"'mode' must be 'raise' or 'drop', and 'order' 'C' or 'F', not {mode!r} and {order!r}")
+    usual = axis is dtype is device is None and type(func) is str and not exact and (size is None or type(size) is int)
+    if usual and type(group_idx) is type(a) is np.ndarray:
+        if (result := brief.at_once(group_idx, a, func, size, fill_value, ddof)) is not None:
+            return result
     call, columns, values, masks, held = read(group_idx, a, axis, device)
     plan = plan_for(func, held, max(values.size, columns[0].size), dtype, fill_value, call.float)
     if exact:
@@ -107,36 +88,6 @@ def read(group_idx: Any, a: Any, axis: Any, device: Any) -> tuple[Call, list[Any
         if columns[at].dtype.kind not in "iu":
             columns[at] = integers(name, columns[at], each)
     return call, columns, values, masks, values.dtype if time is None else time
-
-
-def plan_for(func: Any, held: Any, rows: int, dtype: Any, fill_value: Any, wide: DType) -> Plan:
-    funcs = tuple(func) if isinstance(func, list | tuple) else (func,)
-    key = funcs, held, held.kind in "iub" and rows.bit_length(), dtype, repr(fill_value), wide
-    if plan := _plans.get(key):
-        return plan
-    if not funcs:
-        raise ValueError("'func' is an empty list")
-    wishes = []
-    for name, skips in map(functions.named, funcs):
-        kind, result = functions.kind_of(held, skips, wide), functions.result_type(name, held, rows, dtype, wide)
-        stored, fill = functions.stored(result), functions.fill_of(name, result, fill_value)
-        formula = None
-        if name in RUNNING or name not in UNMERGEABLE:
-            formula = functions.formula(name, kind, stored.is_float, not functions.is_own_fill(name, fill))
-        wishes.append(Wish(name, kind, result, stored, fill, formula))
-    merged = tuple(each for each in wishes if each.name not in UNMERGEABLE)
-    final = functions.stored(held) if dtype is None else wishes[0].stored
-    if len(_plans) > _MOST_PLANS:
-        _plans.clear()
-    tally = tally_of(tuple(each.formula for each in merged))
-    plan = _plans[key] = Plan(tuple(wishes), merged, tally, TO_ODD if final.is_float and final is not wide else True)
-    return plan
-
-
-def require_exact(plan: Plan) -> None:
-    for name, kind, _, stored, *_ in plan.wishes:
-        if name in ("prod", "cumprod", "cumsum", "logsumexp") and (stored.is_float or kind.dtype.is_float):
-            raise ValueError(f"exact=True cannot make a {name} of floats exact; it covers sums, means and variances")
 
 
 def _results(call: Call, plan: Plan, rows: Rows, ddof: float, q: Any, exact: Any) -> list[Any]:

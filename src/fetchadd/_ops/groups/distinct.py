@@ -7,7 +7,7 @@ import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id
-from fetchadd._model.dtypes import INT64, as_dtype
+from fetchadd._model.dtypes import INT64, as_dtype, find_dtype
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.columns import column, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
@@ -32,6 +32,10 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
     >>> fa.factorize([70, 30, 70])
     (array([0, 1, 0]), array([70, 30]))
     """
+    if type(keys) is np.ndarray and keys.size <= FEW_ROWS and not (sort or device) and keys.ndim == 1:
+        if (dtype := find_dtype(keys.dtype)) and keys.dtype.isnative and keys.flags.aligned:
+            codes, firsts = of_few(keys_of(dtype), keys, False)
+            return codes, keys[firsts]
     several = type(keys) is tuple and bool(keys) and not np.isscalar(keys[0])
     names = [f"keys[{k}]" for k in range(len(keys))] if several else ["keys"]
     columns = [*map(column, names, keys if several else [keys])]

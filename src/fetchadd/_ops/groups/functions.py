@@ -75,12 +75,18 @@ def fill_of(name: str, dtype: Any, given: Any) -> Any:
     if dtype.kind in "Mm":
         given = given if given is not None else 0 if name == "sum" else "NaT"
         return NOT_A_TIME if given != given else np.array(given, dtype).view(np.int64)[()]
-    if not as_dtype(dtype).is_float:
-        given = _FILLS.get(name, 0) if given is None else given
-        low, high = as_dtype(dtype).limits
-        if not (low <= given <= high and given == int(given)):
-            raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; give a 'dtype' that can")
-    return dtype.type(given if given is not None else -np.inf if name == "logsumexp" else _FILLS.get(name, np.nan))
+    if not holds(dtype, given):
+        raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; give a 'dtype' that can")
+    if given is None:
+        given = _FILLS.get(name, -np.inf if name == "logsumexp" else np.nan if as_dtype(dtype).is_float else 0)
+    return np.array(given).astype(dtype)[()]
+
+
+def holds(dtype: Any, fill: Any) -> bool:
+    if fill is None or dtype.kind not in "iub":
+        return True
+    low, high = as_dtype(dtype).limits
+    return bool(low <= fill <= high and fill == int(fill))
 
 
 class Formula(NamedTuple):

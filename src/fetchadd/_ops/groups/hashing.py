@@ -216,7 +216,10 @@ class Table:
             (self._enter_at_once if call.device else self._enter_in_turn)(part, own, start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
-            start, length = start + length, min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH)
+            start, length = (
+                start + length,
+                min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH),
+            )
 
     def _enter_in_turn(self, values: Any, codes: Any, base: int) -> None:
         (_, look_up, enter), state = self._kernels, np.array([self.count, 0])

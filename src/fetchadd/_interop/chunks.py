@@ -1,0 +1,47 @@
+"""Lines up the chunks of Dask arrays, and merges what comes of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+_FAN = 8
+
+
+def blocks_of(*arrays: Any) -> list[tuple[Any, ...]]:
+    """The arrays must have the same number of blocks. None stays None."""
+    columns = [None if each is None else each.to_delayed().ravel() for each in arrays]
+    count = max(len(each) for each in columns if each is not None)
+    return [tuple(None if each is None else each[k] for each in columns) for k in range(count)]
+
+
+def rechunked(array: Any, chunks: Any) -> Any:
+    """Dask leaves the chunks of an empty array as they are."""
+    return array.rechunk(chunks) if array.size else da.zeros(array.shape, dtype=array.dtype, chunks=chunks)
+
+
+def without_gaps(array: Any) -> Any:
+    """Without the empty chunks that a filter leaves, which Dask cannot broadcast."""
+    array = da.asarray(array)
+    if np.isnan(array.size):
+        return array
+    return rechunked(array, tuple(tuple(filter(None, each)) or (0,) for each in array.chunks))
+
+
+def aligned(**arrays: Any) -> list[Any]:
+    """With the chunks of the first that is lazy."""
+    model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
+    lazy = [None if each is None else da.asarray(each) for each in arrays.values()]
+    model = next(each for each in lazy if each is not None) if model is None else model
+    for name, each in zip(arrays, lazy, strict=True):
+        if each is not None and each.chunks != model.chunks and each.shape != model.shape:
+            raise ValueError(f"'{name}' has the shape {each.shape}, which does not match {model.shape}")
+    return [each if each is None or each.chunks == model.chunks else rechunked(each, model.chunks) for each in lazy]
+
+
+def tree(parts: list[Any], merge: Callable[..., Any]) -> Any:
+    while len(parts) > 1:
+        parts = [delayed(merge)(*parts[k : k + _FAN]) for k in range(0, len(parts), _FAN)]
+    return parts[0]

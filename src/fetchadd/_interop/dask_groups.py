@@ -1,0 +1,169 @@
+"""`aggregate` on Dask arrays: each chunk gives the states of its groups, and those are merged in a tree."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from fetchadd import atomic
+from fetchadd._interop import partials
+from fetchadd._interop.chunks import aligned, rechunked, tree
+from fetchadd._kernel.workspace import TO_ODD
+from fetchadd._model.dtypes import FLOAT64
+from fetchadd._ops.call import Call
+from fetchadd._ops.groups.aggregate import aggregate, read, states
+from fetchadd._ops.groups.columns import timed
+from fetchadd._ops.groups.functions import UNMERGEABLE
+from fetchadd._ops.groups.plans import Plan, plan_for
+from fetchadd._ops.groups.rows import Rows, arrange, checked_size
+from fetchadd._ops.groups.statistics import Total
+from fetchadd._ops.groups.tally import in_two_rounds, scatter
+from fetchadd._ops.shapes import checked_axis
+
+
+class _Part(NamedTuple):
+    numbers: list[Any]  # of the states, each in the shape of the groups
+    length: int  # of its rows
+
+
+def _padded(array: Any, shape: Sequence[int], value: Any) -> Any:
+    """Chunks that are not told the size each find their own."""
+    return np.pad(array, [(0, n - own) for n, own in zip(shape, array.shape, strict=True)], constant_values=value)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """It holds no kernel, so that each worker makes its own."""
+
+    request: tuple[Any, ...]  # for `plan_for`
+    size: Any
+    axis: int | None
+    drops: bool
+    ddof: float
+    device: Any
+
+    @property
+    def plan(self) -> Plan:
+        return plan_for(*self.request)
+
+    @property
+    def totals(self) -> list[Total]:
+        return [total for each in self.plan.tally.statistics for total in (*each.first, *each.second)]
+
+    def _rows(self, values: Any, *labels: Any) -> tuple[Call, Rows]:
+        call, columns, values, masks, _ = read(labels if len(labels) > 1 else labels[0], values, self.axis, self.device)
+        return call, arrange(call, columns, values, masks, self.size, self.axis, self.drops)
+
+    def _collapsed(self, stored: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
+        tally = self.plan.tally
+        numbers = [np.empty(math.prod(shape), each.dtype) for each in tally.zero]
+        tally.collapse.launch(math.prod(shape), *numbers, *stored)
+        return [each.reshape(shape) for each in numbers]
+
+    def _moved(self, numbers: list[Any], move: Any) -> list[Any]:
+        places = {stop - 1 for each, (_, stop) in self.plan.tally.spans.items() if each.has_position}
+        return [np.where(e, ~move(~e), e) if k in places else e for k, e in enumerate(numbers)]
+
+    def reduce_block(self, *block: Any) -> _Part:
+        call, rows = self._rows(*block)
+        numbers, source = states(call, self.plan.tally, rows, False, self._collapsed), rows.source or rows.values.shape
+        inner, length = max(math.prod(source[rows.axis + 1 :]), 1), source[rows.axis]
+        return _Part(self._moved(numbers, lambda at: at // inner % max(length, 1)), length)
+
+    def merge(self, *parts: _Part) -> _Part:
+        def both(a: _Part, b: _Part) -> _Part:
+            shape = tuple(map(max, a.numbers[0].shape, b.numbers[0].shape))
+            numbers = *a.numbers, *self._moved(b.numbers, lambda at: at + a.length)
+            stored = [
+                _padded(e, shape, zero).ravel() for e, zero in zip(numbers, self.plan.tally.zero * 2, strict=True)
+            ]
+            return _Part(self._collapsed(stored, shape), a.length + b.length)
+
+        return reduce(both, parts)
+
+    def total_block(self, which: int, known: list[Any], *block: Any) -> Any:
+        call, rows = self._rows(*block)
+        labels, values, size = rows.checked(call)[:3]
+        work = [(self.totals[which], len(known))]
+        return partials.summed(lambda exact: scatter(call, labels, values, size or 0, exact, work, *known)[0], True)
+
+    def merge_totals(self, which: int, *parts: Any) -> Any:
+        if self.totals[which].update is atomic.add:
+            return partials.add(*parts)
+        return reduce(np.maximum, [_padded(each, (max(map(len, parts)),), 0) for each in parts])
+
+    def finish(self, part: _Part, exact: dict[int, Any]) -> list[Any]:
+        plan, shape = self.plan, part.numbers[0].shape
+        outs, fills = [np.empty(math.prod(shape), e.stored.numpy) for e in plan.wishes], [e.fill for e in plan.wishes]
+        stored = [exact.get(k, each).ravel() for k, each in enumerate(part.numbers)]
+        plan.tally.finish.launch(len(outs[0]), self.ddof, *outs, *fills, *stored)
+        return [timed(out.reshape(shape), wish.dtype) for out, wish in zip(outs, plan.wishes, strict=True)]
+
+    def results(self, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
+        """For one line of blocks along the axis."""
+        tally, totals, sums = self.plan.tally, self.totals, {}
+
+        def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
+            found = []
+            for total, count in work:
+                which, own, known = totals.index(total), list(known[:count]), known[count:]
+                parts = [delayed(self.total_block)(which, own, *block) for block in blocks]
+                whole = tree(parts, lambda *parts, which=which: self.merge_totals(which, *parts))
+                found.append(delayed(partials.rounded)(whole, self.plan.exact is TO_ODD))
+            return found
+
+        for statistic, (start, _) in tally.spans.items():
+            if exact and any(each.rounds for each in statistic.totals):
+                sums |= dict(enumerate(in_two_rounds([statistic], add_up), start))
+        return delayed(self.finish)(tree([delayed(self.reduce_block)(*each) for each in blocks], self.merge), sums)
+
+
+def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: Any) -> Any:
+    values = da.asarray(a)
+    rank = 1 + np.ndim(group_idx[0]) if isinstance(group_idx, list | tuple) else np.ndim(group_idx)
+    columns = list(group_idx) if axis is None and rank == 2 else [group_idx]
+    several = len(columns) > 1
+    drops, ghosts = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(da.asarray, columns)]
+    trial = ghosts if several else ghosts[0], np.zeros((1,) * values.ndim, values.dtype)
+    aggregate(*trial, func, axis=axis, **options)  # which finds mistakes at once
+    if size is None and not any(isinstance(each, da.Array) for each in columns):
+        sizes = [len(aggregate(np.ravel(each), 0, "any", mode=options["mode"])) for each in columns]
+    elif size is None and (several or values.ndim > 1):
+        raise ValueError("give 'size', since the labels are lazy and the result has several axes")
+    else:
+        sizes = [*map(checked_size, size if several else [size])]
+
+    along = checked_axis(axis or 0, values.ndim or 1)
+    if values.ndim <= 1:
+        *columns, lined = aligned(**{f"group_idx[{k}]": e for k, e in enumerate(columns)}, a=a if values.ndim else None)
+        values = (
+            da.map_blocks(np.full_like, columns[0], a, values.dtype, dtype=values.dtype) if lined is None else lined
+        )
+    else:
+        labels = da.asarray(columns[0])
+        if labels.ndim == 1:
+            labels = labels[tuple(slice(None) if k == along else None for k in range(values.ndim))]
+        columns = [rechunked(da.broadcast_to(labels, values.shape), values.chunks)]
+    rows = 1 << 62 if np.isnan(values.size) else int(values.size)
+    request = func, values.dtype.newbyteorder("="), rows, options["dtype"], options["fill_value"], FLOAT64
+    job = _Job(request, sizes if several else sizes[0], axis, drops, float(options["ddof"]), options["device"])
+    for wish in job.plan.wishes:
+        if wish.name in UNMERGEABLE:
+            raise TypeError(f"a {wish.name} needs all of a group's rows together; compute the Dask arrays first")
+
+    grids = [np.moveaxis(each.to_delayed(), along, -1) for each in (values, *columns)]
+    others = [each for k, each in enumerate(values.chunks) if k != along]
+    results = [np.empty((*grids[0].shape[:-1], 1), object) for _ in job.plan.wishes]
+    for at in np.ndindex(grids[0].shape[:-1]):
+        found = job.results(list(zip(*(each[at] for each in grids), strict=True)), options["exact"])
+        shape = [chunks[k] for chunks, k in zip(others, at, strict=True)]
+        shape[along:along] = [np.nan if each is None else each for each in sizes]
+        for k, wish in enumerate(job.plan.wishes):
+            results[k][(*at, 0)] = da.from_delayed(found[k], tuple(shape), wish.dtype)
+    whole = [each.item() if each.size == 1 else da.block(np.moveaxis(each, -1, along).tolist()) for each in results]
+    return whole if isinstance(func, list | tuple) else whole[0]

@@ -1,0 +1,84 @@
+"""`aggregate` of clean arrays that are so small that working out what to do would take longer than doing it."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._model.dtypes import FLOAT64, find_dtype
+from fetchadd._ops.groups.functions import RUNNING
+from fetchadd._ops.groups.plans import plan_for
+from fetchadd._ops.groups.tally import LEAST_SHARE, Tally, store, tally_of
+from fetchadd._runtime.cpu.native import native
+
+_known: dict[object, tuple[Kernel, Any, Any, int, bool] | None] = {}
+
+
+def at_once(labels: Any, values: Any, func: str, size: int | None, fill_value: Any, ddof: float) -> Any:
+    """Returns None if the call needs more than one launch, or is wrong."""
+    rows = values.size
+    room = rows + 256 if size is None else size
+    if labels.size != rows or not (0 < rows < LEAST_SHARE and 0 < room <= LEAST_SHARE):
+        return None
+    key = native().describe((labels, values)), func, fill_value is None or repr(fill_value), rows < 128
+    try:
+        known = _known[key]
+    except KeyError:
+        known = _prepare(labels, values, func, fill_value)
+        if key[0] and len(_known) < 1024:
+            _known[key] = known
+    if not known:
+        return None
+    work, dtype, fill, width, runs = known
+    out, cells = np.empty(rows if runs else room, dtype), np.empty(room * width + 1, np.uint64)
+    work._launch_vouched(1, (out, cells, labels, values, size or 0, fill, float(ddof)))
+    if not (groups := cells.item(-1)):
+        return None
+    if not (size or runs):
+        out.resize(groups, refcheck=False)
+    return out
+
+
+def _prepare(labels: Any, values: Any, func: str, fill_value: Any) -> tuple[Kernel, Any, Any, int, bool] | None:
+    clean = all(each.ndim == 1 and each.dtype.isnative and each.flags.aligned for each in (labels, values))
+    if not (clean and labels.dtype.kind in "iu" and find_dtype(values.dtype)):
+        return None
+    (wish,) = plan_for(func, values.dtype, len(values), None, fill_value, FLOAT64).wishes
+    if not (wish.formula and (tally := tally_of((wish.formula,))).steps):
+        return None
+    return _worker(tally, wish.name in RUNNING), wish.dtype, wish.fill, len(tally.zero), wish.name in RUNNING
+
+
+@cache
+def _worker(tally: Tally, runs: bool) -> Kernel:
+    (formula,), zero, step, load = tally.formulas, tally.zero, tally.step, tally.load
+    value, is_sound = tally.value(formula, formula.value), formula.is_sound and tally.value(formula, formula.is_sound)
+
+    def result(out: Any, state: Any, fill: Any, ddof: float) -> Any:
+        present, found = value(state, ddof)
+        return np.where(present, out.dtype.type(found), fill)
+
+    @kernel(bounds_check=False)
+    def aggregate(out: Any, cells: Any, labels: Any, values: Any, size: int, fill: Any, ddof: float) -> None:
+        """Leaves the number of groups in the last cell, or 0 if it gives up."""
+        cells[-1], top = 0, np.uint64(0)
+        for label in labels:
+            top = max(top, np.uint64(np.int64(label)))
+        if top >= np.uint64((len(cells) - 1) // len(zero)):
+            return
+        groups = max(size, np.int64(top) + 1)
+        for group in range(groups):
+            store(cells, group, zero)
+        for i in range(len(labels)):
+            state = step(load(cells, labels[i]), values[i], i)
+            store(cells, labels[i], state)
+            if runs:
+                out[i] = result(out, state, fill, ddof)
+        for group in range(0 if runs else groups):
+            if is_sound is not None and not is_sound(load(cells, group)):
+                return
+            out[group] = result(out, load(cells, group), fill, ddof)
+        cells[-1] = groups
+
+    return aggregate
