@@ -11,6 +11,7 @@ nav:
   - kernels.md
   - memory-model.md
   - library.md
+  - group-by.md
   - exact.md
   - gradients.md
   - graphs.md

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._ops.groups.functions import named
 from fetchadd._ops.shapes import checked_axis
 from fetchadd._runtime.arguments import as_array
 from fetchadd._runtime.arrays import as_pairs, is_complex_array, restrided
 
 
 def are_asked_for(given: dict[str, Any]) -> bool:
-    return is_complex_array(given.get("target")) or is_complex_array(given.get("weights"))
+    return any(is_complex_array(given.get(name)) for name in ("target", "weights", "a"))
 
 
 def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
+    if "a" in given:
+        return _grouped(function, given)
     if "weights" in given:
         return _weighted(function, given)
     if given.get("reduce", "sum") not in ("sum", "mean"):
@@ -52,6 +55,32 @@ def _weighted(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     weights = _with_parts(given["weights"])
     real, imag = (function(**given | {"weights": part}) for part in (weights.real, weights.imag))
     return (_joined(real[0], imag[0]), *real[1:]) if isinstance(real, tuple) else _joined(real, imag)
+
+
+def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    if isinstance(given["func"], list | tuple):
+        return [_grouped(function, given | {"func": each}) for each in given["func"]]
+    (name, skips), fill, dtype = named(given["func"]), given["fill_value"], given["dtype"]
+    if name not in ("sum", "mean", "first", "last", "cumsum", "var", "std"):
+        raise TypeError(f"{name} does not work on complex values; sum, mean, var, std, first, last and cumsum do")
+    a, spreads = _with_parts(given["a"]), name in ("var", "std")
+    parts = [a.real, a.imag]
+    if skips:  # a value is missing if either part is
+        module = np.ma if np.ma.isMaskedArray(a) else sys.modules["torch"] if _package(a) == "torch" else np
+        where = sys.modules["jax.numpy"].where if _package(a) == "jax" else module.where
+        parts = [where(a != a, np.nan, part) for part in parts]
+    if dtype is not None and not spreads:
+        if np.dtype(dtype).kind != "c":
+            raise TypeError(f"'dtype' is {np.dtype(dtype)}, which cannot hold a complex {name}")
+        dtype = np.finfo(dtype).dtype
+    fills = (None, 0) if fill is None else (np.real(fill), np.imag(fill))
+    if name == "std" and fill is not None:
+        raise TypeError("the std of complex values takes no 'fill_value'; take the root of their var")
+    given = given | {"func": "nan" * skips + "var"} if spreads else given
+    real, imag = (
+        function(**given | {"a": part, "fill_value": own, "dtype": dtype}) for part, own in zip(parts, fills, strict=True)
+    )
+    return (real + imag) ** 0.5 if name == "std" else real + imag if spreads else _joined(real, imag)
 
 
 def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
