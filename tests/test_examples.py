@@ -4,7 +4,7 @@ from tests.support import examples, tools
 from tests.support.programs import ROOT, run_python
 
 
-@pytest.mark.parametrize("name", examples.NAMES)
+@pytest.mark.parametrize("name", examples.ALL)
 def test_as_a_script(tmp_path, name):
     printed = run_python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
     assert "agrees" in printed or "all equal" in printed
@@ -12,7 +12,7 @@ def test_as_a_script(tmp_path, name):
         assert (tmp_path / "output" / f"{name}.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("name", examples.NAMES)
+@pytest.mark.parametrize("name", examples.ALL)
 def test_on_each_device(device, name):
     examples.run_small(name, device)
 

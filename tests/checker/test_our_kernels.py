@@ -37,7 +37,7 @@ def library():
     fa.scatter_add(np.ones(3, np.float32), [2, 0, 2], [1, np.inf, 3], exact=True)
 
 
-WORK = {name: partial(examples.run_small, name, None) for name in examples.NAMES} | {"library": library}
+WORK = {name: partial(examples.run_small, name, None) for name in examples.ALL} | {"library": library}
 
 
 @cache

@@ -6,8 +6,9 @@ import pytest
 import fetchadd as fa
 from tests.support import tools
 
-MERGED = "sum prod mean var std min max argmin argmax first last len sumofsquares all any".split()
-WHOLE = "median nunique cumsum cumprod cummin cummax".split()
+MERGED = ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "first", "last", "len"]
+MERGED += ["sumofsquares", "all", "any"]
+WHOLE = ["median", "nunique", "cumsum", "cumprod", "cummin", "cummax"]
 PLAIN = {
     "first": lambda v: v[0],
     "last": lambda v: v[-1],
@@ -21,7 +22,7 @@ PLAIN = {
     "anynan": lambda v: np.isnan(v).any(),
 }
 FILLS = {"prod": 1, "argmin": -1, "argmax": -1, "logsumexp": -np.inf}
-FILLS |= dict.fromkeys("sum len sumofsquares all any nunique allnan anynan".split(), 0)
+FILLS |= dict.fromkeys(["sum", "len", "sumofsquares", "all", "any", "nunique", "allnan", "anynan"], 0)
 
 
 def by_loop(labels, values, func, size):
@@ -64,7 +65,9 @@ def test_nan_spreads_or_is_skipped(prefix):
 
 
 @pytest.mark.parametrize(
-    "funcs", [["mean", "std", "argmin", "max", "first", "last"], ["median", "nunique", "cumsum"]], ids=["merged", "whole"]
+    "funcs",
+    [["mean", "std", "argmin", "max", "first", "last"], ["median", "nunique", "cumsum"]],
+    ids=["merged", "whole"],
 )
 def test_on_each_device(device, funcs):
     labels, values = sample(150, 12)
@@ -191,7 +194,7 @@ def test_tensors_give_tensors():
     [
         (([0, -1], [1.0, 2]), {}, ValueError, "negative"),
         (([0, 5], [1.0, 2]), {"size": 3}, ValueError, "size"),
-        (([0, 1], [1.0, 2, 3]), {}, ValueError, "shape|length"),
+        (([0, 1], [1.0, 2, 3]), {}, ValueError, "does not match"),
         (([0.5, 1], [1.0, 2]), {}, TypeError, "integers"),
         (([0, 1], ["a", "b"]), {}, TypeError, "strings"),
         (([0, 1], [1.0, 2], "mode"), {}, ValueError, "unknown func"),

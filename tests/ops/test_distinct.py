@@ -20,7 +20,9 @@ def check(keys, **place):
     for found, expected in zip(fa.unique(keys, **EVERYTHING, **place), np.unique(keys, **EVERYTHING), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
     for sort in (False, True):
-        for found, expected in zip(fa.factorize(keys, sort, **place), tools.module("pandas").factorize(keys, sort), strict=True):
+        for found, expected in zip(
+            fa.factorize(keys, sort, **place), tools.module("pandas").factorize(keys, sort), strict=True
+        ):
             np.testing.assert_array_equal(found, expected)
 
 

@@ -20,6 +20,10 @@ NAMES = [
 ]
 
 
+# Those above have kernels that suit every target. The library chooses its own by device.
+ALL = [*NAMES, "monthly_prices"]
+
+
 def run_small(name, device):
     importlib.import_module(f"examples.{name}").run(device, 24)
 

@@ -78,7 +78,8 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
         raise TypeError("the std of complex values takes no 'fill_value'; take the root of their var")
     given = given | {"func": "nan" * skips + "var"} if spreads else given
     real, imag = (
-        function(**given | {"a": part, "fill_value": own, "dtype": dtype}) for part, own in zip(parts, fills, strict=True)
+        function(**given | {"a": part, "fill_value": own, "dtype": dtype})
+        for part, own in zip(parts, fills, strict=True)
     )
     return (real + imag) ** 0.5 if name == "std" else real + imag if spreads else _joined(real, imag)
 

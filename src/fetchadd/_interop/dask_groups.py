@@ -106,7 +106,8 @@ class _Job:
 
     def results(self, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
         """For one line of blocks along the axis."""
-        tally, totals, sums = self.plan.tally, self.totals, {}
+        tally, totals = self.plan.tally, self.totals
+        sums: dict[int, Any] = {}
 
         def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
             found = []
@@ -131,6 +132,7 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
     drops, ghosts = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(da.asarray, columns)]
     trial = ghosts if several else ghosts[0], np.zeros((1,) * values.ndim, values.dtype)
     aggregate(*trial, func, axis=axis, **options)  # which finds mistakes at once
+    sizes: list[Any]
     if size is None and not any(isinstance(each, da.Array) for each in columns):
         sizes = [len(aggregate(np.ravel(each), 0, "any", mode=options["mode"])) for each in columns]
     elif size is None and (several or values.ndim > 1):

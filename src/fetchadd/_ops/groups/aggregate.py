@@ -105,7 +105,7 @@ def _results(call: Call, plan: Plan, rows: Rows, ddof: float, q: Any, exact: Any
         if isinstance(error, DeviceError) and "memory" not in str(error).lower():
             raise
         raise MemoryError(
-            f"{rows.checked(call).size:,} groups do not fit in memory; fetchadd.factorize makes dense labels of any keys"
+            f"{rows.checked(call).size:,} groups do not fit in memory; fetchadd.factorize makes dense labels"
         ) from None
 
 

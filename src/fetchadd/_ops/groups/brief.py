@@ -67,7 +67,7 @@ def _worker(tally: Tally, runs: bool) -> Kernel:
             top = max(top, np.uint64(np.int64(label)))
         if top >= np.uint64((len(cells) - 1) // len(zero)):
             return
-        groups = max(size, np.int64(top) + 1)
+        groups = max(size, int(top) + 1)
         for group in range(groups):
             store(cells, group, zero)
         for i in range(len(labels)):

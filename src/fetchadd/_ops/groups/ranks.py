@@ -104,8 +104,8 @@ def _select(keys: Any, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
 
 @cache
 def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
-    value, has_missing, skips, dates, real = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates, kind.wide
-    real = real.numpy.type
+    value, has_missing, skips, dates = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates
+    real = kind.wide.numpy.type
 
     def between(low: Any, high: Any, share: Any) -> Any:
         if dates:

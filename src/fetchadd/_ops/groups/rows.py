@@ -81,7 +81,7 @@ def _placer(masks: int, columns: int) -> Kernel:
         for mask in rest[:masks]:
             kept &= mask[at]
         for k, labels in enumerate(rest[masks : masks + columns]):
-            kept &= np.uint64(np.int64(labels[at])) < np.uint64(sizes[k])
+            kept &= bool(np.uint64(np.int64(labels[at])) < np.uint64(sizes[k]))
             flat += np.int64(labels[at]) * steps[k]
         for k, position in enumerate(at):
             flat += position * steps[columns + k]

@@ -17,7 +17,7 @@ _PIECE = 64
 
 
 def run(call: Call, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bool) -> None:
-    """`rows` are checked. A product is not formed `in_pieces`, each of which could overflow where the whole does not."""
+    """`rows` are checked. A product is not formed `in_pieces`, since one could overflow where the whole does not."""
     labels, values, size, count = rows.labels, rows.values, rows.size or 0, len(out)
     if not count:
         return

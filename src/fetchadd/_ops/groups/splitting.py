@@ -1,4 +1,4 @@
-"""A stable sort for the CPU. It splits keys by the top bits of their range, and then each part within a core's cache."""
+"""A stable sort for the CPU. It splits keys by the top bits of their range, then each part within a core's cache."""
 
 from collections.abc import Callable
 from functools import cache

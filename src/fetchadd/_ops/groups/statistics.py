@@ -84,7 +84,8 @@ def _either(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _simple(kind: Kind, update: Function, zero: Any, *terms: Function) -> Statistic:
-    totals, plain = tuple(Total(update, zero, term, kind.is_skipped) for term in terms), _PLAIN[update]
+    totals = tuple(Total(update, zero, term, kind.is_skipped) for term in terms)
+    plain: Function = _PLAIN[update]
 
     def merge(a: Any, b: Any) -> Any:
         return tuple([plain(p, q) for p, q in zip(a, b)])  # noqa: B905

@@ -1,7 +1,7 @@
 """Brings rows into their groups' states, and states into results.
 
-States are stored as a table with a row of cells for each copy, or as an array for each number of one copy or two. A copy
-has the rows that follow the last one's.
+States are stored as a table with a row of cells for each copy, or as an array for each number of one copy or two.
+A copy has the rows that follow the last one's.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,7 +46,7 @@ class Tally:
         self.steps = all(each.step for each in statistics)
         spans = tuple(pairwise(accumulate((len(each.totals) for each in statistics), initial=0)))
         self.spans = dict(zip(statistics, spans, strict=True))
-        parts = tuple((each.step, each.merge, *span) for each, span in self.spans.items())
+        parts: Any = tuple((each.step, each.merge, *span) for each, span in self.spans.items())
         self.step: Any = lambda a, x, i: tuple([e for f, _, lo, hi in parts for e in f(a[lo:hi], x, i)])
         self.merge: Any = lambda a, b: tuple([e for _, f, lo, hi in parts for e in f(a[lo:hi], b[lo:hi])])
         self.load: Any = lambda cells, group: tuple(
@@ -58,7 +58,7 @@ class Tally:
     def update(self) -> Callable[..., None]:
         """Steps a state where it is stored, but leaves alone the parts that do not change."""
         load, width = self.load, np.uint64(len(self.zero))
-        parts = tuple((each.step, each.changes, *span) for each, span in self.spans.items())
+        parts: Any = tuple((each.step, each.changes, *span) for each, span in self.spans.items())
 
         def update(cells: Any, group: Any, values: Any, i: Any) -> None:
             state = load(cells, group)
@@ -115,7 +115,7 @@ class Tally:
     def _walk_all(self) -> Kernel:
         zero, step, merge, load, width = self.zero, self.step, self.merge, self.load, len(self.zero)
         update, reads_few = self.update, all(each.reads_few for each in self.statistics)
-        tests = tuple((each.changes, *span) for each, span in self.spans.items())
+        tests: Any = tuple((each.changes, *span) for each, span in self.spans.items())
         seldom = all(each.changes for each in self.statistics)
 
         def is_settled(state: Any, values: Any, start: int) -> Any:
