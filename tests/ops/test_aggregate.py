@@ -206,3 +206,16 @@ def test_tensors_give_tensors():
 def test_mistakes_are_named(arguments, keywords, error, words):
     with pytest.raises(error, match=words):
         fa.aggregate(*(np.array(e) if type(e) is list else e for e in arguments), **keywords)
+
+
+@pytest.mark.parametrize("func", ["median", "nanmedian"])
+def test_medians_of_few_rows(func):
+    labels, values = sample(90, 20, 0.2)
+    same(fa.aggregate(labels, values, func, 400), by_loop(labels, values, func, 400))
+    with pytest.raises(ValueError, match="size"):
+        fa.aggregate(labels, values, func, 19)
+
+
+def test_rows_that_are_skipped_keep_their_places():
+    assert fa.aggregate([-1, 0, 0], [9, 1, 2], "argmax", mode="drop").tolist() == [2]
+    assert fa.aggregate([1, 0, 1, 1, 0], [3, np.nan, np.nan, 4, 5], "nancumsum").tolist() == [3, 0, 3, 7, 5]

@@ -28,10 +28,10 @@ def check(keys, **place):
 
 @pytest.mark.parametrize("kind", KEYS)
 def test_agrees_with_numpy_and_pandas(kind):
-    for rows, distinct in [(0, 1), (200, 50), (400_000, 300), (400_000, 300_000)]:
+    for rows, distinct in [(0, 1), (1, 9), (200, 50), (8000, 6000), (400_000, 300), (400_000, 300_000)]:
         keys = KEYS[kind](np.random.default_rng(rows).integers(0, distinct, rows))
         check(keys)
-        np.testing.assert_array_equal(fa.unique(keys, return_counts=True)[1], np.unique(keys, return_counts=True)[1])
+        np.testing.assert_equal(fa.unique(keys, return_counts=True), np.unique(keys, return_counts=True))
 
 
 def test_on_each_device(device):

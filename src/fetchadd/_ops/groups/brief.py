@@ -9,6 +9,8 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._model.dtypes import FLOAT64, find_dtype
 from fetchadd._ops.groups.functions import RUNNING
 from fetchadd._ops.groups.plans import plan_for
+from fetchadd._ops.groups.ranks import quantile_writer
+from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.groups.tally import LEAST_SHARE, Tally, store, tally_of
 from fetchadd._runtime.cpu.native import native
 
@@ -31,7 +33,7 @@ def at_once(labels: Any, values: Any, func: str, size: int | None, fill_value: A
     if not known:
         return None
     work, dtype, fill, width, runs = known
-    out, cells = np.empty(rows if runs else room, dtype), np.empty(room * width + 1, np.uint64)
+    out, cells = np.empty(rows if runs else room, dtype), np.empty((room * width or room + rows) + 1, np.uint64)
     work._launch_vouched(1, (out, cells, labels, values, size or 0, fill, float(ddof)))
     if not (groups := cells.item(-1)):
         return None
@@ -45,9 +47,19 @@ def _prepare(labels: Any, values: Any, func: str, fill_value: Any) -> tuple[Kern
     if not (clean and labels.dtype.kind in "iu" and find_dtype(values.dtype)):
         return None
     (wish,) = plan_for(func, values.dtype, len(values), None, fill_value, FLOAT64).wishes
+    if wish.name == "median":
+        return _median_worker(wish.kind), wish.dtype, wish.fill, 0, False
     if not (wish.formula and (tally := tally_of((wish.formula,))).steps):
         return None
     return _worker(tally, wish.name in RUNNING), wish.dtype, wish.fill, len(tally.zero), wish.name in RUNNING
+
+
+def _groups(labels: Any, size: int, room: int) -> int:
+    """0 if a label is out of range."""
+    top = np.uint64(0)
+    for label in labels:
+        top = max(top, np.uint64(np.int64(label)))
+    return max(size, int(top) + 1) if top < np.uint64(room) else 0
 
 
 @cache
@@ -62,12 +74,9 @@ def _worker(tally: Tally, runs: bool) -> Kernel:
     @kernel(bounds_check=False)
     def aggregate(out: Any, cells: Any, labels: Any, values: Any, size: int, fill: Any, ddof: float) -> None:
         """Leaves the number of groups in the last cell, or 0 if it gives up."""
-        cells[-1], top = 0, np.uint64(0)
-        for label in labels:
-            top = max(top, np.uint64(np.int64(label)))
-        if top >= np.uint64((len(cells) - 1) // len(zero)):
+        cells[-1], groups = 0, _groups(labels, size, (len(cells) - 1) // len(zero))
+        if not groups:
             return
-        groups = max(size, int(top) + 1)
         for group in range(groups):
             store(cells, group, zero)
         for i in range(len(labels)):
@@ -82,3 +91,28 @@ def _worker(tally: Tally, runs: bool) -> Kernel:
         cells[-1] = groups
 
     return aggregate
+
+
+@cache
+def _median_worker(kind: Kind) -> Kernel:
+    key_of, write = kind.keys.of, quantile_writer(kind, False, True)
+
+    @kernel(bounds_check=False)
+    def median(out: Any, cells: Any, labels: Any, values: Any, size: int, fill: Any, ddof: float) -> None:
+        """It has no states. The cells hold a key for each row, then where each group ends."""
+        cells[-1] = groups = _groups(labels, size, len(out))
+        if not groups:
+            return
+        ends, start = cells[len(labels) :], np.uint64(0)
+        ends[:groups] = 0
+        for label in labels:
+            ends[np.uint64(label)] += 1
+        for group in range(groups):
+            ends[group], start = start, start + ends[group]
+        for i in range(len(labels)):
+            cells[ends[np.uint64(labels[i])]] = key_of(values[i])
+            ends[np.uint64(labels[i])] += 1
+        for group in range(groups):
+            write(out, group, cells, int(ends[group - 1]) if group else 0, int(ends[group]), 0.5, fill)
+
+    return median

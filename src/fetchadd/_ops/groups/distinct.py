@@ -13,13 +13,19 @@ from fetchadd._ops.groups.columns import column, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
-from fetchadd._ops.groups.splitting import in_order
+from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.scanning import scan
 from fetchadd._runtime.arrays import flattened, is_contiguous, sliced
 from fetchadd._runtime.device import Device
 
 _PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
 _MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows
+
+
+def _if_few(x: Any) -> Keys | None:
+    """The keys of a clean array that is so small that one launch should do all the work."""
+    is_few = type(x) is np.ndarray and x.ndim == 1 and 0 < len(x) <= FEW_ROWS and x.dtype.isnative and x.flags.aligned
+    return keys_of(dtype) if is_few and (dtype := find_dtype(x.dtype)) else None
 
 
 def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = None) -> tuple[Any, Any]:
@@ -32,10 +38,9 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
     >>> fa.factorize([70, 30, 70])
     (array([0, 1, 0]), array([70, 30]))
     """
-    if type(keys) is np.ndarray and keys.size <= FEW_ROWS and not (sort or device) and keys.ndim == 1:
-        if (dtype := find_dtype(keys.dtype)) and keys.dtype.isnative and keys.flags.aligned:
-            codes, firsts = of_few(keys_of(dtype), keys, False)
-            return codes, keys[firsts]
+    if not (sort or device) and (kind := _if_few(keys)):
+        codes, firsts = of_few(kind, keys, False)
+        return codes, keys[firsts]
     several = type(keys) is tuple and bool(keys) and not np.isscalar(keys[0])
     names = [f"keys[{k}]" for k in range(len(keys))] if several else ["keys"]
     columns = [*map(column, names, keys if several else [keys])]
@@ -127,6 +132,11 @@ def unique(
     >>> fa.unique([70, 30, 70], return_counts=True)
     (array([30, 70]), array([1, 2]))
     """
+    if not (return_index or return_inverse or device) and (kind := _if_few(x)):
+        few, tallies = np.empty(len(x), x.dtype), np.empty((1, 2 * len(x)), np.int64)
+        _few_counter(kind)._launch_vouched(1, (few, tallies, np.empty((2, len(x)), np.uint64), x))
+        few.resize(tallies.item(-1), refcheck=False)
+        return (few, tallies[0, : len(few)].copy()) if return_counts else few
     data, valid, time = column("x", x)
     call = Call(device, x=data if valid is None else data[valid])
     values = call.arrays[0]
@@ -147,6 +157,26 @@ def unique(
     if return_counts:
         results.append(call.give(counts))
     return tuple(results) if len(results) > 1 else results[0]
+
+
+@cache
+def _few_counter(keys: Keys) -> Kernel:
+    key_of, value = keys.of_equal, keys.value
+
+    @kernel(bounds_check=False)
+    def count(found: Any, tallies: Any, scratch: Any, values: Any) -> None:
+        """`tallies` serves the sort, and is left with the counts and, at its end, how many there are."""
+        ordered, run, head = scratch[0], 0, 0
+        for i in range(len(values)):
+            ordered[i] = key_of(values[i])
+        settle(ordered, None, scratch[1:], tallies, np.array([0, len(values)]))
+        for k in range(len(values)):
+            found[np.uint64(run)], tallies[0, np.uint64(run)] = value(ordered[k]), k + 1 - head
+            ends = int(_ends_run(ordered, k))
+            run, head = run + ends, max(head, (k + 1) & -ends)
+        tallies[0, -1] = run
+
+    return count
 
 
 def _by_hashing(call: Call, keys: Keys, values: Any, indexed: bool, inverse: Any, counted: bool) -> Any:

@@ -1,5 +1,6 @@
 """Medians and quantiles. The values are arranged by group: in any order on the CPU, and sorted elsewhere."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -104,6 +105,17 @@ def _select(keys: Any, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
 
 @cache
 def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
+    write = quantile_writer(kind, is_sorted, is_median)
+
+    @kernel(bounds_check=False)
+    def quantile(out: Any, keys: Any, ends: Any, q: float, fill: Any) -> None:
+        group = global_id()
+        write(out, group, keys, ends[group - 1] if group else 0, ends[group], q, fill)
+
+    return quantile
+
+
+def quantile_writer(kind: Kind, is_sorted: bool, is_median: bool) -> Callable[..., None]:
     value, has_missing, skips, dates = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates
     real = kind.wide.numpy.type
 
@@ -119,10 +131,7 @@ def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
             return a * (1 - share) + b * share
         return a + (b - a) * share if share < 0.5 else b - (b - a) * (1 - share)
 
-    @kernel(bounds_check=False)
-    def quantile(out: Any, keys: Any, ends: Any, q: float, fill: Any) -> None:
-        group = global_id()
-        lo, hi = ends[group - 1] if group else 0, ends[group]
+    def write(out: Any, group: int, keys: Any, lo: Any, hi: Any, q: float, fill: Any) -> None:
         end = hi
         if has_missing and is_sorted:
             hi = lo + np.searchsorted(keys[lo:hi], MISSING)
@@ -138,4 +147,4 @@ def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
             low, high = (keys[rank], keys[min(rank + 1, hi - 1)]) if is_sorted else _select(keys, lo, end, rank)
             out[group] = between(low, high if rank < hi - 1 else low, place - np.floor(place))
 
-    return quantile
+    return write

@@ -110,8 +110,7 @@ def _split(keys: Any, order: Any, spare: Any, counts: Any, lo: int, hi: int, bas
     return low, shift, most if shift else 0
 
 
-@kernel(bounds_check=False)
-def _settle(keys: Any, order: Any, spare: Any, counts: Any, starts: Any) -> None:
+def settle(keys: Any, order: Any, spare: Any, counts: Any, starts: Any) -> None:
     """Each work-item sorts the parts that start in its share of the keys."""
     share, base = (len(keys) + len(counts) - 1) // len(counts), -1
     stack = private_array((_DEPTH, 3), np.uint64)  # for each split under way: its end, `low` and `shift`
@@ -132,3 +131,6 @@ def _settle(keys: Any, order: Any, spare: Any, counts: Any, starts: Any) -> None
                 end, low, shift, hi = np.int64(stack[depth - 1, 0]), stack[depth - 1, 1], stack[depth - 1, 2], lo + 1
                 while hi < end and keys[hi] - low >> shift == keys[lo] - low >> shift:
                     hi += 1
+
+
+_settle = kernel(bounds_check=False)(settle)
