@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from tests.standins.arrays import install_cupy
 from tests.support import tools
 
 MERGED = ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "first", "last", "len"]
@@ -219,3 +220,16 @@ def test_medians_of_few_rows(func):
 def test_rows_that_are_skipped_keep_their_places():
     assert fa.aggregate([-1, 0, 0], [9, 1, 2], "argmax", mode="drop").tolist() == [2]
     assert fa.aggregate([1, 0, 1, 1, 0], [3, np.nan, np.nan, 4, 5], "nancumsum").tolist() == [3, 0, 3, 7, 5]
+
+
+def test_cupy_arrays_give_cupy_arrays(monkeypatch, driver):
+    cupy = install_cupy(monkeypatch, driver)
+    codes, keys = fa.factorize(cupy.array(np.array([70, 30, 70])))
+    mean = fa.aggregate(codes, cupy.array(np.array([1.0, 5, 2])), "mean")
+    assert [each.get().tolist() for each in (codes, keys, mean)] == [[0, 1, 0], [70, 30], [1.5, 5]]
+
+
+def test_times_with_a_zone_come_back_in_utc():
+    pd = tools.module("pandas")
+    times = pd.Series(pd.date_range("2020-01-01", periods=2, tz="Asia/Tokyo"))
+    assert fa.aggregate([0, 0], times, "max")[0] == np.datetime64("2020-01-01T15:00")

@@ -47,3 +47,9 @@ def test_several_columns_and_their_codes_as_labels():
 def test_strings_are_refused_with_advice():
     with pytest.raises(TypeError, match=r"pandas\.factorize"):
         fa.factorize(["a", "b"])
+
+
+def test_masked_keys_are_left_out():
+    keys = np.ma.array([1, 3, 1, 3], mask=[1, 0, 1, 0])
+    assert [each.tolist() for each in fa.unique(keys, **EVERYTHING)] == [[3], [1], [-1, 0, -1, 0], [2]]
+    assert [each.tolist() for each in fa.factorize(keys)] == [[-1, 0, -1, 0], [3]]
