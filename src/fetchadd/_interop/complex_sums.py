@@ -13,11 +13,11 @@ from fetchadd._runtime.arrays import as_pairs, is_complex_array, restrided
 
 
 def are_asked_for(given: dict[str, Any]) -> bool:
-    return any(is_complex_array(given.get(name)) for name in ("target", "weights", "a"))
+    return any(is_complex_array(given.get(name)) for name in (["a"] if "group_idx" in given else ["target", "weights"]))
 
 
 def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
-    if "a" in given:
+    if "group_idx" in given:
         return _grouped(function, given)
     if "weights" in given:
         return _weighted(function, given)
