@@ -65,11 +65,7 @@ def _groups(labels: Any, size: int, room: int) -> int:
 @cache
 def _worker(tally: Tally, runs: bool) -> Kernel:
     (formula,), zero, step, load = tally.formulas, tally.zero, tally.step, tally.load
-    value, is_sound = tally.value(formula, formula.value), formula.is_sound and tally.value(formula, formula.is_sound)
-
-    def result(out: Any, state: Any, fill: Any, ddof: float) -> Any:
-        present, found = value(state, ddof)
-        return np.where(present, out.dtype.type(found), fill)
+    result, is_sound = tally.result(formula), formula.is_sound and tally.value(formula, formula.is_sound)
 
     @kernel(bounds_check=False)
     def aggregate(out: Any, cells: Any, labels: Any, values: Any, size: int, fill: Any, ddof: float) -> None:

@@ -42,7 +42,7 @@ def run(call: Call, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
 @cache
 def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
     zero, step, merge, load = tally.zero, tally.step, tally.merge, tally.load
-    value = tally.value(tally.formulas[0], tally.formulas[0].value)
+    result = tally.result(tally.formulas[0])
 
     @kernel(bounds_check=False)
     def carry(table: Any) -> None:
@@ -55,13 +55,12 @@ def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
     @kernel(bounds_check=False)
     def walk(out: Any, table: Any, labels: Any, values: Any, size: int, fill: Any, length: int) -> None:
         for k in range(global_id() * length, min((global_id() + 1) * length, len(labels))):
-            i, result = np.uint64(k), fill
+            i, found = np.uint64(k), fill
             if (group := np.uint64(np.int64(labels[i]))) < np.uint64(size):
                 state = step(load(table[np.uint64(global_id())], group), values[i], i)
                 store(table[np.uint64(global_id())], group, state)
-                present, found = value(state, 0)
-                result = np.where(present, out.dtype.type(found), fill)
-            out[i] = result
+                found = result(out, state, fill, 0)
+            out[i] = found
 
     return carry, walk
 
@@ -70,7 +69,7 @@ def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
 def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
     """For rows in the order of their labels. A piece's tail is the state at its last row."""
     zero, step, merge, load = tally.zero, tally.step, tally.merge, tally.load
-    value = tally.value(tally.formulas[0], tally.formulas[0].value)
+    result = tally.result(tally.formulas[0])
 
     @kernel(bounds_check=False)
     def walk(out: Any, tails: Any, labels: Any, order: Any, values: Any, size: int, fill: Any) -> None:
@@ -82,8 +81,7 @@ def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
                 state = zero
             state = step(state, values[order[k]], order[k])
             if out is not None:
-                present, found = value(state, 0)
-                out[order[k]] = np.where(present & (labels[k] < np.uint64(size)), out.dtype.type(found), fill)
+                out[order[k]] = np.where(labels[k] < np.uint64(size), result(out, state, fill, 0), fill)
         if out is None:
             store(tails, global_id(), state)
 

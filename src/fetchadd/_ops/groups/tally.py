@@ -74,6 +74,16 @@ class Tally:
         spans = tuple(self.spans[each] for each in formula.statistics)
         return lambda state, *rest: function(*[state[lo:hi] for lo, hi in spans], *rest)
 
+    def result(self, formula: Formula) -> Callable[..., Any]:
+        """A function of the whole state: the formula's value in the type of `out`, or `fill` if it has none."""
+        value = self.value(formula, formula.value)
+
+        def result(out: Any, state: Any, fill: Any, ddof: float) -> Any:
+            present, found = value(state, ddof)
+            return np.where(present, out.dtype.type(found), fill)
+
+        return result
+
     def table(self, copies: int, size: int) -> Any:
         """Of empty states in the host's memory. Copies share no page, and small states no line."""
         width = len(self.zero)
@@ -213,15 +223,14 @@ class Tally:
     @cached_property
     def finish(self) -> Kernel:
         """Takes `ddof`, then an array for each formula's results, their fill values, and the stored states."""
-        values = tuple(self.value(each, each.value) for each in self.formulas)
-        count, merged = len(values), self._merged
+        results = tuple(map(self.result, self.formulas))
+        count, merged = len(results), self._merged
 
         @kernel(bounds_check=False)
         def finish(ddof: float, *arrays: Any) -> None:
             state = merged(global_id(), arrays[2 * count :])
-            for k, value in enumerate(values):
-                present, result = value(state, ddof)
-                arrays[k][global_id()] = np.where(present, arrays[k].dtype.type(result), arrays[count + k])
+            for k, result in enumerate(results):
+                arrays[k][global_id()] = result(arrays[k], state, arrays[count + k], ddof)
 
         return finish
 
