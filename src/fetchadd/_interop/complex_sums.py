@@ -66,8 +66,8 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     a, spreads = _with_parts(given["a"]), name in ("var", "std")
     parts = [a.real, a.imag]
     if skips:  # a value is missing if either part is
-        module = np.ma if np.ma.isMaskedArray(a) else sys.modules["torch"] if _package(a) == "torch" else np
-        where = sys.modules["jax.numpy"].where if _package(a) == "jax" else module.where
+        package = {"torch": "torch", "jax": "jax.numpy"}.get(_package(a), "numpy")
+        where = np.ma.where if np.ma.isMaskedArray(a) else sys.modules[package].where
         parts = [where(a != a, np.nan, part) for part in parts]
     if dtype is not None and not spreads:
         if np.dtype(dtype).kind != "c":
