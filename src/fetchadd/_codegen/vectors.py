@@ -247,6 +247,8 @@ class InLanes(InPieces):
                 self.call("void", f"llvm.masked.store.{name}", f"{kind} {value}", *where)
                 return
             loaded = self.call(kind, f"llvm.masked.load.{name}", *where, f"{kind} zeroinitializer")
+            # LLVM 22 folds a select of a masked load into a new load where the select stands, even past a store.
+            loaded = self.value(f"freeze {kind} {loaded}")
         else:
             loaded = "poison"
             for k, pointer in enumerate(self._pointers(access, offsets, step is not None)):

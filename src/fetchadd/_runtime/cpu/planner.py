@@ -32,6 +32,7 @@ SMALL_WORK = 12_000  # instructions, a few µs: below this, compiling is all of 
 _SHORT_ROW = 32  # work-items, too few for vector lanes or batches
 _LONGEST_ROW = 4096
 _WORTH_SAMPLING = 4e6  # nanoseconds
+_ENOUGH_TO_SAMPLE = 1 << 15  # work-items
 
 
 class Facts(NamedTuple):
@@ -164,9 +165,8 @@ class Planner:
             short_loops=tuple(at for at, loop in loops if guess.trips.get(loop.counter, 4) < 4),
         )
         uncertain = largest > machine.own_cache // 2 and most > 1 and not (rows or grid.group)
-        return Plan(
-            variant, threads, time, notes, bool(samples) or (uncertain and time > _WORTH_SAMPLING and items >= 1 << 15)
-        )
+        worth_sampling = uncertain and time > _WORTH_SAMPLING and items >= _ENOUGH_TO_SAMPLE
+        return Plan(variant, threads, time, notes, bool(samples) or worth_sampling)
 
     def _as_written(self, array: Array, terms: Terms) -> Strategy:
         return InOrder(array=array) if terms.exclusive and array not in self.pinned else Atomics(array=array)
