@@ -35,7 +35,7 @@ def test_pairs(monkeypatch, kind, advice, text):
 
 
 def test_what_a_finding_says():
-    kernel, a = kernel_of("a", "a[2, 1] += 1"), np.zeros((3, 3))
+    kernel, a = kernel_of("a", "a[2, 1] += 1", race_check=False), np.zeros((3, 3))
     (finding,) = kernel.check(64, a, group_size=16, seed=3)
     assert finding.count > 60 and "a[2, 1]\n" in str(finding)
     assert len(re.findall(r"py:3: work-item \d+ of group \d (reads|writes)\n +a\[2, 1\] \+= 1\n", str(finding))) == 2
@@ -107,4 +107,4 @@ def test_progress_on_a_terminal(monkeypatch):
         check, "Console", lambda stderr, console=check.Console: console(file=screen, force_terminal=True)
     )
     assert kernel_of("a", "a[i] = 1").check(50, np.zeros(50)) == [] and "Checking example" in screen.getvalue()
-    assert isinstance(kernel_of("a", "a[0] = 1").check(2, np.zeros(1))[0], fa.Finding)
+    assert isinstance(kernel_of("a", "a[0] = i").check(2, np.zeros(1))[0], fa.Finding)

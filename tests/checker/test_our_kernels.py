@@ -50,8 +50,8 @@ def specialised(name, target):
         arguments = kernel._bind(
             [each.copy() if isinstance(each, np.ndarray) and each.flags.c_contiguous else each for each in args]
         )
-        special = kernel._specialize(arguments, target, 1)[0]
-        yield special, special.arrange(as_grid(size, group, 1024)), arguments.values
+        special = kernel._specialize(arguments, target, grid := as_grid(size, group, 1024))[0].kernel
+        yield special, special.arrange(grid), arguments.values
 
 
 def assert_clean(program, grid, values, lanes):

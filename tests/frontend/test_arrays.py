@@ -185,7 +185,7 @@ def test_faults(body, error, words, device):
 
 
 def _compilations(kernel):
-    return sum(map(len, kernel._specializations.values()))
+    return sum(map(len, kernel._translations.values()))
 
 
 def test_an_axis_is_fixed_only_where_it_must_be():

@@ -37,7 +37,7 @@ def test_vector_lanes_give_the_same_numbers_and_a_new_seed_compiles_nothing():
         for i in (0, 17, 99_999):
             drawn = np.random.Generator(np.random.Philox(key=[seed, i])).random(6)
             assert out[i] == pytest.approx(np.exp(drawn).sum(), rel=1e-14)
-    assert sum(map(len, kernel._specializations.values())) == 1
+    assert sum(map(len, kernel._translations.values())) == 1
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,9 @@ def test_global_ids_follow_the_launch(device):
 
 
 def test_the_other_entries_take_structures():
-    kernel = kernel_of("world", "r, c = fa.global_ids()\nworld.x[0] = world.limits.low + r + c\nprint(r)")
+    kernel = kernel_of(
+        "world", "r, c = fa.global_ids()\nworld.x[0] = world.limits.low + r + c\nprint(r)", race_check=False
+    )
     world = World(np.zeros((2, 2)), Limits(1.0))
     assert "world" in str(kernel.check((2, 2), world)[0])
     assert kernel.explain((2, 2), world) and kernel.compile(world, target="sm_90").assembly

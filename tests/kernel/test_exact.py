@@ -187,5 +187,5 @@ def test_refusals(body, reason):
     with pytest.raises(
         ValueError if "overlaps" in reason else fa.CompileError, match=f"py:3: .* cannot be made exact: .*{reason}"
     ):
-        kernel_of("a, b", body).launch(2, a, a[:], exact=True)
+        kernel_of("a, b", body, race_check=False).launch(2, a, a[:], exact=True)
     assert not a.any()

@@ -29,7 +29,7 @@ ADD = "fa.atomic.add(a, i % 2, 1)"
     ],
 )
 def test_obstacles_in_the_code(body, reason):
-    kernel, a, b = kernel_of("a, b", body), np.zeros(3, np.int64), np.zeros(SIZE, np.int64)
+    kernel, a, b = kernel_of("a, b", body, race_check=False), np.zeros(3, np.int64), np.zeros(SIZE, np.int64)
     assert reason in kernel.explain(SIZE, a, b) and "private copies" not in kernel.explain(SIZE, a, b)
     kernel.launch(SIZE, a, b)
     assert a.tolist() == [SIZE // 2, SIZE // 2, 0]

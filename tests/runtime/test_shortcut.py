@@ -40,7 +40,7 @@ def test_none_and_integers_of_any_size(size):
 
 
 def test_an_overlap_after_launches_without_one():
-    kernel = kernel_of("absent, a, alias", "fa.atomic.add(a, i % 2, alias[0] - alias[1] + 1)")
+    kernel = kernel_of("absent, a, alias", "fa.atomic.add(a, i % 2, alias[0] - alias[1] + 1)", race_check=False)
     for shared in (False, False, True):
         a = np.zeros(2, np.int64)
         kernel.launch(20_000, None, a[:], (a if shared else a.copy())[::-1][::-1])

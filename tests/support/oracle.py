@@ -32,6 +32,7 @@ def under_numpy(function, size, *args, **keywords):
         atomic=SimpleNamespace(**{name: _atomic(each) for name, each in functions.items()}),
         global_id=lambda axis=0: here[0][axis],
         global_ids=lambda: here[0],
+        global_size=lambda axis=0: shape[axis],
         rng=rng,
     )
     function.__globals__["fa"] = plain

@@ -69,10 +69,11 @@ class Watcher(Observer):
         self.grains: dict[Buffer, int] = {}
         self.waits: dict[s.Statement, s.Statement] = {}
         self.polled: dict[tuple[s.Statement, Item], Cell] = {}
-        self.steps = 0
+        self.steps, self.in_order = 0, False
 
     def watch(self, program: s.Program, grid: Grid, values: Sequence[Any], lanes: int, seed: int) -> Report:
         machine, self.waits = Machine(program, grid, values, lanes, seed, self), waits(program.body)
+        self.in_order = program.in_order
         for mine in machine.arrays.values():  # views of different types meet at the size of the smallest
             near = (
                 b for b in machine.arrays.values() if b.bounds[0] <= mine.bounds[1] and mine.bounds[0] <= b.bounds[1]
@@ -161,7 +162,7 @@ class Watcher(Observer):
                 elif item in self.links:
                     self.report.links.setdefault(self._key("race", earlier.statement, access), self.links[item])
             cell.record(kind, clock, self._who(item), bool(races))
-        for statement, other in races.items():
+        for statement, other in races.items() if not self.in_order else ():
             self._note("race", Sighting((statement, access), (other, self._who(item)), index))
         if writes and not reads:
             first.offers = {}  # only read-modify-writes carry a release on

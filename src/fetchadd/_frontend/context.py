@@ -30,6 +30,8 @@ class Dialect:
     float: DType = FLOAT64  # what a Python float is; float32 on a device without float64
     lanes: int = 32
     packs: bool = False  # an add to neighbours may be one instruction
+    checks: bool = False  # a conversion or a division raises where Python's does
+    gradients: bool = False  # the program is to be differentiated, so a value may say what its gradient is
 
 
 @dataclass
@@ -48,7 +50,6 @@ class Again(Exception):
 
 class Context:
     log: Log | None = None
-    ranked = False  # the code is for launches of one number of axes
     discarded = False  # nothing takes the result of the call being made
 
     def __init__(self, dialect: Dialect, findings: Findings) -> None:
@@ -64,7 +65,6 @@ class Context:
         self.wide: set[Axis] = set()  # taken not to be 1, which would broadcast
 
     def rank(self) -> int:
-        self.ranked = True
         return self.findings.rank or 1
 
     def warn(self, problem: str, advice: str) -> None:

@@ -16,8 +16,7 @@ from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.storage import SMALL_LIMIT
 from fetchadd._frontend.values import Dynamic, Listed, Rejected, Scalar, Strength, Value, describe, is_static
 from fetchadd._frontend.views import Records, View
-from fetchadd._ir.expressions import Expr, const, select
-from fetchadd._model.dtypes import UINT64
+from fetchadd._ir.expressions import Expr, const, range_length
 
 Bounds = tuple[Expr, Expr]
 
@@ -164,13 +163,7 @@ def _range(context: Context, *bounds: Value) -> Steps:
     )
     if is_static(given[2]) and given[2] == 1:
         return steps
-    if known is not None:
-        count: Expr = const(known)
-    else:
-        low, high = code.let(select(step > 0, start, stop)), code.let(select(step > 0, stop, start))
-        span = high.apply("maximum", low) - low  # as an unsigned number, it cannot overflow
-        whole = (span.to(UINT64).apply("maximum", 1) - 1) // abs(step).to(UINT64).apply("maximum", 1)
-        count = code.let(select(low < high, whole.to(start.dtype) + 1, 0))
+    count = code.let(range_length(start, stop, step, code.let)) if known is None else const(known)
     return replace(steps, loops=((const(0), count),), item=lambda k: Scalar(code.let(start + k * step), strength))
 
 

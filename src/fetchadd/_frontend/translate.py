@@ -66,8 +66,7 @@ class Translation:
     program: Program
     constants: Constants
     fixed: Mapping[Axis, int] = field(default_factory=dict)  # it serves only launches with these extents,
-    wide: frozenset[Axis] = frozenset()  # in which these are not 1,
-    rank: int | None = None  # and of this many axes
+    wide: frozenset[Axis] = frozenset()  # in which these are not 1
     apart: frozenset[tuple[Array, Array]] = frozenset()  # the first is written, and may not overlap the second
     log: Log | None = None  # the program's last parameter, if it prints
 
@@ -115,7 +114,6 @@ def translate(
         walker.constants,
         findings.fixed,
         frozenset(walker.wide),
-        walker.rank() if walker.ranked else None,
         frozenset(pair for pair in apart if all(each.memory is Memory.GLOBAL for each in pair)),
         walker.log,
     )

@@ -77,11 +77,12 @@ class Job:
     def written(self, rank: int, ghosts: Sequence[Any], numbers: Sequence[Any]) -> list[int]:
         """The places of the arrays that the kernel writes, in the order of its parameters."""
         flat, arguments = self.kernel._flattened(self._arguments(ghosts, numbers))
-        kernel = flat._specialize(arguments, devices.cpu().target, rank)[0]
+        versions = flat._versions(arguments, devices.cpu().target, rank)
         names, found = self._names(len(ghosts), len(numbers)), []
-        loaded = {each.place.array.name for each in find(kernel.program.body, Load)}
-        self.unread, self.unchanged = {at for at, name in enumerate(names) if name not in loaded}, kernel.unchanged
-        for name in (array.name for array in kernel.written if array.name in arguments.given):
+        loaded = {each.place.array.name for each in find(versions.program.body, Load)}
+        self.unread = {at for at, name in enumerate(names) if name not in loaded}
+        self.unchanged = versions.translation.constants.unchanged
+        for name in (array.name for array in versions.arrays if array in versions.written):
             if name not in names:
                 raise TypeError(f"the kernel writes '{name}', which must be an array of this framework")
             found.append(names.index(name))

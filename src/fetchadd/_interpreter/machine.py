@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,7 +74,8 @@ class Machine:
             while ready:
                 at = int(draw() * len(ready))
                 ready[at], ready[-1] = ready[-1], ready[at]
-                self._advance(ready.pop(), _BURSTS[int(draw() * len(_BURSTS))])
+                burst = _BURSTS[int(draw() * len(_BURSTS))]
+                self._advance(ready.pop(), sys.maxsize if self.program.in_order else burst)
 
     def _admit(self) -> None:
         if not self.pending:

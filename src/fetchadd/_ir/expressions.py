@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fetchadd._model.dtypes import BOOL, INT64, DType
+from fetchadd._model.dtypes import BOOL, INT64, UINT64, DType
 
 
 class Memory(StrEnum):
@@ -226,6 +227,14 @@ def unravel(flat: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
     if len(shape) <= 1:
         return (flat,) * len(shape)
     return (*unravel(flat // shape[-1], shape[:-1]), flat % shape[-1])
+
+
+def range_length(start: Expr, stop: Expr, step: Expr, let: Callable[[Expr], Expr] = lambda value: value) -> Expr:
+    """`len(range(start, stop, step))`, for a step that is not zero. `let` may name what is used twice."""
+    low, high = let(select(step > 0, start, stop)), let(select(step > 0, stop, start))
+    span = high.apply("maximum", low) - low  # as an unsigned number, it cannot overflow
+    whole = (span.to(UINT64).apply("maximum", 1) - 1) // abs(step).to(UINT64).apply("maximum", 1)
+    return select(low < high, whole.to(INT64) + 1, 0)
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)

@@ -36,6 +36,8 @@ class _Printer:
 
     def program(self, program: s.Program) -> str:
         self.lines.append(f"kernel {program.name}({self.typed(*program.parameters)}):")
+        if program.in_order:
+            self.lines.append("  in order")
         self.lines.extend(f"  unaliased {self.name(array)}" for array in program.unaliased)
         self.lines.extend(f"  {array.memory} {self.typed(array)}" for array in declared_arrays(program.body))
         self.body(program.body, "  ")

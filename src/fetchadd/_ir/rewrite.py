@@ -121,6 +121,32 @@ def dominating(body: s.Body) -> set[Var]:
     return found - escaped
 
 
+def carried(body: s.Body) -> set[Var]:
+    """The variables that some path reads before it has assigned them."""
+    found: set[Var] = set()
+    exits: dict[s.Label, list[set[Var]]] = {}
+
+    def visit(body: s.Body, sure: set[Var]) -> list[set[Var]]:
+        """What is assigned at its end, unless that is never reached."""
+        for each in body:
+            found.update(node for node in nodes(*expressions(each)) if isinstance(node, Var) and node not in sure)
+            ends = [end for part in bodies(each) for end in visit(part, sure | {*results(each)})]
+            if isinstance(each, s.Break):
+                exits.setdefault(each.label, []).append(sure)
+            if isinstance(each, s.Block):
+                ends += exits.pop(each.label, [])
+            if isinstance(each, s.Break | s.Loop) or (isinstance(each, s.If | s.Block) and not ends):
+                return []
+            if isinstance(each, s.If | s.Block):
+                sure = set.intersection(*ends)
+            elif not isinstance(each, s.For):
+                sure.update(results(each))
+        return [sure]
+
+    visit(body, set())
+    return found
+
+
 def accesses(body: Iterable[s.Statement]) -> list[s.Access]:
     return [statement for statement in walk(body) if isinstance(statement, s.Access)]
 

@@ -217,6 +217,7 @@ class Program:
     guards: tuple[Guard, ...] = ()
     unaliased: tuple[Array | Var, ...] = ()  # parameters whose memory no other one reaches
     own_maths: bool | None = None  # whether a CPU inlines the common maths functions; many would compile slowly
+    in_order: bool = False  # work-items must run one after another, since they share elements with no atomics
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,4 +228,5 @@ class Options:
     native_floats: bool = True
     privatize: bool = True
     fastmath: bool = False
+    race_check: bool = True
     interruptible: bool = False  # by Ctrl-C; the library's own kernels are not, so that no call is left half done

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from fetchadd._errors import CompileError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Memory
 from fetchadd._ir.statements import Program
 from fetchadd._kernel.exact import launch_exactly
-from fetchadd._kernel.launcher import Launcher, with_log
+from fetchadd._kernel.launcher import Launcher, Purpose, with_log
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.workspace import Workspace
@@ -47,7 +48,8 @@ def backward(
         arguments.arrays | {f"gradients[{name!r}]": each for name, (each, _) in arrays.items()}, where
     )
     grid = Grid(as_grid(size, None, device.target._group_limit).size)
-    kernel = launcher._specialize(arguments, device.target, len(grid.size), strict=True)[0]
+    version = launcher._specialize(arguments, device.target, grid, Purpose.GRADIENT)[0]
+    kernel = version.kernel
     values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
     named = {each.name: each for each in values}
     for output, other in kernel.overlaps(list(values.values())).items():
@@ -76,6 +78,9 @@ def backward(
     key = (Adjoint, len(grid.size), bool(clashes), *kinds.items())
     if (passes := kernel.loaded.get(key)) is None:
         passes = kernel.loaded[key] = _Passes(kernel, kinds, len(grid.size), not clashes)
+    for array, error in version.decision.order.items():
+        if array in passes.adjoint.used:
+            raise CompileError(f"The order of the work-items decides the result, so it has no gradient.\n{error}")
     for each in passes.changed(found):
         name, array, label = each.name, found[each], f"gradients[{each.name!r}]"
         obstacle = arrays[name][1] or "overlaps itself" * overlaps_itself(array.shape, array.strides, array.itemsize)

@@ -1,7 +1,7 @@
 """`Kernel.check`."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,6 +14,10 @@ from fetchadd._checker.advice import find_faults
 from fetchadd._checker.finding import Finding
 from fetchadd._checker.watching import Report, Watcher
 from fetchadd._interpreter.item import Fault
+from fetchadd._ir.expressions import Array
+from fetchadd._ir.rewrite import rewrite
+from fetchadd._ir.statements import Atomic, Body, Statement, Store
+from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import UINT8
 from fetchadd._model.grid import Grid
 from fetchadd._runtime.arrays import DeviceArray, borrow
@@ -24,10 +28,21 @@ from fetchadd._runtime.specialization import Specialization
 _QUIET = 1.0  # seconds before progress is shown
 
 
-def check(kernel: Specialization, grid: Grid, values: tuple[Any, ...], seed: int) -> list[Finding]:
+def check(
+    kernel: Specialization, grid: Grid, values: tuple[Any, ...], seed: int, flags: Container[Array]
+) -> list[Finding]:
+    """All work-items store one constant in the `flags`."""
     # A kernel that says nothing of groups may be run in any, so no two of its work-items are sure to share one.
     grid = Grid(grid.size, kernel.arrange(grid).group or grid.group or (1,) * len(grid.size))
-    program, shapes = kernel.program, kernel.shapes(values)
+    shapes = kernel.shapes(values)
+
+    def as_flag(each: Statement) -> Body | None:
+        is_flag = isinstance(each, Store) and each.place.array in flags
+        return (
+            (Atomic(Op.STORE, each.place, (each.value,), at=each.at),) if isinstance(each, Store) and is_flag else None
+        )
+
+    program = replace(kernel.program, body=rewrite(kernel.program.body, as_flag))
 
     def run(widen: bool, strengthen: bool) -> Report:
         with _progress(f"Checking {program.name}", grid.total) as advance:

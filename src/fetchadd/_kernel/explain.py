@@ -26,7 +26,8 @@ from fetchadd._runtime.specialization import Specialization
 _ADVICE = "Updates are combined only if all are one relaxed operation whose old value is unused."
 
 
-def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
+def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...], stores: Mapping[Array, str]) -> str:
+    """`stores` says what became of the plain stores to each array."""
     heading = f"{kernel.program.name} on {kernel.target}: {grid.total:,} work-items"
     heading += f" in groups of {' x '.join(map(str, grid.group))}" if grid.group else ""
     notes: Mapping[s.Statement, str] = {}
@@ -43,6 +44,7 @@ def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
         slow = "plain atomics, so work-items that share an element slow each other down\n  " + _not_combined("{}")
         held = (each for each in accesses(kernel.program.body) if each.place.array in obstacles)
         notes = {**notes, **{each: slow.format(obstacles[each.place.array]) for each in held}}
+    heading += "".join(f"\n  stores to '{array.name}': {note}" for array, note in stores.items())
     entries = []
     for atomic in accesses(kernel.program.body):
         if isinstance(atomic, s.Atomic | s.Update):
@@ -50,7 +52,7 @@ def explain(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> str:
             own = f"none to remove: '{array.name}' is already {array.memory} memory"
             contention = notes.get(atomic, "plain atomics") if array.memory is Memory.GLOBAL else own
             entries.append(_entry(kernel, atomic, contention, fine))
-    return "\n\n".join((heading, *(dict.fromkeys(entries) or ["The kernel has no atomics."])))
+    return "\n\n".join((heading, *dict.fromkeys(entries)))
 
 
 def _not_combined(obstacle: str) -> str:
@@ -86,7 +88,7 @@ def _on_cpu(
     lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
     if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:
         lines.append("these depend on the data; if the indices are sure to be in range, bounds_check=False drops them")
-    if variant.effort is Effort.IN_ORDER:
+    if variant.effort is Effort.IN_ORDER and not kernel.program.in_order:
         cause = "copy what overlaps" if facts.overlaps else "use only relaxed atomics, with no fence and no waiting"
         lines.append(f"to let work-items run side by side, {cause}")
 

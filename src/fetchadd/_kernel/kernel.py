@@ -12,6 +12,7 @@ from fetchadd._ir.statements import Options
 from fetchadd._kernel.compiled import Compiled, compile_for
 from fetchadd._kernel.launcher import Launcher, Size, with_log
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
+from fetchadd._passes.positions import rank_of
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import Arguments, choose_device
 from fetchadd._runtime.device import Device
@@ -84,19 +85,21 @@ class Kernel(Launcher):
         rules = devices.cpu().target if target is None else _targets.target(target)
         flat, arguments = self._flattened(example_args, "(compile takes no size before them)")
         if size is not None and (grid := as_grid(size, group_size, rules._group_limit)).total:
-            kernel = flat._specialize(arguments, rules, len(grid.size))[0]
+            kernel = flat._specialize(arguments, rules, grid)[0].kernel
             return compile_for(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
         group = None if group_size is None else as_group(group_size, rules._group_limit)
         errors = []
         for rank in (len(group),) if group else (1, 2, 3):  # as many axes as `global_ids` is unpacked into
             try:
-                kernel = flat._specialize(arguments, rules, rank)[0]
+                program = flat._versions(arguments, rules, rank).program
                 break
             except CompileError as error:
                 errors.append(error)
         else:
             raise errors[0]
-        usual = group or (*(1,) * (kernel.rank - 1), USUAL_GROUP)
+        usual = group or (*(1,) * (rank_of(program) - 1), USUAL_GROUP)
+        several = Grid(tuple(2 * each for each in usual), group)  # so that what work-items could share counts as shared
+        kernel = flat._versions(arguments, rules, len(usual)).for_types(several, arguments.all)
         return compile_for(kernel, kernel.arrange(Grid(usual, group)))
 
     def explain(
@@ -108,17 +111,21 @@ class Kernel(Launcher):
         flat, arguments = self._flattened(args)
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         grid = as_grid(size, group_size, rules._group_limit)
-        kernel = flat._specialize(arguments, rules, len(grid.size))[0]
-        return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
+        version = flat._specialize(arguments, rules, grid)[0]
+        kernel = version.kernel
+        return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values), version.decision.notes)
 
     def check(self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0) -> list[Finding]:
-        """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds."""
+        """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds.
+
+        It judges what a launch would run, and also runs a kernel that a launch would refuse for a race.
+        """
         from fetchadd._kernel.check import check
 
         flat, arguments = self._flattened(args)
         grid = as_grid(size, group_size, INTERPRETER._group_limit)
-        kernel = flat._specialize(arguments, INTERPRETER, len(grid.size))[0]
-        return check(kernel, grid, with_log(kernel, arguments.values), seed)
+        version = flat._versions(arguments, INTERPRETER, len(grid.size)).for_check(grid, arguments.all)
+        return check(version.kernel, grid, with_log(version.kernel, arguments.values), seed, version.decision.flags)
 
     def _flattened(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Launcher, Arguments]:
         if found := self._unpack(args, where):
@@ -132,7 +139,12 @@ def kernel(function: Callable[..., None], /) -> Kernel: ...
 
 @overload
 def kernel(
-    *, bounds_check: bool = True, native_floats: bool = True, privatize: bool = True, fastmath: bool = False
+    *,
+    bounds_check: bool = True,
+    native_floats: bool = True,
+    privatize: bool = True,
+    fastmath: bool = False,
+    race_check: bool = True,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 
 
@@ -144,6 +156,7 @@ def kernel(
     native_floats: bool = True,
     privatize: bool = True,
     fastmath: bool = False,
+    race_check: bool = True,
 ) -> Kernel | Callable[[Callable[..., None]], Kernel]:
     """Makes a function a kernel, which is compiled at its first launch for the types of its arguments.
 
@@ -151,6 +164,7 @@ def kernel(
     `native_floats=False` replaces hardware float atomics with retry loops.
     `privatize=False` performs every atomic as written, with no updates combined.
     `fastmath=True` lets float arithmetic be fused, reordered and done by reciprocals, except in an exact launch.
+    `race_check=False` leaves plain accesses as written: an update of an element that work-items share may be lost.
     """
-    options = Options(bool(bounds_check), bool(native_floats), bool(privatize), bool(fastmath))
+    options = Options(bool(bounds_check), bool(native_floats), bool(privatize), bool(fastmath), bool(race_check))
     return (lambda function: Kernel(function, options)) if function is None else Kernel(function, options)

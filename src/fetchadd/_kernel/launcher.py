@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from enum import Enum, auto
 from functools import update_wrapper
 from types import FunctionType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fetchadd._errors import CompileError, warn
 from fetchadd._frontend.context import Dialect
@@ -16,24 +17,42 @@ from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.structures import Unpacked
+from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
-from fetchadd._model.grid import Grid, as_grid
+from fetchadd._model.grid import Grid, as_grid, as_shape
+from fetchadd._passes.dependence.launch import Test
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable, warn_of_lost_gradients
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import library_of, plain_views
-from fetchadd._runtime.overlap import overlap
 from fetchadd._runtime.recipes import Outline, noting, outline, repeat
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
-Fits = Callable[[Any, tuple[Any, ...]], bool]  # takes a launch's size and arguments
 
 _REMEMBERED = 64  # forms of arguments, and shapes for one set of types
 _PATIENCE = 4  # changes of outside values before a warning
+
+
+class Purpose(Enum):
+    """What a kernel is compiled for. Only an ordinary launch may use `fastmath`."""
+
+    LAUNCH = auto()
+    EXACT = auto()
+    GRADIENT = auto()
+
+
+class _Known(NamedTuple):
+    """What serves CPU launches of one rank on arguments of given types, which need no conversion and do not overlap."""
+
+    kernel: Specialization
+    shortcut: Shortcut | None
+    serves: Test | None  # unless it serves every such launch
+    written: list[int]  # the places of those arguments
+    types: list[type]  # kept alive, since the key has their addresses
 
 
 class Launcher:
@@ -48,19 +67,21 @@ class Launcher:
                 raise TypeError(f"a kernel's parameters are positional, but {function.__name__} has '{parameter}'")
         update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._function, self._source = function, snapshot(function)
-        self._options = replace(options, interruptible=not (function.__module__ or "").startswith("fetchadd."))
+        # The library's kernels arrange their own sharing, check their own numbers, and must not be left half done.
+        self._is_ours = (function.__module__ or "").startswith("fetchadd.")
+        self._options = replace(
+            options, interruptible=not self._is_ours, race_check=options.race_check and not self._is_ours
+        )
         self._names = function.__code__.co_varnames[: function.__code__.co_argcount]
         self._rest = inspect.getfullargspec(function).varargs
         self._forms: dict[str, Form] | None = None
         self._forget()
 
     def _forget(self) -> None:
-        self._specializations: dict[object, list[tuple[Specialization, Fits | None]]] = {}
+        self._translations: dict[object, list[Versions]] = {}
         self._by_form: dict[object, Self] = {}
         self._changes = 0
-        # For arguments that need no conversion. The key has the addresses of their types, so the entry keeps
-        # those, and then has the positions of the arguments that are written.
-        self._known: dict[object, tuple[Specialization, Shortcut | None, list[type], list[int], Fits | None]] = {}
+        self._known: tuple[dict[bytes, _Known], ...] = tuple({} for _ in range(4))  # by rank
 
     def launch(
         self,
@@ -81,21 +102,27 @@ class Launcher:
             args = self._complete(args, keywords)
         if device is not None or exact:
             return self._launch_anything(size, args, group_size, device, exact)
-        known, plain = self._known.get(native().describe(args)), args
+        shape = (size,) if type(size) is int else size if _is_shape(size) else as_shape(size, "size")
+        known, plain = self._known[len(shape)].get(native().describe(args)), args
         if known is None:
             if call := outline((self, size, group_size), args, True):
                 return self._launch_on_gpu(call, size, group_size)
             if views := plain_views(args):
-                known, plain = self._known.get(native().describe(views)), views
-        if known is None or not known[0].unchanged() or (known[4] and not known[4](size, plain)):
+                known, plain = self._known[len(shape)].get(native().describe(views)), views
+        if known is None:
             return self._launch_anything(size, args, group_size, None, False, plain)
-        kernel, shortcut, _, written, _ = known
+        kernel, shortcut, serves, written, _ = known
+        group = None if group_size is None else as_grid(size, group_size, kernel.target._group_limit).group
+        if not kernel.unchanged() or (serves and not serves(shape, group, plain)):
+            return self._launch_anything(size, args, group_size, None, False, plain)
         if plain is not args:
             for at in written:
                 library_of(args[at]).changed(args[at])
         if shortcut and group_size is None and shortcut(size, plain, plain is not args):
             return None
         values = tuple([a for a in plain if a is not None])
+        if kernel.options.race_check and kernel.overlaps(values):
+            return self._launch_anything(size, args, group_size, None, False)
         return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
 
     def _launch_on_gpu(self, call: Outline, size: Size, group_size: Size | None) -> None:
@@ -143,8 +170,8 @@ class Launcher:
 
     def _launch_vouched(self, size: Size, args: tuple[Any, ...]) -> None:
         """For what `plain_views` gave."""
-        known = self._known.get(native().describe(args))
-        if not (known and known[1] and not known[4] and known[1](size, args, True)):
+        known = self._known[1 if type(size) is int else len(size)].get(native().describe(args))  # type: ignore[arg-type]
+        if not (known and known.shortcut and not known.serves and known.shortcut(size, args, True)):
             self.launch(size, *args)
 
     def _launch(
@@ -155,7 +182,10 @@ class Launcher:
         device = choose_device(arguments.arrays, where)
         grid = as_grid(size, group_size, device.target._group_limit)
         wanted = exact or any(library_of(each).wants_repeatable_sums() for each in args)
-        kernel, fits = self._specialize(arguments, device.target, len(grid.size), wanted)
+        version, versions = self._specialize(
+            arguments, device.target, grid, Purpose.EXACT if wanted else Purpose.LAUNCH
+        )
+        kernel = version.kernel
         given, values, log = arguments.given, arguments.values, kernel.translation.log
         changed = [array for array in kernel.written if array.name in given]
         for array in changed:
@@ -165,14 +195,18 @@ class Launcher:
         warn_of_lost_gradients(given)
         if (
             device is devices.cpu()
-            and not (log or wanted)
+            and not (log or wanted or any(version.aliases))
+            and grid.total
             and len(plain) == len(given)
             and (key := native().describe(plain))
         ):
             unconverted = values if plain is args else self._bind(plain).values
             if all(map(operator.is_, unconverted, [a for a in plain if a is not None])):
                 written = [at for at, name in enumerate(given) if any(name == array.name for array in kernel.written)]
-                self._known[key] = kernel, device._shortcut(kernel), [*map(type, plain)], written, fits
+                known = _Known(
+                    kernel, device._shortcut(kernel), versions.test_for(kernel), written, [*map(type, plain)]
+                )
+                self._known[len(grid.size)][key] = known
         for array in changed:
             library_of(given[array.name]).changed(given[array.name])
         values = with_log(kernel, values)
@@ -208,32 +242,40 @@ class Launcher:
     def _bind(self, args: tuple[Any, ...], where: str = "after the size") -> Arguments:
         return Arguments(*self._named(args, where))
 
-    def _specialize(
-        self, arguments: Arguments, target: Target, rank: int, strict: bool = False
-    ) -> tuple[Specialization, Fits | None]:
-        """With the test of whether it serves another launch of these types, unless it serves them all."""
+    def _versions(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose = Purpose.LAUNCH) -> Versions:
+        """The translation for these types and shapes."""
         options = self._options if native_floats_allowed() else replace(self._options, native_floats=False)
-        options = replace(options, fastmath=False) if strict and options.fastmath else options
-        known = self._specializations.setdefault((target, options, *arguments.types.values()), [])
-        values = iter(arguments.values)
-        args = tuple([None if kind is None else next(values) for kind in arguments.types.values()])
-        for at, (kernel, fits) in enumerate(known):
-            if not fits or fits((1,) * rank, args):
-                if kernel.unchanged():
-                    return kernel, fits
-                self._note_change(kernel.translation.constants.changed)
+        options = replace(options, fastmath=False) if purpose is not Purpose.LAUNCH and options.fastmath else options
+        key = target, options, rank, purpose is Purpose.GRADIENT, *arguments.types.values()
+        known, size = self._translations.setdefault(key, []), (1,) * rank
+        for at, versions in enumerate(known):
+            if not versions.fits or versions.fits(size, None, arguments.all):
+                if versions.translation.constants.unchanged():
+                    return versions
+                self._note_change(versions.translation.constants.changed)
                 del known[at : at + 1]
                 break
-        translation = self._translate(arguments, target, rank)
-        kernel = Specialization(translation, options, target)
-        found = kernel, _test_for(translation, list(arguments.types), kernel.written)
-        known[:] = found, *known[:_REMEMBERED]
-        if found[1]:
-            found[1]((1,) * rank, args)  # which refuses arrays that overlap
-        return found
+        versions = Versions(self._translate(arguments, target, rank, purpose), options, target, list(arguments.types))
+        known[:] = versions, *known[:_REMEMBERED]
+        if versions.fits:
+            versions.fits(size, None, arguments.all)  # which refuses arrays that overlap
+        return versions
 
-    def _translate(self, arguments: Arguments, target: Target, rank: int) -> Translation:
-        dialect = Dialect(FLOAT64 if target.has("float64") else FLOAT32, target._lanes, target._family != "cpu")
+    def _specialize(
+        self, arguments: Arguments, target: Target, grid: Grid, purpose: Purpose = Purpose.LAUNCH
+    ) -> tuple[Version, Versions]:
+        """The version that serves this launch. A kernel with a race that can be proved is refused."""
+        versions = self._versions(arguments, target, len(grid.size), purpose)
+        return versions.for_launch(grid, arguments.all), versions
+
+    def _translate(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Translation:
+        dialect = Dialect(
+            float=FLOAT64 if target.has("float64") else FLOAT32,
+            lanes=target._lanes,
+            packs=target._family != "cpu",
+            checks=self._options.bounds_check and not self._is_ours,
+            gradients=purpose is Purpose.GRADIENT,
+        )
         python_float = ScalarType(FLOAT64, True)
         types = {
             name: ScalarType(dialect.float, True) if kind == python_float else kind
@@ -255,30 +297,16 @@ class Launcher:
             )
 
 
-def _test_for(translation: Translation, names: list[str], written: list[Any]) -> Fits | None:
-    fixed = [(names.index(name), axis, size) for (name, axis), size in translation.fixed.items()]
-    wide, rank = [(names.index(name), axis) for name, axis in translation.wide], translation.rank
-    apart = [(names.index(a.name), names.index(b.name)) for a, b in translation.apart if a in written]
-
-    def fits(size: Any, args: tuple[Any, ...]) -> bool:
-        for at, axis, extent in fixed:
-            if args[at].shape[axis] != extent:
-                return False
-        for at, axis in wide:
-            if args[at].shape[axis] == 1:
-                return False
-        for a, b in apart:
-            if overlap(args[a], args[b]):
-                raise ValueError(
-                    f"'{names[a]}' overlaps '{names[b]}', whose rows this kernel copies while it writes; pass a copy"
-                )
-        return not rank or rank == (len(size) if isinstance(size, tuple | list) else 1)
-
-    return fits if fixed or wide or apart or rank else None
-
-
 def with_log(kernel: Specialization, values: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*values, kernel.translation.log.blank()) if kernel.translation.log else values
+
+
+def _is_shape(size: object) -> bool:
+    return (
+        type(size) is tuple
+        and 0 < len(size) < 4
+        and type(size[0]) is type(size[-1]) is type(size[len(size) // 2]) is int
+    )
 
 
 def _are_integers(size: Any) -> bool:

@@ -2,7 +2,12 @@
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr, Position, const
-from fetchadd._ir.rewrite import substitute
+from fetchadd._ir.rewrite import all_nodes, substitute
+
+
+def rank_of(program: s.Program) -> int:
+    """How many axes the kernel asks about."""
+    return 1 + max((node.axis for node in all_nodes(program.body) if isinstance(node, Position)), default=0)
 
 
 def with_positions(body: s.Body, known: dict[str, tuple[Expr, ...]]) -> s.Body:

@@ -148,3 +148,5 @@ class Arguments:
                     self.arrays[name] = value
             values.append(value)
         self.values = tuple(values)  # one for each parameter of the program
+        remaining = iter(values)
+        self.all = tuple([None if kind is None else next(remaining) for kind in self.types.values()])  # with the Nones

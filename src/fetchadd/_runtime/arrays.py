@@ -94,6 +94,10 @@ def bounds(array: AnyArray) -> tuple[int, int]:
     return byte_range(address, array.shape, array.strides, array.itemsize)
 
 
+def is_same_view(a: AnyArray, b: AnyArray) -> bool:
+    return (bounds(a), a.shape, a.strides, a.dtype) == (bounds(b), b.shape, b.strides, b.dtype)
+
+
 def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
     """Another view that starts at the same element."""
     if (shape, strides) == (array.shape, array.strides):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._runtime.arrays import AnyArray, Borrowed, DeviceArray, bounds
+from fetchadd._runtime.arrays import AnyArray, Borrowed, DeviceArray, borrow, bounds
 
 # Overlaps every array that is on a device.
 ANYWHERE = DeviceArray(0, (1 << 256,), (1,), np.dtype(np.uint8), None, None)  # type: ignore[arg-type]
@@ -22,11 +22,15 @@ def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int)
 
 
 def overlap(a: AnyArray, b: Any) -> bool:
+    """Whether some byte belongs to both. Columns of one table have none in common."""
     if isinstance(a, DeviceArray):
         if not isinstance(b, DeviceArray):
             return False
         (low, high), (start, end) = bounds(a), bounds(b)
-        return max(low, start) < min(high, end)
+        if max(low, start) >= min(high, end) or ANYWHERE in (a, b):
+            return max(low, start) < min(high, end)
+        # NumPy looks only at the layouts, which it is shown at a made-up address.
+        a, b = (borrow(e.address - min(low, start) + 64, e.shape, e.strides, e.dtype, None) for e in (a, b))
     if not isinstance(b, np.ndarray) or (a.base is None is b.base and a is not b) or not np.may_share_memory(a, b):
         return False
     try:

@@ -9,15 +9,15 @@ import numpy as np
 
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
-from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Position, Var
+from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
 from fetchadd._ir.printer import show
-from fetchadd._ir.rewrite import all_nodes, written_arrays
+from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.arithmetic import loosened
 from fetchadd._passes.combining import combinable
-from fetchadd._passes.cpu.lockstep import striding_loops
+from fetchadd._passes.cpu.lockstep import gains_by_lockstep
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.maths.inlining import with_maths_settled
 from fetchadd._passes.ranges import Guess, Proof, Ranges
@@ -42,7 +42,7 @@ class Specialization:
         self.options, self.target = options, target
         self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
         self.written = [array for array in self.positions if array in written_arrays(program.body)]
-        self.uses_groups = uses_groups(program.body) or (target._family == "cpu" and bool(striding_loops(program.body)))
+        self.uses_groups = uses_groups(program.body) or (target._family == "cpu" and gains_by_lockstep(program))
         self.operations, self.obstacles = combinable(program)
         if not options.privatize:
             self.obstacles |= dict.fromkeys(self.operations, "privatize=False")
@@ -51,11 +51,6 @@ class Specialization:
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
         self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
-
-    @property
-    def rank(self) -> int:
-        """How many axes the kernel asks about."""
-        return 1 + max((node.axis for node in all_nodes(self.program.body) if isinstance(node, Position)), default=0)
 
     def arrange(self, grid: Grid) -> Grid:
         """The grid to run: with a group size exactly if the kernel uses groups."""

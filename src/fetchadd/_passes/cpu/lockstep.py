@@ -15,6 +15,7 @@ from fetchadd._ir.rewrite import (
     accesses,
     assigned,
     contains,
+    declared_arrays,
     definitions,
     escapes,
     find,
@@ -29,9 +30,11 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Shape
 from fetchadd._passes.cpu.streams import streams
+from fetchadd._passes.support import footprint
 from fetchadd._passes.uniformity import Level, Uniformity
 
 _STRIDES = ("global_size", "group_size")
+_MOST_PRIVATE = 1024  # bytes for each work-item; more would push the arrays that they walk out of the cache
 
 
 def striding_loops(body: s.Body) -> list[s.For | s.Loop]:
@@ -52,6 +55,12 @@ def striding_loops(body: s.Body) -> list[s.For | s.Loop]:
         and any(access.place.array.memory is Memory.GLOBAL for access in accesses(loop.body))
         and any(strides(step, loop) for step in find(loop.body, s.Assign))
     ]
+
+
+def gains_by_lockstep(program: s.Program) -> bool:
+    """Whether it has such loops, and a whole group's private arrays are small enough to keep at once."""
+    private = sum(footprint(each) for each in declared_arrays(program.body) if each.memory is Memory.PRIVATE)
+    return not program.in_order and private <= _MOST_PRIVATE and bool(striding_loops(program.body))
 
 
 def run_in_lockstep(body: s.Body, group: Shape, lanes: int, short: Container[Var]) -> s.Body:

@@ -23,7 +23,7 @@ from fetchadd._passes.cpu.checks import hoist_checks
 from fetchadd._passes.cpu.groups import cut_into_regions
 from fetchadd._passes.cpu.invariants import hoist, hoist_invariants
 from fetchadd._passes.cpu.items import FIRST, LAST, STEP
-from fetchadd._passes.cpu.lockstep import run_in_lockstep
+from fetchadd._passes.cpu.lockstep import gains_by_lockstep, run_in_lockstep
 from fetchadd._passes.cpu.rows import by_length, prefetches
 from fetchadd._passes.cpu.strategies.base import Sink, Strategy
 from fetchadd._passes.cpu.unrolling import unroll
@@ -67,7 +67,7 @@ def make_task(program: s.Program, options: s.Options, variant: Variant, processo
 
     Its phase 0 is the kernel. The others are numbered in the order of the strategies and of their own phases.
     """
-    loops = TaskLoops(options, variant, processor, bool(program.own_maths))
+    loops = TaskLoops(program, options, variant, processor)
     body = loops.prepare(program.body)
     own = (each.main(body, loops) for each in variant.strategies)
     phases = [next(filter(None, own), None) or loops.over_items(body, variant.strategies)]
@@ -84,8 +84,9 @@ def make_task(program: s.Program, options: s.Options, variant: Variant, processo
 
 
 class TaskLoops:
-    def __init__(self, options: s.Options, variant: Variant, processor: Processor, own_maths: bool = False) -> None:
-        self.options, self.variant, self.processor, self.own_maths = options, variant, processor, own_maths
+    def __init__(self, program: s.Program, options: s.Options, variant: Variant, processor: Processor) -> None:
+        self.options, self.variant, self.processor = options, variant, processor
+        self.own_maths, self.lockstep = bool(program.own_maths), bool(variant.group) and gains_by_lockstep(program)
         self.size = tuple(Var("size", INT64) for _ in range(variant.rank))
         self.column = Var("column", INT64)
         self.effort = variant.effort
@@ -215,7 +216,7 @@ class TaskLoops:
 
     def _over_groups(self, body: s.Body, group: Shape, strategies: Sequence[Strategy]) -> s.Body:
         lanes, loops = self.processor.sub_group, find(body, s.For)
-        if self.effort is not Effort.LEAST:
+        if self.effort is not Effort.LEAST and self.lockstep:
             body = run_in_lockstep(body, group, lanes, {loops[at].counter for at in self.variant.short_loops})
         return self._lowered(cut_into_regions(body, group, lanes).loop_over_groups(self.size), strategies)
 

@@ -53,7 +53,7 @@ def make_sampler(program: s.Program, targets: Sequence[Reduction], rank: int) ->
 
     marks: dict[Var, int] = {}
     body = without_failures(rewrite(lower_guards(rewrite(body, note), True), record))
-    code, loops = Builder(), TaskLoops(s.Options(), Variant(rank), Processor())
+    code, loops = Builder(), TaskLoops(program, s.Options(), Variant(rank), Processor())
     gap = code.let((product(loops.size) - STRETCH) // (extent(found, 2) - 1))
     with code.count(FIRST, LAST, hint="cold") as stretch, code.count(0, STRETCH, hint="cold") as k:
         for low, high in ends:

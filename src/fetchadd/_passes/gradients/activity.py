@@ -18,6 +18,7 @@ from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.rules import FLAT
 
 Thing = Array | Var
+_UNSHARED = "If they share none, write a plain update under @fa.kernel(race_check=False)."
 
 
 def _refusal(statement: s.Statement, what: str, advice: str) -> CompileError:
@@ -62,7 +63,8 @@ def essence(program: s.Program, given: Collection[Thing]) -> s.Body:
             advice = "It depends on the order of the work-items. Compute it in a kernel of its own, and pass it in."
             raise _refusal(each, f"the old value from atomic.{each.op}", advice)
         if isinstance(each, s.Update) or each.op not in (Op.ADD, Op.SUB, *EXTREMES):
-            raise _refusal(each, f"atomic.{getattr(each, 'op', 'update')}", "Use add, sub, min or max.")
+            advice = "Of an element that work-items share, only sums, minima and maxima can. " + _UNSHARED
+            raise _refusal(each, f"atomic.{getattr(each, 'op', 'update')}", advice)
         if array in obstacles and (array, column_of(each.place)) not in columns:
             raise _refusal(each, f"this update of '{array.name}'", f"Use two kernels, since {obstacles[array]}.")
     return body

@@ -6,11 +6,12 @@ from dataclasses import replace
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Memory, Position, Var, const, unravel
-from fetchadd._ir.rewrite import accesses, definitions, find, rewrite, substitute, writes
+from fetchadd._ir.rewrite import accesses, find, rewrite, substitute, writes
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import INT32, INT64, DType, accumulator
-from fetchadd._passes.emulation import without_atomicity
+from fetchadd._passes.dependence.analysis import Dependences
+from fetchadd._passes.emulation import unshare
 from fetchadd._passes.gradients.activity import Thing, active, essence
 from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.reversal import Reversal
@@ -26,7 +27,8 @@ class Adjoint:
 
     def __init__(self, program: s.Program, given: Mapping[Thing, Array], rank: int, apart: bool) -> None:
         """`apart` says that no two gradients overlap."""
-        self.program, body = program, essence(program, given)
+        self.program, body = replace(program, in_order=False), essence(program, given)
+        self.used = {each.place.array for each in accesses(body)}
         things = active(body, given)
         self.gradients = dict(given)
         for array in dict.fromkeys(each.place.array for each in accesses(body)):
@@ -68,7 +70,7 @@ class Adjoint:
             most = s.Atomic(Op.MAX, element(self.longest), (journal.top,))
             self.counting = self._program((*journal.spelt_out(stores, None), most))
         both = journal.spelt_out(both, Position("piece") if logged else None)
-        both = _without_needless_atomics(both, rank) if apart else both
+        both = _without_needless_atomics(replace(program, body=both), rank).body if apart else both
         self.main = self._program(self._in_pieces(both), *self.piece) if logged else self._program(both)
 
     def _find_extreme(self, code: Builder, each: s.Atomic) -> None:
@@ -119,18 +121,9 @@ def _like(array: Array, name: str, dtype: DType) -> Array:
     return replace(array, name=name, dtype=dtype, contiguous=True)
 
 
-def _without_needless_atomics(body: s.Body, rank: int) -> s.Body:
-    """An array needs none if, on the same axes, every access has the work-item's own position."""
-    known = definitions(body)
-
-    def position(expr: Expr) -> int | None:
-        if isinstance(expr, Var) and expr in known:
-            return position(known[expr])
-        return expr.axis if isinstance(expr, Position) and expr.kind == "global_id" else None
-
-    shared: dict[Array, set[tuple[int, int | None]]] = {}
-    for each in accesses(body):
-        pairs = {*enumerate(map(position, each.place.indices))}
-        shared[each.place.array] = shared.get(each.place.array, pairs) & pairs
-    own = {array for array, pairs in shared.items() if {axis for _, axis in pairs} >= {*range(rank)}}
-    return rewrite(body, lambda e: without_atomicity(e) if isinstance(e, s.Atomic) and e.place.array in own else None)
+def _without_needless_atomics(program: s.Program, rank: int) -> s.Program:
+    """An array needs none if no two work-items can touch the same element."""
+    found = Dependences(program, rank)
+    updated = {each.place.array for each in find(program.body, s.Atomic)}
+    own = {array for array, uses in found.by_array.items() if array in updated and found.apart(uses, uses) is not None}
+    return replace(program, body=unshare(program.body, lambda each: each.place.array in own))

@@ -10,6 +10,7 @@ from fetchadd._ir.expressions import FALSE, TRUE, Apply, Array, Expr, Memory, Va
 from fetchadd._ir.rewrite import (
     accesses,
     assigned,
+    carried,
     dominating,
     escapes,
     find,
@@ -26,7 +27,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64, accumulator
 from fetchadd._passes.gradients import checkpoints, rules
 from fetchadd._passes.gradients.activity import Thing
-from fetchadd._passes.gradients.pruning import carried, pruned
+from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.undoing import Journal
 
 Back = Callable[[], None]

@@ -132,13 +132,14 @@ class Planner:
             plain = tuple(self._as_written(array, terms) for array in dict.fromkeys(t.array for t in self.targets))
             return Plan(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
-        free = self.relaxed and not facts.overlaps
+        in_order = self.kernel.program.in_order
+        free = self.relaxed and not (facts.overlaps or in_order)
         divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < WAKING
         rows = rank > 1 and not grid.group and counts[-1] <= _LONGEST_ROW and divisible
         rows = rows and (counts[-1] < _SHORT_ROW or (free and self._goes_along_rows(rank, True)))
         items = math.prod(counts) // (counts[-1] if rows else 1)
         job = _Job(self, facts, items, rows, free, samples or {})
-        most = min(machine.threads, items)
+        most = 1 if in_order else min(machine.threads, items)
         options = [option for threads in {max(most >> k, 1) for k in range(11)} for option in job.options(threads)]
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
             options = [option for option in options if option[1] == most]

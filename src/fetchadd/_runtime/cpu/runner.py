@@ -49,7 +49,9 @@ class Runner:
     def __init__(self, kernel: Specialization) -> None:
         self.kernel, self.planner = kernel, Planner(kernel)
         parameters, proof = kernel.program.parameters, self.planner.proof
-        self.targets = sorted({kernel.positions[target.array] for target in self.planner.targets})
+        # What one work-item after another updates must be this launch's alone, as must what it updates without atomics.
+        claimed = kernel.written if kernel.program.in_order else [target.array for target in self.planner.targets]
+        self.targets = sorted({kernel.positions[array] for array in claimed})
         tells = telling(kernel.program) | {target.array for target in self.planner.targets}
         self.telling = sum(1 << at for at, each in enumerate(parameters[:62]) if each in tells)
         self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
@@ -65,6 +67,9 @@ class Runner:
         classify, alone, plans = native().classify, native().alone, self.plans
         tells, written, floor, waits = self.telling, self.written, self.floor, self.kernel.may_wait
         owned = () if waits else self.targets
+        declined = UNCLASSIFIED | (
+            MIGHT_OVERLAP if self.kernel.options.race_check else 0
+        )  # which takes another version
 
         def repeat(size: Any, args: tuple[Any, ...], vouched: bool) -> bool:
             """Launches with arguments of the types that it has had before, None among them, or returns False.
@@ -88,7 +93,7 @@ class Runner:
                         self._learn(key, entry, time)
                 if not fault:
                     return True
-            if key[-1] & UNCLASSIFIED:
+            if key[-1] & declined:
                 return False
             values = tuple([a for a in args if a is not None])
             if fault != _BUSY:

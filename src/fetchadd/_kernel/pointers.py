@@ -1,0 +1,34 @@
+"""The test at launch that the rows of a pointer array, as in a sparse matrix, have no element in common."""
+
+import numpy as np
+
+from fetchadd._kernel.launcher import Launcher
+from fetchadd._kernel.workspace import Workspace
+from fetchadd._language.core import global_id
+from fetchadd._language.intrinsic import Array
+from fetchadd._model.dtypes import INT32
+from fetchadd._runtime.arrays import AnyArray, DeviceArray
+
+_STRETCH = 1024  # pointers that one work-item of a CPU compares, in vectors
+
+
+@Launcher
+def _find_fall(found: Array, pointers: Array, stretch: int) -> None:
+    first = global_id() * stretch
+    falls = pointers[first] < 0
+    for k in range(first, min(first + stretch, len(pointers) - 1)):
+        falls |= pointers[k] > pointers[k + 1]
+    if falls:
+        found[0] = 1
+
+
+def rises(pointers: AnyArray) -> bool:
+    """Whether none is negative, or below the one before. While a graph is captured, that cannot be known."""
+    if not isinstance(pointers, DeviceArray):
+        _find_fall.launch(-(-len(pointers) // _STRETCH), found := np.zeros(1, np.int32), pointers, _STRETCH)
+        return not found[0]
+    space = Workspace.beside(pointers.queue.device, [pointers])
+    if space.capturing:
+        return False
+    _find_fall.launch(len(pointers), flag := space.zeros((1,), INT32), pointers, 1)
+    return not space.fetch(flag)[0]

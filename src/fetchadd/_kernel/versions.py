@@ -1,0 +1,198 @@
+"""The versions of one translation, which differ in what its updates in place have become."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array, Var
+from fetchadd._ir.printer import show
+from fetchadd._ir.rewrite import written_arrays
+from fetchadd._ir.statements import Options
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.dead_code import remove_dead_code
+from fetchadd._passes.dependence.launch import Launch, Symbols, Test
+from fetchadd._passes.updates.decision import Decision, decide
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_same_view
+from fetchadd._runtime.overlap import overlap, overlaps_itself
+from fetchadd._runtime.specialization import Specialization
+from fetchadd._targets.rules import Target
+
+_REMEMBERED = 64  # decisions
+Pairs = frozenset[tuple[Array, Array]]
+_APART: tuple[Pairs, Pairs] = frozenset(), frozenset()
+
+
+@dataclass(frozen=True)
+class Version:
+    kernel: Specialization
+    decision: Decision
+    aliases: tuple[Pairs, Pairs] = _APART  # the arguments that are one view, and those that overlap
+    holds: Test | None = None  # whether the decision is right for another launch, unless it is for all
+
+
+class Versions:
+    def __init__(self, translation: Translation, options: Options, target: Target, names: Sequence[str]) -> None:
+        """`names` are those of the arguments, among which some may be None, and so no parameters."""
+        self.translation, self.options, self.target = translation, options, target
+        self.program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        self.places = {each: names.index(each.name) for each in self.program.parameters if each.name in names}
+        self.arrays = [each for each in self.places if isinstance(each, Array)]
+        self.written = written_arrays(self.program.body)
+        self.fits = _shape_test(translation, names, self.written)
+        self._on_cpu = target._family in ("cpu", "interpreter")
+        self._kernels: dict[str, Specialization] = {}
+        self._known: list[Version] = []
+
+    def for_launch(self, grid: Grid, args: Sequence[AnyArray]) -> Version:
+        version = self._find(grid, args, self._aliases(args), self._on_cpu)
+        if error := version.decision.refusal:
+            raise error
+        return version
+
+    def for_types(self, grid: Grid, args: Sequence[AnyArray]) -> Specialization:
+        """For arguments that are only examples, so that neither their overlaps nor a race at this size mean anything."""
+        version = self._find(grid, args, _APART, self._on_cpu)
+        if (error := version.decision.refusal) and not version.decision.race:
+            raise error
+        return version.kernel
+
+    def for_check(self, grid: Grid, args: Sequence[AnyArray]) -> Version:
+        """A race between views that overlap is to be shown, although a CPU would run them in order."""
+        aliases = self._aliases(args)
+        return self._find(grid, args, aliases, not (aliases[1] or any(isinstance(each, DeviceArray) for each in args)))
+
+    def _find(self, grid: Grid, args: Sequence[AnyArray], aliases: tuple[Pairs, Pairs], on_cpu: bool) -> Version:
+        if not (self.options.race_check and grid.total):
+            return self._as_written
+        for version in self._known:
+            if version.aliases == aliases and version.decision.on_cpu == on_cpu:
+                if not version.holds or version.holds(grid.size, grid.group, args):
+                    return version
+        version = self._decide(grid, args, aliases, on_cpu, may_wait=False)
+        if version.decision.order and not on_cpu:  # worth a wait for the device
+            version = self._decide(grid, args, aliases, on_cpu, may_wait=True)
+        if not version.decision.refusal:
+            known = [version, *self._known[:_REMEMBERED]]
+            self._known = sorted(known, key=lambda each: each.decision.program is not self.program)  # the plain first
+        return version
+
+    def test_for(self, kernel: Specialization) -> Test | None:
+        """Whether that kernel serves a launch on arguments that do not overlap. None if it serves every one."""
+        tests = [each.holds for each in self._known if each.kernel is kernel and not any(each.aliases)]
+        decided = [] if not self.options.race_check or None in tests else [_any_of([*filter(None, tests)])]
+        return _all_of([*filter(None, [self.fits]), *decided])
+
+    @cached_property
+    def _as_written(self) -> Version:
+        decision = Decision(self.program, Symbols(None), on_cpu=True)
+        return Version(self._kernel(decision), decision)
+
+    def _kernel(self, decision: Decision) -> Specialization:
+        text = "" if decision.program is self.program else show(decision.program)
+        if text not in self._kernels:
+            translation = replace(self.translation, program=decision.program)
+            self._kernels[text] = Specialization(translation, self.options, self.target)
+        return self._kernels[text]
+
+    def _aliases(self, args: Sequence[AnyArray]) -> tuple[Pairs, Pairs]:
+        if not self.options.race_check:
+            return _APART
+        views = {array: args[self.places[array]] for array in self.arrays}
+        pairs = [
+            (a, b)
+            for a, b in combinations(self.arrays, 2)
+            if (a in self.written or b in self.written) and overlap(views[a], views[b])
+        ]
+        same = frozenset((b, a) for a, b in pairs if is_same_view(views[a], views[b]))
+        others = {pair for a, b in pairs if (b, a) not in same for pair in ((a, b), (b, a))}
+        for array, view in views.items():
+            if (
+                array in self.written
+                and not array.contiguous
+                and overlaps_itself(view.shape, view.strides, view.itemsize)
+            ):
+                others.add((array, array))
+        return same, frozenset(others)
+
+    def _decide(
+        self, grid: Grid, args: Sequence[AnyArray], aliases: tuple[Pairs, Pairs], on_cpu: bool, may_wait: bool
+    ) -> Version:
+        """Unless it `may_wait`, pointers that only a wait for their device could test count as not rising."""
+        tested: dict[int, bool] = {}
+
+        def pointers_rise(array: Array) -> bool:
+            pointers = args[place := self.places[array]]
+            if isinstance(pointers, DeviceArray) and not (may_wait or pointers.queue.synchronous):
+                return False
+            if place not in tested:
+                tested[place] = _rises(pointers)
+            return tested[place]
+
+        shapes = {array: args[self.places[array]].shape for array in self.arrays}
+        integers = {e: int(args[at]) for e, at in self.places.items() if isinstance(e, Var) and not e.dtype.is_float}  # type: ignore[arg-type]
+        same = self._first_names(aliases[0])
+        overlapping = frozenset((same.get(a, a), same.get(b, b)) for a, b in aliases[1])
+        launch = Launch(grid, shapes, integers, same, overlapping, pointers_rise)
+        decision = decide(self.program, launch, on_cpu)
+        tests = [decision.symbols.test(decision.grounds.conditions, self.places)] if decision.grounds.conditions else []
+        tests += [_pointer_test(tested)] if tested else []
+        return Version(self._kernel(decision), decision, aliases, _all_of(tests))
+
+    def _first_names(self, same: Pairs) -> dict[Array, Array]:
+        """Takes each of several names for one view to the first of them that is written."""
+        first: dict[Array, Array] = {}
+        for array in (each for each in self.arrays if each in self.written and each not in first):
+            first |= {other: array for other in self.arrays if {(array, other), (other, array)} & same}
+        return first
+
+
+def _rises(pointers: AnyArray) -> bool:
+    from fetchadd._kernel.pointers import rises  # which is itself a kernel
+
+    return rises(pointers)
+
+
+def _pointer_test(expected: Mapping[int, bool]) -> Test:
+    from fetchadd._kernel.pointers import rises
+
+    def test(size: Shape, group: Shape | None, args: Sequence[AnyArray]) -> bool:
+        return all([rises(args[place]) == truth for place, truth in expected.items()])  # noqa: C419
+
+    return test
+
+
+def _all_of(tests: list[Test]) -> Test | None:
+    return (tests[0] if tests else None) if len(tests) < 2 else _combined(all, tests)
+
+
+def _any_of(tests: list[Test]) -> Test:
+    return tests[0] if len(tests) == 1 else _combined(any, tests)
+
+
+def _combined(combine: Callable[..., bool], tests: list[Test]) -> Test:
+    return lambda size, group, args: combine(test(size, group, args) for test in tests)
+
+
+def _shape_test(translation: Translation, names: Sequence[str], written: set[Array]) -> Test | None:
+    """Whether the translation serves other arguments of its types. It refuses those that overlap where they may not."""
+    fixed = [(names.index(name), axis, size) for (name, axis), size in translation.fixed.items()]
+    wide = [(names.index(name), axis) for name, axis in translation.wide]
+    apart = [(names.index(a.name), names.index(b.name)) for a, b in translation.apart if a in written]
+
+    def fits(size: Shape, group: Shape | None, args: Sequence[AnyArray]) -> bool:
+        for at, axis, extent in fixed:
+            if args[at].shape[axis] != extent:
+                return False
+        for at, axis in wide:
+            if args[at].shape[axis] == 1:
+                return False
+        for a, b in apart:
+            if overlap(args[a], args[b]):
+                raise ValueError(
+                    f"'{names[a]}' overlaps '{names[b]}', whose rows this kernel copies while it writes; pass a copy"
+                )
+        return True
+
+    return fits if fixed or wide or apart else None

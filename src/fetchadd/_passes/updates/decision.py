@@ -1,0 +1,190 @@
+"""Decides, for one launch, what becomes of the plain accesses to each array that a kernel writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from fetchadd._errors import CompileError
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Array, Memory
+from fetchadd._ir.rewrite import contains, find, rewrite, walk, with_bodies
+from fetchadd._model.memory import Order
+from fetchadd._passes.dead_code import remove_dead_code
+from fetchadd._passes.dependence.analysis import Dependences, Grounds
+from fetchadd._passes.dependence.launch import Launch, Symbols
+from fetchadd._passes.dependence.polynomials import constant
+from fetchadd._passes.dependence.races import Search
+from fetchadd._passes.dependence.terms import Terms
+from fetchadd._passes.dependence.trace import Touch, Trace
+from fetchadd._passes.updates import advice
+from fetchadd._passes.updates.counters import with_counter
+from fetchadd._passes.updates.operations import as_atomic, operation_of, packed
+from fetchadd._passes.updates.recognition import Recogniser
+
+
+@dataclass
+class Decision:
+    program: s.Program
+    symbols: Symbols
+    on_cpu: bool  # work-items can be run one after another
+    grounds: Grounds = field(default_factory=Grounds)  # on which it holds for another launch
+    notes: dict[Array, str] = field(default_factory=dict)  # for `explain`
+    race: CompileError | None = None  # if the launch must be refused. The program is then as it would run otherwise.
+    # The arrays for which work-items must take turns, each with the error for where they cannot.
+    order: dict[Array, CompileError] = field(default_factory=dict)
+    flags: frozenset[Array] = frozenset()  # all work-items store the same constant in these, which is no race
+
+    @property
+    def refusal(self) -> CompileError | None:
+        return self.race or (None if self.on_cpu else next(iter(self.order.values()), None))
+
+
+def decide(program: s.Program, launch: Launch, on_cpu: bool) -> Decision:
+    decision, total = Decision(program, Symbols(launch), on_cpu), constant(1)
+    for axis in range(len(launch.grid.size)):
+        total *= decision.symbols.of(Terms().position("global_size", axis))
+    if launch.grid.total == 1:
+        decision.grounds.conditions.add(-total + 1)
+        stored = [each.place.array for each in find(program.body, s.Store)]
+        decision.notes = {array: advice.ALONE for array in stored if array in launch.shapes}
+        return decision
+    _Decider(decision, launch).decide()
+    if decision.program is not program:
+        decision.grounds.conditions.add(total - 2)
+    if decision.order:  # atomics would serve a later launch that needs none, but one thread would be slow
+        decision.grounds.conditions |= decision.symbols.missed
+    return decision
+
+
+def orders_itself(body: s.Body) -> bool:
+    """Whether the kernel has its own means of ordering one work-item's accesses after another's."""
+    ordered = (each for each in walk(body) if isinstance(each, s.Atomic | s.Update) and each.order is not Order.relaxed)
+    return contains(body, s.Barrier, s.Fence, s.Collective) or any(ordered)
+
+
+class _Decider:
+    def __init__(self, decision: Decision, launch: Launch, has_counter: bool = False) -> None:
+        self.decision, self.launch, self.on_cpu, self.has_counter = decision, launch, decision.on_cpu, has_counter
+        self.original = decision.program
+        self.found = Dependences(self.original, len(launch.grid.size), launch, decision.symbols)
+        self.made: set[s.Place] = set()  # of the updates that have become atomic
+
+    def decide(self) -> None:
+        decision = self.decision
+        if shared := self._shared_stores():
+            self._make_atomic(shared)
+        if orders_itself(decision.program.body):
+            return
+        shared = self._shared_stores() if self.made else shared
+        self._find_race(shared)
+        clashes: dict[Array, tuple[Touch, Touch]] = {}
+        for mine, other in self._clashes(shared):
+            clashes.setdefault(mine.array, (mine, other))
+        if decision.race or not clashes:
+            return
+        decision.order = {mine.access.place.array: advice.needs_order(mine, other) for mine, other in clashes.values()}
+        if self.on_cpu:
+            self._put_in_order(clashes)
+
+    def _shared_stores(self) -> set[s.Access]:
+        """The plain stores to an element that another work-item may write too."""
+        found, shared = self.found, set[s.Access]()
+        for array, touches in found.by_array.items():
+            stores = [each for each in touches if isinstance(each.access, s.Store)]
+            writes = [each for each in found.reaching(array) if each.writes]
+            if not stores:
+                continue
+            if (grounds := found.apart(writes if len(writes) == len(stores) else stores, writes)) is not None:
+                self.decision.grounds.add(grounds)
+                self.decision.notes.setdefault(array, advice.own(grounds))
+                continue
+            for store in stores:
+                if (grounds := found.apart([store], writes)) is None:
+                    shared.add(store.access)
+                else:
+                    self.decision.grounds.add(grounds)
+            self.decision.notes.setdefault(array, advice.STORED)
+            if len({each.value for each in writes}) == 1 and stores[0].value and stores[0].value.uniform:
+                self.decision.flags |= {each.access.place.array for each in stores}
+        return shared
+
+    def _analyse(self, body: s.Body, guards: list[s.Guard]) -> None:
+        self.decision.program = program = replace(self.original, body=body, guards=tuple(guards))
+        self.found = Dependences(program, self.found.trace.rank, self.launch, self.found.symbols)
+
+    def _make_atomic(self, shared: set[s.Access]) -> None:
+        recogniser = Recogniser(self.original.body, self.found.trace.touches, shared)
+        self.made, guards = recogniser.made, list(self.original.guards)
+        if not self.made:
+            return
+        self._analyse(recogniser.body, guards)
+        trace = self.found.trace
+
+        def change(each: s.Statement) -> s.Body | None:
+            if not (isinstance(each, s.Update) and each.place in self.made and each in trace.formulas):
+                return None
+            self.decision.notes[trace.touches[each].array] = advice.ATOMIC
+            operation = operation_of(trace.formulas[each], trace.terms)
+            return operation and as_atomic(each, trace.formulas[each], operation, guards)
+
+        def pack(body: s.Body) -> s.Body:
+            return packed(tuple(with_bodies(each, pack) for each in body), self.made)
+
+        body = remove_dead_code(rewrite(recogniser.body, change))
+        self._analyse(body if self.on_cpu else pack(body), guards)
+
+    def _reads_first(self, store: Touch) -> bool:
+        """Whether the work-item has loaded the element that it stores to."""
+        touches = self.found.by_array[store.array]
+        earlier = touches[: touches.index(store)]
+        return any(isinstance(each.access, s.Load) and each.element == store.element for each in earlier)
+
+    def _find_race(self, shared: set[s.Access]) -> None:
+        """An update that is shared has a meaning whatever else reads it, so it is not looked at here."""
+        found, search = self.found, Search(self.found.trace, self.launch)
+        for touches in found.by_array.values():
+            writes = [e for e in touches if e.writes and not (e.access in shared and self._reads_first(e))]
+            stores = [each for each in writes if each.is_plain]
+            explicit = [each for each in writes if not each.is_plain and each.access.place not in self.made]
+            loads = [each for each in touches if isinstance(each.access, s.Load)]
+            for mine, others in ((stores, touches), (explicit, loads)):
+                if (grounds := found.apart(mine, others)) is not None:
+                    self.decision.grounds.add(grounds)
+                    continue
+                for write, other in product(mine, others):
+                    if race := search.race(write, other):
+                        self.decision.race = advice.racing(race)
+                        return
+
+    def _clashes(self, shared: set[s.Access]) -> Iterator[tuple[Touch, Touch]]:
+        """Each write that has a meaning only if work-items take turns, with the access that may come in its way."""
+        for array, touches in self.found.by_array.items():
+            reaching = self.found.reaching(array)
+            for touch in touches:
+                if touch.access.place in self.made:
+                    others = [each for each in reaching if each.is_plain]
+                else:
+                    others = [each for each in reaching if touch.access in shared and isinstance(each.access, s.Load)]
+                if self.on_cpu and touch.writes:  # nothing can be proved of arguments that overlap
+                    others += [e for e in reaching if e.array is not array and (touch.is_plain or e.is_plain)]
+                for other in others:
+                    if (grounds := self.found.apart([touch], [other])) is None:
+                        yield touch, other
+                        break
+                    self.decision.grounds.add(grounds)
+
+    def _put_in_order(self, clashes: dict[Array, tuple[Touch, Touch]]) -> None:
+        """One counter alone needs no more than an atomic, so that case is decided afresh."""
+        decision, (array, *more), rank = self.decision, clashes, self.found.trace.rank
+        if not (more or self.has_counter or any(array in pair for pair in self.launch.overlapping)):
+            if body := with_counter(self.original.body, Trace(self.original, rank, self.launch.same), array):
+                program = replace(self.original, body=remove_dead_code(body))
+                rest = Decision(program, decision.symbols, True, decision.grounds, {array: advice.COUNTER})
+                _Decider(rest, self.launch, has_counter=True).decide()
+                if not (rest.order or rest.race):
+                    decision.program, decision.notes = rest.program, rest.notes
+                    return
+        decision.program = replace(self.original, in_order=True)
+        decision.notes = {array: advice.in_order(*pair) for array, pair in clashes.items()}
