@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from fetchadd._runtime import claims
 from tests.support import devices, tools
 
 # More threads than this machine may have cores, so that the tests contend everywhere.
@@ -50,6 +51,13 @@ def pytest_collection_modifyitems(config, items):
     # With PyTorch and JAX loaded, full collections would take longer than compiling does.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True)
+def no_outsiders():
+    """Once Numba has compiled an atomic, no launch beside other threads has its arrays to itself."""
+    yield
+    claims.running.pop(claims.OUTSIDERS, None)
 
 
 @pytest.fixture(params=devices.NAMES)

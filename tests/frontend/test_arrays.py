@@ -1,6 +1,7 @@
 """Views and small arrays, against the same function under NumPy."""
 # ruff: noqa: E501
 
+import contextlib
 import random
 import re
 
@@ -154,9 +155,58 @@ def test_a_long_result_is_not_kept(body, words):
         kernel_of("x", body).launch(2, np.zeros((2, 300)))
 
 
-def test_a_bool_index_warns():
-    with pytest.warns(UserWarning, match="NumPy takes it as a mask"):
-        kernel_of("x", "x[i > 0] = 1").launch(1, np.zeros(2))
+@pytest.mark.parametrize(
+    "body", ["x[i > 0] = 1", "x[0] = x[True]", "fa.atomic.add(x, x[0] > 0, 1)", "x[1:][i == 0] = 1"]
+)
+def test_a_bool_is_no_index(body):
+    with pytest.raises(fa.CompileError, match="NumPy takes it as a mask"):
+        kernel_of("x", body).launch(1, np.zeros(2))
+
+
+@pytest.mark.parametrize("bound", ["stop", "2**64 - 1", "10**30"])
+def test_a_slice_bound_past_int64(bound):
+    assert_agrees(
+        f"out[0] = a[:{bound}].sum() + a[{bound}:].sum()", 1, out=np.zeros(1), a=np.ones(300), stop=~np.uint64(0)
+    )
+
+
+@pytest.mark.parametrize("length", [5, 300])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "rng = fa.rng(1)\ny = rng.uniform(x[0], 9)\nz = rng.random()\nout[0] = y\nout[1] = y[::-1] * y + z + y.max()",
+        "rng = fa.rng(1)\ny = rng.integers(0, x[0].astype(int) + 5)\nout[:] = y\nout[0, 0] = rng.integers(99)",
+        "c = x[:, 0].copy()\nfor _ in range(20):\n    r = x.T - c\n    c = c + 0.1 * r.mean(0)\nout[0, 0] = (r * r).sum()",
+        "t = x[:, 0].copy()\nfor _ in range(3):\n    r = np.searchsorted(t, x[0])\n    t = t + 0.4\nout[0] = r",
+    ],
+)
+def test_the_length_of_a_row_changes_no_answer(body, length):
+    x = np.sort(np.random.default_rng(0).random((2, length)), 0)
+    assert_agrees(body, 1, out=np.zeros((2, length)), x=x)
+
+
+def test_a_long_search_does_not_see_a_later_write_to_its_table():
+    with pytest.raises(fa.CompileError, match="has been written"):
+        kernel_of("x, t", "r = np.searchsorted(t, x[0])\nt[0] = 9\nx[1] = r").launch(1, np.zeros((2, 300)), np.zeros(3))
+
+
+@pytest.mark.parametrize("length", [4, 300])
+def test_an_atomic_on_a_row_reads_an_overlapping_argument_first(length):
+    z, kernel = (
+        np.ones(2 * length + 1, int),
+        kernel_of("b, a", "fa.atomic.add(b, 0, a[0] * 1)\nfa.atomic.add(b, 1, a[1])"),
+    )
+    with pytest.raises(ValueError, match="'b' overlaps 'a'") if length > 256 else contextlib.nullcontext():
+        kernel.launch(1, z[1:].reshape(2, -1), z[:-1].reshape(2, -1))
+    assert z.tolist() == ([1] * len(z) if length > 256 else [1, 2, 2, 2, 2, 3, 2, 2, 2])
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_det_keeps_its_digits_away_from_the_origin(size, dtype):
+    m = (3000 + np.random.default_rng(size).normal(size=(50, size, size)) / 9 + np.eye(size)[::-1]).astype(dtype)
+    kernel_of("out, m", "out[i] = np.linalg.det(m[i])").launch(50, out := np.zeros(50, dtype), m)
+    np.testing.assert_allclose(out, np.linalg.det(m), 2e-3)
 
 
 def test_a_copied_row_may_not_be_written_through_another_argument():

@@ -2,6 +2,7 @@
 
 import math
 import random
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -83,7 +84,8 @@ def test_halves_round_once_to_nearest_even(device, dtype):
 def test_floats_saturate_as_integers(device, source, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     values = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 2.75, -0.75, high + 1], float).astype(source)
-    assert evaluate(device, f"np.{dtype}(a)", dtype, values).tolist() == [0, high, low, high, low, 2, 0, high]
+    from_nan = low if np.dtype(dtype).itemsize >= 4 else 0
+    assert evaluate(device, f"np.{dtype}(a)", dtype, values).tolist() == [from_nan, high, low, high, low, 2, 0, high]
 
 
 @pytest.mark.parametrize(
@@ -133,3 +135,71 @@ def test_rounding_functions(device):
     x = np.array([0.5, 1.5, -2.5, -0.26, 7.0])
     for text in ("round(a)", "math.floor(a)", "math.ceil(a)", "int(a)", "round(a, 1)", "min(a, 1)", "max(0, a, -1)"):
         assert evaluate(device, text, float, x).tolist() == [eval(text, {"a": a, "math": math}) for a in x], text
+
+
+@pytest.mark.parametrize("call", ["int", "round", "math.floor", "math.ceil", "math.trunc", "", "np.int32(float"])
+@pytest.mark.parametrize(("value", "error"), [(np.nan, ValueError), (-np.inf, OverflowError)])
+@pytest.mark.sampled(4)
+def test_what_is_not_finite_is_no_python_integer(device, call, value, error):
+    body, out, x = f"out[i] = {call}(x[i]){')' * call.count('(')}", np.zeros(2, "i4"), np.array([1, value], "f4")
+    with pytest.raises(error, match="cannot convert float"):
+        kernel_of("out, x", body).launch(2, out, x, device=device)
+    kernel_of("out, x", body, bounds_check=False).launch(2, out, x, device=device)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "x[i].astype(int)",
+        "np.int64(x[i]) + 1",
+        "np.int32(x[i])",
+        "np.uint8(x[i])",
+        "np.floor(x[i]).astype(int) % 4",
+        "np.clip(x[i].astype(int), 0, 3)",
+        "x[i : i + 1].astype(int)[0] * 2 + 1",
+        "np.int64(x[i]) + np.int64(x[i])",
+    ],
+)
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_nan_is_never_an_index(index, size):
+    kernel, x = kernel_of("bins, x", f"bins[{index}] += 1"), np.ones(size)
+    kernel.launch(size, np.zeros(4), x)
+    x[size // 2] = np.nan
+    with pytest.raises((ValueError, IndexError), match="NaN"):
+        kernel.launch(size, np.zeros(4), x)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = x[i].astype(int)\nif 0 <= c < 4:\n    bins[c * 1] += 1",
+        "bins[np.where(x[i] == x[i], x[i].astype(np.uint8), 0)] += x[i] == x[i]",
+    ],
+)
+def test_a_nan_may_be_converted_and_then_set_aside(body):
+    kernel_of("bins, x", body).launch(3, bins := np.zeros(4), np.array([1.5, np.nan, 2.5]))
+    assert bins.tolist() == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ("out[0] = i // n", ZeroDivisionError),
+        ("out[0] = int(big[0] & 1) % n", ZeroDivisionError),
+        ("out[0] = n + 300", OverflowError),
+        ("out[0] = n + 300.5", OverflowError),
+        ("out[0] = int(big[0]) % 7", OverflowError),
+        ("for k in range(big[0]):\n    break", OverflowError),
+    ],
+)
+def test_python_integers_raise_rather_than_give_another_number(body, error):
+    with pytest.raises(error):
+        kernel_of("out, n, big", body).launch(1, np.zeros(1, "i1"), 0, np.array([2**64 - 1], "u8"))
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_log_on_the_unit_circle(dtype):
+    z = np.exp(1j * np.geomspace(1e-4, 3, 200)).astype(dtype)
+    kernel_of("out, z", "out[i] = np.log(z[i])").launch(200, out := np.zeros_like(z), z)
+    expected = [math.log1p(Fraction(float(e.real)) ** 2 + Fraction(float(e.imag)) ** 2 - 1) / 2 for e in z]
+    np.testing.assert_allclose(out.real, expected, 200 * np.finfo(dtype).eps)

@@ -1,5 +1,6 @@
 """Each assignment gives a name its value's type, as in Python."""
 
+import copy
 import random
 import warnings
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from tests.support.oracle import function_of, under_numpy
 from tests.support.programs import define, kernel_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -40,24 +42,56 @@ def test_a_name_is_reused(device, body, key, expected):
     assert run(body, [key], device=device)[0] == expected
 
 
+BIG = 1_700_000_000_123_456_799  # which no float holds
+JOINS = [
+    ("x = 0.5\nif c[i]:\n    x = t[i]\nwhole[i] = x", BIG),
+    ("x = t[i] if c[i] else 0.5\nwhole[i] = x - (t[i] - 1)", BIG),
+    ("x = t[i] if c[i] else 0.5\nwhole[i] = (x == t[i] - 1) + 2 * (x % 2 == 1)", BIG),
+    ("def f(k):\n    if c[i]:\n        return k\n    return 0.5\nwhole[i] = round(f(t[i]))", BIG),
+    ("whole[i] = max(t[i], 0.5)", BIG),
+    ("whole[i] = (0.5, t[i])[int(c[i])]", BIG),
+    ("best = 2**63 - 1\nfor k in range(int(c[i])):\n    best = min(best, real[i])\nwhole[i] = best", 0),
+    ("real[i] = 0.3 if c[i] else np.float32(t[i])", 1),
+    ("x = 0.3 if c[i] else np.float32(t[i])\nreal[i] = x * 3 + 1", 1),
+    ("x = 1e300\nfor k in range(int(c[i])):\n    x = np.float32(t[i])\nreal[i] = math.sqrt(x)", 4),
+    ("x = int(t[i]) if c[i] else np.float32(2)\nwhole[i] = x + 2", 2**24 + 1),
+    ("best = 0\nif c[i]:\n    best = np.uint8(t[i])\nwhole[i] = best - 1", 0),
+    ("whole[i] = max(0, np.uint8(t[i] * c[i])) - 1", 0),
+    ("whole[i] = min(np.uint8(t[i]), int(t[i]) + 300) + 250", 9),
+    ("x = 0 if c[i] else np.uint64(t[i])\nreal[i] = x - 1\nwhole[i] = x - 1 < 0", 0),
+    ("h = 7\nfor k in range(9 * c[i]):\n    h = (h * 1009 >> 1) + np.uint32(t[i])\nwhole[i] = h - 8", 77),
+    ("x = 100 if c[i] else np.int8(t[i])\nwhole[i] = x * 2\nreal[i] = x * 2 / 4", 100),
+]
+
+
+@pytest.mark.parametrize(("body", "value"), JOINS)
+@pytest.mark.sampled(3)
+def test_a_join_changes_no_value(device, body, value):
+    given = {"whole": np.zeros(2, int), "real": np.ones(2), "c": np.array([False, True]), "t": np.full(2, value)}
+    found, function = copy.deepcopy(given), function_of(", ".join(given), body)
+    with warnings.catch_warnings(action="ignore"):
+        under_numpy(function, 2, **given)
+    fa.kernel(function).launch(2, **found, device=device)
+    assert (found["whole"].tolist(), found["real"].tolist()) == (given["whole"].tolist(), given["real"].tolist())
+
+
 @pytest.mark.parametrize(
-    ("body", "lines"),
+    "body",
     [
-        ("x = keys[0]\nif i:\n    x = 0.5\nout[0] = x", "3 and 5"),
-        ("x = keys[0]\nif i:\n    x = np.uint64(x)\nout[0] = x", "3 and 5"),
-        ("x = keys[0]\nwhile x > 1:\n    x = x / 2", "3 and 5"),
-        ("x = 0.1\nif i:\n    x = np.float32(floats[0])\nout[0] = x", "3 and 5"),
-        ("def f(k):\n    if i:\n        return k\n    return 0.5\nout[0] = f(keys[0])", "5 and 6"),
-        ("out[0] = keys[0] if i else 0.5", "3"),
+        "x = keys[0]\nif i:\n    x = np.uint64(x)\nout[0] = x",
+        "x = keys[0] if not i else 0.5\nout[0] = x * 1",
+        "x = int(keys[0]) if not i else np.int8(1)\nout[0] = x",
+        "x = keys[:1].copy() if not i else floats.copy()\nout[0] = x[0]",
     ],
 )
-def test_a_join_that_can_change_a_value_warns(body, lines):
-    with pytest.warns(UserWarning, match=rf"different types on lines? {lines}\. .* can change"):
-        run(body)
+def test_a_join_that_cannot_keep_a_value_raises(body):
+    assert run(body, [99])[0] == 99
+    with pytest.raises(OverflowError, match=f"the integer {BIG} would change"):
+        run(body, [BIG])
 
 
 @pytest.mark.parametrize("start", ["0", "0.5", "math.inf", "math.nan", "np.int16(keys[0])", "keys[0] > 0"])
-def test_a_harmless_join_does_not(start):
+def test_a_join_takes_the_common_type(start):
     body = f"x = {start}\nfor k in range(keys[0]):\n    x = np.float32(floats[0]) + (x == x)\nout[0] = x"
     assert run(body, [2], float)[0] == 3.5
 
@@ -130,8 +164,7 @@ def test_generated_kernels_agree_with_python(seed):
     expected, out = np.zeros((2, 40, 2), np.int64)
     for i in range(40):
         work(i, expected, big)
-    with warnings.catch_warnings(action="ignore"):
-        fa.kernel(lambda out, big: work(fa.global_id(), out, big)).launch(40, out, big)
+    fa.kernel(lambda out, big: work(fa.global_id(), out, big)).launch(40, out, big)
     assert out.tolist() == expected.tolist(), source
 
 

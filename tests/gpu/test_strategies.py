@@ -9,7 +9,6 @@ from fetchadd._passes.emulation import FUNCTIONS
 from fetchadd._passes.gpu.items import QUICK, reciprocal
 from tests.support.devices import make_eager
 from tests.support.programs import kernel_of
-from tests.support.values import assert_same
 from tests.support.workloads import SHAPES, compare_with_plain, indices, terms
 
 # Slots, updates, and what `explain` must say.
@@ -60,16 +59,6 @@ def test_extremes_on_bits(monkeypatch, gpu, op, dtype):
     start, values = np.meshgrid(edges, edges)
     body = f"fa.atomic.{op}(a, index[i], values[i])"
     compare_with_plain(body, 100, start.ravel(), np.arange(100), values.ravel(), "on the float's bits", gpu)
-
-
-@pytest.mark.parametrize("start", [0, 1])
-def test_lone_halves_at_both_ends(monkeypatch, gpu, start):
-    make_eager(monkeypatch, gpu)
-    memory, index = np.full(12, -0.0, np.float16), np.array([0, 3, 3, 6, 7, 8])
-    packs = gpu.target.atomic("add", "float16", width=2, old_value=False)._width == 2
-    body, saying = "fa.atomic.add(a, index[i], values[i])", "packed adds" if packs else "runs"
-    compare_with_plain(body, 6, memory[start : start + 9], index, np.ones(6, np.float16), saying, gpu)
-    assert_same(memory[9 + start :], np.full(3 - start, -0.0, np.float16))
 
 
 def test_halves_are_summed_wide(monkeypatch, gpu):

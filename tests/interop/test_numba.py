@@ -7,7 +7,7 @@ import fetchadd as fa
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, types_of
 from tests.support import tools
-from tests.support.programs import define, kernel_of, run_script
+from tests.support.programs import define, kernel_of, run_python, run_script
 from tests.support.values import assert_same, awkward
 
 numba = tools.module("numba")
@@ -15,7 +15,7 @@ numba = tools.module("numba")
 
 def jitted(parameters, body, **options):
     lines = "".join(f"    {line}\n" for line in body.splitlines())
-    return numba.njit(define(f"def work({parameters}):\n{lines}", prange=numba.prange)["work"], **options)
+    return numba.njit(define(f"def work({parameters}):\n{lines}", prange=numba.prange, bump=bump)["work"], **options)
 
 
 @pytest.mark.parametrize("dtype", [dtypes.BOOL, dtypes.INT8, dtypes.UINT64, dtypes.FLOAT32], ids=str)
@@ -124,18 +124,53 @@ def test_prange_repeats_every_call():
     assert counts.tolist() == [100, 200] and len(set(draws)) == 100
 
 
-@pytest.mark.parametrize("where", [0, 999])
-def test_a_bad_index_in_prange_is_never_silent(monkeypatch, where):
-    heard = []
-    monkeypatch.setattr("sys.unraisablehook", lambda report: heard.append(report.exc_value))
-    work = jitted("a, k", "for i in prange(len(k)):\n    fa.atomic.add(a, k[i], 1)", parallel=True)
-    for _ in range(20):  # any thread may take the bad index
-        heard.clear()
-        try:
-            work(np.zeros(1), 1 * (np.arange(1000) == where))
-        except SystemError as error:
-            heard.append(error.__cause__)
-        assert [type(each) for each in heard] == [IndexError]
+@pytest.mark.parametrize("call", ["fa.atomic.add(a, k[i], 1)", "bump(a[k[i] :])"])
+def test_a_bad_index_in_prange_reaches_the_caller(call):
+    work = jitted("a, k, after", f"for i in prange(len(k)):\n    {call}\nafter[0] = 1", parallel=True)
+    for where in (0, 400, 999) * 5:  # any thread may take the bad index
+        with pytest.raises(IndexError, match="out of range"):
+            work(np.zeros(3), 5 * (np.arange(1000) == where), after := np.zeros(1))
+        assert not after[0]
+    work(a := np.zeros(3), np.zeros(1000, int), after)
+    assert a.sum() == 1000 and after[0]
+
+
+BESIDE_A_LAUNCH = """
+import threading
+import numba
+
+@numba.njit(nogil=True, cache=True)
+def count(bins, n):
+    for i in range(n):
+        fa.atomic.add(bins, i & 3, 1)
+
+@numba.njit(parallel=True, cache=True)
+def stray(bins):
+    for i in numba.prange(100):
+        count(bins[i:], 1)
+
+@fa.kernel
+def kernel(bins):
+    bins[fa.global_id() & 3] += 1
+
+bins, launches = np.zeros(4, int), 0
+kernel.launch(1000, np.zeros(4, int))
+count(bins, 0)
+(other := threading.Thread(target=count, args=(bins, 30_000_000))).start()
+while other.is_alive():
+    kernel.launch(1000, bins)
+    launches += 1
+print(bins.sum() - 30_000_000 - 1000 * launches, launches > 0, sum(count.stats.cache_hits.values()))
+try:
+    stray(np.zeros(90, int))
+except IndexError:
+    print("raised")
+"""
+
+
+def test_atomics_beside_another_threads_launch(tmp_path):
+    (script := tmp_path / "beside.py").write_text("import numpy as np\nimport fetchadd as fa\n" + BESIDE_A_LAUNCH)
+    assert [run_python(script, folder=tmp_path) for _ in range(2)] == ["0 True 0\nraised\n", "0 True 1\nraised\n"]
 
 
 @pytest.mark.parametrize("index", [2, -1, -4])
@@ -151,3 +186,54 @@ def test_an_operand_that_would_wrap_in_a_comparison():
     with pytest.raises(OverflowError, match="does not fit in int32"):
         jitted("a, x", "fa.atomic.min(a, 0, x)")(a, -(2**32) + 1)
     assert a[0] == 5
+
+
+def variance(row):
+    total = squares = 0.0
+    for value in row:
+        total += value
+        squares += value * value
+    return squares / len(row) - (total / len(row)) ** 2
+
+
+def declared_total(row):
+    total = 0
+    for value in row:
+        total += value
+    return total
+
+
+ROW = np.random.default_rng(0).normal(300, 1, 100_000).astype("f4")
+HELPERS = [
+    (numba.njit(variance), ROW),
+    (numba.njit(lambda v: v * v + 1), np.int32(2**20)),
+    (numba.njit(lambda v: -v + (v << 4) - 300), np.uint8(200)),
+    (numba.njit(lambda v: (v + 0.1) - v), np.float32(1e6)),
+    (numba.njit(lambda v: v == 0.1), np.float32(0.1)),
+    (numba.njit(lambda v: (v > 0) + (v > 1)), np.float32(2)),
+    (numba.njit(lambda v: max(v, 0.1) - (0.1 if v < 1 else v)), np.float32(0)),
+    (numba.njit(lambda v: abs(v) + np.sqrt(v * v)), np.int8(-100)),
+    (numba.njit(lambda row: (row + 0.1).sum() - row[0] * 3), np.full(3, 2**22, "f4")),
+    (numba.njit(lambda row: (row * 100)[0]), np.full(3, 100, "i1")),
+    (numba.njit("float32(float32)")(lambda v: v / 3), np.float64(1 + 1e-9)),
+    (numba.njit(["int32(int32)", "float64(float64)"])(lambda v: v * v), np.int32(2**20 + 1)),
+    (numba.njit("int64(float64)")(lambda v: v * 1.5), np.int64(3)),
+    (numba.njit(locals={"total": numba.int8})(declared_total), np.full(3, 100)),
+]
+
+
+@pytest.mark.parametrize(("helper", "argument"), HELPERS)
+def test_a_helper_gives_what_numba_gives(helper, argument):
+    out, by_name = np.zeros(1), define("def work(out, x):\n    out[0] = helper(x)", helper=helper)["work"]
+    fa.kernel(by_name).launch(1, out, argument)
+    assert out[0] == helper(argument)
+    kernel_of("out, f, x", "out[0] = f(x)").launch(1, out := np.zeros(1), helper, argument)
+    assert out[0] == helper(argument)
+
+
+def test_a_helper_divides_by_zero_as_numba_does():
+    kernel, out = kernel_of("out, f, x", "out[0] = f(x)"), np.zeros(1)
+    with pytest.raises(ZeroDivisionError):
+        kernel.launch(1, out, numba.njit(lambda v: 1 / v), 0.0)
+    kernel.launch(1, out, numba.njit(error_model="numpy")(lambda v: 1 / v), 0.0)
+    assert out[0] == np.inf

@@ -1,5 +1,7 @@
 """Single cases that other tools have got wrong, and the other spellings of the operations."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -112,3 +114,20 @@ def test_tuple_adds_follow_the_last_axis(device, dtype, step):
         expected[:, ::step][i, i : i + 4] += np.array([1, 2, 3, 4], dtype)
         expected[:, ::step][i, -2:] += np.array([5, 6], dtype)
     assert_same(a, expected)
+
+
+@pytest.mark.parametrize(("slots", "count"), [(4, 2600), (300_000, 2600), (4, 600_000), (3_000_000, 600_000)])
+@pytest.mark.parametrize("update", ["fa.atomic.add(a, at[i], v[i])", "a[at[i]] += v[i]"])
+@pytest.mark.sampled(2)
+def test_a_sum_of_halves_does_not_stall_under_any_plan(device, update, slots, count):
+    slots, count = (min(slots, 3000), 2600) if is_slow(device) else (slots, count)
+    a, v = np.zeros(2 * slots, "f2")[::2], np.full(count, 2.0 ** -(count // 50_000), "f2")
+    kernel_of("a, at, v", update).launch(count, a, np.ones(count, int), v, device=device)
+    assert a[1] == np.float16(v.sum(dtype=float)) and np.count_nonzero(a) == 1
+
+
+def test_packed_records_are_safe_from_threads():
+    kernel, records = kernel_of("p", "fa.atomic.add(p['n'], 0, 1)"), np.zeros(20_000, [("flag", "u1"), ("n", "i8")])
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: kernel.launch(100, records), range(1200)))
+    assert records["n"][0] == 120_000

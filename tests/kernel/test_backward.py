@@ -239,3 +239,59 @@ def test_gradients_of_halves_do_not_stall():
     out, x = np.ones(6000, np.float16), np.zeros(100_000, np.float16)
     kernel_of("out, x", "out[i] = x[i % 2]").backward(6000, out * 0, x * 0, gradients={"out": out, "x": x})
     assert x[:3].tolist() == [3000, 3000, 0] and not out.any()
+
+
+def gradient_of(body, x):
+    found = np.zeros_like(x := np.array(x, float))
+    kernel_of("out, x", body).backward(1, np.zeros(1), x, gradients={"out": np.ones(1), "x": found})
+    return found
+
+
+@pytest.mark.parametrize("length", [4, 300])
+@pytest.mark.parametrize("call", ["x.max()", "-np.min(-x)", "np.linalg.norm(x, np.inf)", "x[None].max(1)[0]"])
+def test_ties_share_the_gradient_evenly(call, length):
+    assert gradient_of(f"out[0] = {call}", [0, *[0.1] * length]) == pytest.approx([0, *[1 / length] * length])
+
+
+@pytest.mark.parametrize("z", [(2, 0), (0, 2), (1, 0), (1, 1), (-2, 1e-3), (0.6, 0.8)])
+@pytest.mark.parametrize("call", ["np.exp(z)", "np.log(z)", "np.sqrt(z)", "z ** 1.5", "3 ** (z - x[0])", "1 / z"])
+def test_complex_functions_where_their_formulas_branch(call, z):
+    body = f"z = complex(x[0], x[1])\nw = {call}\nout[0] = w.real + 2 * w.imag"
+    assert_gradients(body, size=1, data={"out": np.zeros(1), "x": np.array(z, float)})
+
+
+@pytest.mark.parametrize(
+    ("call", "x", "expected"),
+    [
+        ("math.atan2(x[0], x[1])", [1e200, 1e200], [5e-201, -5e-201]),
+        ("math.atan2(x[0], x[1])", [1e-200, 1e-200], [5e199, -5e199]),
+        ("math.acosh(x[0])", [1e200], [1e-200]),
+        ("math.tanh(x[0])", [30], [4 * np.exp(-60)]),
+        ("np.linalg.det(x.reshape(3, 3))", [0, 2, 3, 0, 5, 6, 0, 8, 10], [2, 0, 0, 4, 0, 0, -3, 0, 0]),
+    ],
+)
+def test_slopes_at_extremes(call, x, expected):
+    np.testing.assert_allclose(gradient_of(f"out[0] = {call}", x), expected, 1e-12)
+
+
+def test_one_half_gradient_that_is_given_twice_gets_both_terms():
+    x, d = np.array([3, 5], "f2"), np.ones(2, "f2")
+    gradients = {"out": np.ones(2, "f2"), "a": d, "b": d}
+    kernel_of("out, a, b", "out[i] = a[i] * b[i]").backward(2, np.zeros(2, "f2"), x, x, gradients=gradients)
+    assert d.tolist() == [7, 11]
+
+
+def test_a_loop_that_carries_many_numbers():
+    body = "s = x * 1\nfor _ in range(int(x[0] > 0) + 3):\n    s = s * s * 0.5 + 0.1\nout[0] = s.sum()"
+    assert_gradients(body, size=1, data={"out": np.zeros(1), "x": np.linspace(0.1, 1, 128)})
+
+
+def test_fastmath_keeps_the_adjoint_in_the_same_cell():
+    x = np.round(np.random.default_rng(0).uniform(100, 190, 100_000), 1)
+    kernel, cells = (
+        kernel_of("out, x, w", "out[int(x[i] * 10.0 - 1000.0)] += w[i]", fastmath=True),
+        (x * 10 - 1000).astype(int),
+    )
+    kernel.launch(len(x), out := np.zeros(1000), x, w := np.ones(len(x)))
+    kernel.backward(len(x), out, x, w, gradients={"out": np.arange(1000.0), "w": (found := np.zeros(len(x)))})
+    assert (out == np.bincount(cells, minlength=1000)).all() and (found == cells).all()

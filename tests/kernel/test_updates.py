@@ -143,13 +143,15 @@ OWN = [
     ("for k in range(i * m, min((i + 1) * m, 200)):\n    a[k] += i", N),
     ("for k in range(i * m, (i + 1) * m, 2):\n    a[k] += i", N),
     (
-        "n = (len(a) + fa.global_size() - 1) // fa.global_size()\nfor k in range(i * n, min(i * n + n, len(a))):\n    a[k] += i",
+        "n = (len(a) + fa.global_size() - 1) // fa.global_size()\n"
+        "for k in range(i * n, min(i * n + n, len(a))):\n    a[k] += i",
         7,
     ),
     ("for k in range(i, len(a), fa.global_size()):\n    a[k] += i", N),
     ("k = i\nwhile k < len(a):\n    a[k] += i\n    k += fa.global_size()", N),
     (
-        "for k in range(i, 99, fa.global_size()):\n    a[k] = 1\nfor k in range(i, 200, fa.global_size()):\n    a[k] += i",
+        "for k in range(i, 99, fa.global_size()):\n    a[k] = 1\n"
+        "for k in range(i, 200, fa.global_size()):\n    a[k] += i",
         N,
     ),
     ("a[i * m + fa.global_id(1)] += 1", (9, 5)),

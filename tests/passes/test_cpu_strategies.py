@@ -27,6 +27,8 @@ def test_operations_and_types(monkeypatch, seed):
     slots, count, threads, name = STRATEGIES[seed % 5]
     op = list(FUNCTIONS)[seed // 5 % 10]
     dtype = random.choice(types_of(op))
+    if dtype.is_half and op in ("add", "sub", "mul") and threads > 1:  # only tables keep such sums wide
+        name = "private copies"
     force(monkeypatch, name, threads)
     target = terms(random, op, dtype, slots)[:: random.choice([1, 1, -1])]
     arguments = indices(random, slots, count), terms(random, op, dtype, count, 100 / count)
@@ -193,3 +195,25 @@ def test_a_plan_meets_a_column_that_is_not_there(monkeypatch):
     for columns in (3, 2):
         kernel.launch(9000, a := np.zeros((9, columns)))
         assert a[0].tolist() == [1000, 0, 1][:columns]
+
+
+@pytest.mark.parametrize("name", ["reserved ranges", "row owners"])
+@pytest.mark.parametrize("cell", ["int(y - low)", "700 * (y - low > 0)"])
+def test_an_index_that_is_computed_twice_rounds_alike_under_fastmath(monkeypatch, name, cell):
+    force(monkeypatch, name, 2)
+    body = f"y = x[i] * scale\nscaled[i] = y\ncell[i] = c = {cell}\nrank[i] = fa.atomic.add(counts, c, 1)"
+    kernel, size = kernel_of("counts, rank, cell, scaled, x, scale, low", body, fastmath=True), 200_000
+    x = np.round(np.random.default_rng(0).uniform(100, 190 if "int" in cell else 100.2, size), 1) + 0.1
+    given = np.zeros(1000, int), *np.zeros((2, size), int), np.zeros(size), x, 10.0, 1001.0
+    assert chosen(kernel.explain(size, *given)) == {name}
+    kernel.launch(size, *given)
+    counts, rank, cells = given[:3]
+    assert_same(counts, np.bincount(cells, minlength=1000))
+    assert len(np.unique(cells * size + rank)) == size
+
+
+def test_a_grid_stride_loop_with_a_large_private_array():
+    body = "t = fa.private_array(2000, np.float64)\nfor j in range(2000):\n    t[j] = j\n"
+    body += "for k in range(i, len(out), fa.global_size()):\n    out[k] = t[k % 2000]"
+    kernel_of("out", body).launch(1024, out := np.zeros(100_000))
+    assert_same(out, np.arange(100_000.0) % 2000)

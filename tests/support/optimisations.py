@@ -1,4 +1,4 @@
-"""Forces each of the compiler's optimisations on at sizes that plain Python can check, and counts where it took effect."""
+"""Forces each optimisation on at sizes that plain Python can check, and counts where it took effect."""
 
 from dataclasses import dataclass, field
 

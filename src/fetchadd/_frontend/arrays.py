@@ -104,8 +104,8 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
     operand, shape = reader(context, value, target.shape), target.shape
 
     def new(at: Indices) -> Value:
-        if not op:
-            return operand(at)
+        if not op:  # one array is cast to another's type as by `astype`
+            return c.cast(context, operand(at), target.element) if isinstance(value, View) else operand(at)
         return _in_place(context, op, target, c.arithmetic(context, op, target.load(context, at), operand(at)))
 
     if gathered and isinstance(value, View) and not value.is_small:
@@ -115,11 +115,16 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
         for at, each in [(at, context.freeze(new(at))) for at in each_index(context, shape, True)]:
             target.store(context, at, each)
         return None
-    if isinstance(value, View) and value.storage is not target.storage and not (value.is_small or target.is_small):
-        context.apart.add((target.storage.array, value.storage.array))
+    keep_apart(context, target, value)
     for at in each_index(context, shape, False):
         target.store(context, at, new(at))
     return None
+
+
+def keep_apart(context: Context, target: View, value: Value) -> None:
+    """For a loop that writes the target as it reads the value: the launch refuses arguments that overlap."""
+    if isinstance(value, View) and value.storage is not target.storage and not (value.is_small or target.is_small):
+        context.apart.add((target.storage.array, value.storage.array))
 
 
 def _in_place(context: Context, op: str, target: View, result: Value) -> Value:

@@ -18,6 +18,7 @@ from fetchadd._frontend import (
     linear_algebra,
     memory,
     messages,
+    numba_rules,
     random_numbers,
     reductions,
     scalar_functions,
@@ -30,6 +31,7 @@ from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.expressions import Expressions
 from fetchadd._frontend.joins import Binding
 from fetchadd._frontend.memory import Reference
+from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.values import Builtin, Function, Listed, Method, Rejected, Value, describe, is_complex
 from fetchadd._frontend.variables import Frame
 
@@ -39,6 +41,7 @@ _OF_NUMBERS = scalar_functions.HANDLERS | c.HANDLERS
 _HANDLERS = dict(_OF_NUMBERS)
 for _module in (arrays, groups, linear_algebra, memory, messages, random_numbers, reductions, sequences):
     _HANDLERS |= _module.HANDLERS
+_TYPED_BY_NUMBA = {*_OF_NUMBERS, *reductions.HANDLERS, *linear_algebra.HANDLERS}
 
 # Python's own reductions, as loops. The generator's clauses go in place of `loop`, around its one statement.
 _FOLDS: dict[Any, str] = {
@@ -127,11 +130,13 @@ class Calls(Expressions):
         if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], v.View):
             function, arguments = _fold_extreme, [function, *arguments]
         if handler := self.handler(function):
+            if self.in_numba and function in _TYPED_BY_NUMBA and not keywords:
+                return self.typed(function, lambda *values: self.builtin(function, handler, [*values], {}), *arguments)
             return self.builtin(function, handler, arguments, keywords)
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
             return self.named_tuple(function, arguments, keywords)
-        if type(function).__module__.startswith("numba."):
-            function = getattr(function, "py_func", function)
+        if numba_rules.is_dispatcher(function):
+            return self.inline(function.py_func, arguments, keywords, function)
         if isinstance(function, BuiltinFunctionType):
             function = _IN_KERNEL_CODE.get(function, function)
         foreign = getattr(function, "__module__", None) or ""
@@ -188,7 +193,14 @@ class Calls(Expressions):
             defaults[name] = self.constants.entry(function.__kwdefaults__ or {}, name)
         return Function(node, text, function, defaults)
 
-    def inline(self, function: Function | FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def inline(
+        self,
+        function: Function | FunctionType,
+        arguments: list[Value],
+        keywords: dict[str, Value],
+        helper: Dispatcher | None = None,
+    ) -> Value:
+        """`helper` is what `numba.njit` made of the function, if that is what was called."""
         at, outside = self.code.at, isinstance(function, FunctionType)
         own = outside and (function.__module__ or "").startswith("fetchadd._frontend.")
         if isinstance(function, FunctionType):
@@ -206,7 +218,13 @@ class Calls(Expressions):
         values = {k: self.constant(k, x) if outside and k not in given else x for k, x in bound.arguments.items()}
         if own:  # the compiler's own kernel code is no place to send a user to
             function = Function(function.node, source.Pinned(function.text.file, (), at), function.outer)
-        return self.within(Frame.of(function, self.frame.depth + 1), lambda: self.enter(values))
+        frame = Frame.of(function, self.frame.depth + 1, helper or self.frame.helper)
+        declared = helper and numba_rules.declared(self, helper, [*values.values()])
+        for (name, value), kind in zip([*values.items()], declared.args if declared else (), strict=False):
+            values[name] = value if isinstance(value, v.View) else numba_rules.converted(self, value, kind)
+        result = self.within(frame, lambda: self.enter(values))
+        result = numba_rules.converted(self, result, declared.return_type) if declared else result
+        return numba_rules.as_python(self, result) if helper and not self.in_numba else result
 
     def within(self, frame: Frame, walk: Any) -> Value:
         caller, self.frame = self.frame, frame
@@ -230,7 +248,7 @@ class Calls(Expressions):
             for field in ("id", "arg"):
                 if hasattr(each, field):
                     setattr(each, field, f".{getattr(each, field)}")
-        frame = Frame.of(Function(node, self.frame.function.text, self.frame), self.frame.depth + 1)
+        frame = Frame.of(Function(node, self.frame.function.text, self.frame), self.frame.depth + 1, self.frame.helper)
         frame.locals |= source.stored(clause.target for clause in getattr(at, "generators", ()))
         frame.comprehends = True
         return frame

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._language.intrinsic import fma
+
 
 def divide(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """Smith's method, in which no square can overflow."""
@@ -31,7 +33,9 @@ def exp(x: Any, y: Any) -> tuple[Any, Any]:
 def log(x: Any, y: Any) -> tuple[Any, Any]:
     large, small = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
     if 0.5 < large < 2:  # where the logarithm of a rounded size would lose its digits
-        return np.log1p((large - 1) * (large + 1) + small * small) / 2, np.arctan2(y, x)
+        first, second = fma(large, large, 0), fma(small, small, 0)
+        lost = fma(large, large, -first) + fma(small, small, -second)  # which is all that is left on the unit circle
+        return np.log1p(fma(first - 1, 1, second) + lost) / 2, np.arctan2(y, x)
     if large > 1e30:
         return np.log(np.hypot(x / 2, y / 2)) + 0.6931471805599453, np.arctan2(y, x)
     return np.log(np.hypot(x, y)), np.arctan2(y, x)

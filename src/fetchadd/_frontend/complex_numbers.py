@@ -2,7 +2,8 @@
 
 import cmath
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from fetchadd._frontend.values import (
     static_dtype,
 )
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, accumulator
+
+Formula = Callable[..., tuple[Value, Value]]  # one of `complex_formulas`
 
 
 def split(value: Value) -> tuple[Value, ...]:
@@ -70,7 +73,7 @@ def cast(context: Context, value: Value, element: Element, checked: bool = False
     dtype = element.dtype
     if isinstance(value, int | np.integer) and dtype.is_integer and dtype.limits[0] <= value <= dtype.limits[1]:
         return dtype.numpy.type(value)  # so that it can still serve as a constant
-    return Scalar(n.convert(context, value, dtype, storing=True) if checked else n.cast(context, value, dtype))
+    return Scalar(n.stored(context, value, dtype) if checked else n.cast(context, value, dtype))
 
 
 def choose(context: Context, condition: Value, yes: Value, no: Value) -> Value:
@@ -80,11 +83,34 @@ def choose(context: Context, condition: Value, yes: Value, no: Value) -> Value:
     return Complex(n.choose(context, condition, a.real, b.real), n.choose(context, condition, a.imag, b.imag))
 
 
-def _by(formula: Any, context: Context, *values: Value) -> Complex:
-    numbers = unified(context, *values)
+def _by(formula: Formula, context: Context, *values: Value) -> Complex:
+    result = _value_of(formula, context, numbers := unified(context, *values))
+    return _with_derivative(context, formula, result, numbers) if context.dialect.gradients else result
+
+
+def _value_of(formula: Formula, context: Context, numbers: list[Complex]) -> Complex:
     kind = n.type_of(context, numbers[0].real)
     strong = [Scalar(part.expr) for number in numbers for part in split(number)]
     return Complex(*(Scalar(n.cast(context, x, kind.dtype), kind.strength) for x in context.apply(formula, *strong)))
+
+
+def _with_derivative(context: Context, formula: Formula, result: Complex, numbers: list[Complex]) -> Complex:
+    """A formula's special cases, as for a real argument, give the right value but not the right slope."""
+    if formula is formulas.divide:  # which has none
+        return result
+    compute = partial(arithmetic, context)
+    f, z, *w = (Complex(*(n.with_gradient_of(context, x, 0) for x in split(each))) for each in (result, *numbers))
+    if formula is formulas.power:
+        lower = _value_of(formulas.power, context, [z, compute("subtract", w[0], 1)])
+        less = choose(context, compare(context, "eq", w[0], 0), 0, lower)
+        logarithm = choose(context, compare(context, "eq", z, 0), 0, _value_of(formulas.log, context, [z]))
+        slopes = [compute("multiply", w[0], less), compute("multiply", f, logarithm)]
+    elif formula is formulas.exp:
+        slopes = [f]
+    else:
+        slopes = [compute("divide", 1, z if formula is formulas.log else compute("add", f, f))]
+    model = reduce(partial(compute, "add"), map(partial(compute, "multiply"), slopes, numbers))
+    return Complex(*map(partial(n.with_gradient_of, context), split(result), split(model)))
 
 
 def arithmetic(context: Context, op: str, *values: Value) -> Value:

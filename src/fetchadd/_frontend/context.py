@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.values import Complex, Dynamic, Method, Rejected, Scalar, Value, describe, rebuilt
+from fetchadd._frontend.values import Complex, Dynamic, Method, Other, Rejected, Scalar, Value, describe, rebuilt
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
 from fetchadd._ir.statements import Guard, Require
@@ -60,16 +59,17 @@ class Context:
         self.mutable: set[Expr] = set()
         self.small: set[Array] = set()
         self.apart: set[tuple[Array, Array]] = set()  # one is written while NumPy would see the other unchanged
-        self.warnings: list[tuple[Source, str]] = []
+        self.conversions: dict[Expr, Expr] = {}  # the integers that were made from a float that might be NaN
         self.intended: dict[Expr, int] = {}  # the length of a slice, unless the array's end cuts it short
         self.wide: set[Axis] = set()  # taken not to be 1, which would broadcast
 
+    @property
+    def in_numba(self) -> bool:
+        """Whether the code in hand is that of a `numba.njit` helper."""
+        return False
+
     def rank(self) -> int:
         return self.findings.rank or 1
-
-    def warn(self, problem: str, advice: str) -> None:
-        assert self.code.at
-        self.warnings.append((self.code.at, f"{problem}. {advice}"))
 
     def guard(self, signed: bool, **details: Any) -> Guard:
         assert self.code.at
@@ -93,7 +93,8 @@ class Context:
         if isinstance(value, Complex) and not self.mutable.isdisjoint((value.real.expr, value.imag.expr)):
             return Complex(self.freeze(value.real), self.freeze(value.imag))
         if isinstance(value, Scalar) and value.expr in self.mutable:
-            return Scalar(self.code.variable(value.expr, name), value.strength)
+            other = value.other and Other(self.code.variable(value.other.when), self.freeze(value.other.value))
+            return Scalar(self.code.variable(value.expr, name), value.strength, other=other)
         if isinstance(value, Scalar) and isinstance(value.expr, Var) and not value.expr.name:
             object.__setattr__(value.expr, "name", name)  # only the printer reads it
         return value

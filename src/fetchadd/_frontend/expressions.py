@@ -1,6 +1,7 @@
 """The syntax walk, for expressions."""
 
 import ast
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from types import ModuleType
@@ -14,7 +15,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.indexing import Slice
-from fetchadd._frontend.joins import Binding, Mismatch, can_change, deliver, holder
+from fetchadd._frontend.joins import Binding, Mismatch, deliver, either, holder
 from fetchadd._frontend.values import (
     Dynamic,
     Function,
@@ -163,7 +164,11 @@ class Expressions(Variables):
             return n.negation(self, self.test(node.operand))
         if method := attributes.special(self, value := self.visit(node.operand), special_name(node.op)):
             return self.apply(method)
-        return arrays.arithmetic(self, OPERATORS[type(node.op)], value)
+        return self.arithmetic(node.op, value)
+
+    def arithmetic(self, op: ast.operator | ast.unaryop, *values: Value) -> Value:
+        function = getattr(operator, f"__{special_name(op)}__")
+        return self.typed(function, partial(arrays.arithmetic, self, OPERATORS[type(op)]), *values)
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
         return self.operate(node.op, self.visit(node.left), self.visit(node.right))
@@ -183,7 +188,7 @@ class Expressions(Variables):
                 count = max(self.integer(times, "the number of repeats"), 0)
                 self.size += len(parts) * count
                 return (Listed if isinstance(parts, Listed) else tuple)(tuple(parts) * min(count, SIZE_LIMIT))
-        return arrays.arithmetic(self, OPERATORS[type(op)], left, right)
+        return self.arithmetic(op, left, right)
 
     def test(self, node: ast.expr) -> Value:
         """An expression of which only the truth matters, so that the sides of `and` and `or` need no common type."""
@@ -228,7 +233,7 @@ class Expressions(Variables):
         except Mismatch as mismatch:
             problem = f"cannot choose between {mismatch.first} and {mismatch.second} at run time"
             raise Rejected(problem, "Use an `if` statement, with the whole operation in each branch.") from None
-        deliver(self, "this expression", merged, paths)
+        deliver(self, merged, paths)
         self.code.emit(s.If(condition, branches[0], branches[1], at=self.code.at))
         return merged
 
@@ -265,7 +270,7 @@ class Expressions(Variables):
         if name == "ne" and attributes.special(self, left, "eq"):
             return n.negation(self, self.compare(ast.Eq(), left, right))
         if isinstance(left, View) or isinstance(right, View):
-            return arrays.elementwise(self, compare, left, right)
+            return self.typed(getattr(operator, name), partial(arrays.elementwise, self, compare), left, right)
         if isinstance(op, ast.Eq | ast.NotEq) and not (v.is_numeric(left) and v.is_numeric(right)):
             if is_static(left) and is_static(right):
                 alike = isinstance(left, Listed) == isinstance(right, Listed)
@@ -275,7 +280,7 @@ class Expressions(Variables):
                 for pair in zip(left, right, strict=False):
                     equal = n.arithmetic(self, "bitwise_and", equal, self.apply(bool, self.compare(ast.Eq(), *pair)))
                 return equal if isinstance(op, ast.Eq) else n.negation(self, equal)
-        return compare(left, right)
+        return self.typed(getattr(operator, name), compare, left, right)
 
     def on_Attribute(self, node: ast.Attribute) -> Value:
         owner = self.visit(node.value)
@@ -328,16 +333,8 @@ class Expressions(Variables):
 
             def choose(*numbers: Value) -> Value:
                 chosen = numbers[0]
-                if all(map(is_number, numbers)):
-                    dtype, strength = n.common_type(self, *numbers)
-                    chosen = Scalar(n.convert(self, numbers[0], dtype), strength)
-                    for each in (
-                        each for each in numbers if isinstance(each, Scalar) and can_change(self, each, dtype)
-                    ):
-                        problem = f"the items have different types. The one that is picked is {dtype}"
-                        self.warn(f"{problem}, which can change {describe(each)}", "Cast them to one type.")
                 for at, item in enumerate(numbers[1:], 1):
-                    chosen = c.choose(self, n.compare(self, "eq", position, at), item, chosen)
+                    chosen = either(self, n.compare(self, "eq", position, at), item, chosen)
                 return chosen
 
             views = [item for item in items if isinstance(item, View)]

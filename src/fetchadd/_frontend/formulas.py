@@ -21,12 +21,14 @@ class Formula(Storage):
 
     watched = True
 
-    def __init__(self, context: Context, function: Callable[..., Value], operands: list[Value], ndim: int) -> None:
+    def __init__(
+        self, context: Context, function: Callable[..., Value], operands: list[Value], shape: list[Length]
+    ) -> None:
         with context.code.aside():
             ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in operands]
             element = c.element_of(context, function(*ones))
-        super().__init__(Array("", element.dtype, ndim + element.complex, True, Memory.PRIVATE), element)
-        self.function, self.operands = function, operands
+        super().__init__(Array("", element.dtype, len(shape) + element.complex, True, Memory.PRIVATE), element)
+        self.function, self.operands, self.shape = function, operands, shape
         self.sources: list[View] = []
         context.small.add(self.array)
 
@@ -40,10 +42,13 @@ class Formula(Storage):
     def load(self, context: Context, indices: Sequence[Index]) -> Value:
         with context.code.aside() as body:
             context.code.emit(Mark("read", self.array, at=context.code.at))
-            values = [each.load(context, indices) if isinstance(each, View) else each for each in self.operands]
-            found = c.cast(context, self.function(*values), self.element)
+            found = self.compute(context, indices)
         context.code.emit(*rewrite(tuple(body), lambda e: () if isinstance(e, Mark) and not self.watched else None))
         return found
+
+    def compute(self, context: Context, indices: Sequence[Index]) -> Value:
+        values = [each.load(context, indices) if isinstance(each, View) else each for each in self.operands]
+        return c.cast(context, self.function(*values), self.element)
 
 
 def _example(context: Context, length: Length) -> float:
@@ -75,14 +80,25 @@ def are_long(context: Context, values: Sequence[Value]) -> bool:
     return math.prod(max(_example(context, each), 1) for each in _shape(context, values)) > SMALL_LIMIT
 
 
-def over(context: Context, function: Callable[..., Value], values: Sequence[Value]) -> View:
+def over(
+    context: Context, function: Callable[..., Value], values: Sequence[Value], kind: type[Formula] = Formula
+) -> View:
+    values = [context.freeze(each) for each in values]
     shape, views = _shape(context, values), [each for each in values if isinstance(each, View)]
-    operands = [v.broadcast_to(context, e, shape) if isinstance(e, View) else context.freeze(e) for e in values]
-    formula = Formula(context, function, operands, len(shape))
+    operands = [v.broadcast_to(context, e, shape) if isinstance(e, View) else e for e in values]
+    formula = kind(context, function, operands, shape)
     formula.sources = [each for view in views for each in sources(view)]
     context.code.emit(Mark("made", formula.array))
     context.code.emit(*(Mark("follows", formula.array, each.storage.array, at=context.code.at) for each in views))
     return View(formula, tuple(shape), (None,) * len(shape))
+
+
+def also_reading(context: Context, result: Value, view: View) -> Value:
+    """Tells a result that is a formula of an array which its function reads, beside its operands."""
+    if isinstance(result, View) and isinstance(formula := result.storage, Formula):
+        formula.sources += [replace(each, axes=()) for each in sources(view)]
+        context.code.emit(Mark("follows", formula.array, view.storage.array, at=context.code.at))
+    return result
 
 
 def sources(view: View) -> list[View]:

@@ -28,7 +28,7 @@ from fetchadd._frontend.views import (
 )
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Const, Expr, index, select
-from fetchadd._model.dtypes import BOOL
+from fetchadd._model.dtypes import BOOL, INT64, UINT64
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,9 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
     given = n.integer(context, context.freeze(value), "an index", "index")
     signed, constant = n.type_of(context, value).dtype.is_signed, not isinstance(value, Scalar)
     if n.type_of(context, value).dtype is BOOL:
-        context.warn("a bool as an index counts as 0 or 1 here, while NumPy takes it as a mask", "Write int(...).")
+        raise Rejected(
+            "a bool is no index: NumPy takes it as a mask", "Write int(...) to pick element 0 or 1.", "index"
+        )
     if own is not None:
         if constant and isinstance(length, int) and -length <= value < length:
             return Index(int(value) % length)
@@ -67,10 +69,19 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
     return Index(code.let(select(given < 0, given + length, given)) if signed else given, sure=False)
 
 
+def _bound(context: Context, value: Value) -> Expr:
+    """One that int64 cannot hold is as good as the nearest that it can."""
+    if isinstance(value, int | np.integer):
+        value = min(max(int(value), -INT64.limits[1]), INT64.limits[1])
+    elif isinstance(value, Scalar) and value.expr.dtype is UINT64:
+        value = n.arithmetic(context, "minimum", value, INT64.limits[1])
+    return n.integer(context, value, "a slice's bound")
+
+
 def _clipped(context: Context, part: Slice, length: Length) -> tuple[int | Expr, Length, int | Expr]:
     """Its first index, its length and its step."""
     given, code = (part.start, part.stop, 1 if part.step is None else part.step), context.code
-    start, stop, step = (None if e is None else n.integer(context, context.freeze(e), "a slice's bound") for e in given)
+    start, stop, step = (None if each is None else _bound(context, context.freeze(each)) for each in given)
     assert step
     if isinstance(step, Const) and not step.bits:
         raise Rejected("a slice cannot have a step of zero", "Use another step.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from fetchadd._frontend.context import Context
 from fetchadd._frontend.storage import Mark, Small
 from fetchadd._frontend.values import (
     Complex,
+    Other,
     Rejected,
     Scalar,
     Strength,
@@ -29,11 +30,9 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Position, Var
+from fetchadd._ir.expressions import FALSE, TRUE, Expr, Var, const, select
 from fetchadd._ir.rewrite import rewrite
-from fetchadd._model.dtypes import SIGNED, DType
-
-_DIGITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
+from fetchadd._model.dtypes import BOOL, INT64, SIGNED, DType
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -87,15 +86,74 @@ def holder(context: Context, name: str, values: Sequence[Value], head: object = 
             part = c.unified(context, *values)[0].real
         return Complex(*(holder(context, name, [part, Scalar(part.expr, part.strength)], head) for _ in range(2)))
     if all(map(is_number, values)):
-        dtype, strength = _shared_type(context, values)
-        variable = Var(name, dtype)
-        if head:
-            context.mutable.add(variable)
-        return Scalar(variable, strength)
+        return _number_holder(context, name, values, head)
     for each in values:
         if not same(first, each) and not (is_number(first) and is_number(each)):
             raise Mismatch(first, each)
     return first
+
+
+def _number_holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Scalar:
+    """With room for the numbers that their common type would change, or that it would compute with in another way."""
+
+    def variable(dtype: DType) -> Var:
+        made = Var(name, dtype)
+        context.mutable.update([made] if head else [])
+        return made
+
+    if context.in_numba:  # which has no weak numbers, and rounds where it must
+        return Scalar(variable(n.promote(context, *(Type(n.type_of(context, each).dtype) for each in values)).dtype))
+    (dtype, strength), other = _shared_type(context, values), None
+    if dtype.is_float:
+        exact = [each.other.value if _is_other(each) and each.other.value else each for each in values]
+        changed = [each for each in exact if n.can_change(context, each, dtype)]
+        if changed and (kind := n.common_type(context, *changed)).dtype is not dtype:
+            other = Other(variable(BOOL), Scalar(variable(kind.dtype), kind.strength))
+    elif dtype not in (BOOL, INT64) and any(_is_other(each) or _is_python_int(context, each) for each in values):
+        other = Other(variable(BOOL)) if strength is Strength.STRONG else None
+    return Scalar(variable(dtype), strength, other=other)
+
+
+def _is_other(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.other is not None
+
+
+def _is_python_int(context: Context, value: Value) -> bool:
+    kind = n.type_of(context, value)
+    return kind.weak and kind.dtype.is_integer
+
+
+def _contents(context: Context, holder: Scalar, value: Value, taken: Expr = TRUE) -> list[Expr]:
+    """What each of the holder's variables gets for a number. It fails the launch if one is `taken` and would change."""
+    dtype, when, exact = holder.expr.dtype, TRUE, value
+    if _is_other(value):
+        when, exact = value.other.when, value.other.value
+    if not (holder.other and holder.other.value):
+        if exact is not None and not context.in_numba:
+            n.require_kept(context, exact, dtype, taken if when is TRUE else taken & when)
+        is_python = when if _is_other(value) or _is_python_int(context, value) else FALSE
+        return [n.cast(context, value, dtype), *([is_python] if holder.other else [])]
+    wide = holder.other.value.expr.dtype
+    if exact is None or not n.can_change(context, exact, dtype):
+        return [n.cast(context, value, dtype), FALSE, const(0, wide)]
+    n.require_kept(context, exact, wide, taken if when is TRUE else taken & when)
+    return [n.cast(context, value, dtype), when, n.cast(context, exact, wide)]
+
+
+def _variables(holder: Scalar) -> list[Expr]:
+    other = holder.other
+    return [holder.expr, *([other.when] if other else []), *([other.value.expr] if other and other.value else [])]
+
+
+def either(context: Context, condition: Scalar, yes: Value, no: Value) -> Value:
+    """One of two numbers that have both been computed, as Python picks one: with no promotion that could show."""
+    if is_complex(yes) or is_complex(no):
+        return c.choose(context, condition, yes, no)
+    model, taken = _number_holder(context, "", [yes, no]), n.cast(context, condition, BOOL)
+    sides = _contents(context, model, yes, taken), _contents(context, model, no, ~taken)
+    chosen, *rest = (context.code.let(select(taken, a, b)) for a, b in zip(*sides, strict=True))
+    exact = replace(model.other.value, expr=rest[1]) if model.other and model.other.value else None
+    return Scalar(chosen, model.strength, other=Other(rest[0], exact) if rest else None)
 
 
 def _array_holder(context: Context, name: str, views: Sequence[View], head: object) -> View:
@@ -139,11 +197,24 @@ def same_types(a: Value, b: Value) -> bool:
         return a is b or (heads[0] is heads[1] and a.element == b.element)
     if isinstance(b, Complex):
         return isinstance(a, Complex) and same_types(a.real, b.real)
-    return not isinstance(a, Scalar) or (a.expr.dtype, a.strength) == (b.expr.dtype, b.strength)
+    if not isinstance(a, Scalar):
+        return True
+    return a.strength is b.strength and [e.dtype for e in _variables(a)] == [e.dtype for e in _variables(b)]
 
 
-def deliver(context: Context, what: str, variables: Value, paths: Sequence[Path]) -> None:
-    """Fills `variables` at the end of each path, and warns if that can change a value."""
+def next_guess(last: Value, wanted: Value) -> Value:
+    """The type for the head of a loop at its next walk. What a number of an outgrown type needed is forgotten."""
+    if isinstance(last, tuple):
+        return rebuilt(wanted, map(next_guess, last, wanted))
+    is_outgrown = isinstance(wanted, Scalar) and (last.expr.dtype, last.strength) != (
+        wanted.expr.dtype,
+        wanted.strength,
+    )
+    return replace(wanted, other=None) if is_outgrown else wanted
+
+
+def deliver(context: Context, variables: Value, paths: Sequence[Path]) -> None:
+    """Fills `variables` at the end of each path."""
 
     def assign(variable: Value, value: Value) -> None:
         if isinstance(variable, tuple):
@@ -158,32 +229,12 @@ def deliver(context: Context, what: str, variables: Value, paths: Sequence[Path]
             storage.fill(context, storage.cells)
             context.code.emit(Mark("stands", storage.array, value.storage.array, at=context.code.at))
         elif variable is not value and isinstance(variable, Scalar) and isinstance(variable.expr, Var):
-            dtype = variable.expr.dtype
-            context.code.assign(variable.expr, n.convert(context, value, dtype))
-            if can_change(context, value, dtype):
-                lines = sorted({binding.at.line for binding, _ in paths if binding.at})
-                where = f"line{'s' * (len(lines) > 1)} {' and '.join(map(str, lines))}"
-                context.warn(
-                    f"{what} gets different types on {where}. Where the paths meet it is {dtype}, "
-                    f"which can change {describe(value)}",
-                    "Cast it to one type on every path, or use two names.",
-                )
+            for slot, contents in zip(_variables(variable), _contents(context, variable, value), strict=True):
+                assert isinstance(slot, Var)
+                context.code.assign(slot, contents)
 
     for binding, gap in paths:
         with context.code.aside() as statements:
             context.code.at = binding.at
             assign(variables, binding.value)
         gap.statements.extend(statements)
-
-
-def can_change(context: Context, value: Value, dtype: DType) -> bool:
-    source = n.type_of(context, value)
-    if source.dtype is dtype:
-        return False
-    if not dtype.is_float:  # `convert` checks Python's own integers as it runs
-        return source.strength is Strength.POSITION and not dtype.is_signed and not isinstance(value.expr, Position)
-    if isinstance(value, Scalar):
-        return _DIGITS.get(source.dtype.name, source.dtype.limits[1].bit_length()) > _DIGITS[dtype.name]
-    exact = value.item() if isinstance(value, np.generic) else value
-    with np.errstate(over="ignore"):
-        return bool(exact == exact and float(dtype.numpy.type(float(exact))) != exact)

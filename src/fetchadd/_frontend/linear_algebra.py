@@ -120,7 +120,8 @@ def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, kee
         terms.get, terms.element = term, Element(element.dtype)
         if ord == math.inf:
             zero = c.cast(context, 0, terms.element)
-            return terms.fold([zero], lambda most, at: [n.arithmetic(context, "maximum", most, term(at))])[0]
+            (most,) = terms.fold([zero], lambda most, at: [n.arithmetic(context, "maximum", most, term(at))])
+            return terms.shared_by_ties(most) if context.dialect.gradients else most
         total = terms.total(terms.element)
         if ord == 1:
             return total
@@ -150,9 +151,17 @@ def _square(context: Context, a: Value, *others: View) -> tuple[Rows, Element]:
 
 
 def _det(context: Context, a: Value) -> Value:
-    """By minors, which need no division and no branch."""
+    """Elimination takes out what the rows have in common, which would cancel. Minors then do the rest, since their
+    gradient is right for a singular matrix too."""
     rows, element = _square(context, a)
-    compute = partial(c.arithmetic, context)
+    compute, is_even = partial(c.arithmetic, context), True
+    for k in range(len(rows) - 2):
+        for swap in _pivot(context, rows, k, 0):
+            is_even = n.compare(context, "ne", is_even, swap)
+        pivot = c.choose(context, c.compare(context, "eq", rows[k][k], 0), 1, rows[k][k])
+        for row in rows[k + 1 :]:
+            factor = compute("divide", row[k], pivot)
+            row[:] = [compute("subtract", x, compute("multiply", factor, y)) for x, y in zip(row, rows[k], strict=True)]
     minors: dict[tuple[int, ...], Value] = {(k,): each for k, each in enumerate(rows[-1])}
 
     def minor(columns: tuple[int, ...]) -> Value:
@@ -162,24 +171,35 @@ def _det(context: Context, a: Value) -> Value:
                 minors[columns] = compute(("add", "subtract")[at % 2], minors[columns], term) if at else term
         return minors[columns]
 
-    return c.cast(context, minor(tuple(range(len(rows)))), element)
+    size = minor(tuple(range(len(rows))))
+    return c.cast(
+        context, size if is_even is True else c.choose(context, is_even, size, compute("negative", size)), element
+    )
+
+
+def _pivot(context: Context, rows: Rows, k: int, first: int) -> list[Value]:
+    """Brings up the row with the largest element of column `k`, from column `first` on. Returns the swaps."""
+
+    def weight(value: Value) -> Value:
+        parts = [c.arithmetic(context, "absolute", part) for part in c.split(value)]
+        return c.arithmetic(context, "add", *parts) if len(parts) > 1 else parts[0]
+
+    swaps = []
+    for r in range(k + 1, len(rows)):
+        swaps.append(swap := n.compare(context, "gt", weight(rows[r][k]), weight(rows[k][k])))
+        for j in range(first, len(rows[k])):
+            a, b = rows[k][j], rows[r][j]
+            rows[k][j], rows[r][j] = c.choose(context, swap, b, a), c.choose(context, swap, a, b)
+    return swaps
 
 
 def _eliminate(context: Context, left: Rows, right: Rows) -> Rows:
-    """Gauss's method, with the largest pivot of each column brought up by selects."""
+    """Gauss's method, with partial pivoting."""
     compute, size = partial(c.arithmetic, context), len(left)
     rows = [a + b for a, b in zip(left, right, strict=True)]
 
-    def weight(value: Value) -> Value:
-        parts = [compute("absolute", part) for part in c.split(value)]
-        return compute("add", *parts) if len(parts) > 1 else parts[0]
-
     for k in range(size):
-        for r in range(k + 1, size):
-            swap = n.compare(context, "gt", weight(rows[r][k]), weight(rows[k][k]))
-            for j in range(k, len(rows[k])):
-                a, b = rows[k][j], rows[r][j]
-                rows[k][j], rows[r][j] = c.choose(context, swap, b, a), c.choose(context, swap, a, b)
+        _pivot(context, rows, k, k)
         regular = Scalar(n.cast(context, c.compare(context, "ne", rows[k][k], 0), BOOL))
         context.require(regular.expr, np.linalg.LinAlgError, "the matrix is singular")
         for r in range(k + 1, size):

@@ -141,6 +141,13 @@ def _perform(
     packs = context.dialect.packs and op in (Op.ADD, Op.SUB) and element.dtype.is_float and element.dtype.size <= 4
     given = {argument: arrays.readable(context, target, value) for argument, value in values.items()}
     shape = target.shape if context.discarded or op is Op.STORE else v.known_shape(context, target)
+    wanted = not context.discarded and op is not Op.STORE
+    brief = wanted or arrays.is_brief(shape, target, *(each for each in given.values() if isinstance(each, View)))
+    for argument, value in given.items():
+        if not brief:
+            arrays.keep_apart(context, target, value)
+        elif isinstance(value, View) and value.ndim and not value.is_small:  # in case two arguments share their memory
+            given[argument] = v.copied(context, v.broadcast_to(context, value, shape))
     readers = {argument: arrays.reader(context, value, shape) for argument, value in given.items()}
 
     def one(at: Indices) -> Value:
@@ -152,8 +159,6 @@ def _perform(
             return Complex(*to_neighbours(places[0], list(parts)))
         return Complex(*(emit(place, [("value", part)])[0] for place, part in zip(places, parts, strict=True)))
 
-    wanted = not context.discarded and op is not Op.STORE
-    brief = wanted or arrays.is_brief(shape, target, *(each for each in given.values() if isinstance(each, View)))
     if wanted:
         Small(context, v.known_shape(context, target), element)
     along_last = target.axes[-1:] == (target.storage.array.ndim - 1,)

@@ -86,12 +86,13 @@ def _recorded(context: Context, value: Value) -> Text:
     if not is_number(value):
         raise Rejected(f"{describe(value)} cannot be shown", "Show numbers, small arrays, tuples and strings.")
     dtype, weak = value.expr.dtype, n.type_of(context, value).weak
+    shown = n.convert(context, value, dtype)
 
     def read(words: Iterator[int]) -> Any:
         number = np.array(next(words) % (1 << 64), np.uint64).astype(dtype.unsigned.numpy).view(dtype.numpy)[()]
         return number.item() if weak else number
 
-    bits = value.expr if dtype is BOOL else value.expr.view(dtype.unsigned)
+    bits = shown if dtype is BOOL else shown.view(dtype.unsigned)
     return Text((context.code.variable(bits.to(INT64)),), read)
 
 

@@ -3,14 +3,15 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Rejected, Scalar, Strength, Type, Value, describe, is_complex, is_number
-from fetchadd._ir.expressions import Apply, Expr, const, select
+from fetchadd._frontend.values import Other, Rejected, Scalar, Strength, Type, Value, describe, is_complex, is_number
+from fetchadd._ir.expressions import TRUE, Apply, Expr, const, select
 from fetchadd._ir.statements import Require
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64, DType
@@ -35,6 +36,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "absolute": abs,
     "invert": lambda x: ~int(x),
 }
+_DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
+_NAN, _INFINITY = 1, 2
 _LOGICAL = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 _INTEGER_ONLY = _LOGICAL | {"left_shift", "right_shift", "invert"}
 _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "invert": "invert"} | {op: op for op in _LOGICAL}
@@ -101,7 +104,12 @@ def cast(context: Context, value: Value, dtype: DType) -> Expr:
     """As `astype`: integers wrap."""
     source = type_of(context, value).dtype
     if isinstance(value, Scalar):
-        return context.code.let(value.expr.to(dtype))
+        result = context.code.let(value.expr.to(dtype))
+        if context.dialect.checks and source.is_float and dtype.is_integer:
+            context.conversions[result] = value.expr
+        if value.other and value.other.value and dtype is not source:
+            return context.code.let(select(value.other.when, cast(context, value.other.value, dtype), result))
+        return result
     if is_python_number(value) and (dtype.is_float or isinstance(value, int)):
         if dtype.is_float and isinstance(value, int) and value.bit_length() > 1023:
             value = math.inf if value > 0 else -math.inf
@@ -114,6 +122,9 @@ def cast(context: Context, value: Value, dtype: DType) -> Expr:
 def convert(context: Context, value: Value, dtype: DType, storing: bool = False) -> Expr:
     """An implicit conversion. As in NumPy, a Python integer must fit; one computed for a store may wrap."""
     source = type_of(context, value)
+    if isinstance(value, Scalar) and value.other and (other := value.other.value) and not other.expr.dtype.is_float:
+        if dtype is source.dtype or (dtype.is_integer and not storing):
+            require_kept(context, other, dtype, value.other.when)
     if source.strength is Strength.WEAK and source.dtype.is_integer and dtype.is_integer:
         low, high = dtype.limits
         advice = f"Widen the other operand, as in np.int64(x), or wrap this one with np.{dtype}(...)."
@@ -127,6 +138,71 @@ def convert(context: Context, value: Value, dtype: DType, storing: bool = False)
             least, most = source.dtype.limits
             context.code.emit(Require(value.expr, max(low, least), min(high, most), guard, at=context.code.at))
     return cast(context, value, dtype)
+
+
+def can_change(context: Context, value: Value, dtype: DType) -> bool:
+    """Whether converting it to `dtype`, which is a float type unless both are integers, can change it."""
+    source = type_of(context, value).dtype
+    if not isinstance(value, Scalar):
+        exact = value.item() if isinstance(value, np.generic) else value
+        if not dtype.is_float:
+            return not dtype.limits[0] <= exact <= dtype.limits[1]
+        with np.errstate(over="ignore"):
+            return bool(exact == exact and float(dtype.numpy.type(float(exact))) != exact)
+    if not dtype.is_float:
+        return source.limits[0] < dtype.limits[0] or source.limits[1] > dtype.limits[1]
+    return _DIGITS.get(source, source.limits[1].bit_length()) > _DIGITS[dtype]
+
+
+def require_kept(context: Context, value: Value, dtype: DType, when: Expr = TRUE) -> None:
+    """Fails the launch if `when` holds, and `dtype` cannot hold the integer."""
+    source, code = type_of(context, value).dtype, context.code
+    if source.is_float or not can_change(context, value, dtype):
+        return
+    whole = cast(context, value, source)
+    whole = whole if when is TRUE else code.let(select(when, whole, 0))
+    problem = f"the integer {{}} would change as {dtype}, the type that it shares with another value"
+    advice = "Give them one type that holds both, or use two names."
+    guard = context.guard(source.is_signed, error=OverflowError, problem=problem, advice=advice)
+    if dtype.is_float:
+        rounded = code.let(whole.to(dtype).to(dtypes.accumulator(dtype)))
+        kept = rounded.to(source).eq(whole) & (abs(rounded) < float(source.limits[1] + 1))
+        code.emit(Require(code.let(select(kept, 0, whole)), 0, 0, guard, at=code.at))
+    else:
+        low, high = max(dtype.limits[0], source.limits[0]), min(dtype.limits[1], source.limits[1])
+        code.emit(Require(whole, low, high, guard, at=code.at))
+
+
+def to_python_int(context: Context, value: Value, dtype: DType = INT64) -> Expr:
+    """As `int`, which refuses NaN and the infinities. Past its own range, `dtype` saturates."""
+    if not (context.dialect.checks and type_of(context, value).dtype.is_float):
+        return cast(context, value, dtype)
+    real = cast(context, value, dtypes.accumulator(type_of(context, value).dtype))
+    fault = select(abs(real) < math.inf, const(0), select(real.ne(real), _NAN, _INFINITY))
+    guard = context.guard(
+        True,
+        error=ValueError,
+        errors=((_INFINITY, OverflowError),),
+        problem="cannot convert float {} to integer",
+        advice="Test the value first, as with math.isfinite.",
+        spell=lambda kind: "NaN" if kind == _NAN else "infinity",
+    )
+    context.code.emit(Require(fault, 0, 0, guard, at=context.code.at))
+    checked = len(context.conversions)
+    whole = cast(context, value, dtype)
+    while len(context.conversions) > checked:
+        context.conversions.popitem()
+    return whole
+
+
+def stored(context: Context, value: Value, dtype: DType) -> Expr:
+    """As `a[i] = value` converts one number. NumPy lets only its own scalars wrap, and only into unsigned types."""
+    source = type_of(context, value)
+    if not (context.dialect.checks and dtype.is_integer) or (isinstance(value, int) and not source.dtype.is_float):
+        return convert(context, value, dtype, storing=True)
+    if source.dtype.is_float and (source.weak or dtype.is_signed):
+        value = Scalar(to_python_int(context, value, UINT64 if dtype is UINT64 else INT64), Strength.WEAK)
+    return convert(context, value, dtype)
 
 
 def compute(context: Context, op: str, operands: list[Expr], result: DType | None = None) -> Expr:
@@ -152,10 +228,47 @@ def fold(op: str, values: tuple[Value, ...]) -> Value:
     return result if is_python_number(result) or complex in map(type, values) else None
 
 
+def _cases(context: Context, value: Value) -> tuple[Expr | None, Value, Value]:
+    """When it is of another type, what it is then, and what it is otherwise."""
+    if not (isinstance(value, Scalar) and value.other):
+        return None, value, value
+    usual = replace(value, other=None)
+    return value.other.when, value.other.value or Scalar(cast(context, usual, INT64), Strength.WEAK), usual
+
+
 def arithmetic(context: Context, op: str, *values: Value) -> Value:
     """The NumPy function `op` of one or two numbers."""
     if (folded := fold(op, values)) is not None:
         return folded
+    if not any(isinstance(each, Scalar) and each.other for each in values):
+        _check_divisor(context, op, values)
+        return _arithmetic(context, op, *values)
+    conditions, others, usual = zip(*(_cases(context, each) for each in values), strict=True)
+    kind, other_kind = common_type(context, *usual), common_type(context, *others)
+    is_held_so = any(when and each.expr.dtype is kind.dtype for when, each in zip(conditions, usual, strict=True))
+    if not is_held_so or other_kind.dtype is kind.dtype:
+        return _arithmetic(context, op, *(usual if kind.dtype.is_float and is_held_so else values))
+    if kind.dtype.is_float and not other_kind.dtype.is_float and op in ("divide", "multiply", "power"):
+        # An integer product could overflow where Python's does not, so the factors must be exact as floats instead.
+        return _arithmetic(context, op, *(usual if op == "divide" else values))
+    result, other = _arithmetic(context, op, *usual), _arithmetic(context, op, *others)
+    when = context.code.let(reduce(operator.and_, filter(None, conditions)))
+    if result.expr.dtype is other.expr.dtype or result.expr.dtype.is_integer:
+        expr = context.code.let(select(when, cast(context, other, result.expr.dtype), result.expr))
+        result = replace(result, expr=expr)
+    return result if result.expr.dtype is other.expr.dtype else replace(result, other=Other(when, other))
+
+
+def _check_divisor(context: Context, op: str, values: tuple[Value, ...]) -> None:
+    """Python's own integers cannot be divided by zero, where NumPy's give 0."""
+    if op in ("floor_divide", "remainder") and context.dialect.checks:
+        kinds, divisor = [type_of(context, each) for each in values], values[1]
+        is_python = all(each.weak and not each.dtype.is_float for each in kinds)
+        if is_python and (isinstance(divisor, Scalar) or divisor == 0):
+            context.require(cast(context, divisor, BOOL), ZeroDivisionError, "integer division or modulo by zero")
+
+
+def _arithmetic(context: Context, op: str, *values: Value) -> Scalar:
     dtype, strength = result = common_type(context, *values)
     if dtype is BOOL and result.weak and op not in _LOGICAL:
         dtype = INT64
@@ -187,6 +300,11 @@ def compare(context: Context, op: str, left: Value, right: Value) -> Value:
     if op in ("gt", "ge"):
         return compare(context, "l" + op[1], right, left)
     types = type_of(context, left), type_of(context, right)
+    for at, side in enumerate((left, right)):
+        if isinstance(side, Scalar) and side.other and side.other.value and side.other.value.expr.dtype.is_integer:
+            cases = _cases(context, side)[1:]
+            yes, no = (compare(context, op, *((left, each) if at else (each, right))) for each in cases)
+            return Scalar(context.code.let(select(side.other.when, yes.expr, no.expr)), no.strength)
     if is_python_number(left) and is_python_number(right):
         return getattr(operator, op)(left, right)
     strength = Strength.WEAK if all(each.weak for each in types) else Strength.STRONG
@@ -235,6 +353,13 @@ def choose(context: Context, condition: Value, yes: Value, no: Value) -> Scalar:
     dtype, strength = common_type(context, yes, no)
     chosen = select(cast(context, condition, BOOL), convert(context, yes, dtype), convert(context, no, dtype))
     return Scalar(context.code.let(chosen), strength)
+
+
+def with_gradient_of(context: Context, value: Value, model: Value) -> Scalar:
+    """`value`, but differentiated as `model` is. It is for a formula whose special cases have the wrong slope."""
+    dtype, strength = type_of(context, value)
+    operands = cast(context, value, dtype), cast(context, model, dtype)
+    return Scalar(context.code.let(Apply("sloped", operands, dtype)), strength)
 
 
 def integer(context: Context, value: Value, what: str, argument: str = "") -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._frontend import arrays
+from fetchadd._frontend import arrays, formulas
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
@@ -48,6 +48,18 @@ class Terms:
         elif not size:
             raise Rejected(problem, "Check its shape.")
         return self.get([Index(0, sure=self.brief)] * len(self.shape))
+
+    def shared_by_ties(self, best: Value) -> Value:
+        """A minimum or maximum, whose gradient goes in equal parts to the terms that equal it."""
+        context = self.context
+        zero = c.cast(context, 0, Element(accumulator(self.element.dtype)))
+
+        def step(total: Value, count: Value, at: Indices) -> list[Value]:
+            ties = n.compare(context, "eq", term := self.get(at), best)
+            share = n.choose(context, ties, term, zero)
+            return [n.arithmetic(context, "add", total, share), n.arithmetic(context, "add", count, ties)]
+
+        return n.with_gradient_of(context, best, n.arithmetic(context, "divide", *self.fold([zero, zero], step)))
 
     def total(self, element: Element, op: str = "add") -> Value:
         context, dtype = self.context, element.dtype
@@ -113,7 +125,8 @@ def _extreme(op: str, terms: Terms) -> Value:
         is_first = v.flat_position(at, terms.shape) == 0
         return [best if is_first else c.arithmetic(context, op, best, terms.get(at))]
 
-    return c.cast(context, terms.fold([first], step)[0], terms.element)
+    best = c.cast(context, terms.fold([first], step)[0], terms.element)
+    return terms.shared_by_ties(best) if context.dialect.gradients and terms.element.dtype.is_float else best
 
 
 def _position(op: str, terms: Terms) -> Value:
@@ -177,7 +190,7 @@ def _plain(function: Callable[[str, Terms], Value], op: str) -> Handler:
 
 
 def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Value:
-    table, code = v.as_view(context, a), context.code
+    table, code = context.freeze(v.as_view(context, a)), context.code
     if table.ndim != 1 or side not in ("left", "right"):
         raise Rejected("searchsorted takes an array of one axis, and 'left' or 'right'", "Pass a row, as in a[i].")
 
@@ -197,7 +210,7 @@ def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Valu
             code.assign(high, select(beyond, high, middle))
         return Scalar(low)
 
-    return arrays.elementwise(context, find, v_)
+    return formulas.also_reading(context, arrays.elementwise(context, find, v_), table)
 
 
 HANDLERS: dict[Any, Handler] = {

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
+from fetchadd._frontend import joins
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.values import (
+    Other,
     Rejected,
     Scalar,
     Strength,
@@ -19,16 +22,18 @@ from fetchadd._frontend.values import (
     static_dtype,
 )
 from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, select
+from fetchadd._ir.statements import Require
 from fetchadd._language import core, intrinsic
 from fetchadd._model import dtypes
-from fetchadd._model.dtypes import BOOL, FLOAT16, INT64, UINT8, DType
+from fetchadd._model.dtypes import BOOL, FLOAT16, INT64, UINT8, UINT64, DType
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def _strong(context: Context, value: Value) -> Scalar:
     """NumPy's functions return NumPy scalars, whatever they were given."""
-    return Scalar(n.cast(context, value, n.type_of(context, value).dtype))
+    dtype = n.type_of(context, value).dtype
+    return Scalar((n.convert if isinstance(value, Scalar) else n.cast)(context, value, dtype))
 
 
 def _cast(dtype: DType, context: Context, x: Value = 0) -> Value:
@@ -36,7 +41,8 @@ def _cast(dtype: DType, context: Context, x: Value = 0) -> Value:
         x = _float(context, x)
     if isinstance(x, int) and dtype.is_integer:
         return dtype.numpy.type(const(x, dtype).value)
-    return Scalar(n.cast(context, x, dtype))
+    is_python_float = n.type_of(context, x).weak and dtype.is_integer
+    return Scalar((n.to_python_int if is_python_float else n.cast)(context, x, dtype))
 
 
 def _int(context: Context, x: Value = 0) -> Value:
@@ -45,7 +51,14 @@ def _int(context: Context, x: Value = 0) -> Value:
     if isinstance(x, np.integer):
         return int(x)
     source = n.type_of(context, x)
-    return Scalar(n.cast(context, x, INT64), source.strength if source.weak else Strength.WEAK)
+    if source.dtype is UINT64 and context.dialect.checks:
+        problem, advice = (
+            "a Python integer in a kernel must be below 2**63, and {} is not",
+            "Use np.int64(x) to wrap it.",
+        )
+        guard = context.guard(False, error=OverflowError, problem=problem, advice=advice)
+        context.code.emit(Require(n.cast(context, x, UINT64), 0, INT64.limits[1], guard, at=context.code.at))
+    return Scalar(n.to_python_int(context, x), source.strength if source.weak else Strength.WEAK)
 
 
 def _float(context: Context, x: Value = 0.0) -> Value:
@@ -65,7 +78,7 @@ def _bool(context: Context, x: Value = False) -> Value:
 def _extreme(op: str, context: Context, *values: Value) -> Value:
     def pick(best: Value, other: Value) -> Value:
         better = n.compare(context, op, other, best)
-        return n.choose(context, better, other, best) if isinstance(better, Scalar) else other if better else best
+        return joins.either(context, better, other, best) if isinstance(better, Scalar) else other if better else best
 
     items = values[0] if len(values) == 1 else values
     if not isinstance(items, tuple) or not items:
@@ -76,8 +89,13 @@ def _extreme(op: str, context: Context, *values: Value) -> Value:
 def _to_integer(op: str, context: Context, x: Value) -> Value:
     if n.is_python_number(x) and (isinstance(x, int) or math.isfinite(x)):
         return round(x) if op == "rint" else getattr(math, op)(x)
-    dtype = dtypes.accumulator(n.type_of(context, x).dtype)
-    return _int(context, Scalar(n.compute(context, op, [n.cast(context, x, dtype)])) if dtype.is_float else x)
+    if not (dtype := dtypes.accumulator(n.type_of(context, x).dtype)).is_float:
+        return _int(context, x)
+    rounded = Scalar(n.compute(context, op, [n.cast(context, x, dtype)]))
+    if isinstance(x, Scalar) and x.other and x.other.value:
+        other = _to_integer(op, context, x.other.value)
+        rounded = replace(rounded, other=Other(x.other.when, other))
+    return _int(context, rounded)
 
 
 def _round(context: Context, number: Value, ndigits: Value = None) -> Value:

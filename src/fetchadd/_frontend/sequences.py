@@ -17,6 +17,7 @@ from fetchadd._frontend.storage import SMALL_LIMIT
 from fetchadd._frontend.values import Dynamic, Listed, Rejected, Scalar, Strength, Value, describe, is_static
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Expr, const, range_length
+from fetchadd._model.dtypes import UINT64
 
 Bounds = tuple[Expr, Expr]
 
@@ -116,9 +117,17 @@ def _zip(context: Context, *iterables: Value, strict: Value = False) -> Steps:
     )
 
 
+def _count(context: Context, value: Value, what: str) -> Expr:
+    """As int64. A larger number fails the launch, as it does in `int`."""
+    count = n.integer(context, value, what)
+    if isinstance(value, Scalar) and value.expr.dtype is UINT64:
+        context.apply(int, value)
+    return count
+
+
 def _ndindex(context: Context, *shape: Value) -> Steps:
     lengths = context.freeze(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
-    loops = tuple((const(0), n.integer(context, each, "a length")) for each in lengths)
+    loops = tuple((const(0), _count(context, each, "a length")) for each in lengths)
 
     def count() -> int | None:
         sizes = [context.known(each) for each in lengths]
@@ -139,7 +148,7 @@ def _range(context: Context, *bounds: Value) -> Steps:
         raise Rejected(f"range takes one to three arguments, not {len(bounds)}", "Write range(start, stop, step).")
     code, bounds = context.code, context.freeze(bounds)
     given = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    start, stop, step = (n.integer(context, bound, "an argument of range") for bound in given)
+    start, stop, step = (_count(context, bound, "an argument of range") for bound in given)
     positional = any(isinstance(bound, Scalar) and bound.strength is Strength.POSITION for bound in given)
     strength = Strength.POSITION if positional else Strength.WEAK
     zero_step = "the step of a range cannot be zero"

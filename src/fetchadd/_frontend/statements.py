@@ -174,7 +174,7 @@ class Statements(Calls):
         """
         frame, entry, exits = self.frame, self.arrive(), (*exits, self.frame.end)
         changed = source.stored([node.test if isinstance(node, ast.While) else node.target, *node.body])
-        counts, size, warned = [len(each.arrivals) for each in exits], self.size, len(self.warnings)
+        counts, size = [len(each.arrivals) for each in exits], self.size
         widest: dict[str, Value] = {}
         heads: list[Join] = []
         last: Names = {}
@@ -200,7 +200,6 @@ class Statements(Calls):
                 break
             for each, count in zip(exits, counts, strict=True):
                 del each.arrivals[count:]
-            del self.warnings[warned:]
             self.size = size
             last.clear()
         frame.branches -= 1

@@ -1,7 +1,6 @@
 """The front end's entry: a Python function and the types of its arguments in, a program out."""
 
 import inspect
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -13,6 +12,7 @@ from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.context import Again, Axis, Dialect, Findings
 from fetchadd._frontend.joins import close_gaps
 from fetchadd._frontend.messages import Log
+from fetchadd._frontend.nan_indices import check_nan_indices
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
 from fetchadd._frontend.values import Complex, Rejected, Scalar, Strength, Structure, Value
@@ -103,11 +103,10 @@ def translate(
             break
     body = close_gaps(walker.code.body)
     copied = check_aliases(body, walker.small)
-    for at, message in dict(walker.warnings).items():
-        warnings.warn_explicit(message, UserWarning, at.file, at.line)
     apart = walker.apart | {(a, b) for a in parameters for b in copied if isinstance(a, Array) and a is not b}
     parameters += [walker.log.array] if walker.log else []
-    program = Program(function.__name__, tuple(parameters), in_registers(body, walker.small), tuple(walker.guards))
+    body = check_nan_indices(walker, in_registers(body, walker.small))
+    program = Program(function.__name__, tuple(parameters), body, tuple(walker.guards))
     verify(program)
     return Translation(
         program,

@@ -66,9 +66,21 @@ class Scalar(Dynamic):
     expr: Expr
     strength: Strength = Strength.STRONG
     argument: str = ""  # the kernel parameter that this is, unchanged
+    other: Other | None = None
 
     def describe(self) -> str:
         return f"a value of type {Type(self.expr.dtype, self.strength)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Other:
+    """Where paths meet, a number may have come from one on which it had another type, and it still acts as that.
+
+    Nothing of this is computed unless a later use can tell the difference.
+    """
+
+    when: Expr
+    value: Scalar | None = None  # unless it is a Python integer that the common type holds exactly
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import NamedTuple
@@ -10,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend import arrays
+from fetchadd._frontend import arrays, numba_rules
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.joins import Binding, Gap, Join, Mismatch, Path, deliver, holder, same_types
+from fetchadd._frontend.joins import Binding, Gap, Join, Mismatch, Path, deliver, holder, next_guess, same_types
+from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.source import local_names
 from fetchadd._frontend.storage import SMALL_LIMIT
@@ -54,10 +56,11 @@ class Frame:
     branches: int = 0  # how many run-time branches and loops enclose this point
     loops: list[tuple[Exit, Exit]] = field(default_factory=list)  # where `break` and `continue` go
     end: Exit = field(default_factory=lambda: Exit(Label("return")))
+    helper: Dispatcher | None = None  # the `numba.njit` function that this is, or is a part of
 
     @classmethod
-    def of(cls, function: Function, depth: int) -> Frame:
-        return cls(function, depth, local_names(function.node))
+    def of(cls, function: Function, depth: int, helper: Dispatcher | None = None) -> Frame:
+        return cls(function, depth, local_names(function.node), helper=helper)
 
     def join(self, arrivals: list[Arrival]) -> None:
         """Goes on with the names that have a value on every path here."""
@@ -75,7 +78,24 @@ class Frame:
 class Variables(Context):
     frame: Frame
 
+    @property
+    def in_numba(self) -> bool:
+        return self.frame.helper is not None
+
+    def typed(self, function: object, compute: Callable[..., Value], *values: Value) -> Value:
+        """`compute(*values)`, which is Python's `function` of them, by the typing rules of the code in hand."""
+        if not (helper := self.frame.helper):
+            return compute(*values)
+        frame = self.frame
+        frame.helper = None  # what the compiler itself calls on the way keeps NumPy's rules
+        try:
+            return numba_rules.apply(self, helper, function, compute, values)
+        finally:
+            frame.helper = helper
+
     def bind(self, name: str, value: Value) -> None:
+        if self.frame.helper and name in self.frame.helper.locals:
+            value = numba_rules.converted(self, value, self.frame.helper.locals[name])
         if isinstance(value, View) and not value.storage.array.name:
             object.__setattr__(value.storage.array, "name", name)  # a new array is called after its variable
         if isinstance(value, Steps) and value.once:
@@ -106,7 +126,7 @@ class Variables(Context):
             variables = holder(self, name, values, binding.is_open and binding)
             binding.merged = Binding(variables, paths[0][0].at)
             if not binding.is_open:
-                deliver(self, "the result" if binding.name == RESULT else f"'{name}'", variables, paths)
+                deliver(self, variables, paths)
         return binding.merged.value
 
     def _paths(self, arrivals: list[tuple[Binding | Join, Gap]]) -> list[Path]:
@@ -144,11 +164,11 @@ class Variables(Context):
                     )
                     raise CompileError(at.describe(problem, advice)) from None
                 if not same_types(head.merged.value, wanted):
-                    settled, widest[head.name] = False, wanted
+                    settled, widest[head.name] = False, next_guess(head.merged.value, wanted)
         for head in heads if settled else ():
             head.is_open = False
             if head.merged:
-                deliver(self, f"'{head.name}'", head.merged.value, found[head])
+                deliver(self, head.merged.value, found[head])
         return settled
 
     def look_up(self, name: str) -> Value:

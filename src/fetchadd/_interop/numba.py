@@ -13,10 +13,12 @@ from numba.np.numpy_support import as_dtype
 from fetchadd import atomic
 from fetchadd._codegen.lowering import ORDERS
 from fetchadd._codegen.single import write_function
+from fetchadd._interop import prange
 from fetchadd._language.core import fence
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
 from fetchadd._model.memory import Choice, Order, Scope
+from fetchadd._runtime import claims
 from fetchadd._runtime.cpu.tasks import host_target
 
 C = TypeVar("C", bound=Choice)
@@ -96,7 +98,9 @@ def _intrinsic(
         ]
         library = context.codegen().create_library(name)
         library.add_llvm_module(llvmlite.binding.parse_assembly(text))
+        library._reload_init.add(_note_use)
         context.add_linking_libs([library])
+        _note_use()
         function = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_WORD, [pointer.type, *[_WORD] * len(words)]), name
         )
@@ -121,22 +125,14 @@ def _in_range(context: Any, builder: Any, call: str, value: Any, kind: Any, size
     if kind.signed:
         index = builder.select(cgutils.is_neg_int(builder, index), builder.add(index, size), index)
     with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, size)):
-        _raise(context, builder, IndexError, message)
+        context.call_conv.return_user_exc(builder, IndexError, (message,))
     return index
 
 
-def _raise(context: Any, builder: Any, error: type[Exception], message: str) -> None:
-    python = context.get_python_api(builder)
-    state = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(cgutils.voidptr_t, []), "PyGILState_GetThisThreadState"
-    )
-    # Numba drops what its own threads raise, so there Python prints it.
-    with builder.if_then(cgutils.is_null(builder, builder.call(state, []))):
-        lock = python.gil_ensure()
-        python.err_set_string(f"PyExc_{error.__name__}", f"{message}, so a thread of prange left its work undone")
-        python.err_write_unraisable(python.get_null_object())
-        python.gil_release(lock)
-    context.call_conv.return_user_exc(builder, error, (message,))
+def _note_use() -> None:
+    """Numba calls this when it loads code with our atomics from its cache, and we do when it compiles some."""
+    claims.admit_outsiders()
+    prange.pass_errors_on(_note_use)
 
 
 def _require_fit(context: Any, builder: Any, call: str, value: Any, kind: Any, dtype: dtypes.DType) -> None:
@@ -146,7 +142,8 @@ def _require_fit(context: Any, builder: Any, call: str, value: Any, kind: Any, d
     with cgutils.if_unlikely(
         builder, builder.or_(builder.icmp_signed("<", wide, low), builder.icmp_signed(">", wide, high))
     ):
-        _raise(context, builder, OverflowError, f"fetchadd.{call}: the operand does not fit in {dtype}")
+        problem = f"fetchadd.{call}: the operand does not fit in {dtype}"
+        context.call_conv.return_user_exc(builder, OverflowError, (problem,))
 
 
 def _to_word(builder: Any, value: Any, dtype: dtypes.DType) -> Any:

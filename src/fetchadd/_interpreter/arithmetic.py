@@ -43,9 +43,9 @@ def cast(value: Scalar, source: DType, dtype: DType) -> Scalar:
         return wrap(int(value), dtype)
     low, high = dtype.limits
     number = float(value)
-    return dtype.numpy.type(
-        0 if number != number else low if number <= low else high if number >= high else int(number)
-    )
+    if number != number:  # as NumPy has it on x86
+        return dtype.numpy.type(low if dtype.bits >= 32 else 0)
+    return dtype.numpy.type(low if number <= low else high if number >= high else int(number))
 
 
 def _extreme(larger: bool, nan_wins: bool) -> Function:

@@ -180,6 +180,7 @@ BINARY = COMPARISONS | {
     "minimum", "maximum", "fmin", "fmax",  # unlike NumPy's, these always put -0.0 below +0.0
     "quotient", "rest", "shl", "shr",
     "sum", "difference", "product", "ratio",  # the four, which the compiler may regroup, fuse and do by reciprocals
+    "sloped",  # the first operand, with the gradient of the second; only before differentiation
     "high_product",  # the upper half of the product of two uint64
 }  # fmt: skip
 TERNARY = frozenset({"select", "fma"})

@@ -22,6 +22,7 @@ class Guard:
     array: Array | None = None  # set for an index, with its axis
     axis: int = 0
     error: type[Exception] = IndexError
+    errors: tuple[tuple[int, type[Exception]], ...] = ()  # for the values that have an error of their own
     problem: str = ""  # for other checks, with {} where the value goes
     advice: str = ""
     spell: Callable[[int], object] = int  # makes what goes there from the value
@@ -218,6 +219,7 @@ class Program:
     unaliased: tuple[Array | Var, ...] = ()  # parameters whose memory no other one reaches
     own_maths: bool | None = None  # whether a CPU inlines the common maths functions; many would compile slowly
     in_order: bool = False  # work-items must run one after another, since they share elements with no atomics
+    is_adjoint: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """`Kernel.backward`: checks the gradients, and runs the programs of the backward pass with their scratch."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from fetchadd._kernel.launcher import Launcher, Purpose, with_log
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.workspace import Workspace
+from fetchadd._language.intrinsic import Array as KernelArray
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
@@ -34,6 +36,11 @@ def _share(share: Any, gradient: Any, ties: Any, final: Any, old: Any) -> None:
     stays = old[at] == final[at]
     share[at] = gradient[at] / max(ties[at] + stays, 1)
     gradient[at] = share[at] if stays else 0
+
+
+@Launcher
+def _add(total: KernelArray, terms: KernelArray) -> None:
+    total[here(total.shape)] += terms[here(total.shape)]
 
 
 def backward(
@@ -71,21 +78,23 @@ def backward(
         raise ValueError(f"'gradients' needs an entry for a float array that the kernel writes: {written}")
 
     space = Workspace.beside(device, [*values.values(), *found.values()])
-    halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
-    found |= {each: space.copy(array, space.empty(array.shape, FLOAT32)) for each, array in halves.items()}
-    kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
     clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
+    halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
+    for each, array in halves.items():  # whose sums would stall in their own type
+        wide = space.zeros(array.shape, FLOAT32)
+        found[each] = space.copy(array, wide) if each in kernel.written else wide
+    kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
     key = (Adjoint, len(grid.size), bool(clashes), *kinds.items())
     if (passes := kernel.loaded.get(key)) is None:
         passes = kernel.loaded[key] = _Passes(kernel, kinds, len(grid.size), not clashes)
-    for array, error in version.decision.order.items():
-        if array in passes.adjoint.used:
+    for unordered, error in version.decision.order.items():
+        if unordered in passes.adjoint.used:
             raise CompileError(f"The order of the work-items decides the result, so it has no gradient.\n{error}")
     for each in passes.changed(found):
-        name, array, label = each.name, found[each], f"gradients[{each.name!r}]"
+        name, array, label = each.name, halves.get(each, found[each]), f"gradients[{each.name!r}]"
         obstacle = arrays[name][1] or "overlaps itself" * overlaps_itself(array.shape, array.strides, array.itemsize)
         if obstacle and each in kernel.written:  # it can still come in
-            found[each] = space.copy(array)
+            found[each] = space.copy(found[each])
             halves.pop(each, None)
             continue
         require_writable(label, entries[name], arrays[name][0], obstacle)
@@ -96,8 +105,11 @@ def backward(
     if grid.total:
         fast = launcher._options.fastmath and not exact
         passes.run(space, device, grid, values, found, exact or _wants_exact(entries), fast)
-        for each in halves.keys() & passes.changed(found):  # whose sums would have stalled in their own type
-            space.copy(found[each], halves[each])
+        for each in (each for each in passes.changed(found) if each in halves):
+            if each in kernel.written:
+                space.copy(found[each], halves[each])
+            elif math.prod(shape := found[each].shape):  # added, since several gradients may be one array
+                _add.launch(launch_size(shape), halves[each], found[each], device=space.device)
 
 
 def _wants_exact(entries: Mapping[str, Any]) -> bool:

@@ -161,7 +161,6 @@ def _describe_gpu(sink: Sink, choice: GpuChoice) -> str:
         f"private bins in local memory, {choice.replicas} for each of {choice.slots:,} slots": tactic.bins,
         f"{choice.copies} {sink.reduction.dtype} copies of the target, merged at the end": tactic.copies,
         "updates wait in a short list, so that their cache misses overlap": tactic.delayed,
-        "integer min and max on the float's bits, with no retry loop": sink.shortcut() == "bits",
-        "packed adds, each half padded with -0.0, with no retry loop": sink.shortcut() == "pairs",
+        "integer min and max on the float's bits, with no retry loop": sink.compares_bits,
     }
     return "\n  ".join((*(text for text, used in stages.items() if used), *choice.declined))

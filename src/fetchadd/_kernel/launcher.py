@@ -9,7 +9,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import update_wrapper
 from types import FunctionType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 from fetchadd._errors import CompileError, warn
 from fetchadd._frontend.context import Dialect
@@ -19,7 +19,7 @@ from fetchadd._ir.statements import Options
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
-from fetchadd._model.grid import Grid, as_grid, as_shape
+from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
 from fetchadd._passes.dependence.launch import Test
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable, warn_of_lost_gradients
@@ -102,7 +102,7 @@ class Launcher:
             args = self._complete(args, keywords)
         if device is not None or exact:
             return self._launch_anything(size, args, group_size, device, exact)
-        shape = (size,) if type(size) is int else size if _is_shape(size) else as_shape(size, "size")
+        shape: Shape = (size,) if type(size) is int else size if _is_shape(size) else as_shape(size, "size")
         known, plain = self._known[len(shape)].get(native().describe(args)), args
         if known is None:
             if call := outline((self, size, group_size), args, True):
@@ -301,7 +301,7 @@ def with_log(kernel: Specialization, values: tuple[Any, ...]) -> tuple[Any, ...]
     return (*values, kernel.translation.log.blank()) if kernel.translation.log else values
 
 
-def _is_shape(size: object) -> bool:
+def _is_shape(size: object) -> TypeGuard[Shape]:
     return (
         type(size) is tuple
         and 0 < len(size) < 4

@@ -1,15 +1,17 @@
 """Takes apart the arguments that a program has no one parameter for: structures, complex numbers and functions."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from fetchadd._frontend.numba_rules import is_dispatcher
 from fetchadd._frontend.translate import PLAIN, Form
 from fetchadd._runtime.arrays import as_pairs, is_complex_array
+from fetchadd._runtime.claims import hold
 from fetchadd._runtime.overlap import overlap
 
 _PLAIN = {int, float, bool, type(None)}
@@ -51,10 +53,8 @@ class Unpacked:
             records = np.asarray(value)
             parts = [(each, self._aligned(records[each])) for each in value.dtype.names]
             return Form("records", records.ndim, self._parts(name, parts, depth))
-        elif isinstance(value, _FUNCTIONS) or (depth and isinstance(value, str)):
+        elif isinstance(value, _FUNCTIONS) or is_dispatcher(value) or (depth and isinstance(value, str)):
             return Form("constant", value)
-        elif callable(value) and hasattr(value, "py_func"):  # Numba's
-            return Form("constant", value.py_func)
         elif is_complex_array(value):
             form, value = Form("pairs"), as_pairs(name, value)
         self.leaves[name] = value
@@ -71,10 +71,15 @@ class Unpacked:
 
     @contextmanager
     def written_back(self) -> Iterator[None]:
-        before = [copy.tobytes() for _, copy in self.stand_ins]
-        try:
-            yield
-        finally:
-            for (field, copy), old in zip(self.stand_ins, before, strict=True):
-                if copy.tobytes() != old:
-                    field[...] = copy
+        """Other threads' launches on the records wait meanwhile, or their updates would be written over."""
+        fields = [field for field, _ in self.stand_ins]
+        with hold(fields, range(len(fields))) if fields else nullcontext():
+            for field, copy in self.stand_ins:
+                copy[...] = field
+            before = [copy.copy() for _, copy in self.stand_ins]
+            try:
+                yield
+            finally:
+                for (field, copy), old in zip(self.stand_ins, before, strict=True):
+                    if copy.tobytes() != old.tobytes():
+                        field[...] = copy

@@ -52,7 +52,7 @@ class Versions:
         return version
 
     def for_types(self, grid: Grid, args: Sequence[AnyArray]) -> Specialization:
-        """For arguments that are only examples, so that neither their overlaps nor a race at this size mean anything."""
+        """For arguments that are only examples, whose overlaps and races at this size mean nothing."""
         version = self._find(grid, args, _APART, self._on_cpu)
         if (error := version.decision.refusal) and not version.decision.race:
             raise error

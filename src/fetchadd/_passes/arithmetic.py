@@ -1,14 +1,17 @@
 """Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
 
+from collections.abc import Container, Mapping
+
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Const, Expr, const, select
-from fetchadd._ir.rewrite import rewrite, substitute, with_expressions
+from fetchadd._ir.rewrite import find, nodes, rewrite, substitute, with_expressions
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
 
 _LOW = 0xFFFF_FFFF
 _LOOSE = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio"}
+_STRICT = {loose: strict for strict, loose in _LOOSE.items()}
 
 
 def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
@@ -51,13 +54,49 @@ def with_narrow_products(body: s.Body) -> s.Body:
 
 
 def loosened(body: s.Body) -> s.Body:
-    """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts."""
+    """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts.
 
+    What is converted to an integer stays as written. It is mostly a cell or a bin, on which an adjoint must agree.
+    """
+    steps = find(body, s.Assign)
+    wholes = [
+        e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
+    ]
+    return as_written(_respelt(body, _LOOSE), _float_sources(steps, wholes))
+
+
+def as_written(body: s.Body, variables: Container[Expr]) -> s.Body:
+    """Undoes `loosened` in the assignments of these, so that they round alike wherever the compiler repeats them."""
+
+    def change(each: s.Statement) -> s.Body | None:
+        return _respelt((each,), _STRICT) if isinstance(each, s.Assign) and each.result in variables else None
+
+    return rewrite(body, change)
+
+
+def _respelt(body: s.Body, names: Mapping[str, str]) -> s.Body:
     def change(node: Expr) -> Expr | None:
-        loose = isinstance(node, Apply) and node.dtype.is_float and _LOOSE.get(node.op)
-        return Apply(loose, node.args, node.dtype) if loose else None  # type: ignore[attr-defined]
+        is_named = isinstance(node, Apply) and node.dtype.is_float and node.op in names
+        return Apply(names[node.op], node.args, node.dtype) if isinstance(node, Apply) and is_named else None
 
     return substitute(body, change)
+
+
+def _is_from_float(value: Expr) -> bool:
+    return isinstance(value, Apply) and value.op == "cast" and value.args[0].dtype.is_float
+
+
+def _float_sources(steps: list[s.Assign], values: list[Expr]) -> set[Expr]:
+    """The floats that the values are computed from."""
+    formulas: dict[Expr, list[Expr]] = {}
+    for each in steps:
+        formulas.setdefault(each.result, []).append(each.value)
+    found, pending = set(), list(values)
+    while pending:
+        for node in (each for each in nodes(pending.pop()) if each.dtype.is_float):
+            found.add(node)
+            pending += formulas.pop(node, ())
+    return found
 
 
 def with_quick_casts(body: s.Body) -> s.Body:
@@ -95,7 +134,7 @@ def _cast(code: Builder, value: Expr, dtype: DType, converts_float16: bool) -> E
         return value.to(dtype)
     value = code.let(value)
     low, high = dtype.limits
-    below = select(value.eq(value), const(low, dtype), 0)
+    below = const(low, dtype) if dtype.bits >= 32 else select(value.eq(value), const(low, dtype), 0)
     inside = select(value > float(low), Apply("truncate", (value,), dtype), below)
     return select(value >= float(high + 1), const(high, dtype), inside)
 

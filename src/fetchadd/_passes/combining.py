@@ -137,6 +137,11 @@ class Reduction:
     def keyed(self) -> bool:
         return self.op in EXTREMES and self.target.dtype.is_float
 
+    @property
+    def stalls(self) -> bool:
+        """Whether rounding each update to the target's type would soon lose the terms."""
+        return self.target.dtype.is_half and self.op in (Op.ADD, Op.MUL)
+
     @cached_property
     def dtype(self) -> DType:
         wide = accumulator(self.target.dtype)

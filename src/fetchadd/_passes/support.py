@@ -11,6 +11,9 @@ from fetchadd._model.atomics import Op, covering
 from fetchadd._model.memory import Space
 from fetchadd._targets.rules import ASPECTS, Method, Plan, Query, Target, native
 
+# Bytes of an adjoint's private arrays, with its gradients and checkpoints. AMD's hardware allows just under 128 KiB.
+_ADJOINT_LIMIT = 120 << 10
+
 
 def plan_for(
     atomic: s.Atomic | s.Update, target: Target, native_floats: bool = True, fine: Container[object] = ()
@@ -43,6 +46,7 @@ def footprint(array: Array) -> int:
 
 
 def check_support(program: s.Program, target: Target) -> None:
+    private_limit = _ADJOINT_LIMIT if program.is_adjoint else target._private_limit
     lacking = {aspect for aspect in ASPECTS if not target.has(aspect)}
     for statement in walk(program.body):
         if isinstance(statement, s.Atomic | s.Update):
@@ -53,12 +57,15 @@ def check_support(program: s.Program, target: Target) -> None:
         for value in (*results(statement), *nodes(*expressions(statement))) if lacking else ():
             if value.dtype.name in lacking:
                 raise _refusal(statement.at, f"{target} lacks the aspect '{value.dtype}'", "Use float32 here.")
-    for memory, limit in ((Memory.LOCAL, target._local_limit), (Memory.PRIVATE, target._private_limit)):
+    for memory, limit in ((Memory.LOCAL, target._local_limit), (Memory.PRIVATE, private_limit)):
         arrays = [array for array in declared_arrays(program.body) if array.memory is memory]
         if (total := sum(map(footprint, arrays))) > limit:
             largest = max(arrays, key=footprint)
             at = next(access.at for access in accesses(program.body) if access.place.array is largest)
             problem = f"the kernel's {memory} arrays take {total} bytes, but the limit on {target} is {limit} bytes"
+            if program.is_adjoint:
+                problem = f"the gradient must keep {total} bytes for each work-item, but the limit is {limit} bytes"
+                raise _refusal(at, problem, "Carry fewer numbers through loops, or split the kernel in two.")
             raise _refusal(at, problem, f"Make '{largest.name}' smaller, or pass it as an argument.")
 
 

@@ -149,4 +149,5 @@ class Arguments:
             values.append(value)
         self.values = tuple(values)  # one for each parameter of the program
         remaining = iter(values)
-        self.all = tuple([None if kind is None else next(remaining) for kind in self.types.values()])  # with the Nones
+        with_nones: list[Any] = [None if kind is None else next(remaining) for kind in self.types.values()]
+        self.all = tuple(with_nones)

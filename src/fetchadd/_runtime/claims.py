@@ -5,6 +5,7 @@ later one that touches them waits. Each step on the dictionary is indivisible, w
 """
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +15,40 @@ from typing import Any, TypeVar
 from fetchadd._runtime.overlap import overlap
 
 T = TypeVar("T")
+OUTSIDERS = object()  # the entry of all code that makes atomic updates without listing them
 # In order of arrival: the thread, its arguments, the positions of those that are its alone, and whether it may be
 # waiting for someone else's update.
 running: dict[object, tuple[int, Sequence[Any], Sequence[int], bool]] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=running.clear)
+    os.register_at_fork(after_in_child=lambda: [running.pop(each) for each in running.copy() if each is not OUTSIDERS])
+
+
+def admit_outsiders() -> None:
+    """From now on, any other Python thread may be making atomic updates that are not listed, as Numba's code does."""
+    if OUTSIDERS not in running:
+        earlier = [ticket for ticket, (thread, *_) in running.copy().items() if thread != get_ident()]
+        running[OUTSIDERS] = 0, (), (), True
+        for ticket in earlier:
+            _wait_for(ticket)
+
+
+def _outsiders_may_run() -> bool:
+    return sum(not each.name.startswith("fetchadd-") for each in threading.enumerate()) > 1
+
+
+def is_first() -> bool:
+    """Whether this thread's entry is the earliest, so that it has its targets to itself."""
+    for ticket, (thread, *_) in running.copy().items():
+        if ticket is not OUTSIDERS or _outsiders_may_run():
+            return thread == get_ident()
+    return False
+
+
+def _wait_for(ticket: object) -> None:
+    pause = 2e-5
+    while ticket in running:
+        time.sleep(pause)
+        pause = min(pause * 2, 1e-3)
 
 
 @contextmanager
@@ -36,11 +66,8 @@ def hold(values: Sequence[Any], targets: Sequence[int], may_wait: bool = False) 
                 break
             shared = _touches(values, targets, theirs)
             if _touches(theirs, owned, values) or (shared and not waits):
-                pause = 2e-5
-                while earlier in running:
-                    time.sleep(pause)
-                    pause = min(pause * 2, 1e-3)
-            elif shared:
+                _wait_for(earlier)
+            elif shared or (earlier is OUTSIDERS and _outsiders_may_run()):
                 alone = False
         yield alone
     finally:

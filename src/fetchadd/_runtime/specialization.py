@@ -14,6 +14,7 @@ from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
+from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.arithmetic import loosened
 from fetchadd._passes.combining import combinable
@@ -122,7 +123,11 @@ class Specialization:
         guard = self.program.guards[number]
         value = int(np.uint64(value % (1 << 64)).view(np.int64 if guard.signed else np.uint64))
         if not guard.array:
-            return guard.error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
+            error = dict(guard.errors).get(value, guard.error)
+            return error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
         shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
         where = f"axis {guard.axis} of " * (len(shape) > 1) + f"'{guard.array.name}'"
-        return IndexError(guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}"))
+        advice = "NaN converts to such a number." if abs(value) > INT64.limits[1] - (1 << 32) and guard.signed else ""
+        return IndexError(
+            guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}", advice)
+        )

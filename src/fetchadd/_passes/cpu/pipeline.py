@@ -16,7 +16,7 @@ from fetchadd._model.dtypes import BOOL, INT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.memory import Order
 from fetchadd._passes.addresses import flatten_places
-from fetchadd._passes.arithmetic import expand_arithmetic, with_quick_casts
+from fetchadd._passes.arithmetic import as_written, expand_arithmetic, with_quick_casts
 from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.cpu.batches import in_blocks
 from fetchadd._passes.cpu.checks import hoist_checks
@@ -95,6 +95,7 @@ class TaskLoops:
         """Where a row is one work-item, the kernel becomes a loop along it."""
         if size(body) > _LARGEST:
             self.effort = Effort.LEAST
+        body = as_written(body, {each for strategy in self.variant.strategies for each in strategy.repeated(body)})
         return along_row(body, self.variant.rank, self.column) if self.variant.rows else body
 
     def _lowered(self, body: s.Body, strategies: Sequence[Strategy], checked: bool = False) -> s.Body:

@@ -202,7 +202,7 @@ def _differences(first: WorkItem, second: WorkItem, known: System) -> Iterator[P
             if coefficient.number not in (1, -1):
                 yield zero.multiples(coefficient)
     for mine, theirs in product(first.pointers[:1], second.pointers[:1]):
-        gap = mine.index - theirs.index
+        gap = mine.position - theirs.position
         yield gap - gap.terms.get((), 0)
     for name, mine_too in first.named.items():
         if isinstance(name, tuple) and name[0] in (*IDS, "quotient") and name in second.named:

@@ -34,7 +34,7 @@ class Pointer(NamedTuple):
     """An element of an array that rises."""
 
     array: Array
-    index: Polynomial
+    position: Polynomial
     value: Polynomial
 
 
@@ -89,7 +89,7 @@ class WorkItem:
         self.conditions |= conditions or set()
         return conditions is not None
 
-    def _excludes(self, claim: System, case: System = System()) -> Conditions | None:  # noqa: B008
+    def _excludes(self, claim: System, case: System = System()) -> Conditions | None:
         system = self._known & case & claim
         return refute(self._symbols, system.zeros, system.naturals)
 
@@ -294,6 +294,6 @@ def rising(later: list[Pointer], earlier: list[Pointer], gap: Polynomial, least:
     """The differences of pointers that cannot be negative, given that `gap` is at least `least`."""
     for a in later:
         for b in earlier:
-            offset = (a.index - b.index - gap).number
+            offset = (a.position - b.position - gap).number
             if a.array is b.array and offset is not None and least + offset >= 0:
                 yield a.value - b.value

@@ -1,4 +1,4 @@
-"""Polynomials with integer coefficients. A variable is a number: an unknown if negative, else a symbol of the launch."""
+"""Polynomials with integer coefficients. A variable is a number: negative for an unknown, else a launch's symbol."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a kernel once with symbols for values, and notes what is known at each access to memory that others can reach."""
+"""Runs a kernel once with symbols for values, and notes what is known at each access to shared memory."""
 
 from __future__ import annotations
 
@@ -242,8 +242,9 @@ class Trace:
             (_, step), start, stop = low.args[0].args, *low.args[1:]
         except (IndexError, ValueError):
             return ()
-        names, terms = {Var("", INT64): each for each in (start, stop, step)}, self.terms
-        if self._term(range_length(*names), _Path(names, ())) is not count:
+        first, end, stride = (Var("", INT64) for _ in range(3))
+        names, terms = {first: start, end: stop, stride: step}, self.terms
+        if self._term(range_length(first, end, stride), _Path(names, ())) is not count:
             return ()
         item = terms.apply("add", INT64, start, terms.apply("multiply", INT64, counter, step))
         rising, before, beyond = low.args[0], terms.apply("lt", BOOL, item, stop), terms.apply("lt", BOOL, stop, item)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Array, Expr, Layout, Memory, Position, Var, extent, extents, product, select
+from fetchadd._ir.expressions import Array, Expr, Memory, Position, Var, extent, extents, product, select
 from fetchadd._ir.rewrite import find, rewrite, walk
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
-from fetchadd._model.memory import Order, Scope, Space
+from fetchadd._model.memory import Scope
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import to_bits, without_atomicity
 from fetchadd._passes.gpu.items import BLOCK, THREAD
 from fetchadd._passes.gpu.subgroups import SubGroup
 from fetchadd._passes.gpu.tactics import Tactic
-from fetchadd._targets.rules import Method, Query, Target
+from fetchadd._targets.rules import Target
 
 MOST_SITES = 8  # atomics that hold a run in registers
 _NONE = -1
@@ -166,23 +166,13 @@ class Sink:
         update = s.Atomic(self.reduction.partial_op, place, (value,), scope=scope, at=code.at)
         code.emit(*(without_atomicity(update) if alone else (update,)))
 
-    def shortcut(self) -> str:
-        """How the target itself is spared a retry loop, if it is."""
-        array, op = self.reduction.target, self.reduction.op
-        if self.native_floats and self.reduction.keyed and not array.dtype.is_half:
-            return "bits"
-        pair = self.target._plan(
-            Query(op, array.dtype, Space.global_, Order.relaxed, Scope.device, False, 2), self.native_floats
-        )
-        return (
-            "pairs"
-            if array.dtype.is_half and array.contiguous and not self.tactic.copies and pair._method is Method.PACKED
-            else ""
-        )
+    @property
+    def compares_bits(self) -> bool:
+        """Whether integer atomics spare the target's floats a retry loop."""
+        return self.native_floats and self.reduction.keyed and not self.reduction.target.dtype.is_half
 
     def _commit(self, code: Builder, slot: Expr, partial: Expr) -> None:
-        how = {"bits": self._compare_bits, "pairs": self._add_as_pair}.get(self.shortcut(), self.reduction.commit)
-        how(code, slot, partial)
+        (self._compare_bits if self.compares_bits else self.reduction.commit)(code, slot, partial)
 
     def _compare_bits(self, code: Builder, slot: Expr, partial: Expr) -> None:
         """Floats that are not negative sort as signed integers, and the others backwards as unsigned ones."""
@@ -201,16 +191,6 @@ class Sink:
                 code.atomic(op, place, value.view(dtype.signed))
             with code.otherwise():
                 code.atomic(Op.MIN if op is Op.MAX else Op.MAX, place, to_bits(value))
-
-    def _add_as_pair(self, code: Builder, slot: Expr, partial: Expr) -> None:
-        """Pads a half with -0.0, which changes nothing, if its partner in the word belongs to the array."""
-        array = self.reduction.target
-        first = code.let(slot - ((Layout("address", array) >> 1) + slot & 1))
-        with code.when((first >= 0) & (first + 1 < self.slots)):
-            value, low = code.let(partial.to(array.dtype)), first.eq(slot)
-            code.atomic(Op.ADD, self.reduction.place(first), select(low, value, -0.0), select(low, -0.0, value))
-        with code.otherwise():
-            self.reduction.commit(code, slot, partial)
 
     def before(self) -> s.Program:
         """Its work-items are the elements of all copies."""

@@ -60,9 +60,9 @@ def choose(
     choices, (proof, guess) = {}, estimate
     for array, op in operations.items():
         slots, updates = math.prod(shapes[array]), int(guess.updates_of(array) * items)
-        if updates < hardware.few_updates or not slots:
-            continue
         reduction = Reduction(array, op, proof.fits_32_bits(array, op, items), whole_words=True)
+        if not slots or (updates < hardware.few_updates and not reduction.stalls):
+            continue
         size, declined = reduction.dtype.size, []
         capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
         replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
@@ -76,12 +76,8 @@ def choose(
         elif copies < 2 or (array in rows and slots > _CONTENDED):
             copies = 0
         # Sums of small types are kept wide until the end, where the atomics are native and the rounding is single.
-        if (
-            not copies
-            and array.dtype.bits < 32
-            and updates >= 2 * slots
-            and slots * size <= SINGLE_COPY_LIMIT // len(operations)
-        ):
+        pays = array.dtype.bits < 32 and updates >= 2 * slots and slots * size <= SINGLE_COPY_LIMIT // len(operations)
+        if not copies and (pays or reduction.stalls):
             copies, owned = 1, False
         if not (copies or replicas):
             declined.append("no copies of the target: they would be too large, or cost more than the updates do")

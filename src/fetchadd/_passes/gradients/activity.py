@@ -76,7 +76,7 @@ def _sources(expr: Expr) -> Iterable[Var]:
         yield expr
     elif isinstance(expr, Apply) and expr.op not in FLAT and expr.dtype is not BOOL:
         if expr.op not in ("cast", "truncate") or expr.dtype.is_float == expr.args[0].dtype.is_float:
-            for arg in expr.args[: 1 if expr.op == "copysign" else None]:
+            for arg in {"copysign": expr.args[:1], "sloped": expr.args[1:]}.get(expr.op, expr.args):
                 yield from _sources(arg)
 
 

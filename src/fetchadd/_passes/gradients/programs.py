@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Array, Expr, Memory, Position, Var, const, unravel
+from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Position, Var, const, unravel
 from fetchadd._ir.rewrite import accesses, find, rewrite, substitute, writes
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import EXTREMES, Op
@@ -27,7 +27,7 @@ class Adjoint:
 
     def __init__(self, program: s.Program, given: Mapping[Thing, Array], rank: int, apart: bool) -> None:
         """`apart` says that no two gradients overlap."""
-        self.program, body = replace(program, in_order=False), essence(program, given)
+        self.program, body = replace(program, in_order=False, is_adjoint=True), essence(program, given)
         self.used = {each.place.array for each in accesses(body)}
         things = active(body, given)
         self.gradients = dict(given)
@@ -109,6 +109,7 @@ class Adjoint:
         return (*code.body, *substitute(body, change))
 
     def _program(self, body: s.Body, *more: Var) -> s.Program:
+        body = substitute(body, lambda node: node.args[0] if isinstance(node, Apply) and node.op == "sloped" else None)
         own = [each.place.array for each in accesses(body) if each.place.array.memory is Memory.GLOBAL]
         program = replace(
             self.program, parameters=tuple(dict.fromkeys((*self.program.parameters, *own, *more))), body=body

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Expr, Var
+from fetchadd._ir.expressions import Array, Expr
 from fetchadd._ir.rewrite import bodies, expressions, nodes, results, walk, with_bodies, writes
 
 

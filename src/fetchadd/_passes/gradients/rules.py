@@ -28,6 +28,19 @@ def _power(g: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return select(b.eq(0), 0, g * b * a.apply("power", less)), select(a.eq(0) & (b >= 0), 0, g * y * a.apply("log"))
 
 
+def _arctan2(g: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, ...]:
+    """Scaled, so that no square overflows or vanishes."""
+    scale = abs(a).apply("maximum", abs(b))
+    p, q = a / scale, b / scale
+    return tuple(select(scale.eq(0), 0, g * (x / (p * p + q * q)) / scale) for x in (q, -p))
+
+
+def _sech_squared(x: Expr) -> Expr:
+    """1 - tanh(x)**2 would lose its digits where that is nearly 0."""
+    decay = (abs(x) * -2).apply("exp")
+    return decay * 4 / ((decay + 1) * (decay + 1))
+
+
 def _bell(x: Expr) -> Expr:
     return (-x * x).apply("exp") * (2 / math.sqrt(math.pi))
 
@@ -40,6 +53,7 @@ RULES: dict[str, Rule] = {
     "negative": lambda g, y, a: (-g,),
     "absolute": lambda g, y, a: (g * _sign(a),),
     "select": lambda g, y, condition, a, b: (None, select(condition, g, -0.0), select(condition, -0.0, g)),
+    "sloped": lambda g, y, value, model: (None, g),
     "fma": lambda g, y, a, b, c: (g * b, g * a, g),
     "remainder": lambda g, y, a, b: (g, -g * a.apply("floor_divide", b)),
     "fmod": lambda g, y, a, b: (g, -g * ((a - y) / b).apply("rint")),
@@ -61,18 +75,28 @@ RULES: dict[str, Rule] = {
     "arcsin": lambda g, y, a: (g / _root((-a + 1) * (a + 1)),),
     "arccos": lambda g, y, a: (-g / _root((-a + 1) * (a + 1)),),
     "arctan": lambda g, y, a: (g / (a * a + 1),),
-    "arctan2": lambda g, y, a, b: tuple(select(a.eq(0) & b.eq(0), 0, g * x / (a * a + b * b)) for x in (b, -a)),
+    "arctan2": _arctan2,
     "sinh": lambda g, y, a: (g * a.apply("cosh"),),
     "cosh": lambda g, y, a: (g * a.apply("sinh"),),
-    "tanh": lambda g, y, a: (g * (-y * y + 1),),
+    "tanh": lambda g, y, a: (g * _sech_squared(a),),
     "arcsinh": lambda g, y, a: (g / a.apply("hypot", 1),),
-    "arccosh": lambda g, y, a: (g / _root((a - 1) * (a + 1)),),
+    "arccosh": lambda g, y, a: (g / _root(a - 1) / _root(a + 1),),
     "arctanh": lambda g, y, a: (g / ((-a + 1) * (a + 1)),),
     "erf": lambda g, y, a: (g * _bell(a),),
     "erfc": lambda g, y, a: (-g * _bell(a),),
     **dict.fromkeys(("minimum", "maximum", "fmin", "fmax"), _extreme),
 }
-LINEAR = {"add", "subtract", "negative", "select", "minimum", "maximum", "fmin", "fmax"}  # no factor can be infinite
+LINEAR = {
+    "add",
+    "subtract",
+    "negative",
+    "sloped",
+    "select",
+    "minimum",
+    "maximum",
+    "fmin",
+    "fmax",
+}  # no factor can be infinite
 CHOOSING = {"select", "minimum", "maximum", "fmin", "fmax"}  # an operand may play no part
 
 

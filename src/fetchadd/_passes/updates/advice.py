@@ -61,7 +61,7 @@ def _atomic_for(write: Touch, load: Touch) -> str:
     op = "exchange"
     if not isinstance(write.access, s.Store):
         op = str(getattr(write.access, "op", "update"))
-    elif write.value and load.value in parts(write.value):
+    elif write.value and load.value and load.value in parts(write.value):
         op = {"add": "add", "subtract": "sub"}.get(unwidened(write.value).op, "update")
     else:
         for test in (each for condition, _ in write.facts for each in parts(condition)):

@@ -37,7 +37,8 @@ def with_counter(body: s.Body, trace: Trace, array: Array) -> s.Body | None:
         loaded = {each.place.array for each in ahead if isinstance(each, s.Load)}
         if not (movable and assigned(ahead).keys() <= settled and loaded.isdisjoint(written_arrays(span))):
             return body
-        fetch, rest = s.Atomic(op, own[0].place, (operand,), (old,), at=store.at), []
+        fetch = s.Atomic(op, own[0].place, (operand,), (old,), at=store.at)
+        rest: list[s.Statement] = []
         for at, each in enumerate(body[first:], first):
             if isinstance(each, s.Load) and each in own:
                 seen = old if at < body.index(store) else new_value(op, old, operand)

@@ -8,7 +8,7 @@ from itertools import product
 
 from fetchadd._errors import CompileError
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Memory
+from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import contains, find, rewrite, walk, with_bodies
 from fetchadd._model.memory import Order
 from fetchadd._passes.dead_code import remove_dead_code

@@ -94,7 +94,7 @@ class _Matcher:
         return found and found._replace(conditions=(*free, *found.conditions))
 
     def _extreme(self, test: Term, holds: bool, taken: Term) -> Operation | None:
-        """A comparison with NaN fails, so then the element must stay. If it is replaced instead, no atomic does that."""
+        """A comparison with NaN fails, so then the element must stay. No atomic replaces it instead."""
         if test.op not in ("lt", "le") or (self.dtype.is_float and not holds):
             return None
         smaller, larger = test.args if holds else test.args[::-1]

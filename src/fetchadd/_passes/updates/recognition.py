@@ -155,7 +155,7 @@ class _Statements:
     def _undone(
         self, region: list[s.Statement], between: list[s.Statement], touch: Touch, start: int
     ) -> list[s.Statement] | None:
-        """The updates in `between` that may be of the same element. None if the region cannot be moved past all that."""
+        """The updates in `between` that may be of the same element. None if the region cannot move past them."""
         undone, passed = [], []
         for each in self.all[start : start + len(region) + len(between)]:
             if each in region:

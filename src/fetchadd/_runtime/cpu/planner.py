@@ -20,7 +20,7 @@ from fetchadd._passes.cpu.rows import prefetches
 from fetchadd._passes.cpu.strategies.atomics import Atomics
 from fetchadd._passes.cpu.strategies.base import Sink, Strategy
 from fetchadd._passes.cpu.strategies.buckets import Buckets
-from fetchadd._passes.cpu.strategies.direct import Direct, InOrder
+from fetchadd._passes.cpu.strategies.direct import Direct, InOrder, Unrounded
 from fetchadd._passes.cpu.strategies.owners import Owners, row_key
 from fetchadd._passes.cpu.strategies.tables import Tables
 from fetchadd._passes.cpu.strategies.tickets import Tickets, counting
@@ -70,6 +70,10 @@ class Target:
     @property
     def combines(self) -> bool:
         return self.reduction.op is not Op.LOAD
+
+    def must_widen(self, facts: Facts) -> bool:
+        """Whether only the strategies that sum in a wider type will do."""
+        return self.reduction.stalls and self.array not in facts.overlaps
 
 
 def _is_loaded(body: s.Body, index: Expr) -> bool:
@@ -129,7 +133,7 @@ class Planner:
         notes |= {array: f"the array overlaps {other}" for array, other in facts.overlaps.items()}
         if guess.work * grid.total < SMALL_WORK and not guess.open_ended:
             terms = Terms(machine, 1, grid.total, facts.exclusive, 0)
-            plain = tuple(self._as_written(array, terms) for array in dict.fromkeys(t.array for t in self.targets))
+            plain = tuple(self._plainest(target, facts, terms) for target in self.targets)
             return Plan(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
         in_order = self.kernel.program.in_order
@@ -141,6 +145,7 @@ class Planner:
         job = _Job(self, facts, items, rows, free, samples or {})
         most = 1 if in_order else min(machine.threads, items)
         options = [option for threads in {max(most >> k, 1) for k in range(11)} for option in job.options(threads)]
+        most = max(threads for _, threads, _ in options)
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
             options = [option for option in options if option[1] == most]
         # Cores share their memory and may have other work, so a plan that wastes much of theirs must be much faster.
@@ -169,8 +174,11 @@ class Planner:
         worth_sampling = uncertain and time > _WORTH_SAMPLING and items >= _ENOUGH_TO_SAMPLE
         return Plan(variant, threads, time, notes, bool(samples) or worth_sampling)
 
-    def _as_written(self, array: Array, terms: Terms) -> Strategy:
-        return InOrder(array=array) if terms.exclusive and array not in self.pinned else Atomics(array=array)
+    def _plainest(self, target: Target, facts: Facts, terms: Terms) -> Strategy:
+        array, column = target.array, target.reduction.column
+        if target.must_widen(facts):
+            return Unrounded(reduction=target.reduction, exclusive=terms.exclusive)
+        return (InOrder if terms.exclusive and array not in self.pinned else Atomics)(array=array, column=column)
 
 
 class _Job:
@@ -215,11 +223,14 @@ class _Job:
         terms = Terms(facts.machine, threads, self.items, facts.exclusive, room)
         base = self.work / threads + (WAKING + 500 * threads) * (threads > 1)
         offers = {target: sorted(self._offers(target, terms), key=lambda each: each.cost) for target in self.demands}
+        if not all(offers.values()):
+            return
         best = tuple(map(self._explained, offers.values()))
         yield base + sum(each.cost for each in best), threads, best
         if threads == 1 or not self.free or facts.grid.group:
             return
-        for array in dict.fromkeys(target.array for target in self.demands if target.array not in planner.pinned):
+        unowned = planner.pinned | {target.array for target in self.demands if target.must_widen(facts)}
+        for array in dict.fromkeys(target.array for target in self.demands if target.array not in unowned):
             parts = [demand for target, demand in self.demands.items() if target.array is array]
             whole = parts[0]._replace(
                 slots=math.prod(facts.shapes[array]),
@@ -243,6 +254,9 @@ class _Job:
     def _offers(self, target: Target, terms: Terms) -> Iterator[Strategy]:
         planner, facts, array, demand = self.planner, self.facts, target.array, self.demands[target]
         pinned, reduction = array in planner.pinned, target.reduction
+        if target.must_widen(facts):
+            yield from filter(None, (kind.offer(reduction, demand, terms) for kind in (Unrounded, Tables)))
+            return
         looks_first = planner.relaxed and planner.kernel.options.privatize
         yield Atomics.offer(array, reduction.column, demand, terms, looks_first)
         offers: list[Strategy | None] = []

@@ -19,7 +19,7 @@ from fetchadd._passes.cpu.sampling import STRETCH, summarize
 from fetchadd._passes.cpu.strategies.owners import Owners
 from fetchadd._passes.ranges import telling
 from fetchadd._runtime.arrays import DeviceArray
-from fetchadd._runtime.claims import hold, running
+from fetchadd._runtime.claims import hold, is_first, running
 from fetchadd._runtime.cpu import pool, tasks
 from fetchadd._runtime.cpu.launch import UNEVEN, Launch
 from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
@@ -82,10 +82,10 @@ class Runner:
                 if entry.keeps_gil:
                     fault = alone(task[0], task[1], args, size, running)
                 if fault == _BUSY:
-                    ticket, me, start = object(), get_ident(), perf_counter_ns()
+                    ticket, start = object(), perf_counter_ns()
                     try:
-                        running[ticket] = me, [a for a in args if a is not None], owned, waits
-                        if next(iter(running.copy().values()))[0] == me:
+                        running[ticket] = get_ident(), [a for a in args if a is not None], owned, waits
+                        if len(running) == 1 or is_first():
                             fault = alone(task[0], task[1], args, size, *entry.slices)
                     finally:
                         running.pop(ticket, None)

@@ -85,6 +85,10 @@ class Strategy:
     def arguments(self, run: Run) -> list[Any]:
         return []
 
+    def repeated(self, body: s.Body) -> set[Expr]:
+        """The variables that it computes ahead of the kernel, and relies on the kernel to compute alike."""
+        return set()
+
     def start(self, code: Builder) -> None:
         """At the start of each chunk."""
 

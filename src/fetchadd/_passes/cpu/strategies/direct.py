@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fetchadd._ir import statements as s
-from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr
+from fetchadd._ir.builder import Builder, element
+from fetchadd._ir.expressions import Array, Expr, Var, select
+from fetchadd._model.memory import Order, Scope
+from fetchadd._model.once import kept
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.cpu.costs import Demand, Terms
-from fetchadd._passes.cpu.strategies.base import Sink, Strategy
-from fetchadd._passes.emulation import unshare
+from fetchadd._passes.cpu.strategies.base import Run, Sink, Strategy
+from fetchadd._passes.emulation import to_bits, unshare, without_atomicity
 
 _NAME, _WHY = "direct updates", "one thread has the array to itself, so it needs no atomic instruction"
 
@@ -50,7 +55,7 @@ class Direct(Sink):
 
     @classmethod
     def offer(cls, reduction: Reduction, demand: Demand, terms: Terms) -> Direct | None:
-        if terms.threads > 1 or not terms.exclusive or not reduction.target.contiguous:
+        if terms.threads > 1 or not terms.exclusive or not reduction.target.contiguous or reduction.stalls:
             return None
         target = reduction.target
         cost = _cost(target, demand, terms)
@@ -63,3 +68,41 @@ class Direct(Sink):
 
     def update(self, code: Builder, slot: Expr, value: Expr, shift: Expr | None = None) -> None:
         self.reduction.commit(code, slot, value, atomically=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unrounded(Sink):
+    """For sums of halves. Each slot's total is kept in float32 too, so that no term is lost to rounding.
+
+    That table is never cleared or merged, so a few updates of a large target cost little.
+    """
+
+    name = _NAME
+    exclusive: bool
+
+    @classmethod
+    def offer(cls, reduction: Reduction, demand: Demand, terms: Terms) -> Unrounded | None:
+        cost = 2 * _cost(reduction.target, demand, terms)
+        return cls(reduction=reduction, exclusive=terms.exclusive, cost=cost) if terms.threads == 1 else None
+
+    def words(self) -> list[str]:
+        return ["one thread makes them all, and keeps each total in float32"]
+
+    @kept
+    def parameters(self) -> tuple[Array]:
+        return (Array("totals", self.reduction.dtype, 1),)
+
+    def arguments(self, run: Run) -> list[NDArray[np.float32]]:
+        return [np.zeros(self.reduction.count(run.shape(self.array)), np.float32)]
+
+    def update(self, code: Builder, slot: Expr, value: Expr, shift: Expr | None = None) -> None:
+        place, half = element(self.parameters[0], slot), self.array.dtype
+        kept_total, old, total = code.load(place), Var("old", half), Var("total", value.dtype)
+        # The total is out of date before the slot's first update, and after anyone else's.
+        start = select(to_bits(kept_total.to(half)).eq(to_bits(old)), kept_total, old.to(value.dtype))
+        step = s.Assign(total, self.reduction.merge(start, value))
+        update = s.Update(
+            self.reduction.place(slot), old, (step,), total.to(half), Order.relaxed, Scope.device, at=code.at
+        )
+        code.emit(*(without_atomicity(update) if self.exclusive else (update,)))
+        code.store(place, total)

@@ -13,7 +13,7 @@ from typing import Any
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var, const, extent, select
-from fetchadd._ir.rewrite import accesses, assigned, definitions, find, written_arrays
+from fetchadd._ir.rewrite import accesses, assigned, definitions, expressions, find, nodes, written_arrays
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
 from fetchadd._model.once import kept
 from fetchadd._passes.cpu.costs import ARRANGING, STREAMED, Demand, Terms
@@ -131,6 +131,15 @@ class Owners(Strategy):
         grain = min(2048 // row, shape[0] // (16 * self.owners)).bit_length()
         starts = run.scratch((-(-run.items // length), self.owners + 1), INT32)
         return [run.scratch((run.items,), UINT16), starts, length, grain]
+
+    def repeated(self, body: s.Body) -> set[Expr]:
+        steps, found = find(body, s.Assign) + find(body, s.Load), set[Expr]()
+        sources = {each.result: each for each in steps}
+        pending = [each.place.indices[0] for each in accesses(body) if each.place.array is self.array]
+        while pending:
+            found.update(fresh := set(nodes(pending.pop())) - found)
+            pending += [value for node in fresh if node in sources for value in expressions(sources[node])]
+        return found
 
     def phases(self, body: s.Body, loops: Loops) -> tuple[list[s.Body], list[s.Body]]:
         """A counting sort of each stretch."""

@@ -12,8 +12,8 @@ from typing import Any
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Var, extent, extents, ravel
-from fetchadd._ir.rewrite import accesses, rewrite
+from fetchadd._ir.expressions import Array, Expr, Var, extent, extents, ravel
+from fetchadd._ir.rewrite import accesses, assigned, rewrite
 from fetchadd._model.atomics import Op
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.cpu.costs import Demand, Terms
@@ -61,6 +61,9 @@ class Tickets(Strategy):
 
     def arguments(self, run: Run) -> list[Any]:
         return self.counts.arguments(run)
+
+    def repeated(self, body: s.Body) -> set[Expr]:
+        return {*assigned(counting(body, self.array) or ())}
 
     def phases(self, body: s.Body, loops: Loops) -> tuple[list[s.Body], list[s.Body]]:
         counts, code = self.counts, Builder()

@@ -1,0 +1,124 @@
+"""Inside a `numba.njit` helper, numbers have the types that Numba gives them. Numba itself is asked which those are."""
+
+from __future__ import annotations
+
+import importlib
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from fetchadd._frontend import complex_numbers as c
+from fetchadd._frontend import numbers as n
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.values import Element, Rejected, Value, is_complex, is_number, is_static, rebuilt
+from fetchadd._frontend.views import View
+from fetchadd._model.dtypes import BOOL, UINT64
+
+NumbaType = Any  # Numba is optional, and has no annotations
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
+
+
+class Dispatcher(Protocol):
+    """What `numba.njit` returns."""
+
+    py_func: Callable[..., object]
+    locals: Mapping[str, NumbaType]
+    targetoptions: Mapping[str, object]
+    _can_compile: bool  # false if its signatures were declared
+
+
+def is_dispatcher(value: object) -> bool:
+    return type(value).__module__.startswith("numba.") and hasattr(value, "py_func")
+
+
+@cache
+def _typing() -> NumbaType:
+    context = importlib.import_module("numba.core.registry").cpu_target.typing_context
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    return context
+
+
+def _type_of(context: Context, value: Value) -> NumbaType | None:
+    numba = importlib.import_module("numba")
+    if isinstance(value, View):
+        return (
+            None
+            if value.element.dtype.is_half
+            else numba.types.Array(numba.from_dtype(value.element.numpy), value.ndim, "C")
+        )
+    if not (is_number(value) or is_complex(value)) or (element := c.element_of(context, value)).dtype.is_half:
+        return None
+    return numba.from_dtype(element.numpy)
+
+
+def _element(context: Context, kind: NumbaType) -> Element | None:
+    """Of a Numba number or array."""
+    types = importlib.import_module("numba").types
+    kind = types.unliteral(kind.dtype if isinstance(kind, types.Array) else kind)
+    if not isinstance(kind, types.Number | types.Boolean):
+        return None
+    return c.static_element(context, {"float64": float, "complex128": complex}.get(kind.name, np.dtype(kind.name)))
+
+
+def converted(context: Context, value: Value, kind: NumbaType) -> Value:
+    """The number, array or tuple as that type, where there is such a conversion."""
+    if isinstance(value, tuple) and len(getattr(kind, "types", ())) == len(value):
+        return rebuilt(value, [converted(context, *pair) for pair in zip(value, kind.types, strict=True)])
+    if not (element := _element(context, kind)):
+        return value
+    if isinstance(value, View):
+        return value if value.element == element else context.apply(np.astype, value, element.numpy)
+    return c.cast(context, value, element) if is_number(value) or is_complex(value) else value
+
+
+def _signature(context: Context, function: object, values: Sequence[Value]) -> NumbaType | None:
+    kinds = [_type_of(context, each) for each in values]
+    if any(each is None for each in kinds):
+        return None
+    try:
+        return _typing().resolve_function_type(_typing().resolve_value_type(function), tuple(kinds), {})
+    except (importlib.import_module("numba.core.errors").NumbaError, ValueError, KeyError):
+        return None
+
+
+def apply(
+    context: Context, helper: Dispatcher, function: object, compute: Callable[..., Value], values: Sequence[Value]
+) -> Value:
+    """`compute(*values)`, with the operands and the result typed as Numba types them for `function`."""
+    if is_static(tuple(values)) or not (signature := _signature(context, function, values)):
+        return compute(*values)
+    is_operator = getattr(function, "__module__", "") == "_operator"
+    kinds, result = signature.args, _element(context, signature.return_type)
+    if is_operator and View in map(type, values) and result and result.dtype is not BOOL:
+        kinds = [signature.return_type] * len(values)
+    operands = (
+        [converted(context, *pair) for pair in zip(values, kinds, strict=True)] if len(kinds) == len(values) else values
+    )
+    raises = helper.targetoptions.get("error_model", "python") == "python" and context.dialect.checks
+    if function in _DIVISIONS and raises and all(map(is_number, operands)):
+        context.require(n.cast(context, operands[1], BOOL), ZeroDivisionError, "division by zero")
+    return converted(context, compute(*operands), signature.return_type)
+
+
+def declared(context: Context, helper: Dispatcher, values: Sequence[Value]) -> NumbaType | None:
+    """The signature that a call takes, if the helper's were declared."""
+    if helper._can_compile or any(_type_of(context, each) is None for each in values):
+        return None
+    if not (signature := _signature(context, helper, values)):
+        problem = f"no signature of '{helper.py_func.__name__}' takes these arguments"
+        raise Rejected(problem, "Convert them, or declare another signature.")
+    return signature
+
+
+def as_python(context: Context, value: Value) -> Value:
+    """What a helper returns reaches Python as Python's own numbers. One of uint64 might not fit in a kernel's."""
+    if isinstance(value, tuple):
+        return rebuilt(value, [as_python(context, each) for each in value])
+    if is_complex(value):
+        return context.apply(complex, value)
+    if not is_number(value) or (dtype := n.type_of(context, value).dtype) is UINT64:
+        return value
+    return context.apply(bool if dtype is BOOL else float if dtype.is_float else int, value)
