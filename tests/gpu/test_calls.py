@@ -1,11 +1,14 @@
 """What the library's calls ask of a driver, and that a graph can capture them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import fetchadd as fa
 from benchmarks.inputs import boxes
-from tests.standins.arrays import install_cupy
+from fetchadd._ops.graphs import indexed, messages
+from tests.standins.arrays import Exported, install_cupy
 from tests.support import tools
 from tests.support.devices import make_eager
 from tests.support.programs import kernel_of
@@ -94,6 +97,52 @@ def test_a_bad_index_in_a_graph_changes_nothing_and_is_raised_later(driver, cupy
         ONES.launch(1, cupy.array(np.zeros(8)), cupy.array(INDEX))
 
 
+BACKWARD = {
+    "softmax": lambda a, at: indexed.softmax_gradient(a(VALUES), a(VALUES), at, 0, 8, False),
+    "scatter_max": lambda a, at: indexed.route(a(VALUES[:8]), a(INDEX[:8]), at, 0),
+    "propagate": lambda a, at: messages.extreme_gradients(a(VALUES[:8]), a(VALUES[:8]), at, a(INDEX), None, "max"),
+    "to a bad node": lambda a, at: messages.extreme_gradients(a(VALUES[:8]), a(VALUES[:8]), a(INDEX), at, None, "max"),
+}
+
+
+@pytest.mark.parametrize("call", BACKWARD.values(), ids=BACKWARD)
+def test_a_backward_pass_in_a_graph_uses_no_bad_index(driver, cupy, call):
+    index, cupy.stream, kept = cupy.array(INDEX), driver.new_stream(), []
+    with driver.capture(cupy.stream) as replay:
+        kept.append(call(lambda each: kept.append(cupy.array(each)) or kept[-1], index))
+    index.host[3] = 1 << 20
+    replay()  # the stand-in fails the test if memory outside an array is touched
+    with pytest.raises(IndexError, match="negative or out of range"):
+        fa.device(driver.kind).synchronize()
+
+
+def test_a_repeated_call_swallows_no_fault_of_a_graph(driver, cupy):
+    (arguments, call), good = CALLS["sum"](cupy.array), CALLS["sum"](cupy.array)[0]
+    call(*good)
+    cupy.stream = driver.new_stream()
+    with driver.capture(cupy.stream) as replay:
+        call(*arguments)
+    arguments[1].host[3], cupy.stream = 9999, 0
+    replay()
+    with pytest.raises(IndexError, match="index 9999 is out of range"):
+        call(*good)
+
+
+def test_a_check_of_labels_swallows_no_earlier_fault(driver, cupy):
+    labels, values = cupy.array(INDEX), cupy.array(VALUES)
+    ONES.launch(1, cupy.array(np.zeros(8)), cupy.array([9999]))
+    with pytest.raises(IndexError, match="index 9999 is out of range"):
+        fa.aggregate(labels, values, size=8)
+
+
+def test_a_result_that_ends_in_a_fill_is_ready(monkeypatch, driver):
+    """For a library such as JAX, whose stream is unknown."""
+    space = SimpleNamespace(float64="f8", empty=lambda shape, dtype, device: Exported(driver, np.full(shape, 7, dtype)))
+    monkeypatch.setattr(Exported, "__array_namespace__", lambda self: space, raising=False)
+    monkeypatch.setattr(Exported, "device", None, raising=False)
+    assert fa.propagate(Exported(driver, VALUES[:3]), [], []).host.tolist() == [0, 0, 0]
+
+
 def test_bad_values_in_a_graph(driver, cupy):
     cupy.stream, small = driver.new_stream(), target(cupy.array, "i2")
     arguments = cupy.array([1]), cupy.array([1 << 20]), cupy.array([0.0, np.nan])
@@ -144,3 +193,15 @@ def test_searches_wait_once(driver, cupy):
     assert (driver.calls["launch"], driver.calls["wait"]) == (3, 1)
     assert_same(fa.nms(cupy.array(corners), cupy.array(scores), 0.3).get(), fa.nms(corners, scores, 0.3))
     assert driver.calls["wait"] == driver.calls["download"] == 2 and not driver.calls["upload"]
+
+
+@pytest.mark.parametrize("width", [(), (2,)])
+def test_hubs_are_summed_widely_with_no_wait(driver, cupy, width):
+    at = np.where(np.arange(2400) % 8, 70, np.arange(2400))
+    terms = np.full((2400, *width), 5.9e-8, "f4")  # each of which is lost beside a 1
+    target, index, values = map(cupy.array, (np.ones((70_000, *width), "f4"), at, terms))
+    for repeat in (1, 2):
+        driver.calls.clear()
+        fa.index_add(target, index, values, mode="drop")
+        assert not driver.calls["wait"] + driver.calls["download"]
+        np.testing.assert_allclose(target.get()[70], 1 + repeat * 2100 * 5.9e-8, 1e-6)

@@ -1,7 +1,5 @@
 """`fetchadd.torch`."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -12,6 +10,9 @@ from tests.support.values import outcome
 
 torch = tools.module("torch")
 operators = tools.module("fetchadd.torch")
+torch_scatter = tools.module("fetchadd.torch_scatter")
+make_fx = tools.module("torch.fx.experimental.proxy_tensor").make_fx
+FlopCounterMode = tools.module("torch.utils.flop_counter").FlopCounterMode
 
 
 def inputs(name, dtype=torch.float64):
@@ -198,20 +199,86 @@ def test_deterministic_mode_makes_sums_exact():
         kernel.launch(3, launched := zero.clone(), values)
         sums = fa.index_add(zero.clone(), index, values), operators.scatter_add(zero, index, values), launched
         assert [*sums, fa.bincount(index, values), fa.histogram(index, 1, weights=values)[0]] == [1] * 5
-        with pytest.warns(UserWarning, match="not repeatable"):
-            kernel_of("a, v", "v[i] = fa.atomic.add(a, 0, 1)").launch(3, zero, values)
-        assert zero == 3
     finally:
         torch.use_deterministic_algorithms(False)
 
 
-def test_a_launch_that_cuts_the_graph_warns():
-    kernel, out, x = kernel_of("out, x", "out[i] = x[i]"), torch.zeros(2), torch.ones(2, requires_grad=True)
-    with torch.no_grad(), warnings.catch_warnings(action="error"):
-        kernel.launch(2, out, x)
-    with pytest.warns(UserWarning, match="'x' needs a gradient") as caught:
-        kernel.launch(2, out, x)
-    assert out.tolist() == [1, 1] and caught[0].filename == __file__
+AT = torch.tensor([0, 0, 1])
+UNREPEATABLE = {
+    "an old value": lambda x: kernel_of("a, v", "v[i] = fa.atomic.add(a, 0, 1)").launch(3, torch.zeros(1), x),
+    "a ticket": lambda x: kernel_of("n, v", "v[fa.atomic.add(n, 0, 1)] = i").launch(3, torch.zeros(1).long(), x),
+    "the last store": lambda x: kernel_of("v", "fa.atomic.store(v, 0, i)").launch(3, x),
+    "a kernel's product": lambda x: kernel_of("a, v", "a[0] *= v[i]").launch(3, torch.ones(1), x),
+    "index_reduce": lambda x: fa.index_reduce(torch.ones(2), AT, x, "prod"),
+    "the operator": lambda x: operators.scatter_reduce(torch.ones(2), AT, x, "prod"),
+    "aggregate": lambda x: fa.aggregate(AT, x, ["sum", "prod"]),
+    "scatter_mul": lambda x: torch_scatter.scatter_mul(x, AT),
+}
+
+
+@pytest.mark.parametrize("call", UNREPEATABLE.values(), ids=UNREPEATABLE)
+def test_deterministic_mode_refuses_what_varies(call):
+    try:
+        torch.use_deterministic_algorithms(True)
+        with pytest.raises(RuntimeError, match="not repeatable"):
+            call(x := torch.full((3,), 5.0))
+        assert x.tolist() == [5] * 3
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        with pytest.warns(UserWarning, match="not repeatable"):
+            call(x)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: fa.aggregate(AT, x, "mean"),
+        lambda x: fa.bincount(AT, x),
+        lambda x: fa.histogram(AT, weights=x),
+        lambda x: fa.propagate(x, AT, AT),
+        lambda x: fa.propagate(torch.ones(3), AT, AT, weights=x),
+        fa.unique,
+        fa.factorize,
+    ],
+)
+def test_a_call_that_would_lose_a_gradient_is_refused(call):
+    with pytest.raises(ValueError, match=r"needs a gradient.*detach"):
+        call(x := torch.ones(3, requires_grad=True))
+    with torch.no_grad():
+        call(x)
+
+
+def test_positions_lose_no_gradient():
+    assert fa.aggregate(AT, torch.arange(3.0, requires_grad=True), "argmax").tolist() == [1, 2]
+
+
+TRACERS = {
+    "make_fx": lambda f, x: make_fx(f)(x),
+    "make_fx before dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
+    "jit.trace": lambda f, x: torch.jit.trace(f, x),
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_a_tracer_drops_no_call(trace):
+    double = kernel_of("y, x", "y[i] = 2 * x[i]")
+    for call in (
+        lambda x: fa.index_add(torch.zeros(2), AT, x),
+        lambda x: fa.bincount(AT, x),
+        lambda x: (double.launch(3, y := torch.zeros(3), x), y)[1],
+    ):
+        call(torch.ones(3))  # so that there is a quick way to take
+        with pytest.raises(TypeError, match="is being traced"):
+            trace(call, torch.ones(3))
+    graph = trace(lambda x: operators.index_add(torch.zeros(2), AT, x), torch.ones(3))
+    assert graph(torch.arange(3.0)).tolist() == [1, 2]
+
+
+def test_a_mode_that_only_looks_on_is_no_tracer():
+    with FlopCounterMode(display=False):
+        assert fa.index_add(torch.zeros(2), AT, torch.ones(3)).tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max"])

@@ -1,6 +1,7 @@
 """Updates in place lose nothing, on any device, and races that can be proved are refused."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -366,3 +367,12 @@ def test_a_result_that_depends_on_the_order_has_no_gradient():
     kernel = kernel_of("out, x", "out[0] += x[i]\nx[i] = out[0]")
     with pytest.raises(fa.CompileError, match="no gradient"):
         kernel.backward(3, np.zeros(1), np.ones(3), gradients={"out": np.ones(1), "x": np.ones(3)})
+
+
+def test_a_kernel_keeps_no_argument_alive():
+    kernel = kernel_of("a, start", "for k in range(start[i], start[i + 1]):\n    a[k] += 1")
+    arrays = [np.zeros(6), np.array([0, 2, 6])]
+    kernel.launch(2, *arrays)
+    references = [*map(weakref.ref, arrays)]
+    arrays.clear()
+    assert [each() for each in references] == [None, None]

@@ -1,27 +1,29 @@
 """`Kernel.backward`: checks the gradients, and runs the programs of the backward pass with their scratch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from fetchadd._errors import CompileError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Memory
-from fetchadd._ir.statements import Program
+from fetchadd._ir.rewrite import accesses, find, results
+from fetchadd._ir.statements import Load, Program
 from fetchadd._kernel.exact import launch_exactly
-from fetchadd._kernel.launcher import Launcher, Purpose, with_log
+from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.workspace import Workspace
 from fetchadd._language.intrinsic import Array as KernelArray
-from fetchadd._model.dtypes import FLOAT32, INT32, INT64
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, accumulator
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
 from fetchadd._passes.gradients.programs import Adjoint
 from fetchadd._runtime.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
-from fetchadd._runtime.arrays import is_contiguous, restrided
+from fetchadd._runtime.arrays import AnyArray, is_contiguous, restrided
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import library_of
 from fetchadd._runtime.overlap import overlap, overlaps_itself
@@ -44,76 +46,106 @@ def _add(total: KernelArray, terms: KernelArray) -> None:
 
 
 def backward(
-    launcher: Launcher, size: Any, arguments: Arguments, gradients: Mapping[str, Any], where: Any, exact: bool
+    launcher: Launcher, size: Size, arguments: Arguments, gradients: Mapping[str, Any], where: Any, exact: bool
 ) -> None:
     given = {name: each for name, each in gradients.items() if each is not None}
-    entries = {
-        name: each for name, each in Unpacked(list(given), list(given.values())).leaves.items() if each is not None
-    }
-    arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
-    device = choose_device(
-        arguments.arrays | {f"gradients[{name!r}]": each for name, (each, _) in arrays.items()}, where
-    )
-    grid = Grid(as_grid(size, None, device.target._group_limit).size)
-    version = launcher._specialize(arguments, device.target, grid, Purpose.GRADIENT)[0]
-    kernel = version.kernel
-    values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
-    named = {each.name: each for each in values}
-    for output, other in kernel.overlaps(list(values.values())).items():
-        raise ValueError(f"'{output.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
+    leaves = Unpacked(list(given), list(given.values())).leaves
+    entries = {name: each for name, each in leaves.items() if each is not None}
+    arrays = {(label := f"gradients[{name!r}]"): as_array(label, each)[0] for name, each in entries.items()}
+    device = choose_device(arguments.arrays | arrays, where)
+    BackwardPass(launcher, size, arguments, device, exact).run(arguments, entries)
 
-    found: dict[Thing, Any] = {}
-    for name, (array, _) in arrays.items():
-        if name not in named or not named[name].dtype.is_float:
-            floats = ", ".join(each.name for each in values if each.dtype.is_float) or "none"
-            raise ValueError(f"'gradients' has {name!r}, but the kernel's float arguments are {floats}")
-        shape = values[named[name]].shape if isinstance(named[name], Array) else ()
-        if not dtype_of(name, array).is_float or array.shape not in (shape, shape or (1,)):
-            raise ValueError(
-                f"gradients[{name!r}] must hold floats of the shape {shape}, not {array.dtype} of {array.shape}"
-            )
-        found[named[name]] = array if shape else restrided(array, (), ())
-    if not any(each in found for each in kernel.written):
-        written = ", ".join(each.name for each in kernel.written if each.dtype.is_float) or "none"
-        raise ValueError(f"'gradients' needs an entry for a float array that the kernel writes: {written}")
 
-    space = Workspace.beside(device, [*values.values(), *found.values()])
-    clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
-    halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
-    for each, array in halves.items():  # whose sums would stall in their own type
-        wide = space.zeros(array.shape, FLOAT32)
-        found[each] = space.copy(array, wide) if each in kernel.written else wide
-    kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
-    key = (Adjoint, len(grid.size), bool(clashes), *kinds.items())
-    if (passes := kernel.loaded.get(key)) is None:
-        passes = kernel.loaded[key] = _Passes(kernel, kinds, len(grid.size), not clashes)
-    for unordered, error in version.decision.order.items():
-        if unordered in passes.adjoint.used:
-            raise CompileError(f"The order of the work-items decides the result, so it has no gradient.\n{error}")
-    for each in passes.changed(found):
-        name, array, label = each.name, halves.get(each, found[each]), f"gradients[{each.name!r}]"
-        obstacle = arrays[name][1] or "overlaps itself" * overlaps_itself(array.shape, array.strides, array.itemsize)
-        if obstacle and each in kernel.written:  # it can still come in
-            found[each] = space.copy(found[each])
-            halves.pop(each, None)
-            continue
-        require_writable(label, entries[name], arrays[name][0], obstacle)
-        others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
-        for rival in (*others, *(other for other, value in values.items() if overlap(array, value))):
-            raise ValueError(f"{label} overlaps '{rival.name}' or its gradient; pass a copy")
-        library_of(entries[name]).changed(entries[name])
-    if grid.total:
-        fast = launcher._options.fastmath and not exact
-        passes.run(space, device, grid, values, found, exact or _wants_exact(entries), fast)
+class BackwardPass:
+    """That of one launch. It keeps none of the arguments, and can be run later on others of their types and shapes."""
+
+    def __init__(self, launcher: Launcher, size: Size, arguments: Arguments, device: Device, exact: bool) -> None:
+        self.grid = Grid(as_grid(size, None, device.target._group_limit).size)
+        version = launcher._specialize(arguments, device.target, self.grid, Purpose.GRADIENT)[0]
+        self.kernel, self.order = version.kernel, version.decision.order
+        self.device, self.exact, self.fast = device, exact, launcher._options.fastmath and not exact
+        for output, other in self.kernel.overlaps(with_log(self.kernel, arguments.values)).items():
+            raise ValueError(f"'{output.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
+        self.named = {each.name: each for each in self.kernel.program.parameters}
+
+    @property
+    def loaded(self) -> set[str]:
+        """The arrays that the kernel itself reads."""
+        return {each.place.array.name for each in find(self.kernel.program.body, Load)}
+
+    def reads(self, names: Collection[str]) -> set[str]:
+        """The arrays whose values it needs, given contiguous gradients for those arguments or for some of them."""
+        given = [each for name, each in self.named.items() if name in names]
+        try:
+            return self._passes({each: (accumulator(each.dtype), True) for each in given}, True).reads
+        except CompileError:  # it may yet serve for fewer gradients
+            return {name for name, each in self.named.items() if isinstance(each, Array)}
+
+    def _passes(self, kinds: Mapping[Thing, tuple[DType, bool]], apart: bool) -> "_Passes":
+        key = (Adjoint, len(self.grid.size), apart, frozenset(kinds.items()))
+        if key not in self.kernel.loaded:
+            self.kernel.loaded[key] = _Passes(self.kernel, kinds, len(self.grid.size), apart)
+        passes: _Passes = self.kernel.loaded[key]
+        for array, error in self.order.items():
+            if array in passes.adjoint.used:
+                raise CompileError(f"The order of the work-items decides the result, so it has no gradient.\n{error}")
+        return passes
+
+    def run(self, arguments: Arguments, entries: Mapping[str, Any]) -> None:
+        """`entries` are the gradients, as for `Kernel.backward`."""
+        kernel = self.kernel
+        values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
+        arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
+        found = self._matched(values, {name: array for name, (array, _) in arrays.items()})
+        space = Workspace.beside(self.device, [*values.values(), *found.values()])
+        clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
+        halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
+        for each, array in halves.items():  # whose sums would stall in their own type
+            wide = space.zeros(array.shape, FLOAT32)
+            found[each] = space.copy(array, wide) if each in kernel.written else wide
+        kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
+        passes = self._passes(kinds, not clashes)
+        for each in passes.changed(found):
+            name, array, label = each.name, halves.get(each, found[each]), f"gradients[{each.name!r}]"
+            obstacle = arrays[name][1]
+            if not obstacle and overlaps_itself(array.shape, array.strides, array.itemsize):
+                obstacle = "overlaps itself"
+            if obstacle and each in kernel.written:  # it can still come in
+                found[each] = space.copy(found[each])
+                halves.pop(each, None)
+                continue
+            require_writable(label, entries[name], arrays[name][0], obstacle)
+            others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
+            for rival in (*others, *(other for other, value in values.items() if overlap(array, value))):
+                raise ValueError(f"{label} overlaps '{rival.name}' or its gradient; pass a copy")
+            library_of(entries[name]).changed(entries[name])
+        if not self.grid.total:
+            return
+        repeatable = any(library_of(each).wants_repeatable_sums() for each in entries.values())
+        passes.run(space, self.device, self.grid, values, found, self.exact, repeatable, self.fast and not repeatable)
         for each in (each for each in passes.changed(found) if each in halves):
             if each in kernel.written:
                 space.copy(found[each], halves[each])
             elif math.prod(shape := found[each].shape):  # added, since several gradients may be one array
                 _add.launch(launch_size(shape), halves[each], found[each], device=space.device)
 
-
-def _wants_exact(entries: Mapping[str, Any]) -> bool:
-    return any(library_of(each).wants_repeatable_sums() for each in entries.values())
+    def _matched(self, values: Mapping[Thing, Any], gradients: Mapping[str, AnyArray]) -> dict[Thing, Any]:
+        """The gradients by parameter, once their names, types and shapes have been checked."""
+        found: dict[Thing, Any] = {}
+        for name, array in gradients.items():
+            if (parameter := self.named.get(name)) is None or not parameter.dtype.is_float:
+                floats = ", ".join(each.name for each in values if each.dtype.is_float) or "none"
+                raise ValueError(f"'gradients' has {name!r}, but the kernel's float arguments are {floats}")
+            shape = values[parameter].shape if isinstance(parameter, Array) else ()
+            if not dtype_of(name, array).is_float or array.shape not in (shape, shape or (1,)):
+                raise ValueError(
+                    f"gradients[{name!r}] must hold floats of the shape {shape}, not {array.dtype} of {array.shape}"
+                )
+            found[parameter] = array if shape else restrided(array, (), ())
+        if not any(each in found for each in self.kernel.written):
+            written = ", ".join(each.name for each in self.kernel.written if each.dtype.is_float) or "none"
+            raise ValueError(f"'gradients' needs an entry for a float array that the kernel writes: {written}")
+        return found
 
 
 class _Passes:
@@ -135,6 +167,13 @@ class _Passes:
             )
         return self.variants[program, fast]
 
+    @cached_property
+    def reads(self) -> set[str]:
+        adjoint = self.adjoint
+        programs = filter(None, (adjoint.main, adjoint.counting, adjoint.finding, adjoint.tying))
+        read = {each.place.array for program in programs for each in accesses(program.body) if results(each)}
+        return {each.name for each in (*read, *adjoint.extremes) if each in self.kernel.program.parameters}
+
     def changed(self, given: Mapping[Thing, Any]) -> list[Thing]:
         adjoint = self.adjoint
         written = self.variant(adjoint.main).written
@@ -148,6 +187,7 @@ class _Passes:
         values: dict[Any, Any],
         found: dict[Thing, Any],
         exact: bool,
+        repeatable: bool,
         fast: bool,
     ) -> None:
         adjoint, arguments = self.adjoint, set(values)
@@ -156,10 +196,10 @@ class _Passes:
             """Of the arguments that it changes on its way."""
             return {each: space.copy(values[each]) for each in self.variant(program).written if each in arguments}
 
-        def launch(program: Program, grid: Grid, own: dict[Any, Any], exact: bool = False, fast: bool = False) -> None:
+        def launch(program: Program, grid: Grid, own: dict[Any, Any], sums: bool = False, fast: bool = False) -> None:
             variant, every = self.variant(program, fast), values | own
             given = tuple(every[each] for each in program.parameters)
-            if not (exact and launch_exactly(device, variant, grid, given, exact)):
+            if not (sums and (exact or repeatable) and launch_exactly(device, variant, grid, given, exact)):
                 device._launch(variant, variant.arrange(grid), given)
 
         for each, gradient in adjoint.gradients.items():
@@ -177,7 +217,7 @@ class _Passes:
                 parts = values[share], found[array], values[adjoint.ties[array]], values[final], values[array]
                 _share.launch(launch_size(values[array].shape), *parts, device=space.device)
         if not adjoint.counting:
-            return launch(adjoint.main, grid, copies(adjoint.main), exact, fast and not adjoint.extremes)
+            return launch(adjoint.main, grid, copies(adjoint.main), True, fast and not adjoint.extremes)
         longest = space.zeros((), INT64)
         launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
         length = max(int(space.fetch(longest)), 1)
@@ -185,5 +225,5 @@ class _Passes:
         own: dict[Any, Any] = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
         for start in range(0, grid.total, step):
             own |= zip(adjoint.piece, (start, *grid.size), strict=True)
-            launch(adjoint.main, Grid((min(step, grid.total - start),)), own, exact)
+            launch(adjoint.main, Grid((min(step, grid.total - start),)), own, True)
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._errors import Error, UnsupportedError, warn
+from fetchadd._errors import Error, UnsupportedError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.rewrite import accesses
@@ -22,6 +22,7 @@ from fetchadd._passes.exact import rewriting, terms
 from fetchadd._runtime.arrays import flattened, is_contiguous
 from fetchadd._runtime.claims import hold
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.libraries import cannot_repeat
 from fetchadd._runtime.specialization import Specialization
 
 ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
@@ -77,7 +78,7 @@ def launch_exactly(device: Device, original: Specialization, grid: Grid, values:
     """Returns False, having done nothing, if the kernel has no float sums.
 
     `how` is true, or `TO_ODD`, or a `Ledger` that takes the sums unrounded. If it is false, only the arrays' library
-    asks for exact sums, and a kernel that cannot have them gets a warning rather than an error.
+    asks for the same result on every run, and decides what happens to a kernel that cannot give it.
     """
     try:
         if "exact" not in original.loaded:
@@ -88,7 +89,7 @@ def launch_exactly(device: Device, original: Specialization, grid: Grid, values:
     except (Error, ValueError) as error:
         if how:
             raise
-        warn(f"PyTorch asks for deterministic algorithms, but this launch is not repeatable. {error}")
+        cannot_repeat(str(error))
         return False
     if exact.summed and grid.total:
         with hold(values, [original.positions[array] for array in original.written]):

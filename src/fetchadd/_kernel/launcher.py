@@ -1,5 +1,6 @@
 """Specialises a Python function for its arguments' types, and launches it."""
 
+import importlib
 import inspect
 import operator
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from enum import Enum, auto
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple, Self, TypeGuard
 
@@ -20,12 +21,13 @@ from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
+from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dependence.launch import Test
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable, warn_of_lost_gradients
+from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
-from fetchadd._runtime.libraries import library_of, plain_views
+from fetchadd._runtime.libraries import cannot_repeat, library_of, plain_views
 from fetchadd._runtime.recipes import Outline, noting, outline, repeat
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
@@ -181,7 +183,8 @@ class Launcher:
         arguments = self._bind(args)
         device = choose_device(arguments.arrays, where)
         grid = as_grid(size, group_size, device.target._group_limit)
-        wanted = exact or any(library_of(each).wants_repeatable_sums() for each in args)
+        repeatable = any(library_of(each).wants_repeatable_sums() for each in args)
+        wanted = exact or repeatable
         version, versions = self._specialize(
             arguments, device.target, grid, Purpose.EXACT if wanted else Purpose.LAUNCH
         )
@@ -192,10 +195,13 @@ class Launcher:
             require_writable(
                 array.name, given[array.name], values[kernel.positions[array]], arguments.obstacles[array.name]
             )
-        warn_of_lost_gradients(given)
+        if repeatable and (access := order_dependence(kernel.program)) and access.at:
+            cannot_repeat(access.at.describe("this atomic's effect depends on the order of the work-items"))
+        if recorded := any(library_of(each).needs_gradient(each) for each in args):
+            self._record(size, arguments, device, bool(exact), [array.name for array in changed])
         if (
             device is devices.cpu()
-            and not (log or wanted or any(version.aliases))
+            and not (log or wanted or recorded or any(version.aliases))
             and grid.total
             and len(plain) == len(given)
             and (key := native().describe(plain))
@@ -220,6 +226,13 @@ class Launcher:
 
     def _launch_exactly(self, device: Device, kernel: Specialization, grid: Grid, values: Any, how: Any) -> bool:
         return False
+
+    def _record(self, size: Size, arguments: Arguments, device: Device, exact: bool, written: list[str]) -> None:
+        """Tells autograd of a launch that is about to run."""
+        from fetchadd._kernel.backward import BackwardPass  # whose own kernels are launchers
+
+        recording = importlib.import_module("fetchadd._interop.torch.recording")
+        recording.record(arguments, written, partial(BackwardPass, self, size, arguments, device, exact))
 
     def _complete(
         self, args: tuple[Any, ...], keywords: dict[str, Any], where: str = "after the size"

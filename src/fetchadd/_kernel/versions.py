@@ -121,21 +121,23 @@ class Versions:
     ) -> Version:
         """Unless it `may_wait`, pointers that only a wait for their device could test count as not rising."""
         tested: dict[int, bool] = {}
+        views = {array: args[self.places[array]] for array in self.arrays}
 
         def pointers_rise(array: Array) -> bool:
-            pointers = args[place := self.places[array]]
+            pointers, place = views[array], self.places[array]
             if isinstance(pointers, DeviceArray) and not (may_wait or pointers.queue.synchronous):
                 return False
             if place not in tested:
                 tested[place] = _rises(pointers)
             return tested[place]
 
-        shapes = {array: args[self.places[array]].shape for array in self.arrays}
+        shapes = {array: view.shape for array, view in views.items()}
         integers = {e: int(args[at]) for e, at in self.places.items() if isinstance(e, Var) and not e.dtype.is_float}  # type: ignore[arg-type]
         same = self._first_names(aliases[0])
         overlapping = frozenset((same.get(a, a), same.get(b, b)) for a, b in aliases[1])
         launch = Launch(grid, shapes, integers, same, overlapping, pointers_rise)
         decision = decide(self.program, launch, on_cpu)
+        views.clear()  # the decision is kept, and must not keep the arrays alive
         tests = [decision.symbols.test(decision.grounds.conditions, self.places)] if decision.grounds.conditions else []
         tests += [_pointer_test(tested)] if tested else []
         return Version(self._kernel(decision), decision, aliases, _all_of(tests))

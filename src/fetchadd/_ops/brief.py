@@ -6,11 +6,14 @@ import numpy as np
 
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._model.dtypes import find_dtype
+from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
-from fetchadd._ops.reducing import OPERATIONS, PRECISE_TERMS, How, operation
+from fetchadd._ops.call import Call
+from fetchadd._ops.reducing import OPERATIONS, How, operation
 from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, native
 from fetchadd._runtime.libraries import library_of, plain_views
 
+_MOST = 1 << 17  # elements
 _updaters: dict[object, Kernel | None] = {}  # by the arrays' types and the options
 
 
@@ -22,8 +25,8 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
     out, at, terms = arrays
     if (
         not (type(out) is type(at) is type(terms) is np.ndarray)
-        or terms.size >= PRECISE_TERMS
-        or (out.size >= PRECISE_TERMS and (how.reduce == "mean" or not how.include_self))
+        or terms.size >= _MOST
+        or (out.size >= _MOST and (how.reduce == "mean" or not how.include_self))
         or type(how.axis) is not int
     ):
         return False
@@ -37,6 +40,9 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
     size = terms.shape
     if not updater or size != (len(at), *out.shape[1:]) or classify(size, arrays, 0, 1, 0)[-1] & ~MIGHT_BE_SHARED:
         return False
+    if len(at) > drift.SAFE_TERMS and out.dtype == np.float32 and OPERATIONS[how.reduce] == "add":
+        if drift.precision(Call(None), drift.Slots(out.shape, (at,), drop=how.mode == "drop")).drifts:
+            return False
     try:
         if how.mode == "raise" and not how.disposable:
             kernels.touch.launch(1, out, at)

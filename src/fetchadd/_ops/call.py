@@ -13,7 +13,7 @@ from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dty
 from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import as_array, choose_device, refuse_nulls, warn_of_lost_gradients
+from fetchadd._runtime.arguments import as_array, choose_device, refuse_gradient, refuse_nulls
 from fetchadd._runtime.arrays import DeviceArray, HostArray, restrided
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
@@ -46,7 +46,7 @@ class Call(Workspace):
                         self.queue, self.library, self.like = arrays[at].queue, library_of(value), value
                         self.origin = arrays[at].origin
         if "weights" in given:
-            warn_of_lost_gradients({"weights": given["weights"]})
+            refuse_gradient("weights", given["weights"], "fetchadd.torch")
         chosen = choose_device(placed, device)
         self.device = None if chosen is devices.cpu() else chosen
         plain = all(each is None or type(each) is np.ndarray for each in arrays)

@@ -11,6 +11,7 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.extremes import extremes
 from fetchadd._runtime.arrays import sliced
 from fetchadd._runtime.device import Device
@@ -56,7 +57,7 @@ def bincount(
     except (MemoryError, ValueError, RuntimeError, DeviceError):
         cause = f"'x' holds {high}" if high >= minlength else f"'minlength' is {minlength}"
         raise MemoryError(f"{cause}, so the result would not fit in memory") from None
-    _count.launch(len(x), bins, x, weights, device=call.device, exact=exact or call.repeatable)
+    _count.launch(len(x), bins, x, weights, device=call.device, exact=exact or sums_exactly(call, len(x)))
     if trim:
         bins = sliced(bins, [slice(max(minlength, len(np.trim_zeros(call.fetch(sliced(bins, [slice(256)])), "b"))))])
     return call.give(bins)

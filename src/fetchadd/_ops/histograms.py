@@ -9,6 +9,7 @@ from fetchadd._kernel.positions import launch_size
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops import binning, resident_bins
 from fetchadd._ops.call import Call
+from fetchadd._ops.drift import sums_exactly
 from fetchadd._runtime.arrays import HostArray, column, merged
 from fetchadd._runtime.device import Device
 
@@ -185,7 +186,7 @@ def _totals(
     if columns[0].ndim != 1:
         x, *others = merged(columns[0], *([] if weights is None else [weights]), any_order=True)
         columns, weights = [x], others[0] if others else None
-    exact = exact or call.repeatable
+    exact = exact or sums_exactly(call, columns[0].size)
     shape = tuple([len(each) - 1 for each in edges])
     summed = INT64 if not dtype.is_float else dtype if exact else call.float
     totals = (call.totals if final and summed is dtype else call.zeros)(shape, summed)

@@ -10,18 +10,17 @@ from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, accumulator, as_dtype
 from fetchadd._model.grid import Shape
+from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import DeviceArray, restrided, sliced
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, restrided, sliced
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
     "and": "and_", "or": "or_", "xor": "xor",
 }  # fmt: skip
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
-# Long float32 sums drift, so they are formed in float64 where that fits a core's cache.
-_PRECISE_SLOTS, PRECISE_TERMS = 1 << 16, 1 << 17
 _LEAST_PIECE = 24_000_000  # bytes
 
 
@@ -51,6 +50,16 @@ class Updates(NamedTuple):
     axis: int
     elementwise: bool
     drop: bool
+
+    def slots(self, target: AnyArray) -> drift.Slots:
+        return drift.Slots(target.shape, self.indices, self.axis, self.elementwise, self.drop)
+
+    def add_with_hubs(self, call: Call, target: AnyArray, hubs: drift.Hubs) -> None:
+        whole_rows = call.on_cores and not self.elementwise
+        size = self.shape[: self.axis + self.indices[0].ndim] if whole_rows else self.shape
+        scatter = kernels.adder_with_hubs(self.axis, self.elementwise, self.drop, whole_rows)
+        scatter.launch(launch_size(size), target, self.values, *hubs, *self.indices, device=call.device)
+        drift.add_hubs(call, target, hubs, self.slots(target))
 
     def launch(self, call: Call, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
         scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
@@ -111,9 +120,13 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
             call.copy(wider, target)
             return
     kind = accumulator(dtype) if dtype.is_float else INT64
-    long = target.size <= _PRECISE_SLOTS and count >= max(PRECISE_TERMS, 4 * target.size)
-    if kind is FLOAT32 and op == "add" and long and not exact:
-        kind = call.float
+    hubs = None
+    if kind is FLOAT32 and op == "add" and count and not exact:
+        precision = drift.precision(call, updates.slots(target))
+        if precision.hubs and dtype is FLOAT32 and how.reduce == "sum" and how.include_self:
+            hubs = precision.hubs
+        elif precision.drifts:
+            kind = call.float
     try:
         if not count:
             _validate(call, target, updates)
@@ -123,14 +136,14 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
         elif not how.include_self:
             _apply_afresh(call, target, updates, how, alone)
         else:
-            _apply_in_place(call, target, updates, how, alone)
+            _apply_in_place(call, target, updates, how, alone, hubs)
     except IndexError:
         if not updates.drop:  # or it is an earlier launch's
             _name_stray(call, target, updates)
         raise
 
 
-def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool, hubs: drift.Hubs | None) -> None:
     backup = None
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
     if how.disposable and not call.device:
@@ -140,7 +153,10 @@ def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: 
     else:
         _validate(call, target, updates)
     try:
-        updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
+        if hubs:
+            updates.add_with_hubs(call, target, hubs)
+        else:
+            updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
     except BaseException:
         if backup is not None:
             target[...] = backup

@@ -5,20 +5,20 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fetchadd._errors import warn
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
 from fetchadd._ops.brief import at_once
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.reducing import How
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
-from fetchadd._runtime.arguments import refuse_nulls, require_writable
+from fetchadd._runtime.arguments import refuse_gradient, refuse_nulls, require_writable
 from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
 from fetchadd._runtime.claims import hold, holding
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.libraries import Jax, library_of
+from fetchadd._runtime.libraries import PRODUCTS_VARY, Jax, cannot_repeat, library_of
 from fetchadd._runtime.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
 from fetchadd._runtime.recipes import noting, outline, repeat
 
@@ -132,8 +132,7 @@ def _scatter(target: T, index: Any, values: Any, how: How) -> T:
     named = {f"index[{k}]" if several else "index": each for k, each in enumerate(parts) if not is_basic(each)}
     call = Call(how.device, target=target, values=values, **named)
     for name, each in (("target", target), ("values", values)):
-        if library_of(each).needs_gradient(each):
-            raise ValueError(f"'{name}' needs a gradient, which an update in place would lose; use fetchadd.torch")
+        refuse_gradient(name, each, "fetchadd.torch")
     work, library = call.arrays[0], library_of(target)
     if isinstance(library, Jax):
         call.arrays[0] = work = call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
@@ -175,11 +174,11 @@ def _update(call: Call, parts: tuple[Any, ...], values: Any, how: How, alone: bo
     arrange = arrange_elements if how.elementwise else arrange_slices
     updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, how.elementwise, how.mode == "drop")
     work, updates = as_rows(work, updates)
-    if call.repeatable and not how.exact:
-        if how.reduce == "prod" and as_dtype(work.dtype).is_float:
-            warn("PyTorch asks for deterministic algorithms, but a product of floats depends on the order of its terms")
-        else:
-            how = how._replace(exact=True)
+    if how.reduce == "prod":
+        if call.repeatable and as_dtype(work.dtype).is_float:
+            cannot_repeat(PRODUCTS_VARY)
+    elif not how.exact and sums_exactly(call, updates.indices[0].size):
+        how = how._replace(exact=True)
     reducing.apply(call, work, updates, how, alone)
 
 

@@ -10,7 +10,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Const, Expr, Memory, Var, const, extents, product, ravel, select, unravel
 from fetchadd._ir.rewrite import accesses, find, rewrite, walk
-from fetchadd._model.atomics import EXTREMES, Op
+from fetchadd._model.atomics import EXTREMES, MOVES, Op
 from fetchadd._model.dtypes import BOOL, INT32, UINT8, DType, accumulator
 from fetchadd._model.memory import RELEASING, Order, Scope
 from fetchadd._passes.addresses import split_tuple
@@ -35,6 +35,16 @@ def combinable_columns(program: s.Program) -> tuple[dict[tuple[Array, int], Op],
         if column_of(each.place) is None or (isinstance(each, s.Atomic) and each.width > 1)
     }
     return _judge(program, lambda place: None if place.array in unfixed else (place.array, column_of(place) or 0))
+
+
+def order_dependence(program: s.Program) -> s.Atomic | None:
+    """The first atomic that shows the order of the work-items: by its old value, or by which of them wrote last."""
+    for each in find(program.body, s.Atomic):
+        if each.op is Op.LOAD or each.place.array.memory is Memory.PRIVATE:
+            continue
+        if each.results or (each.op in MOVES and not isinstance(each.operands[-1], Const)):
+            return each
+    return None
 
 
 def column_of(place: s.Place) -> int | None:

@@ -1,12 +1,11 @@
 """Brings what users pass into the few forms that kernels take."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fetchadd._errors import warn
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
 from fetchadd._runtime import devices
@@ -84,10 +83,11 @@ def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> N
         )
 
 
-def warn_of_lost_gradients(given: Mapping[str, Any]) -> None:
-    for name, value in given.items():
-        if library_of(value).needs_gradient(value):
-            warn(f"'{name}' needs a gradient, but none flows through this call; pass {name}.detach() if that is meant")
+def refuse_gradient(name: str, value: object, instead: str = "") -> None:
+    """For an argument whose gradient the call would lose. `instead` names what keeps it."""
+    if library_of(value).needs_gradient(value):
+        advice = f"use {instead}, or " if instead else ""
+        raise ValueError(f"'{name}' needs a gradient, which this call would lose; {advice}pass {name}.detach()")
 
 
 def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:

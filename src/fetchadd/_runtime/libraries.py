@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._errors import warn
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
 from fetchadd._runtime import devices, dlpack
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, borrow, bounds, row_major
 from fetchadd._runtime.overlap import belongs_to_process
+
+PRODUCTS_VARY = "a product of floats depends on the order of its terms"
 
 
 class Deferred(TypeError):
@@ -211,6 +214,8 @@ class Torch(Resident):
         dtype, torch = _torch_dtype(value.dtype), sys.modules["torch"]
         if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
             raise TypeError(f"it is a {value.layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
+        if _may_be_traced(torch) and _is_traced(torch):
+            raise TypeError("it is being traced, and the graph would leave this call out; use fetchadd.torch")
         if type(value) is not torch.Tensor and hasattr(value, "as_tensor"):  # as PyG's Index and EdgeIndex have
             value = value.as_tensor()
         tensor = value.resolve_neg() if value.is_neg() else value
@@ -280,7 +285,28 @@ def _needs_care(torch: Any) -> bool:
         torch.are_deterministic_algorithms_enabled()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._are_functorch_transforms_active()
+        or _may_be_traced(torch)
     )
+
+
+def _may_be_traced(torch: Any) -> bool:
+    return bool(torch.utils._python_dispatch._is_in_torch_dispatch_mode or torch._C._is_tracing())
+
+
+def _is_traced(torch: Any) -> bool:
+    """By `torch.jit.trace` or `make_fx`, which see only operators. Neither looks on while an operator runs."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(torch._C._is_tracing() or (proxies and proxies.get_proxy_mode() is not None))
+
+
+def cannot_repeat(reason: str) -> None:
+    """Raises as PyTorch's own operators do in its deterministic mode, or warns if that has `warn_only` set."""
+    message = f"PyTorch asks for deterministic algorithms, but this call is not repeatable: {reason}"
+    if not sys.modules["torch"].is_deterministic_algorithms_warn_only_enabled():
+        raise RuntimeError(
+            f"{message}\nTo run it anyway, use torch.use_deterministic_algorithms(True, warn_only=True)."
+        )
+    warn(message)
 
 
 @cache

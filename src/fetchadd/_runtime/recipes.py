@@ -233,7 +233,9 @@ class Recipe:
         """The long way finds this call's own fault again, and has better words for it."""
         from fetchadd._runtime.gpu.tickets import error_of, ticket_of
 
+        faults, own, _ = self.fault_words
+        is_from_graph = not faults[own]  # whose launches may have the same tickets
         record = self.queue.take_fault()
-        if record and not any(each is ticket_of(record) for each in self.kept):
+        if record and (is_from_graph or not any(each is ticket_of(record) for each in self.kept)):
             raise error_of(record)
         return False

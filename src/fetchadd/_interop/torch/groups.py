@@ -72,6 +72,8 @@ def divided(grad: Tensor, count: Tensor) -> Tensor:
 
 
 def _to_positions(grad: Tensor, positions: Tensor, dim: int, length: int) -> Tensor:
+    if positions.is_cuda:  # in a graph, a forward pass that met a bad index has left them unset
+        positions = positions.clamp(0, length)
     return grad.new_zeros(_resized(grad, dim, length + 1)).scatter(dim, positions, grad).narrow(dim, 0, length)
 
 

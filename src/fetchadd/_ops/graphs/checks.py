@@ -9,6 +9,9 @@ from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.core import global_id
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.extremes import extremes
+from fetchadd._runtime.arrays import AnyArray
+
+_DISORDER = "the pointers are out of order or out of range"
 
 
 @kernel
@@ -21,7 +24,7 @@ def _check_indices(index: Any, size: int) -> None:
 def _check_pointers(pointers: Any, length: int) -> None:
     row, at = global_id(0), global_id(1)
     if not 0 <= pointers[row, max(at - 1, 0)] <= pointers[row, at] <= length:
-        raise ValueError("the pointers are out of order or out of range")
+        raise ValueError(_DISORDER)
 
 
 def require_indices(call: Call, name: str, index: Any, size: int) -> None:
@@ -36,9 +39,17 @@ def require_indices(call: Call, name: str, index: Any, size: int) -> None:
         raise IndexError(f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}") from None
 
 
+def recheck_indices(call: Call, name: str, index: AnyArray, size: int) -> None:
+    """For a backward pass. In a graph, it runs even if the forward pass found a bad index."""
+    if call.capturing:
+        require_indices(call, name, index, size)
+
+
 def require_pointers(call: Call, pointers: Any, length: int) -> None:
     try:
         with call.checking():
             _check_pointers.launch(pointers.shape, integers("indptr", pointers, pointers), length, device=call.device)
-    except ValueError:
+    except ValueError as error:
+        if _DISORDER not in str(error):  # it was an earlier launch's
+            raise
         raise ValueError(f"'indptr' must never fall, and must stay from 0 to {length}, the number of rows") from None

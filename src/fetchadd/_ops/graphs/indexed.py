@@ -8,12 +8,13 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
-from fetchadd._model.dtypes import INT64, accumulator, as_dtype
-from fetchadd._ops import reducing
+from fetchadd._model.dtypes import FLOAT32, INT64, accumulator, as_dtype
+from fetchadd._ops import drift, reducing
 from fetchadd._ops.call import Call
-from fetchadd._ops.graphs.checks import require_indices
-from fetchadd._ops.graphs.messages import LONG_SUM, finish
+from fetchadd._ops.graphs.checks import recheck_indices, require_indices
+from fetchadd._ops.graphs.messages import finish
 from fetchadd._ops.reducing import How, Updates, identity
+from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 
 class _Kernels(NamedTuple):
@@ -114,6 +115,8 @@ def reduce(values: Any, index: Any, axis: int, size: int, how: str) -> tuple[Any
         if how == "prod":
             call.fill(out, 1)
         updates = Updates(values.shape, (index,), values, axis, index.ndim > 1, False)
+        if call.repeatable and how == "prod" and dtype.is_float:
+            cannot_repeat(PRODUCTS_VARY)
         exact = call.repeatable and how != "prod"
         divides = how == "mean" and dtype.is_float and not (dtype.is_half or axis) and index.ndim == 1
         way = "sum" if divides else how
@@ -138,20 +141,23 @@ def route(grad: Any, positions: Any, index: Any, axis: int) -> Any:
     call = Call(None, grad=grad, positions=positions, index=index)
     grad, positions, index = call.arrays
     out = call.result(_with(grad, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(grad.dtype))
-    _kernels(axis).route.launch(launch_size(out.shape), out, grad, positions, index, device=call.device)
+    with call.guarded():
+        recheck_indices(call, "index", index, grad.shape[axis])
+        _kernels(axis).route.launch(launch_size(out.shape), out, grad, positions, index, device=call.device)
     return call.give(out)
 
 
-def _sums(call: Call, values: Any, axis: int, size: int) -> Any:
-    long = values.shape[axis] > LONG_SUM * size
-    return call.zeros(_with(values, axis, size), call.float if long else accumulator(as_dtype(values.dtype)))
+def _sums(call: Call, values: Any, index: Any, axis: int, size: int) -> Any:
+    shape, dtype = _with(values, axis, size), accumulator(as_dtype(values.dtype))
+    drifts = dtype is FLOAT32 and drift.precision(call, drift.Slots(shape, (index,), axis, index.ndim > 1)).drifts
+    return call.zeros(shape, call.float if drifts else dtype)
 
 
 def softmax(values: Any, index: Any, axis: int, size: int, log: bool, eps: float) -> Any:
     call = Call(None, src=values, index=index)
     values, index = call.arrays
     dtype, items, kernels = as_dtype(values.dtype), launch_size(values.shape), _kernels(axis, log)
-    out, sums = call.result(values.shape, dtype), _sums(call, values, axis, size)
+    out, sums = call.result(values.shape, dtype), _sums(call, values, index, axis, size)
     best, keeps = call.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
     with call.guarded():
         require_indices(call, "index", index, size)
@@ -166,7 +172,9 @@ def softmax_gradient(grad: Any, result: Any, index: Any, axis: int, size: int, l
     call = Call(None, grad=grad, result=result, index=index)
     grad, result, index = call.arrays
     items, kernels = launch_size(grad.shape), _kernels(axis, log)
-    out, sums = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, axis, size)
-    kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
-    kernels.unnormalise.launch(items, out, sums, grad, result, index, device=call.device)
+    out, sums = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, index, axis, size)
+    with call.guarded():
+        recheck_indices(call, "index", index, size)
+        kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
+        kernels.unnormalise.launch(items, out, sums, grad, result, index, device=call.device)
     return call.give(out)

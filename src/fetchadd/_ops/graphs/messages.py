@@ -11,16 +11,17 @@ from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.core import global_id
+from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import FLOAT32, INT64, UINT64, DType, accumulator, as_dtype
+from fetchadd._ops import drift
 from fetchadd._ops.call import Call, integers
-from fetchadd._ops.graphs.checks import require_indices
+from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.reducing import identity
-from fetchadd._runtime.arguments import warn_of_lost_gradients
+from fetchadd._runtime.arguments import refuse_gradient
 from fetchadd._runtime.arrays import is_contiguous, restrided, row_major
 from fetchadd._runtime.device import Device
 
 OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
-LONG_SUM = 4096  # terms in the average group, past which float32 would drift
 
 
 def _message(out: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
@@ -34,11 +35,15 @@ def _sender(op: str, by_edge: bool) -> Kernel:
     combine = getattr(atomic, op)
 
     @kernel(bounds_check=False)
-    def send(out: Any, x: Any, source: Any, target: Any, weights: Any) -> None:
+    def send(out: Any, x: Any, source: Any, target: Any, weights: Any, table: Array, totals: Array) -> None:
         edge, *at = here(x.shape[:1] if by_edge else x.shape)
         start, end = np.uint64(source[edge]), np.uint64(target[edge])
-        for rest in np.ndindex(x.shape[1:] if by_edge else ()):
-            combine(out, (end, *at, *rest), _message(out, x, weights, start, edge, (*at, *rest)))
+        if table is not None and (hub := drift.hub_of(table, np.int64(end))) >= 0:
+            for rest in np.ndindex(x.shape[1:] if by_edge else ()):
+                atomic.add(totals, (hub, *at, *rest), _message(out, x, weights, start, edge, (*at, *rest)))
+        else:
+            for rest in np.ndindex(x.shape[1:] if by_edge else ()):
+                combine(out, (end, *at, *rest), _message(out, x, weights, start, edge, (*at, *rest)))
 
     return send
 
@@ -113,8 +118,8 @@ def _row(x: Any, weights: Any) -> tuple[int, ...]:
     return () if width == 1 else (width,)
 
 
-def _job(call: Call, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel, Any]:
-    by_edge = call.on_cores and len(row) == 2
+def _job(call: Call, op: str, edges: int, row: tuple[int, ...], has_hubs: bool = False) -> tuple[Kernel, Any]:
+    by_edge = call.on_cores and (len(row) == 2 or has_hubs)
     return _sender(op, by_edge), edges if by_edge else launch_size((edges, *row))
 
 
@@ -149,7 +154,7 @@ def propagate(
     array([6., 3., 0.])
     """
     given, call = (source, target), Call(device, x=x, source=source, target=target, weights=weights)
-    warn_of_lost_gradients({"x": x})
+    refuse_gradient("x", x, "fetchadd.torch.propagate")
     x, source, target, weights = call.arrays
     if x is None or source is None or target is None:
         raise TypeError("'x', 'source' and 'target' must not be None")
@@ -160,8 +165,11 @@ def propagate(
     dtype = result_type(as_dtype(x.dtype), None if weights is None else as_dtype(weights.dtype))
     op, row, shape = OPERATIONS[reduce], _row(x, weights), (size, *x.shape[1:])
     wide = accumulator(dtype) if dtype.is_float else dtype if reduce != "mean" else UINT64 if dtype is UINT64 else INT64
-    if wide is FLOAT32 and op == "add" and len(source) > LONG_SUM * size:
-        wide = call.float
+    exact = exact or drift.sums_exactly(call, len(target))
+    slots, precision = drift.Slots((size, *row), (target,)), drift.Precision()
+    if wide is FLOAT32 and op == "add" and not exact:
+        precision = drift.precision(call, slots)
+        wide = call.float if precision.all_wide else wide
     with call.guarded():
         require_indices(call, "source", source, len(x))
         require_indices(call, "target", target, size)
@@ -170,9 +178,11 @@ def propagate(
         totals = out if wide is dtype else call.zeros(out.shape, wide)
         if op != "add":
             call.fill(totals, identity(op, wide))
-        send, items = _job(call, op, len(source), row)
+        send, items = _job(call, op, len(source), row, bool(precision.hubs))
         arguments = totals, reshaped(call, x, (len(x), *row)), source, target, weights
-        send.launch(items, *arguments, device=call.device, exact=exact or call.repeatable)
+        send.launch(items, *arguments, *precision.hubs or (None, None), device=call.device, exact=exact)
+        if precision.hubs:
+            drift.add_hubs(call, totals, precision.hubs, slots)
         finish(call, out, totals, target, reduce)
     return call.give(result)
 
@@ -201,6 +211,9 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
     shape = (len(x), *row)
     gradients = {"out": incoming, "x": reshaped(call, to_x, shape), "weights": None if weights is None else to_weights}
     send, items = _job(call, reduce, len(source), row)
-    arguments = out, reshaped(call, x, shape), source, target, weights
-    send.backward(items, *arguments, gradients=gradients, device=call.device, exact=call.repeatable)
+    arguments = out, reshaped(call, x, shape), source, target, weights, None, None
+    with call.guarded():
+        recheck_indices(call, "source", source, len(x))
+        recheck_indices(call, "target", target, len(grad))
+        send.backward(items, *arguments, gradients=gradients, device=call.device, exact=call.repeatable)
     return call.give(to_x), call.give(to_weights)

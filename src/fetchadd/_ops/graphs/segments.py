@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._language.core import global_id
+from fetchadd._language.core import global_id, private_array
+from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import INT64, UINT64, DType, accumulator, as_dtype
 from fetchadd._ops.call import Call
+from fetchadd._ops.drift import SAFE_TERMS
 from fetchadd._ops.graphs.checks import require_pointers
-from fetchadd._ops.graphs.messages import LONG_SUM, average
+from fetchadd._ops.graphs.messages import average
 
 _WIDE = 8  # columns that fill a vector
+_BLOCK = 256  # columns
 
 
 def _segment(pointers: Any) -> Any:
@@ -24,6 +27,19 @@ def _beats(new: Any, old: Any, how: str) -> Any:
     return (new < old if how == "min" else new > old) | ((new != new) & (old == old))
 
 
+def _reduce_widely(found: Array, rows: Array, start: int, stop: int, how: str) -> None:
+    """A long sum or mean, in float64, for a block of columns at a time."""
+    totals = private_array(_BLOCK, np.float64)
+    for first in range(0, len(found), _BLOCK):
+        columns = min(_BLOCK, len(found) - first)
+        totals[:] = 0
+        for at in range(start, stop):
+            for k in range(columns):
+                totals[k] += rows[np.uint64(at), np.uint64(first + k)]
+        for k in range(columns):
+            found[first + k] = average(totals[k], stop - start) if how == "mean" else totals[k]
+
+
 @cache
 def _by_rows(how: str) -> Kernel:
     """A work-item has a whole segment, and goes along its rows. `out` starts as zeros."""
@@ -32,6 +48,9 @@ def _by_rows(how: str) -> Kernel:
     def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
         batch, segment, start, stop = _segment(pointers)
         found = out[batch, segment]
+        if positions is None and found.dtype == np.float32 and stop - start > SAFE_TERMS:
+            _reduce_widely(found, values[batch], start, stop, how)
+            return
         if positions is not None:
             positions[batch, segment] = start if start < stop else values.shape[1]
         for at in range(start, stop):
@@ -92,9 +111,8 @@ def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
     out, positions = call.totals(shape, dtype), call.result(shape if finds else (0,), INT64)
     if finds:
         wide = dtype
-    elif dtype.is_float:  # long sums would drift in float32
-        long = rows > LONG_SUM * shape[1] or (call.on_cores and not by_rows)
-        wide = call.float if long else accumulator(dtype)
+    elif dtype.is_float:
+        wide = call.float if not by_rows and (call.on_cores or rows > SAFE_TERMS) else accumulator(dtype)
     else:
         wide = UINT64 if dtype is UINT64 else INT64
     with call.guarded():

@@ -10,6 +10,7 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops.call import Call, integers
+from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.extremes import extremes
 from fetchadd._ops.groups import brief, ranks, running
 from fetchadd._ops.groups.columns import column
@@ -19,9 +20,10 @@ from fetchadd._ops.groups.keys import taken
 from fetchadd._ops.groups.plans import Plan, Wish, plan_for, require_exact
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
 from fetchadd._ops.groups.tally import Tally, tally_of
-from fetchadd._runtime.arguments import warn_of_lost_gradients
+from fetchadd._runtime.arguments import refuse_gradient
 from fetchadd._runtime.arrays import flattened, sliced
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 _FEW = 2048  # rows, and labels, for which a table that is too large costs nothing
 _UNGUARDED = nullcontext()
@@ -61,6 +63,8 @@ def aggregate(
     plan = plan_for(func, held, max(values.size, columns[0].size), dtype, fill_value, call.float)
     if exact:
         require_exact(plan)
+    if call.like is not None and any(each.stored.is_float for each in plan.wishes):
+        refuse_gradient("a", a, "fetchadd.torch_scatter")
     with call.guarded() if call.queue else _UNGUARDED:
         rows = arrange(call, columns, values, masks, size, axis, mode == "drop")
         results = _results(call, plan, rows, ddof, q, exact)
@@ -81,8 +85,6 @@ def read(group_idx: Any, a: Any, axis: Any, device: Any) -> tuple[Call, list[Any
         arrays[name] = data
         masks += [] if valid is None else [valid]
     call = Call(device, a=arrays.pop("a"), **arrays)
-    if call.like is not None:
-        warn_of_lost_gradients({"a": a})
     values, *columns = call.arrays
     for at, (name, each) in enumerate(given.items()):
         if columns[at].dtype.kind not in "iu":
@@ -94,9 +96,8 @@ def _results(call: Call, plan: Plan, rows: Rows, ddof: float, q: Any, exact: Any
     try:
         if len(plan.merged) < len(plan.wishes):
             rows = rows.checked(call)
-        merged = (
-            _merged(call, plan, rows, float(ddof), (exact or call.repeatable) and plan.exact) if plan.merged else []
-        )
+        exact = exact or sums_exactly(call, len(rows.labels))
+        merged = _merged(call, plan, rows, float(ddof), exact and plan.exact) if plan.merged else []
         if len(plan.merged) == len(plan.wishes):
             return merged
         found: dict[str, Any] = {}
@@ -143,7 +144,9 @@ def _merged(call: Call, plan: Plan, rows: Rows, ddof: float, exact: Any) -> list
         plan.tally.finish.launch(len(flat[0]), ddof, *flat, *fills, *stored, device=call.device)
         return outs
 
-    if exact and call.repeatable and any(each.name == "prod" for each in wishes):
+    if exact and any(each.name == "prod" and (each.stored.is_float or each.kind.dtype.is_float) for each in wishes):
+        if call.repeatable:
+            cannot_repeat(PRODUCTS_VARY)
         exact = False
     outs: list[Any] = states(call, plan.tally, rows, exact, finish)
     for at, wish in enumerate(plan.merged if along else ()):

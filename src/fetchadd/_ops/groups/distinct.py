@@ -15,6 +15,7 @@ from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.scanning import scan
+from fetchadd._runtime.arguments import refuse_gradient
 from fetchadd._runtime.arrays import flattened, is_contiguous, sliced
 from fetchadd._runtime.device import Device
 
@@ -43,7 +44,10 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
         return codes, keys[firsts]
     several = type(keys) is tuple and bool(keys) and not np.isscalar(keys[0])
     names = [f"keys[{k}]" for k in range(len(keys))] if several else ["keys"]
-    columns = [*map(column, names, keys if several else [keys])]
+    given = keys if several else [keys]
+    for name, each in zip(names, given, strict=True):
+        refuse_gradient(name, each)
+    columns = [*map(column, names, given)]
     call = Call(device, **{name: each.data for name, each in zip(names, columns, strict=True)})
     arrays, valid = call.arrays, None
     for name, array, each in zip(names, arrays, columns, strict=True):
@@ -137,6 +141,7 @@ def unique(
         _few_counter(kind)._launch_vouched(1, (few, tallies, np.empty((2, len(x)), np.uint64), x))
         few.resize(tallies.item(-1), refcheck=False)
         return (few, tallies[0, : len(few)].copy()) if return_counts else few
+    refuse_gradient("x", x)
     data, valid, time = column("x", x)
     call = Call(device, x=data if valid is None else data[valid])
     values = call.arrays[0]

@@ -50,8 +50,8 @@ def _size(call: Call, labels: Any, size: int | None, drops: bool) -> int:
             if not drops:
                 require_indices(call, "group_idx", labels, size)
             return size
-        except IndexError:
-            if call.capturing:
+        except IndexError as error:
+            if call.capturing or not str(error).startswith("'group_idx'"):  # or it is an earlier launch's
                 raise
     low, high = map(int, extremes(call, labels)) if labels.size else (0, -1)
     if low < 0 and not drops:

@@ -104,10 +104,13 @@ class Queue(ABC):
         return False
 
     def fill(self, array: DeviceArray, value: Any) -> bool:
-        """With a NumPy scalar, if that takes no kernel."""
+        """With a NumPy scalar, if that takes no kernel. Like a launch, it waits if the array's owner would not."""
         words = np.full(8, value).view(np.uint32)
         whole = is_contiguous(array) and array.size and not (array.address | array.size * array.itemsize) % 4
-        return bool(whole and words[0] == words[1] and self.set_words(array, int(words[0])))
+        done = bool(whole and words[0] == words[1] and self.set_words(array, int(words[0])))
+        if done and not array.queued:
+            self.settle()
+        return done
 
     def empty(self, shape: Shape, dtype: DType, origin: Any = None) -> DeviceArray:
         """`origin` is an array of the library whose allocator should be asked first."""
