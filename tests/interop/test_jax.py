@@ -118,3 +118,16 @@ def test_the_derivative_is_the_call_itself(function, shape, index, terms, option
 def test_the_gradient_with_integer_values(values):
     gradient = jax.grad(lambda target, values: fa.index_add(target, INDEX, values).sum())
     assert gradient(VALUES, values).tolist() == jax.jit(gradient)(VALUES, values).tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("make", [np.array, list])
+def test_a_compiled_call_keeps_its_constants(make):
+    labels, weights = make([0, 0, 1]), np.ones(3, "f4")
+    calls = [
+        jax.jit(lambda v: fa.index_add(jax.numpy.zeros(2), labels, v)),
+        jax.jit(lambda v: fa.aggregate(labels, v, size=2)),
+        jax.jit(lambda v: fa.propagate(v, labels, labels, 2, weights=weights)),
+    ]
+    for _ in range(2):
+        assert [call(jax.numpy.ones(3)).tolist() for call in calls] == [[2, 1]] * 3
+        labels[:], weights[:] = [1, 1, 1], 5

@@ -10,6 +10,19 @@ from dask.delayed import delayed
 _FAN = 8
 
 
+def stays_lazy(value: object) -> bool:
+    """Whether it is a Dask array, or a Dask series or frame whose types have no nulls."""
+    if isinstance(value, da.Array) or not hasattr(value, "to_dask_array"):
+        return isinstance(value, da.Array)
+    kinds = value.dtypes  # type: ignore[attr-defined]
+    return all(isinstance(each, np.dtype) for each in (kinds if np.iterable(kinds) else [kinds]))
+
+
+def lazy(value: object) -> da.Array:
+    """`da.asarray` would drop a mask."""
+    return da.from_array(value, asarray=False) if np.ma.isMaskedArray(value) else da.asarray(value)
+
+
 def blocks_of(*arrays: Any) -> list[tuple[Any, ...]]:
     """The arrays must have the same number of blocks. None stays None."""
     columns = [None if each is None else each.to_delayed().ravel() for each in arrays]
@@ -33,12 +46,12 @@ def without_gaps(array: Any) -> Any:
 def aligned(**arrays: Any) -> list[Any]:
     """With the chunks of the first that is lazy."""
     model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
-    lazy = [None if each is None else da.asarray(each) for each in arrays.values()]
-    model = next(each for each in lazy if each is not None) if model is None else model
-    for name, each in zip(arrays, lazy, strict=True):
+    found = [None if each is None else lazy(each) for each in arrays.values()]
+    model = next(each for each in found if each is not None) if model is None else model
+    for name, each in zip(arrays, found, strict=True):
         if each is not None and each.chunks != model.chunks and each.shape != model.shape:
             raise ValueError(f"'{name}' has the shape {each.shape}, which does not match {model.shape}")
-    return [each if each is None or each.chunks == model.chunks else rechunked(each, model.chunks) for each in lazy]
+    return [each if each is None or each.chunks == model.chunks else rechunked(each, model.chunks) for each in found]
 
 
 def tree(parts: list[Any], merge: Callable[..., Any]) -> Any:

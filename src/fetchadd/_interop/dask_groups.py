@@ -12,18 +12,20 @@ from dask.delayed import delayed
 
 from fetchadd import atomic
 from fetchadd._interop import partials
-from fetchadd._interop.chunks import aligned, rechunked, tree
+from fetchadd._interop.chunks import aligned, lazy, rechunked, stays_lazy, tree
 from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import FLOAT64
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.aggregate import aggregate, read, states
-from fetchadd._ops.groups.columns import timed
-from fetchadd._ops.groups.functions import UNMERGEABLE
+from fetchadd._ops.groups.columns import as_masked, require_plain_order, timed
+from fetchadd._ops.groups.functions import COMPARING, UNMERGEABLE, named
+from fetchadd._ops.groups.nulls import with_null_groups
 from fetchadd._ops.groups.plans import Plan, plan_for
 from fetchadd._ops.groups.rows import Rows, arrange, checked_size
 from fetchadd._ops.groups.statistics import Total
 from fetchadd._ops.groups.tally import in_two_rounds, scatter
 from fetchadd._ops.shapes import checked_axis
+from fetchadd._runtime.frames import Foreign
 
 
 class _Part(NamedTuple):
@@ -56,7 +58,9 @@ class _Job:
         return [total for each in self.plan.tally.statistics for total in (*each.first, *each.second)]
 
     def _rows(self, values: Any, *labels: Any) -> tuple[Call, Rows]:
-        call, columns, values, masks, _ = read(labels if len(labels) > 1 else labels[0], values, self.axis, self.device)
+        call, columns, values, masks, *_ = read(
+            labels if len(labels) > 1 else labels[0], values, self.axis, self.device
+        )
         return call, arrange(call, columns, values, masks, self.size, self.axis, self.drops)
 
     def _collapsed(self, stored: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
@@ -124,12 +128,36 @@ class _Job:
         return delayed(self.finish)(tree([delayed(self.reduce_block)(*each) for each in blocks], self.merge), sums)
 
 
+def _readable(name: str, value: Foreign) -> Foreign:
+    """With a mask for its nulls, which Dask would turn into NaN."""
+    return value if stays_lazy(value) else as_masked(name, value)
+
+
+def _blocks_beside(labels: da.Array, values: da.Array, along: int) -> Foreign:
+    """A block of labels for each block of values. They are not broadcast, since that would drop their masks."""
+    if labels.ndim == 1:
+        labels = labels[tuple(slice(None) if k == along else None for k in range(values.ndim))]
+    if labels.ndim != values.ndim or any(n not in (1, m) for n, m in zip(labels.shape, values.shape, strict=True)):
+        raise ValueError(f"'group_idx' has the shape {labels.shape}, which does not match {values.shape}")
+    chunks = [own if n == m else (1,) for n, m, own in zip(labels.shape, values.shape, values.chunks, strict=True)]
+    return np.broadcast_to(rechunked(labels, tuple(chunks)).to_delayed(), values.numblocks)
+
+
+def _masked(result: da.Array, missing: da.Array) -> da.Array:
+    return da.map_blocks(np.ma.masked_array, result, missing, meta=np.ma.masked_array(result._meta))
+
+
 def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: Any) -> Any:
-    values = da.asarray(a)
-    rank = 1 + np.ndim(group_idx[0]) if isinstance(group_idx, list | tuple) else np.ndim(group_idx)
-    columns = list(group_idx) if axis is None and rank == 2 else [group_idx]
+    if any(named(each)[0] in COMPARING for each in (func if isinstance(func, list | tuple) else [func])):
+        require_plain_order("a", a)
+    if axis is None and isinstance(group_idx, list | tuple) and group_idx and np.ndim(group_idx[0]):
+        columns = [_readable("group_idx", each) for each in group_idx]
+    else:
+        labels = _readable("group_idx", group_idx)
+        columns = list(labels) if axis is None and np.ndim(labels) == 2 else [labels]
+    values = lazy(a := _readable("a", a))
     several = len(columns) > 1
-    drops, ghosts = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(da.asarray, columns)]
+    drops, ghosts = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(lazy, columns)]
     trial = ghosts if several else ghosts[0], np.zeros((1,) * values.ndim, values.dtype)
     aggregate(*trial, func, axis=axis, **options)  # which finds mistakes at once
     sizes: list[Any]
@@ -146,11 +174,9 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
         values = (
             da.map_blocks(np.full_like, columns[0], a, values.dtype, dtype=values.dtype) if lined is None else lined
         )
+        blocks = [each.to_delayed() for each in columns]
     else:
-        labels = da.asarray(columns[0])
-        if labels.ndim == 1:
-            labels = labels[tuple(slice(None) if k == along else None for k in range(values.ndim))]
-        columns = [rechunked(da.broadcast_to(labels, values.shape), values.chunks)]
+        blocks = [_blocks_beside(lazy(columns[0]), values, along)]
     rows = 1 << 62 if np.isnan(values.size) else int(values.size)
     request = func, values.dtype.newbyteorder("="), rows, options["dtype"], options["fill_value"], FLOAT64
     job = _Job(request, sizes if several else sizes[0], axis, drops, float(options["ddof"]), options["device"])
@@ -158,7 +184,7 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
         if wish.name in UNMERGEABLE:
             raise TypeError(f"a {wish.name} needs all of a group's rows together; compute the Dask arrays first")
 
-    grids = [np.moveaxis(each.to_delayed(), along, -1) for each in (values, *columns)]
+    grids = [np.moveaxis(each, along, -1) for each in (values.to_delayed(), *blocks)]
     others = [each for k, each in enumerate(values.chunks) if k != along]
     results = [np.empty((*grids[0].shape[:-1], 1), object) for _ in job.plan.wishes]
     for at in np.ndindex(grids[0].shape[:-1]):
@@ -168,4 +194,12 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
         for k, wish in enumerate(job.plan.wishes):
             results[k][(*at, 0)] = da.from_delayed(found[k], tuple(shape), wish.dtype)
     whole = [each.item() if each.size == 1 else da.block(np.moveaxis(each, -1, along).tolist()) for each in results]
+    if np.ma.isMaskedArray(a) or (isinstance(a, da.Array) and np.ma.isMaskedArray(a._meta)):
+
+        def of_nulls(name: str, **given: object) -> Foreign:
+            plain = options | {"fill_value": None, "dtype": None, "exact": False} | given
+            nulls = values.map_blocks(np.ma.getmaskarray, meta=np.zeros((0,) * values.ndim, bool))
+            return lazily(columns if several else columns[0], nulls, name, job.size, axis, **plain)
+
+        whole = with_null_groups(whole, func, job.plan.wishes, options["fill_value"], of_nulls, _masked)
     return whole if isinstance(func, list | tuple) else whole[0]

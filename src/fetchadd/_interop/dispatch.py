@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from fetchadd._interop import complex_sums
+from fetchadd._interop import complex_sums, xarray
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
 from fetchadd._ops.groups import aggregate as aggregation
@@ -16,6 +16,12 @@ from fetchadd._runtime.arguments import ComplexArray
 from fetchadd._runtime.libraries import Deferred
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _by_name(function: Callable[..., object], args: tuple[object, ...], keywords: dict[str, object]) -> dict[str, Any]:
+    given = inspect.signature(function).bind(*args, **keywords)
+    given.apply_defaults()
+    return given.arguments
 
 
 def _public(function: F) -> F:
@@ -27,18 +33,19 @@ def _public(function: F) -> F:
             reason = f"fetchadd.{name} cannot be traced; fetchadd.torch has the scatters and nms as operators"
             sys.modules["torch._dynamo"].graph_break(msg=reason)
             return compiler.disable(function)(*args, **keywords)
+        if "xarray" in sys.modules and xarray.is_among((*args, *keywords.values())):
+            args, keywords = (), xarray.lined_up(name, _by_name(function, args, keywords))
         try:
             return function(*args, **keywords)
         except (Deferred, ComplexArray) as error:
             obstacle = error
-        given = inspect.signature(function).bind(*args, **keywords)
-        given.apply_defaults()
-        if complex_sums.are_asked_for(given.arguments):
-            return complex_sums.by_parts(call, given.arguments, name.startswith("scatter"))
+        given = _by_name(function, args, keywords)
+        if complex_sums.are_asked_for(given):
+            return complex_sums.by_parts(call, given, name.startswith("scatter"))
         if not isinstance(obstacle, Deferred):
             raise TypeError(str(obstacle))
         try:
-            return importlib.import_module(f"fetchadd._interop.{obstacle.package}").defer(function, given.arguments)
+            return importlib.import_module(f"fetchadd._interop.{obstacle.package}").defer(function, given)
         except (TypeError, ValueError) as error:
             error.args = (f"fetchadd.{name}: {error}",)
             raise

@@ -12,7 +12,7 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple, Self, TypeGuard
 
-from fetchadd._errors import CompileError, warn
+from fetchadd._errors import warn
 from fetchadd._frontend.context import Dialect
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
@@ -24,7 +24,7 @@ from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
 from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dependence.launch import Test
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, choose_device, refuse_nulls, require_writable
+from fetchadd._runtime.arguments import Arguments, choose_device, require_writable
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
 from fetchadd._runtime.libraries import cannot_repeat, library_of, plain_views
@@ -294,12 +294,7 @@ class Launcher:
             name: ScalarType(dialect.float, True) if kind == python_float else kind
             for name, kind in arguments.types.items()
         }
-        try:
-            return translate(self._function, types, dialect, self._source, Example(arguments.shapes, rank, self._forms))
-        except CompileError:
-            for name, value in arguments.given.items():
-                refuse_nulls(name, value)
-            raise
+        return translate(self._function, types, dialect, self._source, Example(arguments.shapes, rank, self._forms))
 
     def _note_change(self, name: str) -> None:
         self._changes += 1

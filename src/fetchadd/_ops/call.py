@@ -12,9 +12,10 @@ from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
 from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
+from fetchadd._ops.extremes import extremes
 from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import as_array, choose_device, refuse_gradient, refuse_nulls
-from fetchadd._runtime.arrays import DeviceArray, HostArray, restrided
+from fetchadd._runtime.arguments import as_array, choose_device, refuse_gradient
+from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, restrided
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.libraries import NUMPY, library_of
 
@@ -107,8 +108,17 @@ class Call(Workspace):
         self.fill(array := self.result(shape, dtype), 0)
         return array
 
+    def require_fit(self, result: AnyArray, dtype: DType) -> None:
+        """JAX narrows results to `dtype`, unless its 64-bit mode is on."""
+        if dtype.is_integer and dtype.numpy != result.dtype and result.size:
+            low, high = map(int, extremes(self, result))
+            if not dtype.limits[0] <= low <= high <= dtype.limits[1]:
+                raise OverflowError(f"a result does not fit in {dtype}; turn on JAX's 64-bit mode")
+
     def give(self, array: Any) -> Any:
         """A `result`, or a copy of any other array, as the caller's kind of array."""
+        if self.like is not None:
+            self.require_fit(array, self.library.result_type(as_dtype(array.dtype)))
         if not self.queue:
             return array if self.like is None else self.library.from_host(self.like, array)
         dtype = self.library.result_type(as_dtype(array.dtype))
@@ -120,7 +130,6 @@ class Call(Workspace):
 def integers(name: str, array: Any, given: Any, kinds: str = "iu") -> Any:
     if array.dtype.kind in kinds:
         return array
-    refuse_nulls(name, given)
     if array.size or hasattr(given, "dtype"):  # an empty list has no type of its own
         raise TypeError(f"'{name}' must hold integers, not {array.dtype}")
     return np.empty(array.shape, np.int64)

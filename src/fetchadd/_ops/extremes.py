@@ -8,8 +8,8 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import UINT8, as_dtype
-from fetchadd._ops.call import Call
 from fetchadd._runtime.arrays import merged
 
 
@@ -27,7 +27,7 @@ def _starts(given: Any) -> tuple[Any, Any]:
     return np.array([most], dtype.numpy), np.array([least], dtype.numpy)
 
 
-def extremes_in_place(call: Call, x: Any) -> tuple[Any, Any]:
+def extremes_in_place(call: Workspace, x: Any) -> tuple[Any, Any]:
     """Each in an array beside `x`, which must not be empty."""
     low, high = _starts(x.dtype)
     if call.queue:
@@ -40,7 +40,7 @@ def extremes_in_place(call: Call, x: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def extremes(call: Call, x: Any) -> tuple[Any, Any]:
+def extremes(call: Workspace, x: Any) -> tuple[Any, Any]:
     """As NumPy scalars."""
     low, high = extremes_in_place(call, x)
     return (call.fetch(low)[0], call.fetch(high)[0]) if call.queue else (low[0], high[0])

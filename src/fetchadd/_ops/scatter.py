@@ -14,7 +14,7 @@ from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.reducing import How
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
-from fetchadd._runtime.arguments import refuse_gradient, refuse_nulls, require_writable
+from fetchadd._runtime.arguments import refuse_gradient, require_writable
 from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
 from fetchadd._runtime.claims import hold, holding
 from fetchadd._runtime.device import Device
@@ -209,7 +209,6 @@ def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
     """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
     have, wanted = as_dtype(terms.dtype), as_dtype(target.dtype)
     if terms.size and not wanted.is_float and (have.is_float or wanted.kind == "b"):
-        refuse_nulls("values", given)
         raise TypeError(f"'values' holds {have}, which 'target' of {wanted} cannot take; convert one with .astype")
     if hasattr(given, "dtype") and terms.size:
         return terms

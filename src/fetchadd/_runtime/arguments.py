@@ -11,6 +11,7 @@ from fetchadd._model import dtypes
 from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_complex_array, is_contiguous
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.frames import decoded, has_integer_nulls
 from fetchadd._runtime.libraries import Deferred, library_of
 
 _NUMBERS = (np.generic, int, float)
@@ -35,7 +36,7 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
     """`value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
     obstacle, array = "", value
     if type(value) is not np.ndarray and type(value) is not DeviceArray:
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        if any(hasattr(e, "mask") and isinstance(e, np.ndarray) for e in _rows_or_whole(value)):
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
         if isinstance(value, (list, tuple, range, *_NUMBERS)):
             obstacle = f"is a {type(value).__name__}, not an array"
@@ -48,11 +49,12 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
         if hasattr(value, "dtype") and is_complex_array(value):
             raise ComplexArray(name)
         try:
-            array = library.view(value)
+            plain = decoded(value) if library.holds_columns(value) else value
+            array = library.view(plain)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
-        if array.dtype.kind == "O":
-            refuse_nulls(name, value)
+        if array.dtype.kind in "fO" and library.holds_columns(value) and has_integer_nulls(plain):
+            raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
     size = dtype_of(name, array).size
     if isinstance(array, DeviceArray):
         if not array.dtype.isnative or any([each % size for each in (array.address, *array.strides)]):  # noqa: C419
@@ -66,10 +68,8 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
     return array, obstacle
 
 
-def refuse_nulls(name: str, value: Any) -> None:
-    """For where integers or bools are needed, and something else was found."""
-    if library_of(value).has_nulls(value):
-        raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them") from None
+def _rows_or_whole(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray) else [value]
 
 
 def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:

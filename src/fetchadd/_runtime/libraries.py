@@ -50,16 +50,6 @@ class Library:
         """Whether it is in the host's memory, and could hold dates, strings or nulls."""
         return not (isinstance(value, DeviceArray) or hasattr(value, "__cuda_array_interface__"))
 
-    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
-        """If it has a mask or nulls: which values are there, and those values."""
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-            return ~np.ma.getmaskarray(value), np.ma.compressed(value)
-        return None
-
-    def has_nulls(self, value: Any) -> bool:
-        """Whether it is a column of integers or bools with gaps, which NumPy can show only as floats or objects."""
-        return False
-
     def empty(self, like: Any, shape: Shape, dtype: DType) -> Any:
         """A new array of this library, on the device of `like`."""
         if isinstance(like, DeviceArray):
@@ -146,36 +136,10 @@ class Dlpack(Numeric):
         return like.__array_namespace__().from_dlpack(array) if hasattr(like, "__array_namespace__") else array
 
 
-class Arrow(Library):
-    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
-        return (np.asarray(value.is_valid()), value.drop_null()) if getattr(value, "null_count", 0) else None
+class Dask(Library):
+    def holds_columns(self, value: Any) -> bool:
+        return not self.waiting_on(value)
 
-    def has_nulls(self, value: Any) -> bool:
-        return bool(getattr(value, "null_count", 0)) and not sys.modules["pyarrow"].types.is_floating(value.type)
-
-
-class Pandas(Library):
-    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
-        """NumPy's types have no nulls, but only NaN and NaT; and so have dates in a time zone."""
-        if isinstance(dtype := getattr(value, "dtype", None), np.dtype | None) or hasattr(dtype, "tz"):
-            return None
-        return None if (valid := ~np.asarray(value.isna())).all() else (valid, value[valid])
-
-    def has_nulls(self, value: Any) -> bool:
-        kind = getattr(getattr(value, "dtype", None), "kind", "f")
-        return kind in "iub" and not isinstance(value.dtype, np.dtype) and bool(value.isna().any())
-
-
-class Polars(Library):
-    def without_nulls(self, value: Any) -> tuple[HostArray, Any] | None:
-        has_nulls = hasattr(value, "has_nulls") and value.has_nulls()
-        return (np.asarray(value.is_not_null()), value.drop_nulls()) if has_nulls else None
-
-    def has_nulls(self, value: Any) -> bool:
-        return hasattr(value, "has_nulls") and value.has_nulls() and not value.dtype.is_float()
-
-
-class Dask(Numeric):
     def waiting_on(self, value: Any) -> str:
         return "dask" if hasattr(value, "chunks") else ""
 
@@ -366,9 +330,9 @@ _BY_MODULE = {
     "numpy": NUMPY,
     "dask": Dask(),
     "pyopencl": PyOpenCl(),
-    "pyarrow": Arrow(),
-    "pandas": Pandas(),
-    "polars": Polars(),
+    "pyarrow": NUMPY,  # whose DLPack takes no nulls or bools
+    "pandas": NUMPY,
+    "polars": NUMPY,
 }
 
 

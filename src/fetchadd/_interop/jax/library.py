@@ -1,6 +1,7 @@
 """The library's calls on traced arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
+from copy import deepcopy
 from typing import Any
 
 import jax
@@ -15,9 +16,8 @@ from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
 from fetchadd._ops.call import Call
-from fetchadd._ops.groups.aggregate import require_fit
 from fetchadd._ops.reducing import How
-from fetchadd._runtime.arrays import DeviceArray
+from fetchadd._runtime.arrays import AnyArray, DeviceArray
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 
@@ -40,9 +40,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         raise TypeError("'index' is a traced mask, so the number of values is unknown; use integers")
     # NumPy's arrays do not pass through JAX, which would narrow them to 32 bits. Nor do known masks and edges.
     places = [at for at, (path, leaf) in enumerate(placed) if _is_operand(path, leaf)]
-    fixed: list[Any] = [
-        None if at in places else np.asarray(e) if isinstance(e, jax.Array) else e for at, (_, e) in enumerate(placed)
-    ]
+    fixed: list[Any] = [None if at in places else _constant(leaf) for at, (_, leaf) in enumerate(placed)]
     is_scatter, elementwise = name in _SCATTERS, name.startswith("scatter")
     aliases = {k: 0 for k, at in enumerate(places) if is_scatter and placed[at][0][0].key == "target"}
 
@@ -68,15 +66,13 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             given["device"] = given["device"] or space.device
         if not is_scatter:
             for result, output in zip(jax.tree.leaves(function(**given)), outputs, strict=True):
-                if name == "aggregate":
-                    require_fit(Call(None, result=result), result, as_dtype(output.dtype))
-                space.copy(result, output)
+                _hand_over(space, result, output)
             return
         start, index, values = (given.pop(each) for each in ("target", "index", "values"))
         target = outputs[0] if aliases else np.array(start)
         operations.scatter(target, index, values, How(elementwise, **given, disposable=True))
         if not aliases:
-            space.copy(target, outputs[0])
+            _hand_over(space, target, outputs[0])
 
     def batched(size: int, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
         pairs = zip(inputs, axes, strict=True)
@@ -110,6 +106,18 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         return result, scatters.derivative(elementwise, rebuild(primals), changes, result, add)
 
     return call(*(placed[at][1] for at in places))
+
+
+def _constant(leaf: object) -> object:
+    """As it is while tracing, like JAX's own constants: its owner may change it before the compiled call runs."""
+    if isinstance(leaf, jax.Array):
+        return np.asarray(leaf)
+    return deepcopy(leaf) if isinstance(leaf, MutableSequence) or hasattr(leaf, "__array__") else leaf
+
+
+def _hand_over(space: Workspace, result: AnyArray, output: AnyArray) -> None:
+    Call(None, result=result).require_fit(result, as_dtype(output.dtype))
+    space.copy(result, output)
 
 
 def _is_operand(path: Any, leaf: Any) -> bool:

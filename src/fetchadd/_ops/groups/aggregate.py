@@ -1,27 +1,28 @@
 """`aggregate`."""
 
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
-from fetchadd._model.dtypes import INT64, DType, as_dtype
+from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.drift import sums_exactly
-from fetchadd._ops.extremes import extremes
 from fetchadd._ops.groups import brief, ranks, running
-from fetchadd._ops.groups.columns import column
+from fetchadd._ops.groups.columns import column, require_plain_order
 from fetchadd._ops.groups.distinct import coded, paired
-from fetchadd._ops.groups.functions import POSITIONS, RUNNING, UNMERGEABLE
-from fetchadd._ops.groups.keys import taken
+from fetchadd._ops.groups.functions import COMPARING, POSITIONS, RUNNING, UNMERGEABLE
+from fetchadd._ops.groups.keys import fitted, taken
+from fetchadd._ops.groups.nulls import masked_if_any, needs_mask, with_null_groups
 from fetchadd._ops.groups.plans import Plan, Wish, plan_for, require_exact
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
 from fetchadd._ops.groups.tally import Tally, tally_of
 from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.arrays import flattened, sliced
+from fetchadd._runtime.arrays import AnyArray, HostArray, flattened, sliced
 from fetchadd._runtime.device import Device
 from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
@@ -59,22 +60,40 @@ def aggregate(
     if usual and type(group_idx) is type(a) is np.ndarray:
         if (result := brief.at_once(group_idx, a, func, size, fill_value, ddof)) is not None:
             return result
-    call, columns, values, masks, held = read(group_idx, a, axis, device)
+    call, columns, values, masks, held, valid = read(group_idx, a, axis, device)
     plan = plan_for(func, held, max(values.size, columns[0].size), dtype, fill_value, call.float)
     if exact:
         require_exact(plan)
+    if type(a) is not np.ndarray and any(each.name in COMPARING for each in plan.wishes):
+        require_plain_order("a", a)
     if call.like is not None and any(each.stored.is_float for each in plan.wishes):
         refuse_gradient("a", a, "fetchadd.torch_scatter")
     with call.guarded() if call.queue else _UNGUARDED:
         rows = arrange(call, columns, values, masks, size, axis, mode == "drop")
         results = _results(call, plan, rows, ddof, q, exact)
+        if dtype is not None and call.queue and not call.capturing:  # a result may not have fitted
+            call.queue.settle()
     if call.like is not None or call.queue or held.kind in "Mm" or order == "F":
         results = [_given(call, each, wish.dtype, order) for each, wish in zip(results, plan.wishes, strict=True)]
+    for at, wish in enumerate(plan.wishes if masks else ()):
+        if wish.name in RUNNING and needs_mask(wish, fill_value):
+            results[at] = masked_if_any(results[at], call.fetch(rows.labels).reshape(results[at].shape) < 0)
+    if valid is not None:
+        of_nulls = partial(aggregate, group_idx, ~valid, size=size, order=order, axis=axis, mode=mode, device=device)
+        results = with_null_groups(results, func, plan.wishes, fill_value, of_nulls, masked_if_any)
     return results if isinstance(func, list | tuple) else results[0]
 
 
-def read(group_idx: Any, a: Any, axis: Any, device: Any) -> tuple[Call, list[Any], Any, list[Any], Any]:
-    """The call, the columns of labels, the values, the masks of all those, and NumPy's type for the values."""
+class Input(NamedTuple):
+    call: Call
+    columns: list[AnyArray]  # of labels
+    values: AnyArray
+    masks: list[HostArray]  # of all those that have nulls, and true where there is none
+    held: np.dtype[np.generic]  # the type of the values, where dates are dates
+    valid: HostArray | None  # the mask of the values
+
+
+def read(group_idx: Any, a: Any, axis: Any, device: Any) -> Input:
     several = axis is None and isinstance(group_idx, list | tuple) and len(group_idx) > 1 and np.ndim(group_idx[0])
     given = {f"group_idx[{k}]": each for k, each in enumerate(group_idx)} if several else {"group_idx": group_idx}
     arrays, masks, time = {}, [], None
@@ -89,7 +108,7 @@ def read(group_idx: Any, a: Any, axis: Any, device: Any) -> tuple[Call, list[Any
     for at, (name, each) in enumerate(given.items()):
         if columns[at].dtype.kind not in "iu":
             columns[at] = integers(name, columns[at], each)
-    return call, columns, values, masks, values.dtype if time is None else time
+    return Input(call, columns, values, masks, values.dtype if time is None else time, valid)
 
 
 def _results(call: Call, plan: Plan, rows: Rows, ddof: float, q: Any, exact: Any) -> list[Any]:
@@ -157,7 +176,7 @@ def _merged(call: Call, plan: Plan, rows: Rows, ddof: float, exact: Any) -> list
 
 @kernel(bounds_check=False)
 def _fill_the_empty(out: Any, counts: Any, fill: Any) -> None:
-    out[global_id()] = out.dtype.type(counts[global_id()]) if counts[global_id()] else fill
+    out[global_id()] = fitted(out, counts[global_id()]) if counts[global_id()] else fill
 
 
 def _whole(call: Call, wish: Wish, rows: Rows, q: Any, found: dict[str, Any]) -> Any:
@@ -189,13 +208,4 @@ def _given(call: Call, result: Any, dtype: Any, order: str) -> Any:
     if dtype.kind in "Mm":
         result = call.fetch(result).view(dtype)
         return np.asarray(result, order=order)  # type: ignore[call-overload]
-    require_fit(call, result, call.library.result_type(as_dtype(dtype)))
     return call.give(np.asfortranarray(result) if order == "F" and not call.queue else result)
-
-
-def require_fit(call: Call, result: Any, dtype: DType) -> None:
-    """JAX narrows results unless its 64-bit mode is on."""
-    if result.size and not dtype.is_float and dtype.numpy != result.dtype:
-        low, high = map(int, extremes(call, result))
-        if not dtype.limits[0] <= low <= high <= dtype.limits[1]:
-            raise OverflowError(f"a result does not fit in {dtype}; turn on JAX's 64-bit mode, or give a float 'dtype'")

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._ops.call import PLAIN
+from fetchadd._runtime.arrays import HostArray
+from fetchadd._runtime.frames import Foreign, decoded, frames_of, leaves
 from fetchadd._runtime.libraries import library_of
 
 
@@ -17,18 +19,30 @@ class Column(NamedTuple):
 def column(name: str, value: Any) -> Column:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return Column(value)
-    library, valid = library_of(value), None
-    if not library.holds_columns(value):
+    if not library_of(value).holds_columns(value):
         return Column(value)
-    if nulls := library.without_nulls(value):
+    data, valid = _with_gaps(name, value)
+    if data.dtype.kind not in "Mm":
+        # A list stays one, since it may go with arrays on any device.
+        return Column(value if isinstance(value, PLAIN) and valid is None else data, valid)
+    time = data.dtype.newbyteorder("=")
+    return Column(data.astype(time, copy=False).view(np.int64), valid, time)
+
+
+def _with_gaps(name: str, value: Foreign) -> tuple[HostArray, HostArray | None]:
+    """The values, with zeros for nulls, and which are no nulls if there are any."""
+    value = decoded(value)
+    frames, valid = frames_of(value), None
+    if parts := frames.parts(value):
+        return _stacked(name, [_with_gaps(name, each) for each in parts.columns], parts.axis)
+    if nulls := frames.without_nulls(value):
         valid, value = nulls
     if getattr(zoned := getattr(value, "dtype", None), "tz", None):
         value = value.to_numpy(zoned.base)  # type: ignore[union-attr]
     try:
-        data = library.view(value)
+        data = np.asarray(library_of(value).view(value))
     except (TypeError, ValueError) as error:
         raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
-    assert isinstance(data, np.ndarray)
     if data.dtype.kind in "OSUT":
         raise TypeError(
             f"'{name}' holds strings or other objects; turn them into numbers first, "
@@ -37,11 +51,41 @@ def column(name: str, value: Any) -> Column:
     if valid is not None:
         data, present = np.zeros(valid.shape, data.dtype), data
         data[valid] = present
-    if data.dtype.kind not in "Mm":
-        # A list stays one, since it may go with arrays on any device.
-        return Column(value if isinstance(value, PLAIN) and valid is None else data, valid)
-    time = data.dtype.newbyteorder("=")
-    return Column(data.astype(time, copy=False).view(np.int64), valid, time)
+    return data, valid
+
+
+def _stacked(
+    name: str, columns: list[tuple[HostArray, HostArray | None]], axis: int
+) -> tuple[HostArray, HostArray | None]:
+    kinds = {data.dtype.kind if data.dtype.kind in "Mm" else "number" for data, _ in columns}
+    if len(kinds) > 1:
+        raise TypeError(f"'{name}' mixes dates, durations or numbers; pass its columns one by one")
+    table = np.stack([data for data, _ in columns], axis)
+    for (data, _), converted in zip(columns, np.moveaxis(table, axis, 0), strict=True):
+        if data.dtype.kind in "iu" and table.dtype.kind == "f":
+            with np.errstate(invalid="ignore"):
+                is_exact = (converted.astype(data.dtype) == data).all()
+            if not is_exact:
+                raise ValueError(f"'{name}' has integers that {table.dtype} would round; pass its columns one by one")
+    if all(valid is None for _, valid in columns):
+        return table, None
+    return table, np.stack([np.ones(data.shape, bool) if valid is None else valid for data, valid in columns], axis)
+
+
+def as_masked(name: str, value: Foreign) -> Foreign:
+    """A column in the host's memory as one of NumPy's arrays, with a mask for its nulls."""
+    data, valid, time = column(name, value)
+    data = timed(data, time)
+    return data if valid is None else np.ma.masked_array(data, ~valid)
+
+
+def require_plain_order(name: str, value: Foreign) -> None:
+    """For a call that compares values."""
+    for each in leaves(value) if type(value) is not np.ndarray else ():
+        if (categories := frames_of(each).ordered_categories(each)) is not None:
+            ranked = np.asarray(categories)
+            if (ranked[1:] < ranked[:-1]).any():
+                raise TypeError(f"'{name}' has categories whose order is not that of their values; pass their codes")
 
 
 def timed(array: Any, dtype: Any) -> Any:

@@ -9,15 +9,16 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, as_dtype, find_dtype
 from fetchadd._ops.call import Call
-from fetchadd._ops.groups.columns import column, timed
+from fetchadd._ops.groups.columns import Column, column, require_plain_order, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.scanning import scan
 from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.arrays import flattened, is_contiguous, sliced
+from fetchadd._runtime.arrays import AnyArray, flattened, is_contiguous, sliced
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.frames import Foreign
 
 _PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
 _MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows
@@ -47,6 +48,8 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
     given = keys if several else [keys]
     for name, each in zip(names, given, strict=True):
         refuse_gradient(name, each)
+        if sort:
+            require_plain_order(name, each)
     columns = [*map(column, names, given)]
     call = Call(device, **{name: each.data for name, each in zip(names, columns, strict=True)})
     arrays, valid = call.arrays, None
@@ -66,8 +69,14 @@ def factorize(keys: Any, sort: bool = False, *, device: Device | str | None = No
             step = in_order(call, kind, taken(call, array, firsts))[1]
             firsts, order = taken(call, firsts, step), step if order is None else taken(call, order, step)
         _renumber(call, codes, order)
-    uniques = [timed(call.give(taken(call, e, firsts)), each.time) for e, each in zip(arrays, columns, strict=True)]
+    uniques = [_keys_given(call, taken(call, e, firsts), each) for e, each in zip(arrays, columns, strict=True)]
     return call.give(_with_gaps(call, codes, valid)), tuple(uniques) if several else uniques[0]
+
+
+def _keys_given(call: Call, keys: AnyArray, source: Column) -> Foreign:
+    """Keys that the caller's library would narrow, as JAX would those of a NumPy column, stay NumPy's."""
+    dtype = as_dtype(keys.dtype)
+    return timed(call.give(keys) if call.library.result_type(dtype) is dtype else call.fetch(keys), source.time)
 
 
 def coded(call: Call, keys: Keys, values: Any, keeps_missing: bool = False) -> tuple[Any, Any]:
@@ -142,6 +151,7 @@ def unique(
         few.resize(tallies.item(-1), refcheck=False)
         return (few, tallies[0, : len(few)].copy()) if return_counts else few
     refuse_gradient("x", x)
+    require_plain_order("x", x)
     data, valid, time = column("x", x)
     call = Call(device, x=data if valid is None else data[valid])
     values = call.arrays[0]

@@ -1,6 +1,7 @@
 """The functions that `aggregate` knows: their names, result types, fill values and formulas."""
 
 import builtins
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from fetchadd._ops.groups.statistics import Kind, Statistic
 RUNNING = {"cumsum": "sum", "cumprod": "prod", "cummin": "min", "cummax": "max"}
 UNMERGEABLE = ("median", "quantile", "nunique", *RUNNING)
 POSITIONS = ("argmin", "argmax")
+COMPARING = ("min", "max", "cummin", "cummax", "median", "quantile", *POSITIONS)
 _TRUTHS = ("all", "any", "allnan", "anynan")
 _COUNTS = ("len", "nunique", *POSITIONS)
 _PICKS = ("min", "max", "first", "last", "cummin", "cummax")
@@ -74,7 +76,14 @@ def fill_of(name: str, dtype: Any, given: Any) -> Any:
     """What an empty group gets, as a scalar that a kernel takes."""
     if dtype.kind in "Mm":
         given = given if given is not None else 0 if name == "sum" else "NaT"
-        return NOT_A_TIME if given != given else np.array(given, dtype).view(np.int64)[()]
+        if given != given:
+            return NOT_A_TIME
+        time = np.array(given, dtype)
+        # NumPy wraps or truncates on the way to another unit.
+        if not isinstance(given, int | np.integer) and not np.isnat(own := np.array(given, dtype.char)):
+            if time.astype(own.dtype) != own:
+                raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; convert 'a'")
+        return time.view(np.int64)[()]
     if not holds(dtype, given):
         raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; give a 'dtype' that can")
     if given is None:
@@ -82,9 +91,17 @@ def fill_of(name: str, dtype: Any, given: Any) -> Any:
     return np.array(given).astype(dtype)[()]
 
 
+def has_natural_fill(name: str) -> bool:
+    """Whether the function has a value for no rows, as a sum has."""
+    return name in _FILLS
+
+
 def holds(dtype: Any, fill: Any) -> bool:
-    if fill is None or dtype.kind not in "iub":
+    if fill is None or dtype.kind in "Mm":
         return True
+    if dtype.kind not in "iub":
+        with np.errstate(over="ignore"):
+            return not np.imag(fill) and bool(np.isfinite(np.array(float(fill)).astype(dtype))) == math.isfinite(fill)
     low, high = as_dtype(dtype).limits
     return bool(low <= fill <= high and fill == int(fill))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import bitcast, global_id
+from fetchadd._language.intrinsic import Array, Scalar
 from fetchadd._model.dtypes import FLOAT64, UINT64, DType, as_dtype
 from fetchadd._ops.call import Call
 
@@ -62,6 +63,19 @@ def keys_of(dtype: DType, dates: bool = False) -> Keys:
     return Keys(
         of, of, lambda key: whole((key + step) ^ flip), is_not_a_time if dates else never, dates, dtype.size == 8
     )
+
+
+def fitted(out: Array, result: Scalar, present: Scalar = True) -> Scalar:
+    """In a kernel, a result in the type of `out`. A float is cut to an integer, but one that does not fit raises."""
+    if out.dtype.kind in "iu" and np.asarray(result).dtype != out.dtype:
+        low, high = np.iinfo(out.dtype).min, np.iinfo(out.dtype).max
+        if np.asarray(result).dtype.kind == "f":
+            fits = (np.trunc(result) >= float(low)) & (np.trunc(result) < 2 * float(high // 2 + 1))
+        else:
+            fits = (result >= low) & (result <= high)
+        if present and not fits:
+            raise OverflowError("a result does not fit in 'dtype'")
+    return out.dtype.type(result)
 
 
 @cache

@@ -11,7 +11,7 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._ops.call import Call
-from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, encoded, taken
+from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, encoded, fitted, taken
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.scanning import scan
@@ -138,13 +138,13 @@ def quantile_writer(kind: Kind, is_sorted: bool, is_median: bool) -> Callable[..
         elif has_missing:
             hi = lo + sum(int(keys[np.uint64(k)] != MISSING) for k in range(lo, end))
         if hi < end and not skips:
-            out[group] = NOT_A_TIME if dates else np.nan
+            out[group] = fitted(out, NOT_A_TIME if dates else real(np.nan))
         elif lo == hi:
             out[group] = fill
         else:
             place = real(q) * real(hi - lo - 1)
             rank = min(lo + int(place), hi - 1)
             low, high = (keys[rank], keys[min(rank + 1, hi - 1)]) if is_sorted else _select(keys, lo, end, rank)
-            out[group] = between(low, high if rank < hi - 1 else low, place - np.floor(place))
+            out[group] = fitted(out, between(low, high if rank < hi - 1 else low, place - np.floor(place)))
 
     return write

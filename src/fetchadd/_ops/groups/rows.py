@@ -14,6 +14,7 @@ from fetchadd._model.grid import Shape
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
 from fetchadd._ops.graphs.checks import require_indices
+from fetchadd._ops.groups.keys import fitted
 from fetchadd._ops.shapes import checked_axis
 from fetchadd._runtime.arrays import flattened, is_contiguous, restrided, row_major, sliced
 
@@ -138,14 +139,15 @@ def _rows_of(table: Any) -> list[Any]:
 
 
 @kernel(bounds_check=False)
-def _along(positions: Any, fill: Any, inner: int, length: int) -> None:
+def _along(out: Any, positions: Any, fill: Any, inner: int, length: int) -> None:
     at = here(positions.shape)
-    positions[at] = np.where(positions[at] < 0, fill, positions[at] // inner % length)
+    out[at] = fill if positions[at] < 0 else fitted(out, positions[at] // inner % length)
 
 
 def positions_along_axis(call: Call, rows: Rows, flat: Any, fill: Any, dtype: Any) -> Any:
     """From `flat`, the positions among all the values, where -1 stands for none."""
     assert rows.source
     inner, length = math.prod(rows.source[rows.axis + 1 :]), rows.source[rows.axis]
-    _along.launch(launch_size(flat.shape), flat, fill, inner, length, device=call.device)
-    return flat if flat.dtype == dtype else call.copy(flat, call.result(flat.shape, as_dtype(dtype)))
+    out = call.result(flat.shape, as_dtype(dtype))
+    _along.launch(launch_size(flat.shape), out, flat, fill, inner, length, device=call.device)
+    return out

@@ -9,6 +9,7 @@ import numpy as np
 
 from fetchadd import atomic
 from fetchadd._language.core import bitcast
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT64, DType
 from fetchadd._ops.groups.keys import ONE, ZERO, Keys, keys_of, never
 
@@ -182,33 +183,68 @@ def end(kind: Kind, last: bool) -> Statistic:
     return Statistic((at,), tuple(map(chosen, marks)), step, merge, 1, None if last else _is_empty)
 
 
+class _Centres(NamedTuple):
+    """How values are held as unsigned bits while their distances are taken."""
+
+    sums: tuple[Total, ...]
+    zero: np.generic
+    bits_of: Function
+    mean_of: Function  # takes the sums and the count
+    between: Function  # the first less the second, as a float
+
+
+def _float_centres(kind: Kind) -> _Centres:
+    real, bits = kind.wide.numpy.type, np.uint64 if kind.wide is FLOAT64 else np.uint32
+    return _Centres(
+        total(kind, kind.wide).first,
+        bits(0),
+        lambda x: bitcast(real(x), bits),
+        lambda whole, n: bitcast(whole / real(n), bits),
+        lambda a, b: bitcast(a, real) - bitcast(b, real),
+    )
+
+
+def _integer_centres(kind: Kind) -> _Centres:
+    """For integers that a float would round, such as time stamps. They are subtracted first."""
+    real, key_of = kind.wide.numpy.type, kind.keys.of
+    parts = _simple(kind, atomic.add, ZERO, lambda x, i: key_of(x) >> 32, lambda x, i: key_of(x) & 0xFFFF_FFFF)
+
+    def mean_of(high: Scalar, low: Scalar, n: Scalar) -> Scalar:
+        upper, carry = divmod(high, np.uint64(n))
+        return (upper << 32) + ((carry << 32) + low) // np.uint64(n)
+
+    return _Centres(parts.first, ZERO, key_of, mean_of, lambda a, b: np.where(a < b, -real(b - a), real(a - b)))
+
+
 @cache
 def spread(kind: Kind) -> Statistic:
     """The count, the bits of a centre, and the sums of the distances from it and of their squares.
 
     The centre is the mean, or for `step` the first value.
     """
-    real, bits, is_skipped = kind.wide.numpy.type, np.uint64 if kind.wide is FLOAT64 else np.uint32, kind.is_skipped
+    real, is_skipped = kind.wide.numpy.type, kind.is_skipped
+    rounds = kind.dtype.is_integer and kind.dtype.bits >= kind.wide.bits
+    sums, zero, bits_of, mean_of, between = (_integer_centres if rounds else _float_centres)(kind)
 
-    def distance(x: Any, i: Any, total: Any, n: Any) -> Any:
-        return real(x) - total / real(n)
+    def distance(x: Any, i: Any, *totals: Any) -> Any:
+        return between(bits_of(x), mean_of(*totals))
 
     def step(a: Any, x: Any, i: Any) -> Any:
-        centre = np.where(a[0] == 0, bitcast(real(x), bits), a[1])
-        d = np.where(is_skipped(x), real(0), real(x) - bitcast(centre, real))
+        centre = np.where(a[0] == 0, bits_of(x), a[1])
+        d = np.where(is_skipped(x), real(0), between(bits_of(x), centre))
         return a[0] + int(not is_skipped(x)), centre, a[2] + d, a[3] + d * d
 
     def merge(a: Any, b: Any) -> Any:
         a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
-        d, n = np.where(b[0] == 0, real(0), bitcast(b[1], real) - bitcast(a[1], real)), real(b[0])
+        d, n = np.where(b[0] == 0, real(0), between(b[1], a[1])), real(b[0])
         return a[0] + b[0], a[1], a[2] + (b[2] + n * d), a[3] + (b[3] + (2 * b[2] + n * d) * d)
 
     second = (
-        Total(atomic.max, bits(0), lambda x, i, total, n: bitcast(total / real(n), bits), is_skipped),
+        Total(atomic.max, zero, lambda x, i, *totals: mean_of(*totals), is_skipped),
         Total(atomic.add, real(0), distance, is_skipped),
         Total(atomic.add, real(0), lambda *row: np.square(distance(*row)), is_skipped),
     )
-    return Statistic((*total(kind, kind.wide).first, *count(kind).first), second, step, merge, helpers=1)
+    return Statistic((*sums, *count(kind).first), second, step, merge, helpers=len(sums))
 
 
 @cache

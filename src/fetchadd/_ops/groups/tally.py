@@ -17,7 +17,7 @@ from fetchadd._language.core import bitcast, global_id, prefetch, private_array
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.functions import Formula
-from fetchadd._ops.groups.keys import ONE
+from fetchadd._ops.groups.keys import ONE, fitted
 from fetchadd._ops.groups.statistics import Statistic, Total, term_of
 from fetchadd._runtime.settings import get_num_threads, own_cache
 
@@ -80,7 +80,7 @@ class Tally:
 
         def result(out: Any, state: Any, fill: Any, ddof: float) -> Any:
             present, found = value(state, ddof)
-            return np.where(present, out.dtype.type(found), fill)
+            return np.where(present, fitted(out, found, present), fill)
 
         return result
 

@@ -1,0 +1,151 @@
+"""Nulls, encodings, categories and named axes give the answer of the package that they come from, or an error."""
+
+import numpy as np
+import pytest
+
+import fetchadd as fa
+from tests.support import tools
+from tests.support.programs import kernel_of
+
+pd, pl, pa, xr = map(tools.module, ["pandas", "polars", "pyarrow", "xarray"])
+pc, da, dd = map(tools.module, ["pyarrow.compute", "dask.array", "dask.dataframe"])
+
+G, BIG = np.array([0, 0, 1, 1]), 2**53
+GAPPY = [BIG + 1, None, BIG, BIG + 1]
+
+
+def encoded():
+    return pc.dictionary_encode(pa.array(GAPPY), null_encoding="encode")
+
+
+COLUMNS = {
+    "masked": lambda: np.ma.array([BIG + 1, 7, BIG, BIG + 1], mask=[0, 1, 0, 0]),
+    "pandas": lambda: pd.Series(GAPPY, dtype="Int64"),
+    "an index": lambda: pd.Index(GAPPY, dtype="Int64"),
+    "categorical": lambda: pd.Series(GAPPY, dtype="Int64").astype("category"),
+    "pandas on Arrow": lambda: pd.Series(GAPPY, dtype="int64[pyarrow]"),
+    "pandas on a dictionary": lambda: pd.Series(pd.arrays.ArrowExtensionArray(encoded())),
+    "polars": lambda: pl.Series(GAPPY),
+    "dictionary": encoded,
+    "dictionary of no null": lambda: pc.dictionary_encode(pa.array(GAPPY)),
+    "chunks of dictionaries": lambda: pa.chunked_array([encoded()[:1], encoded()[1:]]),
+    "runs": lambda: pc.run_end_encode(pa.array(GAPPY)),
+    "Dask series": lambda: dd.from_pandas(pd.Series(GAPPY, dtype="Int64"), 2),
+}
+
+
+@pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
+def test_columns(make):
+    assert fa.factorize(make())[0].tolist() == [0, -1, 1, 0]
+    assert fa.unique(make()).tolist() == [BIG, BIG + 1]
+    functions, expected = ["min", "count", "size"], [[BIG + 1, BIG], [1, 2], [2, 2]]
+    assert [each.tolist() for each in fa.aggregate(G, make(), functions)] == expected
+    assert [each.compute().tolist() for each in fa.aggregate(da.from_array(G, 3), make(), functions)] == expected
+    for index in (G, da.from_array(G, 3)):
+        with pytest.raises(TypeError, match=r"holds nulls|masked array"):
+            fa.index_add(np.zeros(2), index, make())
+    with pytest.raises(TypeError, match=r"holds nulls|masked array"):
+        kernel_of("out, x", "out[i] = x[i]").launch(4, np.zeros(4), make())
+
+
+TABLE = {"x": GAPPY, "y": [1, 2, 3, 4]}
+TABLES = {
+    "pandas": lambda: pd.DataFrame(TABLE, dtype="Int64"),
+    "polars": lambda: pl.DataFrame(TABLE),
+    "structs": lambda: pl.DataFrame(TABLE).to_struct(),
+    "arrays": lambda: pl.Series([*zip(*TABLE.values(), strict=True)], dtype=pl.Array(pl.Int64, 2)),
+    "Arrow": lambda: pa.table(TABLE),
+    "a batch": lambda: pa.record_batch(TABLE),
+    "Dask": lambda: dd.from_pandas(pd.DataFrame(TABLE, dtype="Int64"), 2),
+    "masked rows": lambda: list(np.ma.stack([COLUMNS["masked"](), TABLE["y"]], 1)),
+}
+
+
+@pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
+def test_tables(make):
+    assert fa.aggregate(G, make(), axis=0).tolist() == [[BIG + 1, 3], [2 * BIG + 1, 7]]
+    with pytest.raises(TypeError, match=r"holds nulls|masked array"):
+        fa.index_add(np.zeros((2, 2)), G, make())
+
+
+def test_a_table_of_several_types():
+    assert fa.aggregate(G, pd.DataFrame({"n": G, "x": 0.5}), axis=0).tolist() == [[0, 1], [2, 1]]
+    with pytest.raises(ValueError, match="integers that float64 would round"):
+        fa.unique(pd.DataFrame({"id": G + BIG, "x": 0.5}))
+
+
+@pytest.mark.parametrize("lazy", [lambda each: each, lambda each: da.from_array(each, 3, asarray=False)])
+def test_masks_beside_dask(lazy):
+    labels, values = np.ma.array([0, 1, 1, 1], mask=[0, 1, 0, 0]), da.ones((4, 2), chunks=(2, 1))
+    assert fa.aggregate(lazy(labels), values, size=2, axis=0).compute().tolist() == [[1, 1], [2, 2]]
+    assert fa.aggregate(lazy(labels[:, None]), values, size=2, axis=0).compute().tolist() == [[1, 1], [2, 2]]
+    assert fa.aggregate(lazy(labels), values[:, 0]).compute().tolist() == [1, 2]
+    assert fa.aggregate(da.from_array(G, 2), lazy(labels + 1)).compute().tolist() == [1, 4]
+    for call in (fa.bincount, lambda x, weights: fa.histogram(x, weights=weights)):
+        with pytest.raises(TypeError, match="masked array"):
+            call(da.from_array(G, 2), lazy(labels))
+
+
+def test_nullable_labels_beside_dask():
+    assert fa.aggregate(pl.Series([0, None, 1, 1]), da.ones(4, chunks=3)).compute().tolist() == [1, 2]
+
+
+def test_missing_integers_are_masked():
+    values = pd.Series([5, None, None, None], dtype="Int64")
+    for func in ("cummin", "cummax", "cumsum", "cumprod"):
+        assert fa.aggregate(G, values, func).tolist() == [5, None, None, None]
+    for func in ("min", "max", "first", "last"):
+        assert fa.aggregate(G, values, func).tolist() == [5, None]
+        assert fa.aggregate(da.from_array(G, 3), values, func).compute().tolist() == [5, None]
+        assert fa.aggregate(G, values, func, fill_value=-1).tolist() == [5, -1]
+    assert fa.aggregate(pd.Series([0, None, 0, 1], dtype="Int64"), G + 1, "cumsum").tolist() == [1, None, 3, 2]
+    assert type(fa.aggregate(G, values)) is type(fa.aggregate([0, 0, 0, 0], values, "max")) is np.ndarray
+
+
+@pytest.mark.parametrize("wrap", [pd.Series, pa.array, lambda each: pa.chunked_array([pa.array(each)])])
+def test_ordered_categories(wrap):
+    ranks = wrap(pd.Categorical([30, 10, 20, 30], categories=[30, 20, 10], ordered=True))
+    for call in (
+        lambda: fa.aggregate(G, ranks, "max"),
+        lambda: fa.aggregate(da.from_array(G), ranks, ["len", "nanargmin"]),
+        lambda: fa.unique(ranks),
+        lambda: fa.factorize(ranks, sort=True),
+    ):
+        with pytest.raises(TypeError, match="order is not that of their values"):
+            call()
+    assert fa.aggregate(G, ranks, "first").tolist() == [30, 20] and fa.factorize(ranks)[1].tolist() == [30, 10, 20]
+    assert fa.aggregate(G, wrap(pd.Categorical([30, 10, 20, 30], ordered=True)), "min").tolist() == [10, 20]
+
+
+GRID = xr.DataArray([[1.0, 2], [4, 8]], dims=("y", "x"))
+
+
+def test_xarray_axes_are_matched_by_name():
+    labels = xr.DataArray([[0, 0], [1, 0]], dims=("y", "x"))
+    assert fa.aggregate(labels.T, GRID, axis=1).tolist() == [[3, 0], [8, 4]]
+    assert fa.histogram(labels, 2, weights=GRID.T)[0].tolist() == [11, 4]
+    assert fa.scatter_add(target := xr.zeros_like(GRID), labels.T, GRID.T, 1) is target
+    assert target.values.tolist() == [[3, 0], [8, 4]]
+    cube = GRID.expand_dims(z=2, axis=1)
+    assert fa.aggregate(labels.T, cube, axis=2).tolist() == [[[3, 0]] * 2, [[8, 4]] * 2]
+    for call in (fa.aggregate, lambda *given, axis: fa.index_add(np.zeros((2, 2)), *given, axis)):
+        with pytest.raises(ValueError, match="run along 'x', but axis=0 is 'y'"):
+            call(labels[1], GRID, axis=0)
+
+
+def test_xarray_coordinates_must_agree():
+    labels, values = (xr.DataArray(each, {"t": [5, 6, 7, 8]}) for each in (G, np.arange(4)))
+    assert fa.aggregate(labels, values).tolist() == [1, 5]
+    with pytest.raises(ValueError, match="different coordinates on 't'"):
+        fa.aggregate(labels, values[::-1])
+
+
+def test_xarray_on_dask_stays_lazy():
+    lazy = GRID.chunk(1)
+    for call in (
+        lambda each: fa.aggregate([1, 1], each, axis=0),
+        lambda each: fa.histogram(each, 2)[0],
+        lambda each: fa.index_add(np.zeros((2, 2)), [1, 1], each),
+    ):
+        assert call(lazy).compute().tolist() == call(GRID).tolist()
+    assert fa.aggregate([0, 0], lazy, "median", axis=0).tolist() == [[2.5, 5]]
