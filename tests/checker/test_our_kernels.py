@@ -11,7 +11,6 @@ from fetchadd._checker.watching import Watcher
 from fetchadd._ir.expressions import Memory, Position, const
 from fetchadd._ir.rewrite import substitute
 from fetchadd._model.grid import Grid, as_grid
-from fetchadd._ops.call import Call
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.cpu import pipeline as cpu
 from fetchadd._passes.cpu.costs import Machine
@@ -21,7 +20,7 @@ from fetchadd._passes.gpu.tactics import Tactic as GpuTactic
 from fetchadd._runtime.cpu.launch import Launch
 from fetchadd._runtime.cpu.planner import Facts, Planner
 from fetchadd._runtime.gpu.schedule import plain_launch
-from tests.ops.test_containers import everything
+from tests.ops.test_containers import as_on_a_gpu, everything
 from tests.support import examples
 from tests.support.strategies import force
 
@@ -29,7 +28,7 @@ from tests.support.strategies import force
 def library():
     everything(np.array, np.array)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Call, "on_cores", False)
+        as_on_a_gpu(patch)
         everything(np.array, np.array)
         fa.argwhere(np.ones((70, 2), bool)[:, :1])
     fa.index_reduce(np.ones((3, 2), np.float16), [2, 0, 2], np.ones((3, 2), np.float16), "sum")
@@ -105,15 +104,20 @@ def test_after_the_gpu_passes(name, target):
             )
 
 
-@pytest.mark.parametrize(
-    ("target", "strategy"),
-    [("x86-64", "private copies"), ("aarch64", "partitioning"), ("x86-64", "reserved ranges")],
-)
-@pytest.mark.parametrize("name", WORK)
+COMBINING = ["hough", "block_histogram", "word_count", "material_points", "photon_transport", "library"]
+CPU_CASES = [
+    *((name, "x86-64", "private copies") for name in COMBINING),  # cloud_in_cell's would take long to interpret
+    *((name, "aarch64", "partitioning") for name in (*COMBINING, "cloud_in_cell")),
+    ("library", "x86-64", "reserved ranges"),
+]
+
+
+@pytest.mark.parametrize(("name", "target", "strategy"), CPU_CASES)
 def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
     """Two work-items stand for two threads."""
     launches(name)
     force(monkeypatch, strategy, 2)
+    checked = 0
     for kernel, grid, values in specialised(name, fa.target(target)):
         facts = Facts(
             grid,
@@ -126,10 +130,7 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
         plan = Planner(kernel).plan(facts)
         if not any(each.name == strategy for each in plan.variant.strategies):
             continue
-        if strategy == "private copies" and any(
-            values[kernel.positions[each]].size > 50_000 for each in kernel.operations
-        ):
-            continue  # the interpreter would take long to clear them
+        checked += 1
         task, run = (
             cpu.make_task(kernel.program, kernel.options, plan.variant, cpu.Processor()),
             Launch(kernel, plan, grid, values, False),
@@ -144,3 +145,4 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             )
             step = replace(task, body=emulate_atomics(flatten_places(body), kernel.target))
             assert_clean(step, Grid((span.threads,), (1,)), arguments, 32)
+    assert checked

@@ -63,6 +63,8 @@ def test_the_race_is_close_enough_to_show_store_buffering():
     ],
 )
 def test_message_passing(publish, look):
-    lines = ("if side:", "    cells[0, t] = 7", f"    {publish}", "else:", f"    {look}")
-    outcomes = race(*lines, "    if flag:", "        seen[t, 0], seen[t, 1] = flag, cells[0, t]")
-    assert outcomes <= {(0, 0), (1, 7)}
+    """The reader looks at the message before the flag too, so that a stale copy is there to be used."""
+    writer = ("if side:", "    cells[0, t] = 7", f"    {publish}", "    continue")
+    reader = ("seen[t, 1] = cells[0, t]", "for _ in range(100):", f"    {look}", "    if flag:", "        break")
+    outcomes = race(*writer, "flag = 0", *reader, "seen[t, 0], seen[t, 1] = flag, cells[0, t] * flag")
+    assert outcomes - {(0, 0)} == {(1, 7)}

@@ -29,7 +29,26 @@ def everything(wrap, target):
         fa.argwhere(values),
         *fa.nonzero(values),
         fa.nms(wrap(BOXES), values, 0.5, classes=index),
+        *fa.aggregate(index, values, ["mean", "argmax", "var"]),
+        *fa.aggregate(index, values, ["median", "cumsum", "nunique"]),
+        *fa.factorize(index),
+        *fa.unique(values, return_inverse=True, return_counts=True),
+        fa.propagate(values, index, index, weights=values, reduce="mean"),
+        fa.propagate(wrap(BOXES), index, index, reduce="max"),
     ]
+
+
+def as_on_a_gpu(monkeypatch):
+    """Has the library choose the kernels that it would for a GPU, and run them on the CPU."""
+    start = Call.__init__
+
+    def with_a_device(call, device, **given):
+        start(call, device, **given)
+        call.device = fa.device("cpu")
+
+    monkeypatch.setattr(Call, "__init__", with_a_device)
+    monkeypatch.setattr(Call, "on_cores", False)
+    monkeypatch.setattr("fetchadd._ops.groups.distinct._if_few", lambda keys: None)
 
 
 def compare(results, kind, unwrap):
@@ -119,7 +138,7 @@ def test_a_target_that_has_only_dlpack():
 
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100"])
 def test_no_library_kernel_spills(monkeypatch, target):
-    monkeypatch.setattr(Call, "on_cores", False)
+    as_on_a_gpu(monkeypatch)
     for kernel, _, args, group in examples.launches(lambda: everything(np.array, np.array)):
         assert ".private_segment_fixed_size: 0\n" in kernel.compile(*args, target=target, group_size=group).assembly, (
             kernel

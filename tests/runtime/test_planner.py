@@ -52,8 +52,9 @@ def test_random_sizes_cause_few_compilations(monkeypatch, rows):
     for _ in range(120):
         width = (int(random.integers(2, 130)),) * rows
         count, slots = int(10 ** random.uniform(2, 6.3)) // max(sum(width), 1) + 2, int(10 ** random.uniform(1, 4.5))
-        out = fa.index_add(np.zeros((slots, *width), "u2"), uniform(slots, count), np.ones((count, *width), "u2"))
-        assert out.sum(dtype=int) == count * max(sum(width), 1) or count > 1 << 16
+        index = uniform(slots, count)
+        out = fa.index_add(np.zeros((slots, *width), "u2"), index, np.ones((count, *width), "u2"))
+        assert (np.bincount(index, minlength=slots).astype("u2") == out.T).all()
     assert 0 < sum(kernel.program.name == "scatter" for kernel, _ in compiled) <= 6
 
 
