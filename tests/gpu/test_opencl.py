@@ -96,7 +96,7 @@ def test_a_failed_build_gives_the_log(monkeypatch):
     source = bytes.fromhex("03000300" "04000000" "a0860100")  # fmt: skip
     monkeypatch.setattr(gpu_device, "generate", lambda *given: [generate(*given)[0].replace(source, b"")])
     with pytest.raises(fa.DeviceError, match=r"(?s)could not build the kernel.*Symbols not found"):
-        kernel_of("broken", "fa.atomic.add(broken, 0, 1)").launch(1, np.zeros(2, np.float16), device=device)
+        kernel_of("broken", "broken[1] = fa.atomic.add(broken, 0, 1)").launch(1, np.zeros(2, np.float16), device=device)
 
 
 def test_a_device_without_spirv(monkeypatch):

@@ -119,7 +119,7 @@ def test_rows(monkeypatch, gpu, form, dtype):
     make_eager(monkeypatch, gpu)
     random, (body, size) = np.random.default_rng(0), ROWS[form]
     index, values = random.integers(-3, 3, 21), random.integers(-9, 9, (21, 16)).astype(dtype)
-    packs = dtype != "i4" and gpu.target.atomic("add", dtype, width=4, old_value=False)._width > 1
+    packs = dtype != "i4" and gpu.target.atomic("add", "f4", width=4, old_value=False)._width > 1
     target = np.zeros(3000 * 16 + 1, dtype)[form == "divmod" :][: 3000 * 16].reshape(-1, 16)  # one is misaligned
     compare_with_plain(body, size, target, index, values, "packed adds along rows" * packs, gpu)
     index[5] = 3000

@@ -55,9 +55,8 @@ def compile_lines(lines, dtype, space, target, group=1, **options):
         ]
     if space == "local":
         body += ["fa.barrier()", "out[3] = a[np.uint32(marks[3])]"]
-    kernel = kernel_of(
-        f"{'a' if space == 'global' else '_'}, out, marks", "\n".join(body), bounds_check=False, **options
-    )
+    parameters = f"{'a' if space == 'global' else '_'}, out, marks"
+    kernel = kernel_of(parameters, "\n".join(body), bounds_check=False, race_check=False, **options)
     array = np.zeros(4, dtype.numpy)
     return kernel.compile(array, array, np.zeros(4, np.uint32), target=target, group_size=group)
 

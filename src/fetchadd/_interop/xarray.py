@@ -28,7 +28,7 @@ def lined_up(name: str, arguments: dict[str, Foreign]) -> dict[str, Foreign]:
     is_lazy = name.startswith(_LAZY) and _can_be_lazy(arguments)
 
     def arranged(key: str, array: Foreign) -> Foreign:
-        if key == "bins":
+        if key in ("target", "bins"):  # a lazy target stays refused, since the caller's would not change
             return array
         if name == "aggregate" and 1 < array.ndim < model.ndim and {*array.dims} < {*model.dims}:
             array = sys.modules["xarray"].as_variable(array).set_dims(model.dims)

@@ -3,6 +3,8 @@
 import struct
 from typing import NamedTuple
 
+import numpy as np
+
 from fetchadd._codegen.spirv.numbers import ENUMS, OPCODES
 from fetchadd._ir.expressions import Const
 from fetchadd._model.dtypes import BOOL, UINT16, DType
@@ -96,7 +98,7 @@ class Module:
         kind = self.type(dtype)
         if dtype is BOOL:
             return self.once("globals", "ConstantTrue" if bits else "ConstantFalse", result=f"%bool_{bits}", type=kind)
-        text = float(constant.value).hex() if dtype.is_float else str(bits)
+        text = _float_text(constant) if dtype.is_float else str(bits)
         value = Literal(text, (bits & 0xFFFF_FFFF, bits >> 32) if dtype.bits == 64 else (bits,))
         return self.once("globals", "Constant", value, result=f"{kind}_{bits}", type=kind)
 
@@ -122,3 +124,12 @@ class Module:
                     own.append(ids.setdefault(each, len(ids) + 1) if isinstance(each, str) else each)
             words += (len(own) + 1 << 16 | OPCODES[name], *own)
         return struct.pack(f"<{len(words) + 5}I", _MAGIC, 1 << 16 | self.minor_version << 8, 0, len(ids) + 1, 0, *words)
+
+
+def _float_text(constant: Const) -> str:
+    """The assembler spells infinities and NaNs as hexadecimal floats with the first exponent that is out of range."""
+    if np.isfinite(constant.value):
+        return float(constant.value).hex()
+    limits, bits = np.finfo(constant.dtype.numpy), constant.bits
+    sign, fraction = "-" if bits >> limits.bits - 1 else "", bits % (1 << limits.nmant)
+    return f"{sign}0x1.{fraction << 52 - limits.nmant:013x}p+{limits.maxexp}"

@@ -11,6 +11,7 @@ from fetchadd._ir.rewrite import find, rewrite, walk
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.memory import Scope
+from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import to_bits, without_atomicity
 from fetchadd._passes.gpu.items import BLOCK, THREAD
@@ -51,6 +52,8 @@ class Sink:
     def redirect(self, code: Builder, body: s.Body) -> s.Body:
         """Returns a work-item's new body, and adds to `code` what must come before all work-items."""
         reduction, stand_in = self.reduction, Array("updates", self.reduction.dtype, 1)
+        if self.tactic.only_copies:
+            body = rewrite(body, self._add_neighbours)
         body = reduction.redirect(body, stand_in)
         sites = [each for each in find(body, s.Atomic) if each.place.array is stand_in]
         repeated = set(walk(each for each in walk(body) if isinstance(each, s.For | s.Loop)))
@@ -82,6 +85,19 @@ class Sink:
                 code.store(element(self.bins, at), reduction.identity)
             code.emit(s.Barrier())
         return rewrite(body, lambda each: stages.get(each.place) if isinstance(each, s.Atomic) else None)
+
+    def _add_neighbours(self, atomic: s.Statement) -> s.Body | None:
+        """An add of several values stays one in the copy, where it may be a packed instruction."""
+        if not (isinstance(atomic, s.Atomic) and atomic.width > 1 and self.reduction.covers(atomic.place)):
+            return None
+        code = Builder(atomic.at)
+        values = [code.let(self.reduction.encode(each)) for each in split_tuple(atomic) if isinstance(each, s.Atomic)]
+        code.atomic(Op.ADD, self._in_copy(code.let(self.reduction.slot(atomic.place))), *values)
+        return code.body
+
+    def _in_copy(self, slot: Expr) -> s.Place:
+        team = BLOCK * -(-self.threads // self.target._lanes) + THREAD // self.target._lanes
+        return element(self.copies, team & extent(self.copies, 0) - 1, slot)
 
     def after_item(self, code: Builder) -> None:
         for ended in self._ended:
@@ -158,9 +174,7 @@ class Sink:
     def _publish(self, code: Builder, slot: Expr, value: Expr) -> None:
         if not self.tactic.copies:
             return self._commit(code, slot, value)
-        team = BLOCK * -(-self.threads // self.target._lanes) + THREAD // self.target._lanes
-        place = element(self.copies, team & extent(self.copies, 0) - 1, slot)
-        return self._accumulate(code, place, value, Scope.device, self.tactic.owned)
+        return self._accumulate(code, self._in_copy(slot), value, Scope.device, self.tactic.owned)
 
     def _accumulate(self, code: Builder, place: s.Place, value: Expr, scope: Scope, alone: bool) -> None:
         update = s.Atomic(self.reduction.partial_op, place, (value,), scope=scope, at=code.at)

@@ -33,6 +33,11 @@ class Tactic(NamedTuple):
     owned: bool = False  # each thread has a copy to itself
     delayed: bool = False  # updates wait in a short list, so that their cache misses overlap
 
+    @property
+    def only_copies(self) -> bool:
+        """Whether each update goes straight to a copy, as one atomic."""
+        return self == Tactic(copies=True)
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import contains, find, size
+from fetchadd._model.dtypes import accumulator
 from fetchadd._model.grid import Grid
 from fetchadd._passes.gpu import wide
 from fetchadd._passes.gpu.items import QUICK, reciprocal
@@ -94,6 +95,13 @@ def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fin
     return Schedule(laid.variant, laid.blocks, laid.numbers, choices)
 
 
+def _four_of(add: s.Atomic, in_copy: bool) -> s.Atomic:
+    """An add of four neighbours, to the array itself or to its copy, which holds halves as float32."""
+    place, dtype = add.place, accumulator(add.dtype) if in_copy else add.dtype
+    place = replace(place, array=replace(place.array, dtype=dtype, contiguous=True)) if in_copy else place
+    return s.Atomic(add.op, place, (add.operands[0].to(dtype),) * 4, scope=add.scope)
+
+
 def _widened(kernel: Specialization, grid: Grid, values: Any, variant: Variant, rows: Container[Array]) -> Variant:
     body, rank, proven = kernel.program.body, variant.rank, set(variant.proven)
     if contains(
@@ -105,11 +113,10 @@ def _widened(kernel: Specialization, grid: Grid, values: Any, variant: Variant, 
     packs = any(each.place.array in rows for each in atomics)
     if packs:
         width, fine = wide.BYTES // atomics[0].dtype.size, [kernel.program.parameters[at] for at in variant.fine]
-        tuples = [
-            s.Atomic(each.op, each.place, each.operands * 4, scope=each.scope) for each in atomics if each.op == "add"
-        ]
+        copied = [kernel.program.parameters[at] for at, tactic in variant.tactics if tactic.only_copies]
+        tuples = [_four_of(each, each.place.array in copied) for each in atomics if each.op == "add"]
         native = [plan_for(each, kernel.target, kernel.options.native_floats, fine)._method for each in tuples]
-        if variant.tactics or native != [Method.PACKED] * len(atomics):
+        if len(copied) < len(variant.tactics) or native != [Method.PACKED] * len(atomics):
             return variant
     else:
         width = min(max(wide.BYTES // min(sizes, default=1), 4), 4 * wide.BYTES // max(sizes, default=1))
