@@ -208,6 +208,8 @@ HELPERS = [
     (numba.njit(variance), ROW),
     (numba.njit(lambda v: v * v + 1), np.int32(2**20)),
     (numba.njit(lambda v: -v + (v << 4) - 300), np.uint8(200)),
+    (numba.njit(lambda v: (v + 1) % 1000 + v // 3 % 7), np.uint64(2**62 + 5)),
+    (numba.njit(lambda v: ((v >> 7 ^ v) * 31 & 0xFFFF) + (v << 3) % 11), np.uint64(2**63 + 12345)),
     (numba.njit(lambda v: (v + 0.1) - v), np.float32(1e6)),
     (numba.njit(lambda v: v == 0.1), np.float32(0.1)),
     (numba.njit(lambda v: (v > 0) + (v > 1)), np.float32(2)),
@@ -237,3 +239,26 @@ def test_a_helper_divides_by_zero_as_numba_does():
         kernel.launch(1, out, numba.njit(lambda v: 1 / v), 0.0)
     kernel.launch(1, out, numba.njit(error_model="numpy")(lambda v: 1 / v), 0.0)
     assert out[0] == np.inf
+
+
+def test_an_array_of_the_functions_own_is_read_after_the_loop():
+    add = fa.atomic.add
+    helper = numba.njit(lambda counts: fa.atomic.add(counts, 0, 1))
+
+    @numba.njit(parallel=True)
+    def count(n):
+        direct, renamed, helped, bins = np.zeros(1, np.int64), np.zeros(1), np.zeros(1), np.zeros(n)
+        for _ in numba.prange(n):
+            fa.atomic.add(direct, 0, 1)
+        first = direct[0]
+        for _ in numba.prange(n):
+            add(renamed, 0, 1)
+        second = renamed[0]
+        for _ in numba.prange(n):
+            helper(helped)
+        third = helped[0]
+        for _ in numba.prange(n):
+            fa.atomic.add(bins, n - 1, 1)
+        return first, second, third, (bins * 2).sum()
+
+    assert count(1000) == (1000, 1000, 1000, 2000)

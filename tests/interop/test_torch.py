@@ -206,8 +206,7 @@ def test_deterministic_mode_makes_sums_exact():
 AT = torch.tensor([0, 0, 1])
 UNREPEATABLE = {
     "an old value": lambda x: kernel_of("a, v", "v[i] = fa.atomic.add(a, 0, 1)").launch(3, torch.zeros(1), x),
-    "a ticket": lambda x: kernel_of("n, v", "v[fa.atomic.add(n, 0, 1)] = i").launch(3, torch.zeros(1).long(), x),
-    "the last store": lambda x: kernel_of("v", "fa.atomic.store(v, 0, i)").launch(3, x),
+    "a fence": lambda x: kernel_of("v", "fa.fence()\nfa.atomic.store(v, 0, i)").launch(3, x),
     "a kernel's product": lambda x: kernel_of("a, v", "a[0] *= v[i]").launch(3, torch.ones(1), x),
     "index_reduce": lambda x: fa.index_reduce(torch.ones(2), AT, x, "prod"),
     "the operator": lambda x: operators.scatter_reduce(torch.ones(2), AT, x, "prod"),
@@ -274,6 +273,26 @@ def test_a_tracer_drops_no_call(trace):
             trace(call, torch.ones(3))
     graph = trace(lambda x: operators.index_add(torch.zeros(2), AT, x), torch.ones(3))
     assert graph(torch.arange(3.0)).tolist() == [1, 2]
+
+
+def test_a_graph_keeps_its_kernel():
+    double = kernel_of("y, x", "y[i] = 2 * x[i]")
+    graph = make_fx(lambda x: operators.launch(double, 3, torch.zeros(3), x))(torch.ones(3))
+    assert graph(torch.arange(3.0)).tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    "body", ["out[fa.atomic.add(n, 0, 1) % 1000] = i", "out[at[i]] = i", "fa.atomic.store(out, at[i], i)"]
+)
+def test_deterministic_mode_keeps_the_order_where_it_would_show(body):
+    at, out = torch.arange(3_000_000) % 1000, torch.zeros(1000, dtype=torch.int64)
+    torch.use_deterministic_algorithms(True)
+    try:
+        for _ in range(3):
+            kernel_of("out, at, n", body).launch(len(at), out, at, torch.zeros(1, dtype=torch.int64))
+            assert out.equal(torch.arange(len(at))[-1000:])
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def test_a_mode_that_only_looks_on_is_no_tracer():

@@ -115,6 +115,21 @@ def test_an_input_that_is_needed_must_not_change():
         y.sum().backward()
 
 
+def test_pytorch_can_be_told_to_save_what_is_overwritten():
+    x = torch.tensor([3.0], requires_grad=True)
+    with torch.autograd.graph.allow_mutation_on_saved_tensors():
+        a, b = x * 1, torch.zeros(1)
+        SQUARE.launch(1, b, a)
+        SQUARE.launch(1, a, b)
+        a.sum().backward()
+    assert x.grad.item() == 4 * 3**3
+
+
+def test_a_transform_is_told_what_to_use():
+    with pytest.raises(TypeError, match=r"use fetchadd\.torch"):
+        torch.func.grad(lambda x: SQUARE.launch(1, torch.zeros(1), x))(torch.ones(1))
+
+
 def test_an_unused_result_meets_no_infinite_derivative():
     x, y, root = torch.zeros(1, requires_grad=True), torch.zeros(1), torch.zeros(1)
     kernel_of("y, root, x", "y[i] = 2 * x[i]\nroot[i] = np.sqrt(x[i])").launch(1, y, root, x)

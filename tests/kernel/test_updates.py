@@ -376,3 +376,41 @@ def test_a_kernel_keeps_no_argument_alive():
     references = [*map(weakref.ref, arrays)]
     arrays.clear()
     assert [each() for each in references] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "j = at[i]\nc[j] += 1\nm[j] += (x[i] - m[j]) / c[j]",
+        "j = at[i]\nm[j] = (m[j] * c[j] + x[i]) / (c[j] + 1)\nc[j] += 1",
+        "j = at[i]\nc[j] += 1\nm[j] = c[j]",
+        "k = c[0]\nc[0] += 1\nm[k % 5] = k",
+    ],
+)
+def test_what_follows_a_counter_keeps_its_order(monkeypatch, body):
+    force(monkeypatch, "reserved ranges", 3)
+    given = {"c": np.zeros(5, int), "m": np.zeros(5), "at": np.arange(3000) % 5, "x": np.arange(3000.0)}
+    assert_like_python(body, 3000, given)
+
+
+def test_an_own_element_that_others_read():
+    kernel, size = kernel_of("taken, partner", "if taken[partner[i]] == 0:\n    taken[i] += 1"), 2_000_000
+    taken, partner = np.zeros(size, int), (np.arange(size) + size // 2) % size
+    assert "one work-item after another" in kernel.explain(size, taken, partner)
+    kernel.launch(size, taken, partner)
+    assert (taken + taken[partner] == 1).all()
+    with pytest.raises(fa.CompileError, match="also reads"):
+        kernel.compile(taken, partner, target="sm_90")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = p[i]\nwhile k < p[i + 1]:\n    a[k] *= 2\n    k += 1",
+        "w = p[i]\nfor k in range(p[i], p[i + 1]):\n    if a[k] % 2:\n        a[w] = a[k]\n        w += 1",
+    ],
+)
+def test_other_walks_along_the_rows_of_pointers(body):
+    given = {"a": np.arange(9), "p": np.array([0, 4, 4, 9])}
+    assert "shows that 'p' rises" in kernel_of("a, p", body).explain(3, *given.values(), target="sm_90")
+    assert_like_python(body, 3, given)

@@ -130,6 +130,13 @@ def test_torch_scatter(width):
     assert_close(torch_scatter.scatter_softmax(scores, at, 0), torch_scatter.scatter_softmax(scores.double(), at, 0))
 
 
+def test_the_gradient_of_a_maximum():
+    torch, operators = tools.module("torch"), tools.module("fetchadd.torch")
+    x, at = torch.ones(10, requires_grad=True), crowded(10)
+    operators.propagate(x, at, np.arange(COUNT), COUNT, reduce="max").backward(torch.full((COUNT,), float(TERM)))
+    assert_close(x.grad, summed(10, at, float(TERM)))
+
+
 def test_a_device_without_float64(monkeypatch):
     device, at, terms = devices.opencl("pocl"), crowded(10), np.full(COUNT, TERM)
     monkeypatch.setattr(device, "target", replace(device.target, _aspects=device.target._aspects - {"float64"}))

@@ -26,6 +26,7 @@ COLUMNS = {
     "pandas on Arrow": lambda: pd.Series(GAPPY, dtype="int64[pyarrow]"),
     "pandas on a dictionary": lambda: pd.Series(pd.arrays.ArrowExtensionArray(encoded())),
     "polars": lambda: pl.Series(GAPPY),
+    "xarray": lambda: pd.DataFrame({"x": GAPPY}, dtype="Int64").to_xarray().x,
     "dictionary": encoded,
     "dictionary of no null": lambda: pc.dictionary_encode(pa.array(GAPPY)),
     "chunks of dictionaries": lambda: pa.chunked_array([encoded()[:1], encoded()[1:]]),
@@ -70,7 +71,7 @@ def test_tables(make):
 
 def test_a_table_of_several_types():
     assert fa.aggregate(G, pd.DataFrame({"n": G, "x": 0.5}), axis=0).tolist() == [[0, 1], [2, 1]]
-    with pytest.raises(ValueError, match="integers that float64 would round"):
+    with pytest.raises(ValueError, match="values that float64 would change"):
         fa.unique(pd.DataFrame({"id": G + BIG, "x": 0.5}))
 
 
@@ -102,13 +103,38 @@ def test_missing_integers_are_masked():
     assert type(fa.aggregate(G, values)) is type(fa.aggregate([0, 0, 0, 0], values, "max")) is np.ndarray
 
 
-@pytest.mark.parametrize("wrap", [pd.Series, pa.array, lambda each: pa.chunked_array([pa.array(each)])])
+def test_dates_of_several_units():
+    table = pd.DataFrame({"far": np.array(["9999-12-31"], "M8[us]"), "fine": np.array([1], "M8[ns]")})
+    with pytest.raises(ValueError, match=r"datetime64\[ns\] would change"):
+        fa.aggregate([0], table, "max", axis=0)
+
+
+def test_tensors_beside_dask():
+    torch, at = tools.module("torch"), da.from_array(G, 3)
+    for call in (fa.aggregate, fa.bincount, lambda at, x: fa.index_add(np.zeros(2), at, x)):
+        assert call(at, torch.ones(4)).compute().tolist() == [2, 2]
+        with pytest.raises(ValueError, match="needs a gradient"):
+            call(at, torch.ones(4, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        pd.Series,
+        pa.array,
+        lambda each: pa.chunked_array([pa.array(each)]),
+        lambda each: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(each))),
+        lambda each: dd.from_pandas(pd.Series(each), 2),
+        lambda each: pd.DataFrame({"x": each}).to_xarray().x,
+    ],
+)
 def test_ordered_categories(wrap):
     ranks = wrap(pd.Categorical([30, 10, 20, 30], categories=[30, 20, 10], ordered=True))
     for call in (
         lambda: fa.aggregate(G, ranks, "max"),
         lambda: fa.aggregate(da.from_array(G), ranks, ["len", "nanargmin"]),
         lambda: fa.unique(ranks),
+        lambda: fa.index_reduce(np.zeros(2), G, ranks, "max"),
         lambda: fa.factorize(ranks, sort=True),
     ):
         with pytest.raises(TypeError, match="order is not that of their values"):
@@ -138,6 +164,18 @@ def test_xarray_coordinates_must_agree():
     assert fa.aggregate(labels, values).tolist() == [1, 5]
     with pytest.raises(ValueError, match="different coordinates on 't'"):
         fa.aggregate(labels, values[::-1])
+    with pytest.raises(ValueError, match="different coordinates on 't'"):
+        fa.histogram2d(values, values[::-1])
+    assert fa.histogram2d(values[1:], values[:-1], 1)[0] == 3
+    target = xr.DataArray(np.zeros((2, 2)), {"y": [0, 1], "x": [5, 6]})
+    with pytest.raises(ValueError, match="different coordinates on 'x'"):
+        fa.index_add(target, [0, 0], GRID.assign_coords(x=[6, 5]))
+    assert fa.index_add(target, [0, 0], GRID.assign_coords(y=[8, 9], x=[5, 6])).values.tolist() == [[5, 10], [0, 0]]
+
+
+def test_xarray_values_are_spread_by_name():
+    labels, values = xr.DataArray([1, 1], dims="t"), xr.DataArray([1.0, 10], dims="t")
+    assert fa.index_add(xr.zeros_like(GRID), labels, values).values.tolist() == [[0, 0], [11, 11]]
 
 
 def test_xarray_on_dask_stays_lazy():
@@ -145,7 +183,8 @@ def test_xarray_on_dask_stays_lazy():
     for call in (
         lambda each: fa.aggregate([1, 1], each, axis=0),
         lambda each: fa.histogram(each, 2)[0],
-        lambda each: fa.index_add(np.zeros((2, 2)), [1, 1], each),
     ):
         assert call(lazy).compute().tolist() == call(GRID).tolist()
+    fa.index_add(target := np.zeros((2, 2)), [1, 1], lazy)
+    assert target.tolist() == [[0, 0], [5, 10]]
     assert fa.aggregate([0, 0], lazy, "median", axis=0).tolist() == [[2.5, 5]]

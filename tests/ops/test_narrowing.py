@@ -107,3 +107,14 @@ def test_the_spread_of_large_integers(base, rows):
 def test_a_spread_over_the_whole_range(device):
     values = [-(2**63), 2**63 - 1, 5]
     np.testing.assert_allclose(fa.aggregate([0] * 3, values, "var", device=device), statistics.pvariance(values) * 1.0)
+
+
+def test_a_list_of_large_integers():
+    assert fa.factorize([2**63 + 1, 2**63 + 2, 1])[1].tolist() == [2**63 + 1, 2**63 + 2, 1]
+    with pytest.raises((TypeError, OverflowError), match="out of bounds"):
+        fa.factorize([2**63 + 1, -1])
+
+
+def test_a_time_stamp_keeps_its_nanoseconds():
+    stamp = tools.module("pandas").Timestamp("2020-01-01 00:00:00.000000007")
+    assert fa.aggregate([1], np.zeros(1, "M8[ns]"), "max", fill_value=stamp)[0] == stamp.to_numpy()

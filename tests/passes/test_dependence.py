@@ -29,7 +29,8 @@ class Writer:
 
     def update(self, names):
         condition = self.choose(
-            ["True"] * 3 + ["i < m", "i % 2 == 0", f"{self.index(names, 1)} == n", "j < n and i > 0"]
+            ["True"] * 3
+            + ["i < m", "i % 2 == 0", "(i + j) % m", "i & 1 != n", f"{self.index(names, 1)} == n", "j < n and i > 0"]
         )
         step = self.choose(["", "", "", ":", ": {} + m", ": {} + 4 : 2"])
         index = self.index(names)
@@ -40,6 +41,10 @@ class Writer:
             [], [], ["for k in range(m):"], ["for k in range(i, 9, size):"], ["for k in range(i * m, i * m + n):"],
             ["for k in range(i * n, i * n + 4, m):"], ["for k in range(p[i], p[i + 1]):"],
             ["k = i", "while k < 12:", "    k += size"], ["for k in range(4):", "    if k == m:", "        break"],
+            ["k = p[i] - 1", "while k + 1 < p[i + 1]:", "    k += 1"],
+            ["k = p[i]", "while k < p[i + 1]:", "    k += 1"],
+            ["k = i * 4 - 1", "for r in range(m):", "    if p[r] > 1:", "        k += 1"],
+            ["k = i * n", "for r in range(3):", "    k += 2 if p[r] > 1 else -1"],
         ])  # fmt: skip
         lines = self.update(["i", "i", "j", "k", "k", "k"] if loop else ["i", "i", "j"])
         return [*loop, *(f"    {line}" for line in lines)] if loop else lines

@@ -109,8 +109,9 @@ def _number_holder(context: Context, name: str, values: Sequence[Value], head: o
         changed = [each for each in exact if n.can_change(context, each, dtype)]
         if changed and (kind := n.common_type(context, *changed)).dtype is not dtype:
             other = Other(variable(BOOL), Scalar(variable(kind.dtype), kind.strength))
-    elif dtype not in (BOOL, INT64) and any(_is_other(each) or _is_python_int(context, each) for each in values):
-        other = Other(variable(BOOL)) if strength is Strength.STRONG else None
+    is_narrow = strength is Strength.STRONG and dtype not in (BOOL, INT64, context.dialect.float)
+    if not other and is_narrow and any(_is_other(each) or _is_python(context, each) for each in values):
+        other = Other(variable(BOOL))
     return Scalar(variable(dtype), strength, other=other)
 
 
@@ -118,9 +119,9 @@ def _is_other(value: Value) -> bool:
     return isinstance(value, Scalar) and value.other is not None
 
 
-def _is_python_int(context: Context, value: Value) -> bool:
+def _is_python(context: Context, value: Value) -> bool:
     kind = n.type_of(context, value)
-    return kind.weak and kind.dtype.is_integer
+    return kind.weak and kind.dtype is not BOOL
 
 
 def _contents(context: Context, holder: Scalar, value: Value, taken: Expr = TRUE) -> list[Expr]:
@@ -131,10 +132,12 @@ def _contents(context: Context, holder: Scalar, value: Value, taken: Expr = TRUE
     if not (holder.other and holder.other.value):
         if exact is not None and not context.in_numba:
             n.require_kept(context, exact, dtype, taken if when is TRUE else taken & when)
-        is_python = when if _is_other(value) or _is_python_int(context, value) else FALSE
+        is_python = when if _is_other(value) or _is_python(context, value) else FALSE
         return [n.cast(context, value, dtype), *([is_python] if holder.other else [])]
     wide = holder.other.value.expr.dtype
     if exact is None or not n.can_change(context, exact, dtype):
+        if wide.is_float and (exact is None or _is_python(context, value)):
+            return [n.cast(context, value, dtype), when, n.cast(context, value, wide)]
         return [n.cast(context, value, dtype), FALSE, const(0, wide)]
     n.require_kept(context, exact, wide, taken if when is TRUE else taken & when)
     return [n.cast(context, value, dtype), when, n.cast(context, exact, wide)]

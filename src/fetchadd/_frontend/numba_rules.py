@@ -92,7 +92,8 @@ def apply(
         return compute(*values)
     is_operator = getattr(function, "__module__", "") == "_operator"
     kinds, result = signature.args, _element(context, signature.return_type)
-    if is_operator and View in map(type, values) and result and result.dtype is not BOOL:
+    has_array, has_two = View in map(type, values), len(values) == 2
+    if is_operator and result and (result.dtype is not BOOL if has_array else has_two and result.dtype.is_integer):
         kinds = [signature.return_type] * len(values)
     operands = (
         [converted(context, *pair) for pair in zip(values, kinds, strict=True)] if len(kinds) == len(values) else values

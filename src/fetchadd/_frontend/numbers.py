@@ -233,7 +233,8 @@ def _cases(context: Context, value: Value) -> tuple[Expr | None, Value, Value]:
     if not (isinstance(value, Scalar) and value.other):
         return None, value, value
     usual = replace(value, other=None)
-    return value.other.when, value.other.value or Scalar(cast(context, usual, INT64), Strength.WEAK), usual
+    python = context.dialect.float if usual.expr.dtype.is_float else INT64
+    return value.other.when, value.other.value or Scalar(cast(context, usual, python), Strength.WEAK), usual
 
 
 def arithmetic(context: Context, op: str, *values: Value) -> Value:

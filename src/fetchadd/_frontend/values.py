@@ -80,7 +80,7 @@ class Other:
     """
 
     when: Expr
-    value: Scalar | None = None  # unless it is a Python integer that the common type holds exactly
+    value: Scalar | None = None  # unless it is a Python number that the common type holds exactly
 
 
 @dataclass(frozen=True, eq=False)

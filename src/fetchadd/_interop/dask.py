@@ -14,13 +14,14 @@ from dask.delayed import delayed
 from fetchadd._interop import dask_groups, partials
 from fetchadd._interop.chunks import aligned, blocks_of, rechunked, stays_lazy, tree, without_gaps
 from fetchadd._model.dtypes import accumulator, as_dtype
-from fetchadd._ops.call import integers
+from fetchadd._ops.call import integers, on_host
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 from fetchadd._ops.shapes import checked_axis
-from fetchadd._runtime.arguments import as_array
+from fetchadd._runtime.arguments import refuse_gradient
 
 Function = Callable[..., Any]
+_ARRAYS = ("target", "index", "values", "x", "y", "a", "sample", "weights")
 
 
 def defer(function: Function, arguments: dict[str, Any]) -> Any:
@@ -29,23 +30,23 @@ def defer(function: Function, arguments: dict[str, Any]) -> Any:
         raise TypeError("it does not take Dask arrays; compute them first")
     if name == "aggregate":
         return dask_groups.lazily(**arguments)
-    for key in ("target", "index", "values", "x", "y", "a", "sample", "weights"):
-        _refuse_gaps(key, arguments.get(key))
+    arguments = {key: _readable(key, each) if key in _ARRAYS else each for key, each in arguments.items()}
     if name == "bincount":
         return _bincount(function, **arguments)
     return _histogram(function, **arguments) if name.startswith("histogram") else _scatter(function, **arguments)
 
 
-def _refuse_gaps(name: str, value: object) -> None:
-    """As a call with no Dask array does. On their way into chunks, masks and nulls would be lost."""
+def _readable(name: str, value: object) -> object:
+    """As Dask takes it. Masks, nulls and gradients are refused, as with no Dask array, since chunks would lose them."""
     if isinstance(value, list | tuple):
-        for each in value if type(value) is tuple or (value and hasattr(value[0], "shape")) else ():
-            _refuse_gaps(name, each)
-    elif isinstance(value, da.Array):
-        if np.ma.isMaskedArray(value._meta):
-            as_array(name, value._meta)
-    elif hasattr(value, "__array__") and not (stays_lazy(value) or isinstance(value, np.generic)):
-        as_array(name, value)
+        holds_arrays = type(value) is tuple or (value and hasattr(value[0], "shape"))
+        return type(value)(_readable(name, each) for each in value) if holds_arrays else value
+    if isinstance(value, da.Array) and np.ma.isMaskedArray(value._meta):
+        value = value._meta
+    if stays_lazy(value) or isinstance(value, np.generic) or not hasattr(value, "__array__"):
+        return value
+    refuse_gradient(name, value)
+    return on_host(name, value)
 
 
 def _sample(array: Any) -> Any:

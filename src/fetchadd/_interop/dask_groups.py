@@ -17,7 +17,7 @@ from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import FLOAT64
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.aggregate import aggregate, read, states
-from fetchadd._ops.groups.columns import as_masked, require_plain_order, timed
+from fetchadd._ops.groups.columns import as_masked, timed
 from fetchadd._ops.groups.functions import COMPARING, UNMERGEABLE, named
 from fetchadd._ops.groups.nulls import with_null_groups
 from fetchadd._ops.groups.plans import Plan, plan_for
@@ -25,7 +25,8 @@ from fetchadd._ops.groups.rows import Rows, arrange, checked_size
 from fetchadd._ops.groups.statistics import Total
 from fetchadd._ops.groups.tally import in_two_rounds, scatter
 from fetchadd._ops.shapes import checked_axis
-from fetchadd._runtime.frames import Foreign
+from fetchadd._runtime.arguments import refuse_gradient
+from fetchadd._runtime.frames import Foreign, require_plain_order
 
 
 class _Part(NamedTuple):
@@ -130,6 +131,7 @@ class _Job:
 
 def _readable(name: str, value: Foreign) -> Foreign:
     """With a mask for its nulls, which Dask would turn into NaN."""
+    refuse_gradient(name, value)
     return value if stays_lazy(value) else as_masked(name, value)
 
 

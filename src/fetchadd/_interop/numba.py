@@ -30,6 +30,7 @@ def init() -> None:
         special = {Op.LOAD: _load, Op.COMPARE_EXCHANGE: _compare_exchange, Op.UPDATE: _update}.get(op) or _modifier(op)
         extending.overload(getattr(atomic, op), prefer_literal=True, strict=False)(special)
     extending.overload(fence, prefer_literal=True, strict=False)(_fence)
+    prange.keep_loops_in_place()
 
 
 def _choice(call: str, kind: type[C], given: Any, allowed: tuple[C, ...]) -> C:

@@ -1,21 +1,53 @@
-"""Lets an exception leave a `numba.prange` loop that has our atomics, and reach its caller.
+"""Makes a `numba.prange` loop with our atomics safe. Both parts reach into Numba, which has no hooks for them.
 
-Numba's threads drop what they raise. Each is handed a pointer that Numba leaves null, which here points to the caller's
-place for the first error. This reaches into Numba's lowering, which has no hook for it.
+Numba does not know that a call can write to an array, so it may move a later read of that array ahead of the loop.
+And its threads drop what they raise. Each is handed a pointer that Numba leaves null, which here points to the caller's
+place for the first error.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from llvmlite import ir
 from numba.core import callconv, cgutils
+from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.wrappers import _GufuncWrapper
-from numba.parfors import parfor_lowering
+from numba.parfors import parfor, parfor_lowering
 
 NumbaObject = Any  # Numba has no annotations
 _ERROR = ir.LiteralStructType([callconv.errcode_t, callconv.excinfo_ptr_t])
+
+
+def keep_loops_in_place() -> None:
+    """From now on, nothing moves across a loop that calls an atomic, or a helper that might."""
+    can_reorder = parfor._can_reorder_stmts
+
+    def can_reorder_safely(
+        first: NumbaObject, second: NumbaObject, function: NumbaObject, callees: NumbaObject, *rest: NumbaObject
+    ) -> bool:
+        if not can_reorder(first, second, function, callees, *rest):
+            return False
+        return not any(_may_write(part) for name in _called(first) for part in callees.get(name, ()))
+
+    parfor._can_reorder_stmts = can_reorder_safely
+
+
+def _called(loop: NumbaObject) -> Iterator[str]:
+    """The variables that hold the functions which it calls."""
+    for statement in (each for block in loop.loop_body.values() for each in block.body):
+        if isinstance(statement, parfor.Parfor):
+            yield from _called(statement)
+        elif getattr(getattr(statement, "value", None), "op", None) == "call":
+            yield statement.value.func.name
+
+
+def _may_write(part: object) -> bool:
+    """`part` is a function, or a module on the way to one."""
+    origin = part.__name__ if isinstance(part, ModuleType) else getattr(part, "__module__", None)
+    return isinstance(part, Dispatcher) or str(origin).partition(".")[0] == "fetchadd"
 
 
 @cache

@@ -8,7 +8,8 @@ import numpy as np
 from fetchadd._ops.groups.functions import UNMERGEABLE, named
 from fetchadd._runtime.frames import Foreign
 
-_LAZY = ("scatter", "index", "bincount", "histogram", "aggregate")  # how the names of the calls that Dask serves start
+# How the names of the calls start that can be lazy. A scatter must change its target.
+_LAZY = ("bincount", "histogram", "aggregate")
 _ORDINARY = {np.ndarray, int, float, bool, str, type(None)}
 
 
@@ -23,29 +24,45 @@ def lined_up(name: str, arguments: dict[str, Foreign]) -> dict[str, Foreign]:
     labelled = [(key, each) for key, given in arguments.items() for each in _spread(given) if _is_labelled(each)]
     by_name = dict(reversed(labelled))
     model = next(by_name[key] for key in ("a", "target", labelled[0][0]) if key in by_name)
-    if name not in ("histogram2d", "histogramdd"):  # where a series may well be set against itself with a lag
-        _require_same_coordinates([(key, each) for key, each in labelled if key not in ("target", "bins")])
+    _require_same_coordinates([each for each in labelled if each[0] != "bins"], arguments.get("axis"), name)
     is_lazy = name.startswith(_LAZY) and _can_be_lazy(arguments)
 
     def arranged(key: str, array: Foreign) -> Foreign:
-        if key in ("target", "bins"):  # a lazy target stays refused, since the caller's would not change
+        if key in ("target", "bins"):
             return array
-        if name == "aggregate" and 1 < array.ndim < model.ndim and {*array.dims} < {*model.dims}:
-            array = sys.modules["xarray"].as_variable(array).set_dims(model.dims)
-        array = _like(array, model.dims)
+        dims = _dims_of_terms(name, by_name, arguments) if key == "values" else model.dims
+        broadcasts = name.startswith("index") if key == "values" else name == "aggregate" and array.ndim > 1
+        if broadcasts and array.ndim and {*array.dims} < {*dims} and not any(map(_is_unnamed, dims)):
+            array = sys.modules["xarray"].as_variable(array).set_dims(dims)
+        array = _like(array, dims)
         return array.data if is_lazy and array.chunks is not None else array
 
     found = {key: _mapped(arranged, key, given) for key, given in arguments.items()}
-    values, index = by_name.get("a", by_name.get("values")), by_name.get("group_idx", by_name.get("index"))
-    is_lone = _is_labelled(arguments.get("group_idx", arguments.get("index")))
-    if values is not None and index is not None and is_lone and isinstance(axis := arguments.get("axis"), int):
-        dims = _like(values, model.dims).dims
-        has_one_axis = (
-            index.ndim == 1 and index.dims[0] in dims and len(dims) == np.ndim(arguments.get("target", values))
-        )
-        if has_one_axis and dims.index(index.dims[0]) != axis % len(dims) and not _is_unnamed(index.dims[0]):
-            raise ValueError(f"the labels run along {index.dims[0]!r}, but axis={axis} is {dims[axis % len(dims)]!r}")
+    values, index = found.get("a", found.get("values")), arguments.get("group_idx", arguments.get("index"))
+    _require_labels_on_axis(index, by_name.get("a", values), arguments)
     return found
+
+
+def _dims_of_terms(name: str, by_name: dict[str, Foreign], arguments: dict[str, Foreign]) -> tuple[str, ...]:
+    """The axes that a scatter's values stand for, as far as their names are known."""
+    target, index, axis = by_name.get("target"), arguments["index"], arguments["axis"]
+    if name.startswith("scatter"):
+        return tuple(next(by_name[key] for key in ("target", "index", "values") if key in by_name).dims)
+    if target is None or not isinstance(axis, int) or not -target.ndim <= axis < target.ndim:
+        return ()
+    axis %= target.ndim
+    picked = index.dims if _is_labelled(index) else target.dims[axis : axis + 1]
+    dims = (*target.dims[:axis], *picked, *target.dims[axis + 1 :])
+    return dims if len({*dims}) == len(dims) and type(index) is not tuple else ()
+
+
+def _require_labels_on_axis(labels: Foreign, values: Foreign, arguments: dict[str, Foreign]) -> None:
+    if not (_is_labelled(labels) and _is_labelled(values) and isinstance(axis := arguments.get("axis"), int)):
+        return
+    dims, is_whole = values.dims, "target" not in arguments or values.ndim == np.ndim(arguments["target"])
+    if is_whole and labels.ndim == 1 and (dim := labels.dims[0]) in dims and not _is_unnamed(dim):
+        if dims.index(dim) != axis % len(dims):
+            raise ValueError(f"the labels run along {dim!r}, but axis={axis} is {dims[axis % len(dims)]!r}")
 
 
 def _like(array: Foreign, dims: tuple[str, ...]) -> Foreign:
@@ -57,12 +74,16 @@ def _like(array: Foreign, dims: tuple[str, ...]) -> Foreign:
     return array if order == array.dims else array.transpose(*order)
 
 
-def _require_same_coordinates(arrays: list[tuple[str, Foreign]]) -> None:
+def _require_same_coordinates(arrays: list[tuple[str, Foreign]], axis: object, name: str) -> None:
+    """A target's own `axis` is free, and a histogram may set a series against itself with a lag."""
     first: dict[str, tuple[str, Foreign]] = {}
     for key, array in arrays:
         for dim, index in getattr(array, "indexes", {}).items():
+            if key == "target" and isinstance(axis, int) and dim == array.dims[axis % array.ndim]:
+                continue
             other, known = first.setdefault(dim, (key, index))
-            if not known.equals(index):
+            is_lag = name in ("histogram2d", "histogramdd") and not known.isin(index).all()
+            if not (known.equals(index) or is_lag):
                 raise ValueError(f"'{other}' and '{key}' have different coordinates on {dim!r}; use xarray.align first")
 
 

@@ -21,13 +21,12 @@ from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
-from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dependence.launch import Test
 from fetchadd._runtime import devices
 from fetchadd._runtime.arguments import Arguments, choose_device, require_writable
 from fetchadd._runtime.cpu.native import native
 from fetchadd._runtime.device import Device, Shortcut
-from fetchadd._runtime.libraries import cannot_repeat, library_of, plain_views
+from fetchadd._runtime.libraries import library_of, plain_views
 from fetchadd._runtime.recipes import Outline, noting, outline, repeat
 from fetchadd._runtime.settings import native_floats_allowed
 from fetchadd._runtime.specialization import Specialization
@@ -188,15 +187,15 @@ class Launcher:
         version, versions = self._specialize(
             arguments, device.target, grid, Purpose.EXACT if wanted else Purpose.LAUNCH
         )
-        kernel = version.kernel
+        kernel = versions.repeatable(version) if repeatable else version.kernel
         given, values, log = arguments.given, arguments.values, kernel.translation.log
         changed = [array for array in kernel.written if array.name in given]
         for array in changed:
             require_writable(
                 array.name, given[array.name], values[kernel.positions[array]], arguments.obstacles[array.name]
             )
-        if repeatable and (access := order_dependence(kernel.program)) and access.at:
-            cannot_repeat(access.at.describe("this atomic's effect depends on the order of the work-items"))
+        for array in changed:
+            library_of(given[array.name]).changed(given[array.name])
         if recorded := any(library_of(each).needs_gradient(each) for each in args):
             self._record(size, arguments, device, bool(exact), [array.name for array in changed])
         if (
@@ -213,8 +212,6 @@ class Launcher:
                     kernel, device._shortcut(kernel), versions.test_for(kernel), written, [*map(type, plain)]
                 )
                 self._known[len(grid.size)][key] = known
-        for array in changed:
-            library_of(given[array.name]).changed(given[array.name])
         values = with_log(kernel, values)
         try:
             if not (wanted and self._launch_exactly(device, kernel, grid, values, exact)):

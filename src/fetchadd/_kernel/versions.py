@@ -11,10 +11,12 @@ from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Options
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
-from fetchadd._passes.updates.decision import Decision, decide
+from fetchadd._passes.updates.decision import Decision, decide, orders_itself
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_same_view
+from fetchadd._runtime.libraries import cannot_repeat
 from fetchadd._runtime.overlap import overlap, overlaps_itself
 from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
@@ -62,6 +64,18 @@ class Versions:
         """A race between views that overlap is to be shown, although a CPU would run them in order."""
         aliases = self._aliases(args)
         return self._find(grid, args, aliases, not (aliases[1] or any(isinstance(each, DeviceArray) for each in args)))
+
+    def repeatable(self, version: Version) -> Specialization:
+        """With the same effect on every run. Where the order of the work-items could show, they run in order."""
+        decision = version.decision
+        access = order_dependence(decision.program) or next(iter(decision.meeting), None)
+        if not access or decision.program.in_order:
+            return version.kernel
+        if self._on_cpu and not orders_itself(decision.program.body):
+            return self._kernel(replace(decision, program=replace(decision.program, in_order=True)))
+        assert access.at
+        cannot_repeat(access.at.describe("the effect of this depends on the order of the work-items"))
+        return version.kernel
 
     def _find(self, grid: Grid, args: Sequence[AnyArray], aliases: tuple[Pairs, Pairs], on_cpu: bool) -> Version:
         if not (self.options.race_check and grid.total):

@@ -18,6 +18,7 @@ from fetchadd._runtime.arguments import refuse_gradient, require_writable
 from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
 from fetchadd._runtime.claims import hold, holding
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.frames import require_plain_order
 from fetchadd._runtime.libraries import PRODUCTS_VARY, Jax, cannot_repeat, library_of
 from fetchadd._runtime.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
 from fetchadd._runtime.recipes import noting, outline, repeat
@@ -133,6 +134,8 @@ def _scatter(target: T, index: Any, values: Any, how: How) -> T:
     call = Call(how.device, target=target, values=values, **named)
     for name, each in (("target", target), ("values", values)):
         refuse_gradient(name, each, "fetchadd.torch")
+    if how.reduce in ("min", "max", "amin", "amax"):
+        require_plain_order("values", values)
     work, library = call.arrays[0], library_of(target)
     if isinstance(library, Jax):
         call.arrays[0] = work = call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
@@ -140,6 +143,7 @@ def _scatter(target: T, index: Any, values: Any, how: How) -> T:
             _update(call, parts, values, how, True)
         return cast(T, call.give(work))
     _require_writable(call, target, work)
+    library.changed(target)
     swapped = work is not target and isinstance(target, np.ndarray) and bool(call.obstacle)
     with hold([target if swapped else work, *call.arrays[1:]], (0,)) as alone, call.guarded():
         if swapped:  # the work is done on a clean copy, which must be a current one
@@ -147,7 +151,6 @@ def _scatter(target: T, index: Any, values: Any, how: How) -> T:
         _update(call, parts, values, how, alone and belongs_to_process(work))
         if swapped:
             cast(Any, target)[...] = work
-    library.changed(target)
     return target
 
 

@@ -66,8 +66,8 @@ class Arrow(Frames):
 
 class Pandas(Frames):
     def decoded(self, value: Foreign) -> Foreign:
-        is_encoded = hasattr(getattr(getattr(value, "dtype", None), "pyarrow_dtype", None), "value_type")
-        return sys.modules["pyarrow"].array(value) if is_encoded else value
+        is_arrow = hasattr(getattr(value, "dtype", None), "pyarrow_dtype")
+        return sys.modules["pyarrow"].array(value) if is_arrow else value
 
     def parts(self, value: Foreign) -> Parts | None:
         if not isinstance(value, sys.modules["pandas"].DataFrame):
@@ -83,7 +83,18 @@ class Pandas(Frames):
         return None if (valid := ~np.asarray(value.isna())).all() else (valid, value[valid])
 
     def ordered_categories(self, value: Foreign) -> Foreign | None:
+        if (plainer := self.decoded(value)) is not value:
+            return frames_of(plainer).ordered_categories(plainer)
         return value.dtype.categories if getattr(getattr(value, "dtype", None), "ordered", False) else None
+
+
+class Xarray(Pandas):
+    def decoded(self, value: Foreign) -> Foreign:
+        """It may hold one of pandas' arrays."""
+        return value if isinstance(getattr(value, "dtype", None), np.dtype | None) else value.data
+
+    def parts(self, value: Foreign) -> Parts | None:
+        return None
 
 
 class Polars(Frames):
@@ -105,9 +116,13 @@ class Dask(Frames):
         """A series or a frame is computed here, since NumPy would do that too but lose its nulls."""
         return value if hasattr(value, "chunks") else value.compute()
 
+    def ordered_categories(self, value: Foreign) -> Foreign | None:
+        is_ordered = getattr(getattr(value, "dtype", None), "ordered", False)
+        return value.cat.as_known().cat.categories if is_ordered else None
+
 
 _PLAIN = Frames()
-_BY_PACKAGE = {"pyarrow": Arrow(), "pandas": Pandas(), "polars": Polars(), "dask": Dask()}
+_BY_PACKAGE = {"pyarrow": Arrow(), "pandas": Pandas(), "polars": Polars(), "dask": Dask(), "xarray": Xarray()}
 
 
 def frames_of(value: object) -> Frames:
@@ -131,3 +146,12 @@ def has_integer_nulls(value: Foreign) -> bool:
     """Whether it has integers or bools with gaps, which NumPy can show only as floats or objects."""
     nulls = (frames_of(each).without_nulls(each) for each in map(decoded, leaves(value)))
     return any(each and np.asarray(each[1]).dtype.kind in "iub" for each in nulls)
+
+
+def require_plain_order(name: str, value: Foreign) -> None:
+    """For a call that compares values."""
+    for each in leaves(value) if type(value) is not np.ndarray else ():
+        if (categories := frames_of(each).ordered_categories(each)) is not None:
+            ranked = np.asarray(categories)
+            if (ranked[1:] < ranked[:-1]).any():
+                raise TypeError(f"'{name}' has categories whose order is not that of their values; pass their codes")

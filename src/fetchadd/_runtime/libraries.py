@@ -33,7 +33,11 @@ class Library:
             raise TypeError("it is a sparse matrix; pass its .data or .indices, or make it dense")
         if hasattr(value, "__cuda_array_interface__"):
             return _from_cuda_interface(value)
-        return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+        array = np.asarray(memoryview(value) if isinstance(value, bytes) else value)
+        if isinstance(value, list | tuple) and array.dtype == float and array.size and array.max() >= 2**63:
+            objects = np.array(value, object)  # NumPy rounds integers to floats if only some of them need uint64
+            return objects.astype(np.uint64) if all(isinstance(each, int) for each in objects.flat) else array
+        return array
 
     def owns(self, value: Any, array: AnyArray) -> bool:
         """Whether `array`, a view of `value`, is that object's own memory. A copy would lie elsewhere each time."""
@@ -88,7 +92,7 @@ class Library:
         return False
 
     def changed(self, value: Any) -> None:
-        """A kernel has written to it."""
+        """A kernel is about to write to it."""
 
 
 def _from_cuda_interface(value: Any) -> DeviceArray:
@@ -178,15 +182,16 @@ class Torch(Resident):
         dtype, torch = _torch_dtype(value.dtype), sys.modules["torch"]
         if value.layout is not torch.strided or not (value.is_cuda or value.is_cpu):
             raise TypeError(f"it is a {value.layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
-        if _may_be_traced(torch) and _is_traced(torch):
+        if _may_be_traced(torch) and is_traced(torch):
             raise TypeError("it is being traced, and the graph would leave this call out; use fetchadd.torch")
         if type(value) is not torch.Tensor and hasattr(value, "as_tensor"):  # as PyG's Index and EdgeIndex have
             value = value.as_tensor()
         tensor = value.resolve_neg() if value.is_neg() else value
-        if (address := tensor.data_ptr()) == tensor.storage_offset() * dtype.itemsize and tensor.numel():
+        address = 0 if torch._C._functorch.is_functorch_wrapped_tensor(tensor) else tensor.data_ptr()
+        if address in (0, tensor.storage_offset() * dtype.itemsize) and tensor.numel():
             raise TypeError(
                 f"this {type(value).__name__} has no memory of its own; pass a plain tensor. "
-                "Inside a transform such as functionalize, use fetchadd.torch"
+                "Inside a transform such as vmap or torch.func.grad, use fetchadd.torch"
             )
         layout = address, tuple(tensor.shape), tuple([s * dtype.itemsize for s in tensor.stride()]), dtype
         if tensor.is_cpu:
@@ -241,7 +246,10 @@ class Torch(Resident):
         return forward or bool(value.requires_grad and torch.is_grad_enabled())
 
     def changed(self, value: Any) -> None:
-        sys.modules["torch"].autograd.graph.increment_version((value,))
+        torch = sys.modules["torch"]
+        if torch._C._len_torch_dispatch_stack():  # a mode may have to save what it holds, but sees only operators
+            value.detach().copy_(value.detach())
+        torch.autograd.graph.increment_version((value,))
 
 
 def _needs_care(torch: Any) -> bool:
@@ -257,7 +265,7 @@ def _may_be_traced(torch: Any) -> bool:
     return bool(torch.utils._python_dispatch._is_in_torch_dispatch_mode or torch._C._is_tracing())
 
 
-def _is_traced(torch: Any) -> bool:
+def is_traced(torch: Any) -> bool:
     """By `torch.jit.trace` or `make_fx`, which see only operators. Neither looks on while an operator runs."""
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return bool(torch._C._is_tracing() or (proxies and proxies.get_proxy_mode() is not None))

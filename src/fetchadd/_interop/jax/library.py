@@ -116,6 +116,8 @@ def _constant(leaf: object) -> object:
 
 
 def _hand_over(space: Workspace, result: AnyArray, output: AnyArray) -> None:
+    if np.ma.isMaskedArray(result):
+        raise TypeError("a group has only nulls, and JAX's integers have no mask; give a 'fill_value'")
     Call(None, result=result).require_fit(result, as_dtype(output.dtype))
     space.copy(result, output)
 

@@ -13,6 +13,7 @@ from fetchadd._interop.jobs import Job, Layout, ghost, take_apart
 from fetchadd._interop.torch.operators import Derivative, define
 from fetchadd._kernel.kernel import BY_TOKEN
 from fetchadd._model.dtypes import as_dtype
+from fetchadd._runtime.libraries import is_traced
 
 _jobs: "WeakValueDictionary[str, Job]" = WeakValueDictionary()
 _compiled: list[Job] = []  # which graphs may ask for at any time
@@ -45,8 +46,13 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
     if compiling:  # which takes NumPy's arrays and numbers for tensors
         device = [each.device for each in arrays if isinstance(each, Tensor)][0]  # noqa: RUF015
         arrays = [each if isinstance(each, Tensor) else torch.as_tensor(each, device=device) for each in arrays]
+    if torch.jit.is_tracing():
+        raise TypeError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")
     job = None if compiling else Job(kernel, layout)  # which lives as long as this call, or its autograd node
     key = _enrol_for_good(kernel._token, layout) if job is None else _enrol(job)
+    if job and is_traced(torch):
+        job.keep_constants()
+        _compiled.append(job)
     return list(_launch(key, list(size) if isinstance(size, (tuple, list)) else [size], arrays, numbers))
 
 

@@ -75,7 +75,7 @@ class _Recorded:
             raise self.backward
         wanted = [name for name, is_needed in zip(self.inputs, needed, strict=True) if is_needed]
         found = {
-            name: self._new(name).copy_(grad)
+            name: grad.clone(memory_format=torch.contiguous_format)
             for name, grad in zip(self.outputs, grads, strict=True)
             if grad is not None
         }

@@ -205,7 +205,9 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
     call = Call(None, grad=grad, x=x, source=source, target=target, weights=weights)
     grad, x, source, target, weights = call.arrays
     wide, row = accumulator(as_dtype(x.dtype)), _row(x, weights)
-    to_x, to_weights = call.totals(x.shape, wide), call.totals((0,) if weights is None else weights.shape, wide)
+    drifts = wide is FLOAT32 and drift.precision(call, drift.Slots(x.shape, (source,))).drifts
+    to_x = call.zeros(x.shape, call.float) if drifts else call.totals(x.shape, wide)
+    to_weights = call.totals((0,) if weights is None else weights.shape, wide)
     out = call.full((len(grad), *row), wide, identity(reduce, wide))
     incoming = call.copy(reshaped(call, grad, out.shape), call.empty(out.shape, wide))
     shape = (len(x), *row)
@@ -216,4 +218,5 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
         recheck_indices(call, "source", source, len(x))
         recheck_indices(call, "target", target, len(grad))
         send.backward(items, *arguments, gradients=gradients, device=call.device, exact=call.repeatable)
+    to_x = call.copy(to_x, call.result(x.shape, wide)) if drifts else to_x
     return call.give(to_x), call.give(to_weights)

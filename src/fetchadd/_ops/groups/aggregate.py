@@ -13,7 +13,7 @@ from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.groups import brief, ranks, running
-from fetchadd._ops.groups.columns import column, require_plain_order
+from fetchadd._ops.groups.columns import column
 from fetchadd._ops.groups.distinct import coded, paired
 from fetchadd._ops.groups.functions import COMPARING, POSITIONS, RUNNING, UNMERGEABLE
 from fetchadd._ops.groups.keys import fitted, taken
@@ -24,6 +24,7 @@ from fetchadd._ops.groups.tally import Tally, tally_of
 from fetchadd._runtime.arguments import refuse_gradient
 from fetchadd._runtime.arrays import AnyArray, HostArray, flattened, sliced
 from fetchadd._runtime.device import Device
+from fetchadd._runtime.frames import require_plain_order
 from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 _FEW = 2048  # rows, and labels, for which a table that is too large costs nothing

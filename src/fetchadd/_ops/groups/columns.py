@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._ops.call import PLAIN
+from fetchadd._ops.call import PLAIN, on_host
 from fetchadd._runtime.arrays import HostArray
-from fetchadd._runtime.frames import Foreign, decoded, frames_of, leaves
+from fetchadd._runtime.frames import Foreign, decoded, frames_of
 from fetchadd._runtime.libraries import library_of
 
 
@@ -62,30 +62,23 @@ def _stacked(
         raise TypeError(f"'{name}' mixes dates, durations or numbers; pass its columns one by one")
     table = np.stack([data for data, _ in columns], axis)
     for (data, _), converted in zip(columns, np.moveaxis(table, axis, 0), strict=True):
-        if data.dtype.kind in "iu" and table.dtype.kind == "f":
+        if data.dtype != table.dtype and data.dtype.kind in "iuMm":
             with np.errstate(invalid="ignore"):
-                is_exact = (converted.astype(data.dtype) == data).all()
+                is_exact = converted.astype(data.dtype).tobytes() == data.tobytes()
             if not is_exact:
-                raise ValueError(f"'{name}' has integers that {table.dtype} would round; pass its columns one by one")
+                raise ValueError(f"'{name}' has values that {table.dtype} would change; pass its columns one by one")
     if all(valid is None for _, valid in columns):
         return table, None
     return table, np.stack([np.ones(data.shape, bool) if valid is None else valid for data, valid in columns], axis)
 
 
 def as_masked(name: str, value: Foreign) -> Foreign:
-    """A column in the host's memory as one of NumPy's arrays, with a mask for its nulls."""
+    """A column as one of NumPy's arrays, with a mask for its nulls."""
     data, valid, time = column(name, value)
+    if not (isinstance(data, np.ndarray) or isinstance(value, PLAIN)):
+        data = on_host(name, data)
     data = timed(data, time)
     return data if valid is None else np.ma.masked_array(data, ~valid)
-
-
-def require_plain_order(name: str, value: Foreign) -> None:
-    """For a call that compares values."""
-    for each in leaves(value) if type(value) is not np.ndarray else ():
-        if (categories := frames_of(each).ordered_categories(each)) is not None:
-            ranked = np.asarray(categories)
-            if (ranked[1:] < ranked[:-1]).any():
-                raise TypeError(f"'{name}' has categories whose order is not that of their values; pass their codes")
 
 
 def timed(array: Any, dtype: Any) -> Any:

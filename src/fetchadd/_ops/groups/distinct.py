@@ -9,7 +9,7 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, as_dtype, find_dtype
 from fetchadd._ops.call import Call
-from fetchadd._ops.groups.columns import Column, column, require_plain_order, timed
+from fetchadd._ops.groups.columns import Column, column, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
@@ -18,7 +18,7 @@ from fetchadd._ops.scanning import scan
 from fetchadd._runtime.arguments import refuse_gradient
 from fetchadd._runtime.arrays import AnyArray, flattened, is_contiguous, sliced
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.frames import Foreign
+from fetchadd._runtime.frames import Foreign, require_plain_order
 
 _PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
 _MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows

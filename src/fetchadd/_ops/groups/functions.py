@@ -78,9 +78,12 @@ def fill_of(name: str, dtype: Any, given: Any) -> Any:
         given = given if given is not None else 0 if name == "sum" else "NaT"
         if given != given:
             return NOT_A_TIME
+        given = given.to_numpy() if hasattr(given, "to_numpy") else given  # as pandas' have, with nanoseconds
+        if isinstance(given, np.datetime64 | np.timedelta64) and given.dtype.kind != dtype.kind:
+            raise TypeError(f"the fill value is a {given.dtype}, but the result holds {dtype}")
         time = np.array(given, dtype)
         # NumPy wraps or truncates on the way to another unit.
-        if not isinstance(given, int | np.integer) and not np.isnat(own := np.array(given, dtype.char)):
+        if np.asarray(given).dtype.kind not in "iu" and not np.isnat(own := np.array(given, dtype.char)):
             if time.astype(own.dtype) != own:
                 raise ValueError(f"the fill value is {given}, which {dtype} cannot hold; convert 'a'")
         return time.view(np.int64)[()]

@@ -11,7 +11,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Memory, Position
 from fetchadd._ir.rewrite import all_nodes
 from fetchadd._model.dtypes import INT64
-from fetchadd._passes.dependence.constraints import System, Unknowns, WorkItem, rising
+from fetchadd._passes.dependence.constraints import System, Unknowns, WorkItem, origins, rising
 from fetchadd._passes.dependence.elimination import refute
 from fetchadd._passes.dependence.launch import Launch, Symbols
 from fetchadd._passes.dependence.polynomials import Polynomial
@@ -231,8 +231,7 @@ def _follows_data(touch: Touch) -> bool:
 
 def _pointer_arrays(touch: Touch) -> set[Array]:
     """The integer arrays of which its indices and loops use two neighbouring elements."""
-    bounds = [each for loop in touch.loops for each in loop.bounds]
-    loads = [each for each in parts(*touch.indices, *bounds) if each.op == "load" and len(each.args) == 1]
+    loads = [each for each in parts(*origins(touch)) if each.op == "load" and len(each.args) == 1]
     places = {
         (cast(tuple[Array, int], each.detail)[0], *split_offset(each.args[0]))
         for each in loads

@@ -11,7 +11,7 @@ from fetchadd._model.dtypes import BOOL, INT64
 from fetchadd._passes.dependence.elimination import refute
 from fetchadd._passes.dependence.launch import Conditions, Symbols
 from fetchadd._passes.dependence.polynomials import Polynomial, constant, variable
-from fetchadd._passes.dependence.terms import IDS, Fact, Term, parts, simple_facts, widens
+from fetchadd._passes.dependence.terms import IDS, Fact, Term, parts, simple_facts, split_offset, widens
 from fetchadd._passes.dependence.trace import Touch, Trace
 
 # With no larger coefficient, 64-bit arithmetic on positions is taken not to overflow. Hashes have larger ones.
@@ -70,10 +70,9 @@ class WorkItem:
         self.conditions: set[Polynomial] = set()
         self.ids = [self.value(self._trace.terms.position("global_id", axis)) for axis in range(self._trace.rank)]
         facts = [each for fact in touch.facts for each in simple_facts(*fact)]
-        loaded = {each for each in parts(*touch.indices) if each.op in ("load", "unknown")}
-        bounds = {each for loop in touch.loops for each in parts(*loop.bounds)}
+        relevant = set(parts(*origins(touch)))
         for condition, holds in facts:  # those about other data could only slow the proof down
-            if all(each in loaded or each in bounds for each in parts(condition) if each.op in ("load", "unknown")):
+            if all(each in relevant for each in parts(condition) if each.op in ("load", "unknown")):
                 self._add(self._fact((condition, holds)))
         self.element = [self._index(touch, axis, spread) for axis, spread in enumerate(spreads)]
         self.cases = self._cases()
@@ -136,13 +135,24 @@ class WorkItem:
                     known &= self._fact((args[1 if taken else 2], holds))
             elif op == "cast" and args[0].dtype.is_integer and not holds:
                 known &= System(zeros=(self.value(args[0]),))
+            elif op == "cast" and args[0].dtype.is_integer:
+                known &= self._not_zero(self.value(args[0]))
             elif op in ("lt", "le", "eq", "ne") and args[0].dtype.is_integer:
                 gap = self.value(args[1]) - self.value(args[0])
                 if op in ("lt", "le"):
                     known &= System(naturals=(gap - (op == "lt") if holds else -gap - (op == "le"),))
                 elif (op == "eq") == holds:
                     known &= System(zeros=(gap,))
+                elif any(each.op in ("remainder", "bitwise_and") for each in args):
+                    known &= self._not_zero(gap)
         return known
+
+    def _not_zero(self, value: Polynomial) -> System:
+        """That is linear only if it is known which sign the value cannot have, as it is for a remainder."""
+        for signed in (value, -value):
+            if self._rely_on(self._excludes(System(naturals=(-signed - 1,)))):
+                return System(naturals=(signed - 1,))
+        return System()
 
     def _holds(self, condition: Term) -> bool | None:
         """The truth of a condition that the host knows, if there is a launch to tell it."""
@@ -227,7 +237,9 @@ class WorkItem:
             if self._rely_on(self._excludes(System(naturals=(-index - 1,)))):
                 self.pointers.append(pointer := Pointer(array, index, self._opaque(term)))
                 self._add(System(naturals=(pointer.value, *rising(self.pointers, self.pointers, constant(0), 0))))
-        return self._stepped(term) if op == "carried" else None
+        if op == "carried":
+            return self._stepped(term) or self._between(term)
+        return None
 
     def _position(self, kind: str, axis: int) -> Polynomial | None:
         terms = self._trace.terms
@@ -288,6 +300,38 @@ class WorkItem:
         distance = self.value(step) * self.value(loop.round)
         value = self.value(start) + (distance if end.op == "add" else -distance)
         return value if self._fits(value, head) else None
+
+    def _between(self, head: Term) -> Polynomial | None:
+        """A variable that only some rounds add to, as the place that a filter writes."""
+        loop = self._trace.loops[head]
+        start, end = loop.carried[head]
+        if not (steps := _steps(end, head)):
+            return None
+        low, high = (self.value(start) + self.value(loop.round) * step for step in steps)
+        if self._fits(low, head) and self._fits(high, head):
+            self._add(System(naturals=(self._opaque(head) - low, high - self._opaque(head))))
+        return self._opaque(head)
+
+
+def _steps(term: Term, head: Term) -> tuple[int, int] | None:
+    """The least and the most by which `term` exceeds `head`, if those are constants."""
+    base, offset = split_offset(term)
+    if base is head:
+        return offset, offset
+    if base is None or base.op != "select":
+        return None
+    yes, no = (_steps(each, head) for each in base.args[1:])
+    return (min(yes[0], no[0]) + offset, max(yes[1], no[1]) + offset) if yes and no else None
+
+
+def origins(touch: Touch) -> list[Term]:
+    """What its indices come from: themselves, and where their loops and the variables of those start and stop."""
+    found, used = [*touch.indices], set(parts(*touch.indices))
+    for loop in touch.loops:
+        heads = used.intersection(loop.carried)
+        tests = [each for fact in touch.facts for each, _ in simple_facts(*fact) if not heads.isdisjoint(each.args)]
+        found += [*loop.bounds, *(loop.carried[head][0] for head in loop.carried if head in heads), *tests]
+    return found
 
 
 def rising(later: list[Pointer], earlier: list[Pointer], gap: Polynomial, least: int) -> Iterator[Polynomial]:

@@ -34,7 +34,7 @@ class Touch(NamedTuple):
     indices: tuple[Term, ...]
     facts: Facts
     loops: tuple[Loop, ...]
-    value: Term | None  # what is stored, or loaded
+    value: Term | None  # what is stored or loaded, or an atomic's old value
 
     @property
     def element(self) -> tuple[Array | Term, ...]:
@@ -154,7 +154,7 @@ class Trace:
             self._assign(path, access.result, value)
         elif not isinstance(access, s.Store):
             for result in results(access):
-                self._assign(path, result, self.terms.unknown(result.dtype))
+                self._assign(path, result, value := self.terms.unknown(result.dtype))
         if isinstance(access, s.Update):
             own = assigned([access])
             leaves = (each for each in all_nodes([access]) if not isinstance(each, Apply) and each not in own)

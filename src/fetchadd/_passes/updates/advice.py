@@ -11,6 +11,7 @@ ALONE = "plain, since there is only one work-item"
 ATOMIC = "atomic, since work-items may update the same element"
 COUNTER = "a counter that work-items share, so each takes its old value by one atomic"
 STORED = "plain stores that may meet; where they do, one of the values stays"
+MAY_BE_READ = ". Nothing rules out that others read them meanwhile; kernel.check would find that"
 _UNCHECKED = "@fa.kernel(race_check=False) leaves the accesses as they are written"
 
 
@@ -43,7 +44,7 @@ def _clash(mine: Touch, other: Touch) -> str:
 
 
 def in_order(mine: Touch, other: Touch) -> str:
-    return f"one work-item after another, since {_clash(mine, other)}. If they cannot, {_UNCHECKED}"
+    return f"one work-item after another, since {_clash(mine, other)}. If work-items never meet there, {_UNCHECKED}"
 
 
 def needs_order(mine: Touch, other: Touch) -> CompileError:

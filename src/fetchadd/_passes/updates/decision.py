@@ -16,7 +16,7 @@ from fetchadd._passes.dependence.analysis import Dependences, Grounds
 from fetchadd._passes.dependence.launch import Launch, Symbols
 from fetchadd._passes.dependence.polynomials import constant
 from fetchadd._passes.dependence.races import Search
-from fetchadd._passes.dependence.terms import Terms
+from fetchadd._passes.dependence.terms import Term, Terms, parts
 from fetchadd._passes.dependence.trace import Touch, Trace
 from fetchadd._passes.updates import advice
 from fetchadd._passes.updates.counters import with_counter
@@ -35,6 +35,7 @@ class Decision:
     # The arrays for which work-items must take turns, each with the error for where they cannot.
     order: dict[Array, CompileError] = field(default_factory=dict)
     flags: frozenset[Array] = frozenset()  # all work-items store the same constant in these, which is no race
+    meeting: list[s.Access] = field(default_factory=list)  # other plain stores that may go to one element
 
     @property
     def refusal(self) -> CompileError | None:
@@ -79,6 +80,8 @@ class _Decider:
             return
         shared = self._shared_stores() if self.made else shared
         self._find_race(shared)
+        stores = find(decision.program.body, s.Store)
+        decision.meeting = [each for each in stores if each in shared and each.place.array not in decision.flags]
         clashes: dict[Array, tuple[Touch, Touch]] = {}
         for mine, other in self._clashes(shared):
             clashes.setdefault(mine.array, (mine, other))
@@ -153,6 +156,8 @@ class _Decider:
                 if (grounds := found.apart(mine, others)) is not None:
                     self.decision.grounds.add(grounds)
                     continue
+                if mine is stores and stores[0].access not in shared and found.apart(stores, loads) is None:
+                    self.decision.notes[stores[0].array] += advice.MAY_BE_READ
                 for write, other in product(mine, others):
                     if race := search.race(write, other):
                         self.decision.race = advice.racing(race)
@@ -165,8 +170,12 @@ class _Decider:
             for touch in touches:
                 if touch.access.place in self.made:
                     others = [each for each in reaching if each.is_plain]
+                elif touch.access in shared:
+                    others = [each for each in reaching if isinstance(each.access, s.Load)]
+                elif isinstance(touch.access, s.Store) and self._reads_first(touch):
+                    others = [each for each in reaching if _is_gather(each)]  # the search for races tried the rest
                 else:
-                    others = [each for each in reaching if touch.access in shared and isinstance(each.access, s.Load)]
+                    others = []
                 if self.on_cpu and touch.writes:  # nothing can be proved of arguments that overlap
                     others += [e for e in reaching if e.array is not array and (touch.is_plain or e.is_plain)]
                 for other in others:
@@ -182,9 +191,30 @@ class _Decider:
             if body := with_counter(self.original.body, Trace(self.original, rank, self.launch.same), array):
                 program = replace(self.original, body=remove_dead_code(body))
                 rest = Decision(program, decision.symbols, True, decision.grounds, {array: advice.COUNTER})
-                _Decider(rest, self.launch, has_counter=True).decide()
-                if not (rest.order or rest.race):
-                    decision.program, decision.notes = rest.program, rest.notes
+                (decider := _Decider(rest, self.launch, has_counter=True)).decide()
+                if not (rest.order or rest.race or decider._shows_another_order(array)):
+                    decision.program, decision.notes, decision.meeting = rest.program, rest.notes, rest.meeting
                     return
         decision.program = replace(self.original, in_order=True)
         decision.notes = {array: advice.in_order(*pair) for array, pair in clashes.items()}
+
+    def _shows_another_order(self, counter: Array) -> bool:
+        """Whether some other write could show that work-items did not run in the order of the counter's values."""
+        touches, formulas = self.found.trace.touches, self.found.trace.formulas
+        if any(each.place in self.made for each in formulas):
+            return True
+        (fetch,) = (each for each in self.found.by_array[counter] if each.writes)
+        places = [touches[each].indices for each in self.decision.meeting]
+        return not all(any(_follows(index, fetch.value) for index in indices) for indices in places)
+
+
+def _is_gather(touch: Touch) -> bool:
+    """Whether it is a load whose index comes from an array."""
+    from_data = any(each.op in ("load", "unknown") and not each.uniform for each in parts(*touch.indices))
+    return from_data and isinstance(touch.access, s.Load)
+
+
+def _follows(index: Term, ticket: Term | None) -> bool:
+    """Whether the index rises or falls with the ticket, so that each ticket has its own place."""
+    is_linear = index.op in ("add", "subtract", "multiply", "cast")
+    return index is ticket or (is_linear and any(_follows(each, ticket) for each in index.args))
