@@ -8,12 +8,12 @@ from fetchadd._kernel.kernel import Kernel
 from fetchadd._model.dtypes import find_dtype
 from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
-from fetchadd._ops.call import Call
 from fetchadd._ops.reducing import OPERATIONS, How, operation
 from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, native
 from fetchadd._runtime.libraries import library_of, plain_views
 
 _MOST = 1 << 17  # elements
+_JOIN = kernels.finisher("add", False, True, 0, False)
 _updaters: dict[object, Kernel | None] = {}  # by the arrays' types and the options
 
 
@@ -40,10 +40,17 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
     size = terms.shape
     if not updater or size != (len(at), *out.shape[1:]) or classify(size, arrays, 0, 1, 0)[-1] & ~MIGHT_BE_SHARED:
         return False
-    if len(at) > drift.SAFE_TERMS and out.dtype == np.float32 and OPERATIONS[how.reduce] == "add":
-        if drift.precision(Call(None), drift.Slots(out.shape, (at,), drop=how.mode == "drop")).drifts:
-            return False
+    is_long_sum = len(at) > drift.SAFE_TERMS and out.dtype.char == "f" and OPERATIONS[how.reduce] == "add"
+    widens = is_long_sum and how.reduce == "sum" and how.include_self and drift.is_few(len(out), len(at), out.size)
+    if is_long_sum and not widens and drift.may_drift(at, len(out), how.mode == "drop"):
+        return False
     try:
+        if widens:  # which needs no check first, since the target changes only at the end
+            (totals := np.empty(out.shape)).fill(-0.0)
+            updater._launch_vouched(size, (totals, terms, None, None, None, at))
+            library_of(target).changed(target)
+            _JOIN.launch(out.shape, out, totals, None, None)
+            return True
         if how.mode == "raise" and not how.disposable:
             kernels.touch.launch(1, out, at)
         if how.reduce == "mean" or not how.include_self:

@@ -1,10 +1,12 @@
 """The one rule by which the library's float32 sums stay within 1e-4: no slot takes many terms in float32.
 
 A slot is what an index picks: an element, or a slice. If most slots take many terms, all totals are formed in float64.
-Otherwise a sample of the index finds the hubs, the few slots that do, and only theirs are.
+Otherwise a sample of the index finds the hubs, the few slots that do, and those are summed again in float64.
 """
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -12,13 +14,13 @@ import numpy as np
 
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._kernel.positions import unravel
+from fetchadd._kernel.positions import here, launch_size, unravel
 from fetchadd._language.core import global_id, global_size
-from fetchadd._language.intrinsic import Array, Index, Scalar
-from fetchadd._model.dtypes import FLOAT32, INT32, INT64
+from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT8
 from fetchadd._model.grid import Shape
 from fetchadd._ops.call import Call
-from fetchadd._runtime.arrays import AnyArray
+from fetchadd._runtime.arrays import AnyArray, HostArray, flattened
 
 SAFE_TERMS = 1536  # each loses at most 2**-24 of its total, so together they lose under 1e-4
 # One index in 64 is looked at. A slot with 1,700 terms is seen 12 times with a chance of 99.9%, and one with 3,000
@@ -26,6 +28,7 @@ SAFE_TERMS = 1536  # each loses at most 2**-24 of its total, so together they lo
 _STRIDE, _SIGHTINGS = 64, 12
 _DENSE = 64  # terms in the average slot, from which a sample would take many slots for hubs
 _CACHED = 1 << 16  # elements of a target whose totals fit a core's cache in float64
+_ELEMENTS = 3_000_000  # up to which a CPU sums single elements sooner in float64 than twice
 
 
 class Slots(NamedTuple):
@@ -41,20 +44,14 @@ class Slots(NamedTuple):
     def axes(self) -> slice:
         return slice(0, len(self.target)) if self.elementwise else slice(self.axis, self.axis + len(self.indices))
 
-    @property
-    def shape(self) -> Shape:
-        return self.target[self.axes]
-
 
 class Hubs(NamedTuple):
-    """`table` is a hash table. A row has one more than a slot's flat number, and its place in `totals`.
+    """Hubs are numbered from 1."""
 
-    The last row is no part of that, and starts with the number of hubs.
-    `totals` has the target's shape, but with one axis of hubs for the slots' axes.
-    """
-
-    table: AnyArray
-    totals: AnyArray
+    numbers: AnyArray  # in the slots' shape, with 0 for those that are no hubs
+    positions: AnyArray  # how many hubs there are, and then the row-major position of each
+    most: int  # how many there can be
+    slots: Slots
 
 
 class Precision(NamedTuple):
@@ -76,92 +73,155 @@ def sums_exactly(call: Call, terms: int) -> bool:
 
 def precision(call: Call, slots: Slots) -> Precision:
     """How a float32 sum must be formed. It never waits for a device, and passes over indices that are out of range."""
-    index, size = slots.indices[0], math.prod(slots.target)
+    index, size, shape = slots.indices[0], math.prod(slots.target), slots.target[slots.axes]
     if (index.shape[slots.axis] if slots.elementwise else index.size) <= SAFE_TERMS or not size:
         return Precision()
-    count, is_small = math.prod(slots.shape), size <= _CACHED and math.prod(slots.shape) <= 4 * index.size
-    if index.size >= _DENSE * count or (is_small and call.queue):
+    count, samples = math.prod(shape), -(-index.size // _STRIDE)
+    # A device gets to no faster way for a small target, and would have to clear much memory for a sparse one.
+    is_small = size <= (_ELEMENTS if size == count and not call.device else _CACHED) and count <= 4 * index.size
+    is_sparse = index.ndim == len(slots.target) == 1 and count >= _DENSE * index.size
+    if index.size >= _DENSE * count or (call.queue and (is_small or is_sparse)):
         return Precision(all_wide=True)
-    space, samples = call if call.queue else Call(None), -(-index.size // _STRIDE)
-    table = space.zeros(((2 << samples.bit_length()) + 1, 2), INT64)
-    survey = _surveyor(slots.axis, slots.elementwise, slots.drop)
-    sightings = space.zeros((1 << samples.bit_length(),), INT32)
-    survey.launch(samples if call.queue else 1, table, sightings, *slots.shape, *slots.indices, device=space.device)
-    hubs = min(samples, count) if call.queue else int(table[-1, 0])
+    space = call if call.queue else Call(None)
+    sample, found = space.empty((samples,), INT64), space.zeros((1 + samples,), INT64)
+    sampler = _sampler(slots.axis, slots.elementwise, slots.drop)
+    sampler.launch(samples, sample, *shape, *slots.indices, device=space.device)
+    sightings = space.zeros((2 * samples,), INT32 if call.queue else UINT8)
+    numbers = space.zeros(shape, INT32)
+    _find.launch(samples if call.queue else 1, flattened(numbers), found, sightings, sample, device=space.device)
+    hubs = samples if call.queue else int(found[0])
     if not hubs or is_small:
         return Precision(all_wide=bool(hubs))
-    shape = (*slots.target[: slots.axes.start], hubs, *slots.target[slots.axes.stop :])
-    return Precision(hubs=Hubs(table, call.zeros(shape, call.float)))
+    return Precision(hubs=Hubs(numbers, found, hubs, slots))
 
 
-def _hash(number: Scalar) -> Scalar:
-    mixed = np.uint64(number) * np.uint64(0x9E37_79B9_7F4A_7C15)
-    return (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8_FEB8_6659_FD93) >> np.uint64(32)
+def is_few(slots: int, terms: int, elements: int) -> bool:
+    """Whether a short sum has so few slots that float64 for them all costs less than a sample would."""
+    return terms >= (_DENSE if elements > slots else 4) * slots
 
 
-def flat_slot(place: Index, shape: Index, wraps: bool) -> Scalar:
-    """In a kernel, the row-major number of a slot, or -1 if it is out of range."""
-    flat, inside = 0, True
-    for k, size in enumerate(shape):
-        position = np.int64(place[k])
-        if wraps and place[k] < 0:
-            position += size
-        flat, inside = flat * size + position, inside & bool(np.uint64(position) < np.uint64(size))
-    return flat if inside else -1
+def may_drift(index: HostArray, slots: int, drop: bool) -> bool:
+    """Whether `precision` would find any such slot, for a short index with one axis. It costs one brief launch."""
+    if len(index) <= SAFE_TERMS or len(index) >= _DENSE * slots:
+        return len(index) > SAFE_TERMS
+    sightings = np.zeros(4 * len(index) // _STRIDE, np.int32)
+    _sight._launch_vouched(1, (sightings, index, 0 if drop else slots))
+    return bool(sightings.item(sightings.argmax()) >= _SIGHTINGS)
 
 
-def hub_of(table: Array, slot: Scalar) -> Scalar:
-    """In a kernel, the slot's place among the hubs' totals, or -1."""
-    last = len(table) - 1
-    if table[last, 0] == 0 or slot < 0:
-        return -1
-    at = _hash(slot) & np.uint64(last - 1)
-    while (table[at, 0] != 0) & (table[at, 0] != slot + 1):
-        at = at + np.uint64(1) & np.uint64(last - 1)
-    return table[at, 1] if table[at, 0] else -1
+def _sampled(sample: Scalar, size: Scalar) -> Scalar:
+    """A position in the sample's own stretch of the index. It follows no pattern that the data could share."""
+    mixed = np.uint64(sample) * np.uint64(0x9E37_79B9_7F4A_7C15)
+    mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8_FEB8_6659_FD93) >> np.uint64(32)
+    return min(sample * _STRIDE + np.int64(mixed % np.uint64(_STRIDE)), size - 1)
 
 
-def _enter(table: Array, slot: Scalar) -> None:
-    last = len(table) - 1
-    at = _hash(slot) & np.uint64(last - 1)
-    while (old := atomic.compare_exchange(table, (at, 0), 0, slot + 1)) != 0 and old != slot + 1:
-        at = at + np.uint64(1) & np.uint64(last - 1)
-    if old == 0:
-        table[at, 1] = atomic.add(table, (last, 0), 1)
+def _counter(sightings: Array, slot: Scalar) -> Scalar:
+    """Slots that share a counter can only seem more crowded than they are."""
+    mixed = np.uint64(slot) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(32)
+    return mixed * np.uint64(len(sightings)) >> np.uint64(32)
+
+
+@kernel(bounds_check=False)
+def _sight(sightings: Array, index: Array, wrap: int) -> None:
+    for sample in range((len(index) + _STRIDE - 1) // _STRIDE):
+        slot = np.int64(index[np.uint64(_sampled(sample, len(index)))])
+        sightings[_counter(sightings, slot + wrap if slot < 0 else slot)] += 1
 
 
 @cache
-def _surveyor(axis: int, elementwise: bool, drop: bool) -> Kernel:
+def _sampler(axis: int, elementwise: bool, drop: bool) -> Kernel:
     @kernel(bounds_check=False)
-    def survey(table: Array, sightings: Array, *rest: Array) -> None:
-        """`rest` has the slots' shape and then the indices. Slots that share a counter can only seem more crowded."""
+    def take_sample(sample: Array, *rest: Array) -> None:
+        """Row-major positions of slots, or -1 if out of range. `rest` has the slots' shape and then the indices."""
         rank = len(rest) - 1 if elementwise else len(rest) // 2
         shape, indices = rest[:rank], rest[rank:]
-        for sample in range(global_id(), (indices[0].size + _STRIDE - 1) // _STRIDE, global_size()):
-            position = min(sample * _STRIDE + np.int64(_hash(sample) % np.uint64(_STRIDE)), indices[0].size - 1)
-            at = unravel(position, indices[0].shape)
-            picked = tuple([each[at] for each in indices])
-            slot = flat_slot((*at[:axis], *picked, *at[axis + 1 :]) if elementwise else picked, shape, not drop)
-            counter = _hash(slot) & np.uint64(len(sightings) - 1)
-            if slot >= 0 and atomic.add(sightings, counter, 1) >= _SIGHTINGS - 1:
-                _enter(table, slot)
+        at = unravel(_sampled(global_id(), indices[0].size), indices[0].shape)
+        picked = tuple([each[at] for each in indices])
+        flat, inside = 0, True
+        for k, given in enumerate((*at[:axis], *picked, *at[axis + 1 :]) if elementwise else picked):
+            position = np.int64(given) + (shape[k] if given < 0 and not drop else 0)
+            flat, inside = flat * shape[k] + position, inside & bool(np.uint64(position) < np.uint64(shape[k]))
+        sample[global_id()] = flat if inside else -1
 
-    return survey
+    return take_sample
 
 
-def add_hubs(call: Call, target: AnyArray, hubs: Hubs, slots: Slots) -> None:
-    """Adds the hubs' totals to their slots."""
-    _adder(slots.axes.start, slots.axes.stop).launch(len(hubs.table) - 1, target, *hubs, device=call.device)
+@kernel(bounds_check=False)
+def _find(numbers: Array, positions: Array, sightings: Array, sample: Array) -> None:
+    """A hub that two work-items find at once is listed twice, which does no harm."""
+    for at in range(global_id(), len(sample), global_size()):
+        if (slot := sample[at]) < 0:
+            continue
+        counter = _counter(sightings, slot)
+        if (seen := atomic.load(sightings, counter)) < _SIGHTINGS:  # so that it cannot overflow
+            seen = atomic.add(sightings, counter, 1) + np.uint8(1)
+        if seen >= _SIGHTINGS and not atomic.load(numbers, slot):
+            number = atomic.add(positions, 0, 1) + 1
+            atomic.store(positions, number, slot)
+            atomic.store(numbers, slot, np.int32(number))
+
+
+@contextmanager
+def resum(
+    call: Call, target: AnyArray, hubs: Hubs | None, term: Callable[..., Scalar], *arrays: AnyArray | None
+) -> Iterator[None]:
+    """Around a float32 sum into `target`, which no one else may update meanwhile. Afterwards its hubs are summed again.
+
+    In a kernel, `term` takes a term's position in the whole job, its place in the target and the `arrays`.
+    """
+    if not hubs:
+        yield
+        return
+    (_, indices, axis, elementwise, drop), axes = hubs.slots, hubs.slots.axes
+    totals = call.zeros((*target.shape[: axes.start], 1 + hubs.most, *target.shape[axes.stop :]), call.float)
+    tables = target, totals, hubs.numbers, hubs.positions
+    _mover(axes.start, True).launch(hubs.most, *tables, device=call.device)
+    yield
+    always = call.on_cores and hubs.numbers.ndim == target.ndim
+    add = _adder(term, axis, elementwise, drop, len(indices), always)
+    add.launch(launch_size(indices[0].shape), totals, *tables[2:], *indices, *arrays, device=call.device)
+    _mover(axes.start, False).launch(hubs.most, *tables, device=call.device)
 
 
 @cache
-def _adder(start: int, stop: int) -> Kernel:
+def _adder(term: Callable[..., Scalar], axis: int, elementwise: bool, drop: bool, count: int, always: bool) -> Kernel:
+    """With `always`, the other slots' terms go to hub 0, since a CPU would often mispredict a branch."""
+    start = 0 if elementwise else axis
+
     @kernel(bounds_check=False)
-    def add(target: Array, table: Array, totals: Array) -> None:
-        if slot := table[global_id(), 0]:
-            place = unravel(slot - 1, target.shape[start:stop])
-            for rest in np.ndindex((*target.shape[:start], *target.shape[stop:])):
-                total = totals[(*rest[:start], table[global_id(), 1], *rest[start:])]
-                atomic.add(target, (*rest[:start], *place, *rest[start:]), total)
+    def add(totals: Array, numbers: Array, positions: Array, *rest: Array) -> None:
+        if not (always or positions[0]):
+            return
+        at = here(rest[0].shape)
+        picked = tuple([np.int64(each[at]) for each in rest[:count]])
+        given = (*at[:axis], *picked, *at[axis + 1 :]) if elementwise else picked
+        slot = tuple([np.uint64(e + n if e < 0 and not drop else e) for e, n in zip(given, numbers.shape)])  # noqa: B905
+        if drop and not all([each < np.uint64(size) for each, size in zip(slot, numbers.shape)]):  # noqa: B905, C419
+            return
+        if (hub := np.uint32(numbers[slot])) or always:
+            for other in np.ndindex((*totals.shape[:start], *totals.shape[start + 1 :])):
+                before, after = other[:start], other[start:]
+                value = term((*before, *at, *after), (*before, *slot, *after), *rest[count:])
+                atomic.add(totals, (*before, hub, *after), value)
 
     return add
+
+
+@cache
+def _mover(start: int, outwards: bool) -> Kernel:
+    @kernel(bounds_check=False)
+    def move(target: Array, totals: Array, numbers: Array, positions: Array) -> None:
+        """Copies each hub's slot from the target to its totals, or back."""
+        hub = global_id() + 1
+        slot = unravel(positions[hub], numbers.shape)
+        if hub > positions[0] or numbers[slot] != hub:
+            return
+        for other in np.ndindex((*totals.shape[:start], *totals.shape[start + 1 :])):
+            place, own = (*other[:start], *slot, *other[start:]), (*other[:start], hub, *other[start:])
+            if outwards:
+                totals[own] = target[place]
+            else:
+                target[place] = totals[own]
+
+    return move

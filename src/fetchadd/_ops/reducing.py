@@ -54,13 +54,6 @@ class Updates(NamedTuple):
     def slots(self, target: AnyArray) -> drift.Slots:
         return drift.Slots(target.shape, self.indices, self.axis, self.elementwise, self.drop)
 
-    def add_with_hubs(self, call: Call, target: AnyArray, hubs: drift.Hubs) -> None:
-        whole_rows = call.on_cores and not self.elementwise
-        size = self.shape[: self.axis + self.indices[0].ndim] if whole_rows else self.shape
-        scatter = kernels.adder_with_hubs(self.axis, self.elementwise, self.drop, whole_rows)
-        scatter.launch(launch_size(size), target, self.values, *hubs, *self.indices, device=call.device)
-        drift.add_hubs(call, target, hubs, self.slots(target))
-
     def launch(self, call: Call, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
         scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
         scatter.launch(
@@ -123,7 +116,9 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
     hubs = None
     if kind is FLOAT32 and op == "add" and count and not exact:
         precision = drift.precision(call, updates.slots(target))
-        if precision.hubs and dtype is FLOAT32 and how.reduce == "sum" and how.include_self:
+        in_place = dtype is FLOAT32 and how.reduce == "sum" and how.include_self
+        in_scratch = how.reduce == "mean" and _needed(target, updates, how, kind) <= _room(target)
+        if precision.hubs and (in_scratch or (in_place and (alone or call.queue))):
             hubs = precision.hubs
         elif precision.drifts:
             kind = call.float
@@ -132,7 +127,7 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
             _validate(call, target, updates)
         elif how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
             if not _apply_by_proxy(call, target, updates, how, kind):
-                _apply_widely(call, target, updates, how, kind)
+                _apply_widely(call, target, updates, how, kind, hubs)
         elif not how.include_self:
             _apply_afresh(call, target, updates, how, alone)
         else:
@@ -153,9 +148,7 @@ def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: 
     else:
         _validate(call, target, updates)
     try:
-        if hubs:
-            updates.add_with_hubs(call, target, hubs)
-        else:
+        with drift.resum(call, target, hubs, kernels.term_at, updates.values):
             updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
     except BaseException:
         if backup is not None:
@@ -183,6 +176,15 @@ def _room(target: Any) -> int:
     return max(_LEAST_PIECE, int(target.size * target.itemsize) - 52_000_000)
 
 
+def _needed(target: AnyArray, updates: Updates, how: How, kind: DType) -> int:
+    """The bytes that `_apply_widely` would take for the whole target at once."""
+    totals = target.size * kind.size * (2 if kind is INT64 and target.itemsize == 8 else 1)
+    if how.reduce != "mean" and how.include_self:
+        return totals
+    count_size = 4 if updates.elementwise and math.prod(updates.shape) < (1 << 31) - 1 else 8
+    return totals + count_size * math.prod(target.shape[updates.slots(target).axes])
+
+
 def _apply_by_proxy(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> bool:
     """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
     (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
@@ -200,18 +202,15 @@ def _apply_by_proxy(call: Call, target: Any, updates: Updates, how: How, kind: D
     return True
 
 
-def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> None:
+def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None) -> None:
     """Forms the totals in the type `kind`, and then brings each into the target."""
     dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(target.dtype), updates
     op, mean, many = operation(how.reduce, dtype), how.reduce == "mean", math.prod(shape) >= (1 << 31) - 1
     if many and kind is INT64:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
     split, counted = kind is INT64 and dtype.bits == 64, mean or not how.include_self
-    room = _room(target)  # a large target is done in pieces
-    needed = target.size * (kind.size * (1 + split) + 4 * (1 + many) * (counted and elementwise))
-    needed += 8 * math.prod(target.shape[axis : axis + len(indices)]) * (counted and not elementwise)
     whole = target.shape[axis]
-    step = max(room * whole // max(needed, 1), 1)
+    step = max(_room(target) * whole // max(_needed(target, updates, how, kind), 1), 1)  # a large target goes in pieces
     if step < whole:
         _validate(call, target, updates)
     widens = mean and how.include_self and bool(split or how.exact)
@@ -226,7 +225,8 @@ def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DTy
         first, picked = (0, piece.shape) if elementwise else (axis, piece.shape[axis : axis + len(indices)])
         counts = call.zeros(picked, INT64 if many else INT32) if counted else None
         along = counts if picked == piece.shape and not (split or how.exact) else None
-        with _checking(call, updates) if step >= whole else nullcontext():
+        checking = _checking(call, updates) if step >= whole else nullcontext()
+        with drift.resum(call, wide, hubs, kernels.term_at, values), checking:
             for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
                 arguments = sums, values, along, *window, *indices
                 scatter = kernels.updater(op, axis, elementwise, drop, part)

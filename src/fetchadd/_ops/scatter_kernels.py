@@ -9,8 +9,7 @@ from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here
 from fetchadd._language.core import global_id, require
-from fetchadd._language.intrinsic import Array
-from fetchadd._ops.drift import flat_slot, hub_of
+from fetchadd._language.intrinsic import Array, Index, Scalar
 
 _LOW = 0xFFFF_FFFF
 
@@ -61,27 +60,9 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
     return scatter
 
 
-@cache
-def adder_with_hubs(axis: int, elementwise: bool, drop: bool, whole_rows: bool) -> Kernel:
-    """As `updater` for a sum, where the terms of hubs go to their own totals. A work-item may have `whole_rows`."""
-
-    @kernel
-    def scatter(target: Array, values: Array, table: Array, totals: Array, *indices: Array) -> None:
-        rank, after = indices[0].ndim, () if elementwise else target.shape[axis + len(indices) :]
-        looped, spread = (after, ()) if whole_rows else ((), after)
-        at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *spread))
-        chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
-        before, behind = () if elementwise else at[:axis], at[len(at) - len(spread) :]
-        slot = (*at[:axis], *chosen, *at[axis + 1 :]) if elementwise else chosen
-        flat = flat_slot(slot, target.shape[len(before) : len(before) + len(slot)], not drop)
-        if (hub := hub_of(table, flat)) >= 0:
-            for rest in np.ndindex(looped):
-                atomic.add(totals, (*before, hub, *behind, *rest), values[(*at, *rest)] if values.ndim else values)
-        elif flat >= 0 or not drop:
-            for rest in np.ndindex(looped):
-                atomic.add(target, (*before, *slot, *behind, *rest), values[(*at, *rest)] if values.ndim else values)
-
-    return scatter
+def term_at(at: Index, place: Index, values: Array) -> Scalar:
+    """For `drift.resum`."""
+    return values[at] if values.ndim else values
 
 
 @kernel

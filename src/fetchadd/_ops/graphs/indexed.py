@@ -8,12 +8,14 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT64, accumulator, as_dtype
 from fetchadd._ops import drift, reducing
 from fetchadd._ops.call import Call
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.graphs.messages import finish
 from fetchadd._ops.reducing import How, Updates, identity
+from fetchadd._runtime.arrays import AnyArray
 from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 
@@ -59,7 +61,7 @@ def _kernels(axis: int, log: bool = False) -> _Kernels:
 
     def exponentials(sums: Any, out: Any, best: Any, values: Any, index: Any) -> None:
         at, group = places(values, index)
-        term = np.exp(best.dtype.type(values[at]) - best[group])
+        term = _exponential(at, group, values, best)
         atomic.add(sums, group, term)
         if out is not None:
             out[at] = term
@@ -147,23 +149,34 @@ def route(grad: Any, positions: Any, index: Any, axis: int) -> Any:
     return call.give(out)
 
 
-def _sums(call: Call, values: Any, index: Any, axis: int, size: int) -> Any:
-    shape, dtype = _with(values, axis, size), accumulator(as_dtype(values.dtype))
-    drifts = dtype is FLOAT32 and drift.precision(call, drift.Slots(shape, (index,), axis, index.ndim > 1)).drifts
-    return call.zeros(shape, call.float if drifts else dtype)
+def _sums(call: Call, values: Any, index: Any, axis: int, size: int) -> tuple[AnyArray, drift.Hubs | None]:
+    """Zeros for the groups' sums, and those groups that must be summed again."""
+    shape, dtype, precision = _with(values, axis, size), accumulator(as_dtype(values.dtype)), drift.Precision()
+    if dtype is FLOAT32 and not call.repeatable:
+        precision = drift.precision(call, drift.Slots(shape, (index,), axis, index.ndim > 1))
+    return call.zeros(shape, call.float if precision.all_wide else dtype), precision.hubs
+
+
+def _exponential(at: Index, group: Index, values: Array, best: Array) -> Scalar:
+    return np.exp(best.dtype.type(values[at]) - best[group])
+
+
+def _weighted(at: Index, group: Index, grad: Array, result: Array) -> Scalar:
+    return grad[at] if result is None else np.float32(grad[at]) * result[at]
 
 
 def softmax(values: Any, index: Any, axis: int, size: int, log: bool, eps: float) -> Any:
     call = Call(None, src=values, index=index)
     values, index = call.arrays
     dtype, items, kernels = as_dtype(values.dtype), launch_size(values.shape), _kernels(axis, log)
-    out, sums = call.result(values.shape, dtype), _sums(call, values, index, axis, size)
+    out, (sums, hubs) = call.result(values.shape, dtype), _sums(call, values, index, axis, size)
     best, keeps = call.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
     with call.guarded():
         require_indices(call, "index", index, size)
         kernels.most.launch(items, best, values, index, device=call.device)
         arguments = sums, out if keeps else None, best, values, index
-        kernels.exponentials.launch(items, *arguments, device=call.device, exact=call.repeatable)
+        with drift.resum(call, sums, hubs, _exponential, values, best):
+            kernels.exponentials.launch(items, *arguments, device=call.device, exact=call.repeatable)
         kernels.normalise.launch(items, out, sums, best, None if keeps else values, index, eps, device=call.device)
     return call.give(out)
 
@@ -172,9 +185,10 @@ def softmax_gradient(grad: Any, result: Any, index: Any, axis: int, size: int, l
     call = Call(None, grad=grad, result=result, index=index)
     grad, result, index = call.arrays
     items, kernels = launch_size(grad.shape), _kernels(axis, log)
-    out, sums = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, index, axis, size)
+    out, (sums, hubs) = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, index, axis, size)
     with call.guarded():
         recheck_indices(call, "index", index, size)
-        kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
+        with drift.resum(call, sums, hubs, _weighted, grad, None if log else result):
+            kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
         kernels.unnormalise.launch(items, out, sums, grad, result, index, device=call.device)
     return call.give(out)

@@ -11,7 +11,7 @@ from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.core import global_id
-from fetchadd._language.intrinsic import Array
+from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT64, UINT64, DType, accumulator, as_dtype
 from fetchadd._ops import drift
 from fetchadd._ops.call import Call, integers
@@ -24,9 +24,14 @@ from fetchadd._runtime.device import Device
 OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
 
 
-def _message(out: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
-    value = out.dtype.type(x[(source, *at)])
-    return value if weights is None else value * out.dtype.type(weights[(edge, *at[: weights.ndim - 1])])
+def _message(kind: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
+    value = kind(x[(source, *at)])
+    return value if weights is None else value * kind(weights[(edge, *at[: weights.ndim - 1])])
+
+
+def _message_at(at: Index, place: Index, x: Array, source: Array, weights: Array) -> Scalar:
+    """For `drift.resum`."""
+    return _message(np.float32, x, weights, np.uint64(source[at[0]]), at[0], at[1:])
 
 
 @cache
@@ -35,15 +40,11 @@ def _sender(op: str, by_edge: bool) -> Kernel:
     combine = getattr(atomic, op)
 
     @kernel(bounds_check=False)
-    def send(out: Any, x: Any, source: Any, target: Any, weights: Any, table: Array, totals: Array) -> None:
+    def send(out: Any, x: Any, source: Any, target: Any, weights: Any) -> None:
         edge, *at = here(x.shape[:1] if by_edge else x.shape)
         start, end = np.uint64(source[edge]), np.uint64(target[edge])
-        if table is not None and (hub := drift.hub_of(table, np.int64(end))) >= 0:
-            for rest in np.ndindex(x.shape[1:] if by_edge else ()):
-                atomic.add(totals, (hub, *at, *rest), _message(out, x, weights, start, edge, (*at, *rest)))
-        else:
-            for rest in np.ndindex(x.shape[1:] if by_edge else ()):
-                combine(out, (end, *at, *rest), _message(out, x, weights, start, edge, (*at, *rest)))
+        for rest in np.ndindex(x.shape[1:] if by_edge else ()):
+            combine(out, (end, *at, *rest), _message(out.dtype.type, x, weights, start, edge, (*at, *rest)))
 
     return send
 
@@ -118,8 +119,8 @@ def _row(x: Any, weights: Any) -> tuple[int, ...]:
     return () if width == 1 else (width,)
 
 
-def _job(call: Call, op: str, edges: int, row: tuple[int, ...], has_hubs: bool = False) -> tuple[Kernel, Any]:
-    by_edge = call.on_cores and (len(row) == 2 or has_hubs)
+def _job(call: Call, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel, Any]:
+    by_edge = call.on_cores and len(row) == 2
     return _sender(op, by_edge), edges if by_edge else launch_size((edges, *row))
 
 
@@ -178,11 +179,10 @@ def propagate(
         totals = out if wide is dtype else call.zeros(out.shape, wide)
         if op != "add":
             call.fill(totals, identity(op, wide))
-        send, items = _job(call, op, len(source), row, bool(precision.hubs))
+        send, items = _job(call, op, len(source), row)
         arguments = totals, reshaped(call, x, (len(x), *row)), source, target, weights
-        send.launch(items, *arguments, *precision.hubs or (None, None), device=call.device, exact=exact)
-        if precision.hubs:
-            drift.add_hubs(call, totals, precision.hubs, slots)
+        with drift.resum(call, totals, precision.hubs, _message_at, arguments[1], source, weights):
+            send.launch(items, *arguments, device=call.device, exact=exact)
         finish(call, out, totals, target, reduce)
     return call.give(result)
 
@@ -213,7 +213,7 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
     shape = (len(x), *row)
     gradients = {"out": incoming, "x": reshaped(call, to_x, shape), "weights": None if weights is None else to_weights}
     send, items = _job(call, reduce, len(source), row)
-    arguments = out, reshaped(call, x, shape), source, target, weights, None, None
+    arguments = out, reshaped(call, x, shape), source, target, weights
     with call.guarded():
         recheck_indices(call, "source", source, len(x))
         recheck_indices(call, "target", target, len(grad))
