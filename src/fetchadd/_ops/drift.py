@@ -16,8 +16,8 @@ from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size, unravel
 from fetchadd._language.core import global_id, global_size
-from fetchadd._language.intrinsic import Array, Scalar
-from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT8
+from fetchadd._language.intrinsic import Array, Index, Scalar
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Shape
 from fetchadd._ops.call import Call
 from fetchadd._runtime.arrays import AnyArray, HostArray, flattened
@@ -83,16 +83,16 @@ def precision(call: Call, slots: Slots) -> Precision:
     if index.size >= _DENSE * count or (call.queue and (is_small or is_sparse)):
         return Precision(all_wide=True)
     space = call if call.queue else Call(None)
-    sample, found = space.empty((samples,), INT64), space.zeros((1 + samples,), INT64)
-    sampler = _sampler(slots.axis, slots.elementwise, slots.drop)
-    sampler.launch(samples, sample, *shape, *slots.indices, device=space.device)
-    sightings = space.zeros((2 * samples,), INT32 if call.queue else UINT8)
-    numbers = space.zeros(shape, INT32)
-    _find.launch(samples if call.queue else 1, flattened(numbers), found, sightings, sample, device=space.device)
-    hubs = samples if call.queue else int(found[0])
-    if not hubs or is_small:
-        return Precision(all_wide=bool(hubs))
-    return Precision(hubs=Hubs(numbers, found, hubs, slots))
+    count_sample, list_hubs = _surveyors(slots.axis, slots.elementwise, slots.drop)
+    survey = (sightings := space.zeros((samples,), INT32)), *shape, *slots.indices
+    count_sample.launch(samples, *survey, device=space.device)
+    if not call.queue and sightings.max() < _SIGHTINGS:
+        return Precision()
+    if is_small:
+        return Precision(all_wide=True)
+    numbers, positions = space.zeros(shape, INT32), space.zeros((1 + samples,), INT64)
+    list_hubs.launch(samples if call.queue else 1, flattened(numbers), positions, *survey, device=space.device)
+    return Precision(hubs=Hubs(numbers, positions, samples if call.queue else int(positions[0]), slots))
 
 
 def is_few(slots: int, terms: int, elements: int) -> bool:
@@ -130,36 +130,37 @@ def _sight(sightings: Array, index: Array, wrap: int) -> None:
 
 
 @cache
-def _sampler(axis: int, elementwise: bool, drop: bool) -> Kernel:
-    @kernel(bounds_check=False)
-    def take_sample(sample: Array, *rest: Array) -> None:
-        """Row-major positions of slots, or -1 if out of range. `rest` has the slots' shape and then the indices."""
+def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel]:
+    """One counts the sample's slots, and one lists the hubs. Their `rest` has the slots' shape and then the indices."""
+
+    def slot_of(sample: Scalar, rest: Index) -> Scalar:
+        """Its row-major position, or -1 if it is out of range."""
         rank = len(rest) - 1 if elementwise else len(rest) // 2
         shape, indices = rest[:rank], rest[rank:]
-        at = unravel(_sampled(global_id(), indices[0].size), indices[0].shape)
+        at = unravel(_sampled(sample, indices[0].size), indices[0].shape)
         picked = tuple([each[at] for each in indices])
         flat, inside = 0, True
         for k, given in enumerate((*at[:axis], *picked, *at[axis + 1 :]) if elementwise else picked):
             position = np.int64(given) + (shape[k] if given < 0 and not drop else 0)
             flat, inside = flat * shape[k] + position, inside & bool(np.uint64(position) < np.uint64(shape[k]))
-        sample[global_id()] = flat if inside else -1
+        return flat if inside else -1
 
-    return take_sample
+    @kernel(bounds_check=False)
+    def count_sample(sightings: Array, *rest: Array) -> None:
+        slot = slot_of(global_id(), rest)
+        atomic.add(sightings, _counter(sightings, slot), np.int32(slot >= 0))
 
+    @kernel(bounds_check=False)
+    def list_hubs(numbers: Array, positions: Array, sightings: Array, *rest: Array) -> None:
+        """A hub that two work-items find at once is listed twice, which does no harm."""
+        for sample in range(global_id(), len(sightings), global_size()):
+            slot = slot_of(sample, rest)
+            if slot >= 0 and sightings[_counter(sightings, slot)] >= _SIGHTINGS and not atomic.load(numbers, slot):
+                number = atomic.add(positions, 0, 1) + 1
+                atomic.store(positions, number, slot)
+                atomic.store(numbers, slot, np.int32(number))
 
-@kernel(bounds_check=False)
-def _find(numbers: Array, positions: Array, sightings: Array, sample: Array) -> None:
-    """A hub that two work-items find at once is listed twice, which does no harm."""
-    for at in range(global_id(), len(sample), global_size()):
-        if (slot := sample[at]) < 0:
-            continue
-        counter = _counter(sightings, slot)
-        if (seen := atomic.load(sightings, counter)) < _SIGHTINGS:  # so that it cannot overflow
-            seen = atomic.add(sightings, counter, 1) + np.uint8(1)
-        if seen >= _SIGHTINGS and not atomic.load(numbers, slot):
-            number = atomic.add(positions, 0, 1) + 1
-            atomic.store(positions, number, slot)
-            atomic.store(numbers, slot, np.int32(number))
+    return count_sample, list_hubs
 
 
 @contextmanager
