@@ -49,7 +49,7 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
             (totals := np.empty(out.shape)).fill(-0.0)
             updater._launch_vouched(size, (totals, terms, None, None, None, at))
             library_of(target).changed(target)
-            _JOIN.launch(out.shape, out, totals, None, None)
+            _JOIN._launch_vouched(out.shape, (out, totals, None, None))
             return True
         if how.mode == "raise" and not how.disposable:
             kernels.touch.launch(1, out, at)
