@@ -29,6 +29,8 @@ def _quick(items):
     seen = Counter()
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
+        if item.get_closest_marker("slow"):
+            continue
         if given.get("device", "cpu") in ("cpu", "interpreter") and not {"gpu", "driver"} & given.keys():
             seen[key := (item.function, given.get("device"))] += 1
             if seen[key] % 3 == 1:

@@ -281,6 +281,7 @@ def test_one_half_gradient_that_is_given_twice_gets_both_terms():
     assert d.tolist() == [7, 11]
 
 
+@pytest.mark.slow
 def test_a_loop_that_carries_many_numbers():
     body = "s = x * 1\nfor _ in range(int(x[0] > 0) + 3):\n    s = s * s * 0.5 + 0.1\nout[0] = s.sum()"
     assert_gradients(body, size=1, data={"out": np.zeros(1), "x": np.linspace(0.1, 1, 128)})

@@ -95,6 +95,7 @@ def test_dropping_never_waits_for_the_gpu(monkeypatch, driver):
     assert not target.host.any() and target.get().tolist() == [1, -7, 4.75]
 
 
+@pytest.mark.slow
 def test_pyopencl():
     cl, array = tools.module("pyopencl"), tools.module("pyopencl.array")
     queue = cl.CommandQueue(context := cl.Context([devices.opencl("pocl")._card]))
@@ -102,6 +103,7 @@ def test_pyopencl():
     assert queue.context == context
 
 
+@pytest.mark.slow
 def test_dpnp():
     dpnp = tools.module("dpnp")
     compare(everything(dpnp.asarray, dpnp.asarray), dpnp.ndarray, dpnp.asnumpy)
@@ -137,6 +139,7 @@ def test_a_target_that_has_only_dlpack():
 
 
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100"])
+@pytest.mark.slow
 def test_no_library_kernel_spills(monkeypatch, target):
     as_on_a_gpu(monkeypatch)
     for kernel, _, args, group in examples.launches(lambda: everything(np.array, np.array)):

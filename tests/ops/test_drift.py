@@ -137,6 +137,7 @@ def test_the_gradient_of_a_maximum():
     assert_close(x.grad, summed(10, at, float(TERM)))
 
 
+@pytest.mark.slow
 def test_a_device_without_float64(monkeypatch):
     device, at, terms = devices.opencl("pocl"), crowded(10), np.full(COUNT, TERM)
     monkeypatch.setattr(device, "target", replace(device.target, _aspects=device.target._aspects - {"float64"}))

@@ -95,6 +95,7 @@ def test_jax_in_32_bits():
 
 @pytest.mark.parametrize("base", [np.int64(1_700_000_000_000_000_000), np.int64(-(2**63)), np.uint64(2**64 - 200)])
 @pytest.mark.parametrize("rows", [100, 70_000])
+@pytest.mark.slow
 def test_the_spread_of_large_integers(base, rows):
     offsets = (np.arange(rows) * 7 % 100).astype(base.dtype)
     labels, stamps = np.zeros(rows, int), base + offsets

@@ -66,6 +66,7 @@ def test_on_a_gpu(monkeypatch, gpu, name):
 
 
 @pytest.mark.parametrize("name", ["vector lanes", "batches", "private copies", "partitioning", "direct updates"])
+@pytest.mark.slow
 def test_gradients_agree_with_finite_differences(monkeypatch, name):
     effects = ON_CPU[name].force_on(monkeypatch, fa.device("cpu"))
     for seed in seeds(name, 12 if name == "vector lanes" else 3):

@@ -56,7 +56,7 @@ def at_once(target: Any, index: Any, values: Any, how: How) -> bool:
         if how.reduce == "mean" or not how.include_self:
             updater._launch_vouched(1, (out, terms, np.zeros(len(out), np.int64), at))
         elif out is target:
-            updater.launch(size, out, terms, None, None, None, at)
+            updater.launch(size if len(size) > 1 else size[0], out, terms, None, None, None, at)
         else:
             library_of(target).changed(target)
             updater._launch_vouched(size, (out, terms, None, None, None, at))

@@ -6,7 +6,7 @@ Otherwise a sample of the index finds the hubs, the few slots that do, and those
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import NamedTuple
 
@@ -67,8 +67,9 @@ class Precision(NamedTuple):
 
 def sums_exactly(call: Call, terms: int) -> bool:
     """Whether sums are exact unasked: because they must be repeatable, or the device has no float64 for long ones."""
-    has_only_that = call.float is FLOAT32 and call.device is not None and call.device.has("atomic64")
-    return call.repeatable or (has_only_that and terms > SAFE_TERMS)
+    if call.repeatable or call.device is None:
+        return call.repeatable
+    return terms > SAFE_TERMS and call.float is FLOAT32 and call.device.has("atomic64")
 
 
 def precision(call: Call, slots: Slots) -> Precision:
@@ -163,17 +164,20 @@ def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel
     return count_sample, list_hubs
 
 
-@contextmanager
 def resum(
     call: Call, target: AnyArray, hubs: Hubs | None, term: Callable[..., Scalar], *arrays: AnyArray | None
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Around a float32 sum into `target`, which no one else may update meanwhile. Afterwards its hubs are summed again.
 
     In a kernel, `term` takes a term's position in the whole job, its place in the target and the `arrays`.
     """
-    if not hubs:
-        yield
-        return
+    return _resumming(call, target, hubs, term, arrays) if hubs else nullcontext()
+
+
+@contextmanager
+def _resumming(
+    call: Call, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
+) -> Iterator[None]:
     (_, indices, axis, elementwise, drop), axes = hubs.slots, hubs.slots.axes
     totals = call.zeros((*target.shape[: axes.start], 1 + hubs.most, *target.shape[axes.stop :]), call.float)
     tables = target, totals, hubs.numbers, hubs.positions

@@ -36,7 +36,7 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
     """`value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
     obstacle, array = "", value
     if type(value) is not np.ndarray and type(value) is not DeviceArray:
-        if any(hasattr(e, "mask") and isinstance(e, np.ndarray) for e in _rows_or_whole(value)):
+        if _has_mask(value):
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
         if isinstance(value, (list, tuple, range, *_NUMBERS)):
             obstacle = f"is a {type(value).__name__}, not an array"
@@ -53,7 +53,7 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
             array = library.view(plain)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
-        if array.dtype.kind in "fO" and library.holds_columns(value) and has_integer_nulls(plain):
+        if array.ndim and array.dtype.kind in "fO" and library.holds_columns(value) and has_integer_nulls(plain):
             raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
     size = dtype_of(name, array).size
     if isinstance(array, DeviceArray):
@@ -68,8 +68,11 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
     return array, obstacle
 
 
-def _rows_or_whole(value: object) -> Sequence[object]:
-    return value if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray) else [value]
+def _has_mask(value: object) -> bool:
+    """Whether it is a masked array, or a list of arrays with one among them."""
+    if isinstance(value, (list, tuple)):
+        return bool(value) and isinstance(value[0], np.ndarray) and any(map(_has_mask, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
 
 
 def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:

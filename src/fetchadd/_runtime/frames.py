@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,8 +126,13 @@ _PLAIN = Frames()
 _BY_PACKAGE = {"pyarrow": Arrow(), "pandas": Pandas(), "polars": Polars(), "dask": Dask(), "xarray": Xarray()}
 
 
-def frames_of(value: object) -> Frames:
-    packages = (each.__module__.partition(".")[0] for each in type(value).__mro__)
+def frames_of(value: Foreign) -> Frames:
+    return _for_type(value.__class__)
+
+
+@cache
+def _for_type(kind: type) -> Frames:
+    packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
     return next((_BY_PACKAGE[each] for each in packages if each in _BY_PACKAGE), _PLAIN)
 
 

@@ -134,6 +134,7 @@ class Dependences:
     def _item(self, number: int, bundle: Bundle, pointers: frozenset[Array]) -> WorkItem:
         key = number, _key(bundle), pointers
         if key not in self._items:
+            self._budget -= len(bundle[0].facts) // 4  # which take time to read
             context = self.trace, self.symbols, self._unknowns, self.grouped
             self._items[key] = WorkItem(number, *bundle, context, pointers)
         return self._items[key]

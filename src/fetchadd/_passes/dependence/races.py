@@ -33,13 +33,16 @@ class _Item:
 
     def __init__(self, trace: Trace, launch: Launch, ids: Shape, rounds: dict[Loop, int]) -> None:
         self.trace, self.launch, self.ids, self.rounds = trace, launch, ids, rounds
-        self._values: dict[Term, int] = {}
+        self._values: dict[Term, int | None] = {}
         self._spelt: dict[Term, Hashable] = {}
 
     def value(self, term: Term) -> int:
         if term not in self._values:
+            self._values[term] = None  # which stays if it turns out to be unknown
             self._values[term] = self._compute(term)
-        return self._values[term]
+        if (value := self._values[term]) is None:
+            raise _Unknown
+        return value
 
     def _compute(self, term: Term) -> int:
         if term.on_host and not term.args:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections import ChainMap
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 from operator import and_
@@ -21,6 +22,7 @@ from fetchadd._ir.rewrite import (
     rewrite,
     walk,
     with_bodies,
+    writes,
     written_arrays,
 )
 from fetchadd._model.memory import Order, Scope
@@ -35,7 +37,7 @@ def scope_of(array: Array) -> Scope:
 
 
 class Recogniser:
-    def __init__(self, body: s.Body, touches: Mapping[s.Access, Touch], shared: Collection[s.Access]) -> None:
+    def __init__(self, body: s.Body, touches: dict[s.Access, Touch], shared: Collection[s.Access]) -> None:
         """Only the stores in `shared` are changed."""
         self.touches, self.shared = touches, shared
         self.uses, self.assignments = read(body), assigned(body)
@@ -75,7 +77,8 @@ class _Statements:
 
     def __init__(self, recogniser: Recogniser, body: s.Body, label: s.Label | None) -> None:
         self.recogniser, self.all, self.label = recogniser, list(body), label
-        self.touches = dict(recogniser.touches)
+        self.touches = ChainMap({}, recogniser.touches)
+        self._by_element: dict[s.Statement, dict[object, list[s.Access]]] = {}
         self.overwritten: dict[s.Statement, list[s.Place]] = {}  # for a new update, the later stores that may undo it
 
     def finished(self) -> list[s.Statement]:
@@ -90,11 +93,17 @@ class _Statements:
 
     def _own(self, statement: s.Statement, touch: Touch) -> list[s.Access]:
         """Its accesses to that element."""
-        found = accesses([statement])
-        return [each for each in found if each in self.touches and self.touches[each].element == touch.element]
+        if statement not in self._by_element:
+            found = self._by_element[statement] = {}
+            for each in filter(self.touches.__contains__, accesses([statement])):
+                found.setdefault(self.touches[each].element, []).append(each)
+        return self._by_element[statement].get(touch.element, [])
 
     def make_update(self, last: s.Statement, touch: Touch) -> None:
         """If `last`, which stores to the element, ends one."""
+        own = self._own(last, touch)
+        if any(writes(each) for others in self._by_element[last].values() if others is not own for each in others):
+            return  # which spares a long block a search for each of its stores
         end = start = self.all.index(last)
         for at in reversed(range(end)):
             own = self._own(self.all[at], touch)
