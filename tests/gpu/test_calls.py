@@ -205,3 +205,14 @@ def test_hubs_are_summed_widely_with_no_wait(driver, cupy, width):
         fa.index_add(target, index, values, mode="drop")
         assert not driver.calls["wait"] + driver.calls["download"]
         np.testing.assert_allclose(target.get()[70], 1 + repeat * 2100 * 5.9e-8, 1e-6)
+
+
+def test_two_streams_lose_none_of_a_hubs_terms(driver, cupy):
+    target, index = cupy.array(np.zeros((9000, 1), "f4")), cupy.array(np.full(1600, 5, "i4"))
+    for cupy.stream in (streams := [driver.new_stream(), driver.new_stream()]):
+        fa.index_add(target, index, 1.0, mode="drop")
+    queues = [driver.queues[0, each] for each in streams]
+    while any(queues):  # in turns, as a card may run them
+        for queue in filter(None, queues):
+            queue.pop(0)()
+    assert target.get()[5] == 3200

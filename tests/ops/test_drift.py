@@ -77,6 +77,13 @@ def test_slices(monkeypatch, shape, indices, axis, on_cores):
     assert_close(fa.index_add(np.zeros(shape, "f4"), index, TERM, axis), summed(shape, whole, float(TERM)))
 
 
+@pytest.mark.parametrize(("shape", "indices", "axis"), FORMS.values(), ids=FORMS)
+def test_a_target_that_other_processes_may_update(tmp_path, shape, indices, axis):
+    target, index = np.memmap(tmp_path / "shared", "f4", "w+", shape=shape), indices(crowded(30_000))
+    fa.index_add(target, index, TERM, axis)
+    assert_close(target, summed(shape, (*[slice(None)] * axis, *index), float(TERM)))
+
+
 def test_elements_of_a_matrix():
     index = np.stack([crowded(40_000), crowded(30_000)])
     found = fa.scatter_add(np.zeros((2, 40_000), "f4"), index, np.full(index.shape, TERM), 1)

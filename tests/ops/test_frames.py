@@ -69,6 +69,18 @@ def test_tables(make):
         fa.index_add(np.zeros((2, 2)), G, make())
 
 
+def test_masks_anywhere_in_a_list():
+    row = np.ma.masked_array([1, 99, 3], [0, 1, 0])
+    assert fa.aggregate([0] * 3, [[1, 2, 3], row, pa.array([1, None, 3])], axis=1).tolist() == [[6], [4], [4]]
+    assert fa.aggregate([0] * 3, [[row, row]], axis=2).tolist() == [[[4], [4]]]
+    with pytest.raises(TypeError, match="masked array"):
+        fa.index_add(np.zeros((1, 3)), [0, 0], [pd.Series([1, 2, 3]), row])
+
+
+def test_nan_in_a_sparse_column_is_no_null():
+    assert np.isnan(fa.aggregate([0, 0], pd.Series(pd.arrays.SparseArray([1.0, np.nan])), "max")).all()
+
+
 def test_a_table_of_several_types():
     assert fa.aggregate(G, pd.DataFrame({"n": G, "x": 0.5}), axis=0).tolist() == [[0, 1], [2, 1]]
     with pytest.raises(ValueError, match="values that float64 would change"):
@@ -154,9 +166,24 @@ def test_xarray_axes_are_matched_by_name():
     assert target.values.tolist() == [[3, 0], [8, 4]]
     cube = GRID.expand_dims(z=2, axis=1)
     assert fa.aggregate(labels.T, cube, axis=2).tolist() == [[[3, 0]] * 2, [[8, 4]] * 2]
-    for call in (fa.aggregate, lambda *given, axis: fa.index_add(np.zeros((2, 2)), *given, axis)):
+    for axis in (0, np.int64(0)):
         with pytest.raises(ValueError, match="run along 'x', but axis=0 is 'y'"):
-            call(labels[1], GRID, axis=0)
+            fa.aggregate(labels[1], GRID, axis=axis)
+    assert fa.index_add(np.zeros((2, 2)), labels[1], GRID).tolist() == [[2, 8], [1, 4]]
+
+
+@pytest.mark.parametrize("wrap", [np.array, xr.DataArray, lambda each: xr.DataArray(each, dims=("x", "f"))])
+def test_xarray_values_follow_the_index(wrap):
+    rows = xr.DataArray([[0, 0], [1, 1]], dims=("y", "x"))
+
+    def added(call, shape, *given):
+        return np.asarray(call(wrap(np.zeros(shape)), *given)).ravel().tolist()
+
+    assert added(fa.index_add, (2, 1), (rows, rows.T * 0), GRID.T) == [3, 12]
+    assert added(fa.index_add, (2, 1), rows, GRID[:, 0]) == [2, 8]
+    assert sum(added(fa.scatter_add, (2, 2), rows, GRID.T)[:2]) == 3
+    if wrap is not xr.DataArray:
+        assert added(fa.index_add, (2, 1), rows, GRID.T.expand_dims("f", 2)) == [3, 12]
 
 
 def test_xarray_coordinates_must_agree():
@@ -166,6 +193,8 @@ def test_xarray_coordinates_must_agree():
         fa.aggregate(labels, values[::-1])
     with pytest.raises(ValueError, match="different coordinates on 't'"):
         fa.histogram2d(values, values[::-1])
+    with pytest.raises(ValueError, match="different coordinates on 't'"):
+        fa.index_add(xr.zeros_like(values), values[::-1] > 2, 1)
     assert fa.histogram2d(values[1:], values[:-1], 1)[0] == 3
     target = xr.DataArray(np.zeros((2, 2)), {"y": [0, 1], "x": [5, 6]})
     with pytest.raises(ValueError, match="different coordinates on 'x'"):

@@ -178,15 +178,37 @@ def resum(
 def _resumming(
     call: Call, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
 ) -> Iterator[None]:
-    (_, indices, axis, elementwise, drop), axes = hubs.slots, hubs.slots.axes
-    totals = call.zeros((*target.shape[: axes.start], 1 + hubs.most, *target.shape[axes.stop :]), call.float)
-    tables = target, totals, hubs.numbers, hubs.positions
-    _mover(axes.start, True).launch(hubs.most, *tables, device=call.device)
+    totals = _zero_totals(call, hubs)
+    _move(call, "save", target, totals, hubs)
     yield
-    always = call.on_cores and hubs.numbers.ndim == target.ndim
-    add = _adder(term, axis, elementwise, drop, len(indices), always)
-    add.launch(launch_size(indices[0].shape), totals, *tables[2:], *indices, *arrays, device=call.device)
-    _mover(axes.start, False).launch(hubs.most, *tables, device=call.device)
+    _add_terms(call, totals, hubs, term, arrays)
+    _move(call, "restore", target, totals, hubs)
+
+
+def add_hubs(call: Call, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], *arrays: AnyArray | None) -> None:
+    """After a sum that left the hubs out, adds their totals atomically. Others may be updating `target`."""
+    _add_terms(call, totals := _zero_totals(call, hubs), hubs, term, arrays)
+    _move(call, "add", target, totals, hubs)
+
+
+def _zero_totals(call: Call, hubs: Hubs) -> AnyArray:
+    shape, axes = hubs.slots.target, hubs.slots.axes
+    totals: AnyArray = call.zeros((*shape[: axes.start], 1 + hubs.most, *shape[axes.stop :]), call.float)
+    return totals
+
+
+def _add_terms(
+    call: Call, totals: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
+) -> None:
+    target, indices, axis, elementwise, drop = hubs.slots
+    add = _adder(term, axis, elementwise, drop, len(indices), call.on_cores and hubs.numbers.ndim == len(target))
+    size = launch_size(indices[0].shape)
+    add.launch(size, totals, hubs.numbers, hubs.positions, *indices, *arrays, device=call.device)
+
+
+def _move(call: Call, how: str, target: AnyArray, totals: AnyArray, hubs: Hubs) -> None:
+    move = _mover(hubs.slots.axes.start, how)
+    move.launch(hubs.most, target, totals, hubs.numbers, hubs.positions, device=call.device)
 
 
 @cache
@@ -214,19 +236,21 @@ def _adder(term: Callable[..., Scalar], axis: int, elementwise: bool, drop: bool
 
 
 @cache
-def _mover(start: int, outwards: bool) -> Kernel:
+def _mover(start: int, how: str) -> Kernel:
     @kernel(bounds_check=False)
     def move(target: Array, totals: Array, numbers: Array, positions: Array) -> None:
-        """Copies each hub's slot from the target to its totals, or back."""
+        """Saves each hub's slot in its totals, restores it from them, or adds them to it."""
         hub = global_id() + 1
         slot = unravel(positions[hub], numbers.shape)
         if hub > positions[0] or numbers[slot] != hub:
             return
         for other in np.ndindex((*totals.shape[:start], *totals.shape[start + 1 :])):
             place, own = (*other[:start], *slot, *other[start:]), (*other[:start], hub, *other[start:])
-            if outwards:
+            if how == "save":
                 totals[own] = target[place]
-            else:
+            elif how == "restore":
                 target[place] = totals[own]
+            else:
+                atomic.add(target, place, totals[own])
 
     return move

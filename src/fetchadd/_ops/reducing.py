@@ -118,7 +118,7 @@ def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> N
         precision = drift.precision(call, updates.slots(target))
         in_place = dtype is FLOAT32 and how.reduce == "sum" and how.include_self
         in_scratch = how.reduce == "mean" and _needed(target, updates, how, kind) <= _room(target)
-        if precision.hubs and (in_scratch or (in_place and (alone or call.queue))):
+        if precision.hubs and (in_scratch or in_place):
             hubs = precision.hubs
         elif precision.drifts:
             kind = call.float
@@ -148,8 +148,14 @@ def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: 
     else:
         _validate(call, target, updates)
     try:
-        with drift.resum(call, target, hubs, kernels.term_at, updates.values):
-            updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
+        if hubs and not how.disposable and (call.queue or not alone):  # so others' updates could be overwritten
+            add = kernels.adder_but_for_hubs(updates.axis, updates.elementwise, updates.drop)
+            arguments = target, updates.values, hubs.numbers, hubs.positions, *updates.indices
+            add.launch(launch_size(updates.shape), *arguments, device=call.device)
+            drift.add_hubs(call, target, hubs, kernels.term_at, updates.values)
+        else:
+            with drift.resum(call, target, hubs, kernels.term_at, updates.values):
+                updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
     except BaseException:
         if backup is not None:
             target[...] = backup

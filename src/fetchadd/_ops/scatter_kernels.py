@@ -60,6 +60,25 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
     return scatter
 
 
+@cache
+def adder_but_for_hubs(axis: int, elementwise: bool, drop: bool) -> Kernel:
+    """As `updater` for a sum. `numbers` and `positions` are those of `drift.Hubs`."""
+
+    @kernel
+    def scatter(target: Array, values: Array, numbers: Array, positions: Array, *indices: Array) -> None:
+        rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
+        at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
+        chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
+        if _within(chosen if drop else (), target.shape[axis:]):
+            place = (*at[:axis], *chosen, *at[len(at) - len(after) :])
+            # With no hubs, everyone reads one number, which spares a cache miss for each term.
+            slot = tuple([np.where(positions[0], each, 0) for each in (place if elementwise else chosen)])
+            if not numbers[slot]:
+                atomic.add(target, place, values[at] if values.ndim else values)
+
+    return scatter
+
+
 def term_at(at: Index, place: Index, values: Array) -> Scalar:
     """For `drift.resum`."""
     return values[at] if values.ndim else values

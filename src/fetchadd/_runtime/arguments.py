@@ -11,7 +11,7 @@ from fetchadd._model import dtypes
 from fetchadd._runtime import devices
 from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_complex_array, is_contiguous
 from fetchadd._runtime.device import Device
-from fetchadd._runtime.frames import decoded, has_integer_nulls
+from fetchadd._runtime.frames import decoded, has_integer_nulls, leaves
 from fetchadd._runtime.libraries import Deferred, library_of
 
 _NUMBERS = (np.generic, int, float)
@@ -70,9 +70,8 @@ def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
 
 def _has_mask(value: object) -> bool:
     """Whether it is a masked array, or a list of arrays with one among them."""
-    if isinstance(value, (list, tuple)):
-        return bool(value) and isinstance(value[0], np.ndarray) and any(map(_has_mask, value))
-    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+    arrays = leaves(value) if isinstance(value, (list, tuple)) else [value]
+    return any(isinstance(each, np.ndarray) and hasattr(each, "mask") for each in arrays)
 
 
 def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:

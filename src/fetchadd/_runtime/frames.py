@@ -28,8 +28,7 @@ class Frames:
 
     def parts(self, value: Foreign) -> Parts | None:
         """If it is a table whose columns may have nulls, or different types."""
-        is_rows = type(value) in (list, tuple) and value and hasattr(value[0], "__array__") and np.ndim(value[0])
-        return Parts(value, 0) if is_rows and any(type(each) is not np.ndarray for each in value) else None
+        return Parts(value, 0) if _has_foreign_rows(value) else None
 
     def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
         """If it has a mask or nulls: which values are there, and those values."""
@@ -40,6 +39,19 @@ class Frames:
     def ordered_categories(self, value: Foreign) -> Foreign | None:
         """If it declares an order for its values, those in that order."""
         return None
+
+
+def _has_foreign_rows(value: Foreign) -> bool:
+    """Whether it is a list with a row, at any depth, that is neither a list nor a plain NumPy array."""
+    if type(value) not in (list, tuple) or not value or not _is_row(value[0]):
+        return False
+    if {*map(type, value)} - {list, tuple, range, np.ndarray}:
+        return True
+    return len(value[0]) > 0 and _is_row(value[0][0]) and any(map(_has_foreign_rows, value))
+
+
+def _is_row(value: Foreign) -> bool:
+    return isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value) > 0)
 
 
 class Arrow(Frames):
@@ -78,8 +90,9 @@ class Pandas(Frames):
         return None if is_uniform else Parts([each for _, each in value.items()])
 
     def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
-        """NumPy's types have no nulls, but only NaN and NaT; and so have dates in a time zone."""
-        if isinstance(dtype := getattr(value, "dtype", None), np.dtype | None) or hasattr(dtype, "tz"):
+        """NumPy's types have no nulls, but only NaN and NaT; and so have sparse columns and dates in a time zone."""
+        dtype = getattr(value, "dtype", None)
+        if isinstance(dtype, np.dtype | sys.modules["pandas"].SparseDtype | None) or hasattr(dtype, "tz"):
             return None
         return None if (valid := ~np.asarray(value.isna())).all() else (valid, value[valid])
 
