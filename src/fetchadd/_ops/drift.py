@@ -78,9 +78,9 @@ def precision(call: Call, slots: Slots) -> Precision:
     if (index.shape[slots.axis] if slots.elementwise else index.size) <= SAFE_TERMS or not size:
         return Precision()
     count, samples = math.prod(shape), -(-index.size // _STRIDE)
-    # A device gets to no faster way for a small target, and would have to clear much memory for a sparse one.
     is_small = size <= (_ELEMENTS if size == count and not call.device else _CACHED) and count <= 4 * index.size
     is_sparse = index.ndim == len(slots.target) == 1 and count >= _DENSE * index.size
+    # On a device, the sample's launches would cost more than a small target's totals, or a sparse one's few.
     if index.size >= _DENSE * count or (call.queue and (is_small or is_sparse)):
         return Precision(all_wide=True)
     space = call if call.queue else Call(None)
