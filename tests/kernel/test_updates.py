@@ -390,7 +390,8 @@ def test_a_kernel_keeps_no_argument_alive():
 def test_what_follows_a_counter_keeps_its_order(monkeypatch, body):
     force(monkeypatch, "reserved ranges", 3)
     given = {"c": np.zeros(5, int), "m": np.zeros(5), "at": np.arange(3000) % 5, "x": np.arange(3000.0)}
-    assert_like_python(body, 3000, given)
+    kernel = assert_like_python(body, 3000, given)
+    assert "one work-item after another" in kernel.explain(3000, *given.values())
 
 
 def test_an_own_element_that_others_read():

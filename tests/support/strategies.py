@@ -21,7 +21,7 @@ def force(monkeypatch, name, threads):
         return offered and replace(offered, cost=offered.cost - 1e12)
 
     monkeypatch.setattr(KINDS[name], "offer", cheaply)
-    monkeypatch.setattr(planner._Job, "options", lambda job, _: options(job, min(threads, job.items)))
+    monkeypatch.setattr(planner._Job, "options", lambda job, _: options(job, min(threads, job.most_threads)))
     monkeypatch.setattr(planner, "SMALL_WORK", 0)
     monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
 

@@ -136,14 +136,13 @@ class Planner:
             plain = tuple(self._plainest(target, facts, terms) for target in self.targets)
             return Plan(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
-        in_order = self.kernel.program.in_order
-        free = self.relaxed and not (facts.overlaps or in_order)
+        free = self.relaxed and not (facts.overlaps or self.kernel.program.in_order)
         divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < WAKING
         rows = rank > 1 and not grid.group and counts[-1] <= _LONGEST_ROW and divisible
         rows = rows and (counts[-1] < _SHORT_ROW or (free and self._goes_along_rows(rank, True)))
         items = math.prod(counts) // (counts[-1] if rows else 1)
         job = _Job(self, facts, items, rows, free, samples or {})
-        most = 1 if in_order else min(machine.threads, items)
+        most = min(machine.threads, job.most_threads)
         options = [option for threads in {max(most >> k, 1) for k in range(11)} for option in job.options(threads)]
         most = max(threads for _, threads, _ in options)
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
@@ -188,6 +187,7 @@ class _Job:
         self, planner: Planner, facts: Facts, items: int, rows: bool, free: bool, samples: Mapping[Target, Sample]
     ) -> None:
         self.planner, self.facts, self.items, self.rows, self.free = planner, facts, items, rows, free
+        self.most_threads = 1 if planner.kernel.program.in_order else items
         self.ease = max(8 / facts.grid.size[-1], 0.25) if rows and facts.grid.size[-1] > 8 else 1
         self.work = facts.guess.work * facts.grid.total * (facts.slowness or 1) * INSTRUCTION * self.ease
         self.demands = {target: self._demand(target, samples.get(target)) for target in planner.targets}
