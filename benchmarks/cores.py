@@ -13,7 +13,7 @@ import fetchadd as fa
 from benchmarks import bodies
 from benchmarks.inputs import indices, normal, scatter
 from benchmarks.timing import Row, check
-from fetchadd._runtime.cpu import pool, runner, scratch
+from fetchadd._backends.cpu import pool, runner, scratch
 
 
 class Replay(NamedTuple):

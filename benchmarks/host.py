@@ -13,8 +13,8 @@ import torch
 import fetchadd as fa
 from benchmarks.inputs import boxes, scatter
 from benchmarks.timing import ROUNDS, Row, best_times
+from fetchadd._backends.cuda import driver as cuda
 from fetchadd._codegen import llvm
-from fetchadd._runtime.gpu import cuda
 
 _ONE = "store i64 1, ptr %a"
 _COUNT = (

@@ -12,7 +12,7 @@ import fetchadd as fa
 from benchmarks.inputs import indices, normal, scatter, short, sums
 from benchmarks.kernels import COUNT
 from benchmarks.timing import Contestant, Row, race
-from fetchadd._runtime.gpu.opencl import driver
+from fetchadd._backends.opencl.driver import driver
 
 _SOURCE = """
 kernel void builtin(global atomic_float *out, global const long *index, global const float *values) {

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from fetchadd._runtime import claims
+from fetchadd._arrays import claims
 from tests.support import devices, tools
 
 # More threads than this machine may have cores, so that the tests contend everywhere.

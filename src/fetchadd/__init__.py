@@ -4,6 +4,8 @@ The names in `__all__` are the whole public interface.
 """
 
 from fetchadd import atomic, subgroup
+from fetchadd._backends.device import Device
+from fetchadd._backends.devices import device, devices
 from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
 from fetchadd._interop.dispatch import (
@@ -45,9 +47,7 @@ from fetchadd._language.core import (
 from fetchadd._language.random import rng
 from fetchadd._language.reference import AtomicRef
 from fetchadd._model.memory import Order, Scope, Space
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.devices import device, devices
-from fetchadd._runtime.settings import get_num_threads, set_num_threads
+from fetchadd._plan.settings import get_num_threads, set_num_threads
 from fetchadd._targets import target
 from fetchadd._targets.rules import Plan, Target
 

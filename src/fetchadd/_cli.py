@@ -10,11 +10,11 @@ from rich.progress import track
 from rich.table import Table
 
 from fetchadd import __version__, _targets
+from fetchadd._backends import devices
 from fetchadd._errors import Error
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._model.memory import Space
-from fetchadd._runtime import devices
 from fetchadd._selftest.suite import PARTS, Outcome, Suite
 from fetchadd._targets.rules import ASPECTS, Plan, Target
 

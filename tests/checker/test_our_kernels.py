@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._backends.cpu.launch import Launch
+from fetchadd._backends.cpu.passes import pipeline as cpu
+from fetchadd._backends.cpu.passes.costs import Machine
+from fetchadd._backends.cpu.planner import Facts, Planner
+from fetchadd._backends.gpu.passes import pipeline as gpu
+from fetchadd._backends.gpu.passes.tactics import Tactic as GpuTactic
+from fetchadd._backends.gpu.schedule import plain_launch
 from fetchadd._checker.watching import Watcher
 from fetchadd._ir.expressions import Memory, Position, const
 from fetchadd._ir.rewrite import substitute
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.addresses import flatten_places
-from fetchadd._passes.cpu import pipeline as cpu
-from fetchadd._passes.cpu.costs import Machine
 from fetchadd._passes.emulation import emulate_atomics
-from fetchadd._passes.gpu import pipeline as gpu
-from fetchadd._passes.gpu.tactics import Tactic as GpuTactic
-from fetchadd._runtime.cpu.launch import Launch
-from fetchadd._runtime.cpu.planner import Facts, Planner
-from fetchadd._runtime.gpu.schedule import plain_launch
 from tests.ops.test_containers import as_on_a_gpu, everything
 from tests.support import examples
 from tests.support.strategies import force

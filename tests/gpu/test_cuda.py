@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._backends.cuda import driver as cuda
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
-from fetchadd._runtime.gpu import cuda
 from fetchadd._selftest.suite import Suite
 from tests.standins.arrays import Exported, Interfaced
 from tests.support import tools

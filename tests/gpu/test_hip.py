@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._codegen import comgr, rocm
+from fetchadd._backends.gpu import driver as drivers
+from fetchadd._backends.gpu import streams
+from fetchadd._backends.hip import comgr, rocm
+from fetchadd._backends.hip import driver as hip
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
-from fetchadd._runtime.gpu import driver as drivers
-from fetchadd._runtime.gpu import hip, streams
 from fetchadd._selftest.suite import Suite
 from tests.standins.arrays import install_cupy
 from tests.standins.hip import header
@@ -90,7 +91,7 @@ def test_no_rocm(monkeypatch):
 
 def test_the_real_library_loads(tmp_path):
     tools.existing(tools.CONDA / "lib/libamdhip64.so")
-    script = "import os\nfrom fetchadd._runtime.gpu import hip\nhip.KERNEL_DRIVERS = ['/']\n"
+    script = "import os\nfrom fetchadd._backends.hip import driver as hip\nhip.KERNEL_DRIVERS = ['/']\n"
     script += "print(hip.driver().count == 0 or os.path.exists('/dev/kfd'), hip.driver().describe(2))"
     assert run_script(tmp_path, script, LD_PRELOAD=tools.CONDA / "lib/libstdc++.so.6") == "True out of memory (2)\n"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._runtime.gpu import device as gpu_device
+from fetchadd._backends.gpu import device as gpu_device
 from tests.support import devices, tools
 from tests.support.programs import kernel_of, run_script
 from tests.support.workloads import compare_with_plain, indices
@@ -100,7 +100,7 @@ def test_a_failed_build_gives_the_log(monkeypatch):
 
 
 def test_a_device_without_spirv(monkeypatch):
-    platforms = tools.module("fetchadd._runtime.gpu.opencl").Platforms()
+    platforms = tools.module("fetchadd._backends.opencl.driver").Platforms()
     platforms.cards[0] = SimpleNamespace(name="Old", il_version="")
     with pytest.raises(fa.DeviceError, match="Old, takes no 64-bit SPIR-V"):
         platforms.device(0)
@@ -118,7 +118,7 @@ def test_nothing_installed(tmp_path, first, words):
 
 
 def test_constants_against_the_header():
-    opencl, constants = tools.module("fetchadd._runtime.gpu.opencl"), {}
+    opencl, constants = tools.module("fetchadd._backends.opencl.driver"), {}
     for name, query in zip(("SINGLE", "DOUBLE", "HALF"), opencl.FLOAT_ATOMICS.values(), strict=True):
         constants[f"CL_DEVICE_{name}_FP_ATOMIC_CAPABILITIES_EXT"] = query
     for name, bits in (("ADD", opencl.ADD_BITS), ("MIN_MAX", opencl.MIN_MAX_BITS)):

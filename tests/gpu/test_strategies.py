@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from fetchadd._backends.gpu.passes.items import QUICK, reciprocal
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._passes.emulation import FUNCTIONS
-from fetchadd._passes.gpu.items import QUICK, reciprocal
 from tests.support.devices import make_eager
 from tests.support.programs import kernel_of
 from tests.support.workloads import SHAPES, compare_with_plain, indices, terms

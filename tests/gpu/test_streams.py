@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._runtime.recipes import notes
+from fetchadd._backends.gpu.recipes import notes
 from tests.standins.arrays import Exported, install_cupy
 from tests.support import tools
 from tests.support.devices import leaked, make_eager
@@ -134,7 +134,7 @@ def test_a_fault_that_is_never_raised_is_reported_at_exit(tmp_path, driver):
 import sys
 from tests.standins.arrays import install_cupy
 from tests.standins.{driver.kind} import {driver.kind.title()} as StandIn
-from fetchadd._runtime.gpu import {driver.kind} as runtime
+from fetchadd._backends.{driver.kind} import driver as runtime
 import pytest
 sys.stderr, driver = sys.stdout, StandIn()
 runtime.load_library = lambda: driver.library

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 import fetchadd as fa
+from fetchadd._backends import specialization
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._passes.emulation import without_atomicity
-from fetchadd._runtime import specialization
 from fetchadd._selftest.suite import Suite
 from tests.support.devices import is_slow
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fetchadd._runtime.settings import processors
+from fetchadd._plan.settings import processors
 from tests.support.programs import kernel_of
 
 TRIALS = 200_000

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._passes.cpu import lanes
+from fetchadd._backends.cpu.passes import lanes
 from tests.support import random_kernels
 from tests.support.programs import define, kernel_of
 from tests.support.strategies import force

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fetchadd._runtime.cache import cached
+from fetchadd._codegen.cache import cached
 from tests.support.programs import run_script
 
 SCRIPT = """

@@ -8,7 +8,7 @@ import pytest
 
 import fetchadd as fa
 from benchmarks.cores import KERNELS, replay
-from fetchadd._runtime.cpu import pool, tasks
+from fetchadd._backends.cpu import pool, tasks
 from tests.support.programs import kernel_of
 from tests.support.strategies import chosen
 
@@ -36,7 +36,7 @@ def test_choices(body, slots, used, count, strategy):
 
 
 def test_a_brief_loop_of_unknown_length_wakes_no_thread(monkeypatch):
-    monkeypatch.setattr("fetchadd._runtime.cpu.runner.perf_counter_ns", itertools.count(0, 500).__next__)
+    monkeypatch.setattr("fetchadd._backends.cpu.runner.perf_counter_ns", itertools.count(0, 500).__next__)
     kernel = kernel_of("a, index", "k = index[i]\nwhile k:\n    k -= 1\n    fa.atomic.add(a, k, 1)")
     a, index = np.zeros(4), uniform(4, 600)
     for _ in range(3):
@@ -61,7 +61,7 @@ def test_random_sizes_cause_few_compilations(monkeypatch, rows):
 @pytest.mark.parametrize(("threads", "slots"), [*itertools.product([2, 16, 192], [256, 1 << 16, 1 << 20, 1 << 24])])
 def test_scratch_memory_is_bounded_on_any_number_of_threads(monkeypatch, threads, slots):
     monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
-    monkeypatch.setattr("fetchadd._runtime.cpu.scratch._spare", [])
+    monkeypatch.setattr("fetchadd._backends.cpu.scratch._spare", [])
     kernel, a, index = (
         kernel_of("a, index", "fa.atomic.add(a, index[i % 65536], 1)"),
         np.zeros(slots, "f4"),

@@ -3,7 +3,7 @@
 import pytest
 
 import fetchadd as fa
-from fetchadd._runtime import settings
+from fetchadd._plan import settings
 from tests.support import tools
 
 

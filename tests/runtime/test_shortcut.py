@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fetchadd._runtime.cpu.native import native
+from fetchadd._native.builtins import native
 from tests.support.programs import kernel_of
 from tests.support.values import ALL
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 import fetchadd as fa
-from fetchadd._runtime.recipes import notes
+from fetchadd._backends.gpu.recipes import notes
 from fetchadd._targets.rules import Hardware
 from tests.support import tools
 
@@ -24,7 +24,7 @@ NAMES = ["cpu", "interpreter", *GPUS]
 @contextmanager
 def standing_in(kind):
     """Puts a stand-in in the place of a driver library, and checks afterwards that it was used properly."""
-    runtime = importlib.import_module(f"fetchadd._runtime.gpu.{kind}")
+    runtime = importlib.import_module(f"fetchadd._backends.{kind}.driver")
     driver = getattr(importlib.import_module(f"tests.standins.{kind}"), kind.title())()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runtime, "load_library", lambda: driver.library)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fetchadd._passes.cpu import batches, checks, lanes, pipeline
-from fetchadd._passes.cpu.strategies.tables import Tables
-from fetchadd._runtime.cpu import planner, runner, tasks
-from fetchadd._runtime.gpu import device as gpu_device
+from fetchadd._backends.cpu import planner, runner, tasks
+from fetchadd._backends.cpu.passes import batches, checks, lanes, pipeline
+from fetchadd._backends.cpu.passes.strategies.tables import Tables
+from fetchadd._backends.gpu import device as gpu_device
 from tests.support.devices import make_eager
 from tests.support.mixed_kernels import LONG_ROWS, SHORT_ROWS, SLOTS
 from tests.support.strategies import force

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from fetchadd._passes.cpu.strategies.atomics import Atomics
-from fetchadd._passes.cpu.strategies.buckets import Buckets
-from fetchadd._passes.cpu.strategies.direct import Direct
-from fetchadd._passes.cpu.strategies.owners import Owners
-from fetchadd._passes.cpu.strategies.tables import Tables
-from fetchadd._passes.cpu.strategies.tickets import Tickets
-from fetchadd._runtime.cpu import planner
+from fetchadd._backends.cpu import planner
+from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
+from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
+from fetchadd._backends.cpu.passes.strategies.direct import Direct
+from fetchadd._backends.cpu.passes.strategies.owners import Owners
+from fetchadd._backends.cpu.passes.strategies.tables import Tables
+from fetchadd._backends.cpu.passes.strategies.tickets import Tickets
 
 KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Owners, Tables, Tickets)}
 

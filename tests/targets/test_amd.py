@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._codegen import rocm
+from fetchadd._backends.hip import rocm
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from tests.support import examples

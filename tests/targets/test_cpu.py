@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._codegen import cpu, llvm
+from fetchadd._backends.cpu import lowering as cpu
+from fetchadd._codegen import llvm
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from tests.support.programs import kernel_of
@@ -21,7 +22,7 @@ ATOMIC = {
 @pytest.fixture(autouse=True)
 def _one_function(monkeypatch):
     """So that the assembly can be followed from each mark to the next."""
-    monkeypatch.setattr("fetchadd._codegen.pieces.LONG", 1 << 30)
+    monkeypatch.setattr("fetchadd._backends.cpu.pieces.LONG", 1 << 30)
 
 
 def pieces(assembly, count):

@@ -7,9 +7,10 @@ import pytest
 
 import fetchadd as fa
 from benchmarks import instructions
+from fetchadd._backends.cuda import driver as cuda
+from fetchadd._backends.gpu import driver, streams
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
-from fetchadd._runtime.gpu import cuda, driver, streams
 from tests.standins.cuda import header
 from tests.support import examples, tools
 from tests.support.programs import kernel_of

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._codegen import cpu, llvm
-from fetchadd._runtime.cpu import native, tasks
+from fetchadd._backends.cpu import lowering as cpu
+from fetchadd._backends.cpu import tasks
+from fetchadd._codegen import llvm
+from fetchadd._native import builtins as native
 from fetchadd._targets.cpu import AARCH64_WITHOUT_LSE
 from tests.ops.test_containers import everything
 from tests.platforms import tour
@@ -101,7 +103,8 @@ def test_the_tour():
 @pytest.mark.parametrize("stop", ["types", "library"])
 def test_objects_that_are_laid_out_otherwise_take_the_long_way(tmp_path, stop):
     script = f"""
-from fetchadd._runtime.cpu import layout, native
+from fetchadd._native import layout
+from fetchadd._native import builtins as native
 from tests.platforms import tour
 assert layout.is_as_expected()
 layout.HEADER = native.HEADER = layout.HEADER + 8

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._codegen.spirv import numbers
+from fetchadd._backends.opencl.spirv import numbers
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op
 from tests.support import examples, tools

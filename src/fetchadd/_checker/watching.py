@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fetchadd._backends.interpreter.item import Fault, Item, Observer
+from fetchadd._backends.interpreter.machine import Machine
+from fetchadd._backends.interpreter.memory import Buffer
 from fetchadd._checker import clocks
 from fetchadd._checker.shadow import Cell, Kind
 from fetchadd._checker.waiting import waits
-from fetchadd._interpreter.item import Fault, Item, Observer
-from fetchadd._interpreter.machine import Machine
-from fetchadd._interpreter.memory import Buffer
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Memory
 from fetchadd._model.atomics import Op

@@ -155,3 +155,8 @@ def _linker() -> Any:
     llvm.initialize_native_asmprinter()
     # The default linker maps each section on its own, and aborts if code and constants land over 2 GB apart.
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
+def pause(machine: Machine) -> str:
+    """The instruction for a loop that waits. Arm's YIELD does nothing on most cores, but ISB takes a moment."""
+    return "call void @llvm.x86.sse2.pause()" if "x86" in machine.triple else "call void @llvm.aarch64.isb(i32 15)"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import as_pairs, is_complex_array, restrided
+from fetchadd._kernel.arguments import as_array
 from fetchadd._ops.groups.functions import named
 from fetchadd._ops.shapes import checked_axis
-from fetchadd._runtime.arguments import as_array
-from fetchadd._runtime.arrays import as_pairs, is_complex_array, restrided
 
 
 def are_asked_for(given: dict[str, Any]) -> bool:

@@ -11,8 +11,10 @@ import numpy as np
 from dask.delayed import delayed
 
 from fetchadd import atomic
+from fetchadd._arrays.frames import Foreign, require_plain_order
 from fetchadd._interop import partials
 from fetchadd._interop.chunks import aligned, lazy, rechunked, stays_lazy, tree
+from fetchadd._kernel.arguments import refuse_gradient
 from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import FLOAT64
 from fetchadd._ops.call import Call
@@ -25,8 +27,6 @@ from fetchadd._ops.groups.rows import Rows, arrange, checked_size
 from fetchadd._ops.groups.statistics import Total
 from fetchadd._ops.groups.tally import in_two_rounds, scatter
 from fetchadd._ops.shapes import checked_axis
-from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.frames import Foreign, require_plain_order
 
 
 class _Part(NamedTuple):

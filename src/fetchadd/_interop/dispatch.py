@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from fetchadd._arrays.libraries import Deferred
 from fetchadd._interop import complex_sums, xarray
+from fetchadd._kernel.arguments import ComplexArray
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
 from fetchadd._ops.groups import aggregate as aggregation
 from fetchadd._ops.groups import distinct
-from fetchadd._runtime.arguments import ComplexArray
-from fetchadd._runtime.libraries import Deferred
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.overlap import overlap
+from fetchadd._arrays.views import as_pairs, is_complex_array
+from fetchadd._backends import devices
 from fetchadd._ir.rewrite import find
 from fetchadd._ir.statements import Load
+from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.structures import Unpacked
-from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import as_array
-from fetchadd._runtime.arrays import as_pairs, is_complex_array
-from fetchadd._runtime.overlap import overlap
 
 Layout = tuple[Any, ...]  # its kind, then a constant's value, or a structure's class and its parts by name
 _OPTIONS = ("group_size", "device", "exact")

@@ -11,15 +11,15 @@ from numba.core.errors import TypingError
 from numba.np.numpy_support import as_dtype
 
 from fetchadd import atomic
+from fetchadd._arrays import claims
+from fetchadd._backends.cpu.single import write_function
+from fetchadd._backends.cpu.tasks import host_target
 from fetchadd._codegen.lowering import ORDERS
-from fetchadd._codegen.single import write_function
 from fetchadd._interop import prange
 from fetchadd._language.core import fence
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
 from fetchadd._model.memory import Choice, Order, Scope
-from fetchadd._runtime import claims
-from fetchadd._runtime.cpu.tasks import host_target
 
 C = TypeVar("C", bound=Choice)
 _WORD = ir.IntType(64)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
+from fetchadd._arrays.frames import Foreign
 from fetchadd._ops.groups.functions import UNMERGEABLE, named
 from fetchadd._ops.indexing import is_basic
-from fetchadd._runtime.frames import Foreign
 
 Dims = tuple[Hashable, ...]
 # How the names of the calls start that can be lazy. A scatter must change its target.

@@ -6,12 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from fetchadd._arrays.libraries import library_of
+from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._arrays.views import AnyArray, is_contiguous, restrided
+from fetchadd._backends.device import Device
+from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import CompileError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Memory
 from fetchadd._ir.rewrite import accesses, find, results
 from fetchadd._ir.statements import Load, Program
+from fetchadd._kernel.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
 from fetchadd._kernel.exact import launch_exactly
 from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log
 from fetchadd._kernel.positions import here, launch_size
@@ -22,12 +28,6 @@ from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, accumulator
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
 from fetchadd._passes.gradients.programs import Adjoint
-from fetchadd._runtime.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
-from fetchadd._runtime.arrays import AnyArray, is_contiguous, restrided
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.libraries import library_of
-from fetchadd._runtime.overlap import overlap, overlaps_itself
-from fetchadd._runtime.specialization import Specialization
 
 _JOURNAL_ROOM = 64 << 20  # bytes, unless one work-item needs more
 

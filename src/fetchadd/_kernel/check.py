@@ -10,20 +10,20 @@ import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
+from fetchadd._arrays.overlap import clusters
+from fetchadd._arrays.views import DeviceArray, borrow
+from fetchadd._backends.gpu.staging import to_host
+from fetchadd._backends.interpreter.item import Fault
+from fetchadd._backends.specialization import Specialization
 from fetchadd._checker.advice import find_faults
 from fetchadd._checker.finding import Finding
 from fetchadd._checker.watching import Report, Watcher
-from fetchadd._interpreter.item import Fault
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._ir.statements import Atomic, Body, Statement, Store
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import UINT8
 from fetchadd._model.grid import Grid
-from fetchadd._runtime.arrays import DeviceArray, borrow
-from fetchadd._runtime.gpu.staging import to_host
-from fetchadd._runtime.overlap import clusters
-from fetchadd._runtime.specialization import Specialization
 
 _QUIET = 1.0  # seconds before progress is shown
 

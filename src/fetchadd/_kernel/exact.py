@@ -7,6 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.claims import hold
+from fetchadd._arrays.libraries import cannot_repeat
+from fetchadd._arrays.views import flattened, is_contiguous
+from fetchadd._backends.device import Device
+from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import Error, UnsupportedError
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
@@ -19,11 +24,6 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT32, INT64
 from fetchadd._model.grid import Grid
 from fetchadd._passes.exact import rewriting, terms
-from fetchadd._runtime.arrays import flattened, is_contiguous
-from fetchadd._runtime.claims import hold
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.libraries import cannot_repeat
-from fetchadd._runtime.specialization import Specialization
 
 ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
 _unchecked = partial(Launcher, options=Options(bounds_check=False))

@@ -6,17 +6,17 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from fetchadd import _targets
+from fetchadd._backends import devices
+from fetchadd._backends.device import Device
+from fetchadd._backends.specialization import Specialization
 from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError
 from fetchadd._ir.statements import Options
+from fetchadd._kernel.arguments import Arguments, choose_device
 from fetchadd._kernel.compiled import Compiled, compile_for
 from fetchadd._kernel.launcher import Launcher, Size, with_log
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._passes.positions import rank_of
-from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, choose_device
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 

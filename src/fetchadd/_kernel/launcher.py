@@ -12,24 +12,25 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple, Self, TypeGuard
 
+from fetchadd._arrays.libraries import library_of, plain_views
+from fetchadd._backends import devices
+from fetchadd._backends.backend import backend_of
+from fetchadd._backends.device import Device, Shortcut
+from fetchadd._backends.gpu.recipes import Outline, noting, outline, repeat
+from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import warn
 from fetchadd._frontend.context import Dialect
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
 from fetchadd._ir.statements import Options
+from fetchadd._kernel.arguments import Arguments, choose_device, require_writable
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
 from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
+from fetchadd._native.builtins import native
 from fetchadd._passes.dependence.launch import Test
-from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import Arguments, choose_device, require_writable
-from fetchadd._runtime.cpu.native import native
-from fetchadd._runtime.device import Device, Shortcut
-from fetchadd._runtime.libraries import library_of, plain_views
-from fetchadd._runtime.recipes import Outline, noting, outline, repeat
-from fetchadd._runtime.settings import native_floats_allowed
-from fetchadd._runtime.specialization import Specialization
+from fetchadd._plan.settings import native_floats_allowed
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
@@ -282,7 +283,7 @@ class Launcher:
         dialect = Dialect(
             float=FLOAT64 if target.has("float64") else FLOAT32,
             lanes=target._lanes,
-            packs=target._family != "cpu",
+            packs=backend_of(target).packs,
             checks=self._options.bounds_check and not self._is_ours,
             gradients=purpose is Purpose.GRADIENT,
         )

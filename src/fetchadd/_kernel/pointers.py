@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray, DeviceArray
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.workspace import Workspace
 from fetchadd._language.core import global_id
 from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import INT32
-from fetchadd._runtime.arrays import AnyArray, DeviceArray
 
 _STRETCH = 1024  # pointers that one work-item of a CPU compares, in vectors
 

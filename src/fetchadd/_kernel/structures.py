@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.claims import hold
+from fetchadd._arrays.overlap import overlap
+from fetchadd._arrays.views import as_pairs, is_complex_array
 from fetchadd._frontend.numba_rules import is_dispatcher
 from fetchadd._frontend.translate import PLAIN, Form
-from fetchadd._runtime.arrays import as_pairs, is_complex_array
-from fetchadd._runtime.claims import hold
-from fetchadd._runtime.overlap import overlap
 
 _PLAIN = {int, float, bool, type(None)}
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type, np.dtype, type(np.sum))

@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
+from fetchadd._arrays.libraries import cannot_repeat
+from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._arrays.views import AnyArray, DeviceArray, is_same_view
+from fetchadd._backends.backend import backend_of
+from fetchadd._backends.specialization import Specialization
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.printer import show
@@ -15,10 +20,6 @@ from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
 from fetchadd._passes.updates.decision import Decision, decide, orders_itself
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, is_same_view
-from fetchadd._runtime.libraries import cannot_repeat
-from fetchadd._runtime.overlap import overlap, overlaps_itself
-from fetchadd._runtime.specialization import Specialization
 from fetchadd._targets.rules import Target
 
 _REMEMBERED = 64  # decisions
@@ -43,7 +44,7 @@ class Versions:
         self.arrays = [each for each in self.places if isinstance(each, Array)]
         self.written = written_arrays(self.program.body)
         self.fits = _shape_test(translation, names, self.written)
-        self._on_cpu = target._family in ("cpu", "interpreter")
+        self._on_cpu = backend_of(target).keeps_order
         self._kernels: dict[str, Specialization] = {}
         self._known: list[Version] = []
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import DeviceArray, HostArray
+from fetchadd._backends import devices
+from fetchadd._backends.device import Device
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
-from fetchadd._runtime import devices
-from fetchadd._runtime.arrays import DeviceArray, HostArray
-from fetchadd._runtime.device import Device
 
 # For `exact=`: sums are rounded to odd, so that they can be rounded again to a narrower type with no second error.
 TO_ODD: Any = object()
@@ -76,6 +76,6 @@ class Workspace:
         """Waits for the device."""
         if not isinstance(array, DeviceArray):
             return array  # type: ignore[no-any-return]
-        from fetchadd._runtime.gpu.staging import to_host
+        from fetchadd._backends.gpu.staging import to_host
 
         return to_host(array)

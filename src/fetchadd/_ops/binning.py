@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import DeviceArray, HostArray
+from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here
 from fetchadd._model.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from fetchadd._ops import resident_bins
 from fetchadd._ops.call import Call, on_host
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arguments import as_array
-from fetchadd._runtime.arrays import DeviceArray, HostArray
 
 _CELLS_PER_BIN, _MOST_CELLS = 16, 1 << 16
 

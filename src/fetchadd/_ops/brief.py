@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.libraries import library_of, plain_views
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._model.dtypes import find_dtype
+from fetchadd._native.builtins import MIGHT_BE_SHARED, native
 from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.reducing import OPERATIONS, How, operation
-from fetchadd._runtime.cpu.native import MIGHT_BE_SHARED, native
-from fetchadd._runtime.libraries import library_of, plain_views
 
 _MOST = 1 << 17  # elements
 _JOIN = kernels.finisher("add", False, True, 0, False)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.libraries import NUMPY, library_of
+from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, restrided
+from fetchadd._backends import devices
+from fetchadd._kernel.arguments import as_array, choose_device, refuse_gradient
 from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
 from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
+from fetchadd._native.builtins import native
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime import devices
-from fetchadd._runtime.arguments import as_array, choose_device, refuse_gradient
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, HostArray, restrided
-from fetchadd._runtime.cpu.native import native
-from fetchadd._runtime.libraries import NUMPY, library_of
 
 PLAIN = (list, tuple, range, int, float, np.generic)
 _clean: set[bytes] = set()  # descriptions of NumPy arrays that need no conversion

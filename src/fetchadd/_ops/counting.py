@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import sliced
+from fetchadd._backends.device import Device
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
@@ -13,8 +15,6 @@ from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import sliced
-from fetchadd._runtime.device import Device
 
 
 @kernel

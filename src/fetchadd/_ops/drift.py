@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import AnyArray, HostArray, flattened
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size, unravel
 from fetchadd._language.core import global_id, global_size
@@ -20,7 +21,6 @@ from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Shape
 from fetchadd._ops.call import Call
-from fetchadd._runtime.arrays import AnyArray, HostArray, flattened
 
 SAFE_TERMS = 1536  # each loses at most 2**-24 of its total, so together they lose under 1e-4
 # One index in 64 is looked at. A slot with 1,700 terms is seen 12 times with a chance of 99.9%, and one with 3,000

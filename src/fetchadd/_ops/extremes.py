@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import merged
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.workspace import Workspace
 from fetchadd._model.dtypes import UINT8, as_dtype
-from fetchadd._runtime.arrays import merged
 
 
 @kernel

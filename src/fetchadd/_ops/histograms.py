@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import HostArray, column, merged
+from fetchadd._backends.device import Device
 from fetchadd._kernel.positions import launch_size
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops import binning, resident_bins
 from fetchadd._ops.call import Call
 from fetchadd._ops.drift import sums_exactly
-from fetchadd._runtime.arrays import HostArray, column, merged
-from fetchadd._runtime.device import Device
 
 Where = Device | str | None
 

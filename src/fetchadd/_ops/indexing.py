@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._runtime.arrays import sliced, transposed
+from fetchadd._arrays.views import sliced, transposed
 
 
 def is_basic(part: Any) -> bool:

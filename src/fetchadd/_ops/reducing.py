@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray, DeviceArray, restrided, sliced
 from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.workspace import TO_ODD
 from fetchadd._model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, accumulator, as_dtype
@@ -14,7 +15,6 @@ from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, restrided, sliced
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",

@@ -5,6 +5,14 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from fetchadd._arrays.claims import hold, holding
+from fetchadd._arrays.frames import require_plain_order
+from fetchadd._arrays.libraries import PRODUCTS_VARY, Jax, cannot_repeat, library_of
+from fetchadd._arrays.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
+from fetchadd._arrays.views import is_contiguous, restrided, sliced
+from fetchadd._backends.device import Device
+from fetchadd._backends.gpu.recipes import noting, outline, repeat
+from fetchadd._kernel.arguments import refuse_gradient, require_writable
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
 from fetchadd._ops.brief import at_once
@@ -14,14 +22,6 @@ from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.reducing import How
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
-from fetchadd._runtime.arguments import refuse_gradient, require_writable
-from fetchadd._runtime.arrays import is_contiguous, restrided, sliced
-from fetchadd._runtime.claims import hold, holding
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.frames import require_plain_order
-from fetchadd._runtime.libraries import PRODUCTS_VARY, Jax, cannot_repeat, library_of
-from fetchadd._runtime.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
-from fetchadd._runtime.recipes import noting, outline, repeat
 
 T = TypeVar("T")
 Where = Device | str | None

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fetchadd import subgroup
+from fetchadd._arrays.views import column, merged, transposed
+from fetchadd._backends.device import Device
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import unravel
 from fetchadd._language.core import global_id, popcount, trailing_zeros
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call
 from fetchadd._ops.scanning import AT_ONCE, scan
-from fetchadd._runtime.arrays import column, merged, transposed
-from fetchadd._runtime.device import Device
 
 _WORD = 32
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import restrided
 from fetchadd._model.grid import Shape
-from fetchadd._runtime.arrays import restrided
 
 
 def checked_axis(axis: Any, rank: int) -> int:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic, subgroup
+from fetchadd._arrays.views import flattened
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import barrier, group_id, group_size, local_array, local_id, popcount
 from fetchadd._model.dtypes import INT64, as_dtype
 from fetchadd._ops.call import Call
 from fetchadd._ops.scanning import scan
-from fetchadd._runtime.arrays import flattened
 
 _BITS = 8
 _DIGITS = 1 << _BITS

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import sliced
+from fetchadd._backends.device import Device
 from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import barrier, bitcast, global_id, group_size, local_array, local_id
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
@@ -27,8 +29,6 @@ from fetchadd._ops.box_grids import (
 )
 from fetchadd._ops.call import Call, integers, on_host
 from fetchadd._ops.sorting import sort
-from fetchadd._runtime.arrays import sliced
-from fetchadd._runtime.device import Device
 
 _POSITION = np.array(0xFFFF_FFFF)  # in a key
 _TILE = 256

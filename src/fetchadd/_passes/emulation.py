@@ -93,7 +93,7 @@ def emulate_atomics(
     def change(atomic: s.Statement) -> s.Body | None:
         if not isinstance(atomic, s.Atomic | s.Update):
             return None
-        if fenced and target._family == "nvidia" and isinstance(atomic, s.Atomic) and atomic.op is not Op.STORE:
+        if fenced and target._has_blind_updates and isinstance(atomic, s.Atomic) and atomic.op is not Op.STORE:
             # `red` does not count as a read, so a later fence could not acquire through it.
             atomic = replace(
                 atomic, results=atomic.results or tuple(Var("", atomic.dtype) for _ in range(atomic.width))
@@ -111,7 +111,7 @@ def emulate_atomics(
             return (
                 s.If(_is_aligned(atomic.place, plan._width), split_tuple(atomic, plan._width), singly, at=atomic.at),
             )
-        if method is Method.DIRECT and atomic.op is Op.SUB and target._family != "cpu":
+        if method is Method.DIRECT and atomic.op is Op.SUB and not target._subtracts:
             (value,) = atomic.operands
             negated = (-value.to(accumulator(value.dtype))).to(value.dtype)
             return (replace(atomic, op=Op.ADD, operands=(negated,)),)

@@ -10,11 +10,11 @@ from itertools import product
 
 import numpy as np
 
+from fetchadd._backends.device import Device
 from fetchadd._model import dtypes
 from fetchadd._model.atomics import Op, orders_of
 from fetchadd._model.dtypes import DType
 from fetchadd._model.memory import Scope, Space
-from fetchadd._runtime.device import Device
 from fetchadd._selftest import oracle
 from fetchadd._selftest.kernels import Orderings, operations_kernel, tuples_kernel
 from fetchadd._selftest.oracle import Values, canonical, fingerprint

@@ -38,6 +38,8 @@ X86_64 = Target(
     ),
     _x86_spelling,
     _local_limit=_LOCAL_LIMIT,
+    _subtracts=True,
+    _runs_groups_in_loops=True,
 )
 
 
@@ -68,6 +70,8 @@ AARCH64 = Target(
     ),
     _arm_spelling,
     _local_limit=_LOCAL_LIMIT,
+    _subtracts=True,
+    _runs_groups_in_loops=True,
 )
 
 # Armv8.0 has only the exclusive load and store, from which LLVM makes a loop for each operation.

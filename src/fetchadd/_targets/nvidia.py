@@ -78,4 +78,7 @@ def _rules(architecture: int) -> tuple[Rule, ...]:
     )
 
 
-TARGETS = tuple(Target(f"sm_{each}", "nvidia", _rules(each), _spelling, _narrowest_swap=32) for each in ARCHITECTURES)
+TARGETS = tuple(
+    Target(f"sm_{each}", "nvidia", _rules(each), _spelling, _narrowest_swap=32, _has_blind_updates=True)
+    for each in ARCHITECTURES
+)

@@ -110,6 +110,9 @@ class Target:
     _shuffles: bool = True  # else sub-groups exchange values through local memory
     _narrowest_scope: Scope = Scope.work_item  # narrower ones are served as this
     _narrowest_swap: int = 8  # bits; smaller elements are updated through the word that holds them
+    _subtracts: bool = False  # else an atomic subtraction adds the negative
+    _has_blind_updates: bool = False  # an atomic whose old value is unused does not count as a read
+    _runs_groups_in_loops: bool = False  # one thread runs a whole group, so grid-stride loops gain by keeping in step
     orders: tuple[Order, ...] = tuple(Order)
     """The orders that this target can give."""
     scopes: tuple[Scope, ...] = tuple(Scope)

@@ -21,8 +21,8 @@ from weakref import WeakValueDictionary
 import ml_dtypes
 import numpy as np
 
-from fetchadd._runtime import devices
-from fetchadd._runtime.arrays import AnyArray, DeviceArray, borrow, row_major
+from fetchadd._arrays.views import AnyArray, DeviceArray, borrow, row_major
+from fetchadd._backends import devices
 
 Work = Callable[[list[AnyArray], list[AnyArray]], None]  # takes the inputs and the outputs
 WORK: "WeakValueDictionary[int, Work]" = WeakValueDictionary()  # by a call's one attribute

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fetchadd._arrays.views import DeviceArray
 from fetchadd._interop.jax.tasks import Task
 from fetchadd._interop.jobs import Job, ghost, take_apart
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.workspace import Workspace
-from fetchadd._runtime.arrays import DeviceArray
 
 
 def _is_array(value: Any) -> bool:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray, DeviceArray
 from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.scatters import traced
@@ -17,7 +18,6 @@ from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
 from fetchadd._ops.call import Call
 from fetchadd._ops.reducing import How
-from fetchadd._runtime.arrays import AnyArray, DeviceArray
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 

@@ -12,8 +12,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from fetchadd._arrays.views import AnyArray, restrided, sliced
 from fetchadd._interop.jax import ffi
-from fetchadd._runtime.arrays import AnyArray, restrided, sliced
 
 _DRIVERS = {"cpu": None, "cuda": "cuda", "rocm": "hip"}
 

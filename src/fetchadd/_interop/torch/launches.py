@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fetchadd._arrays.libraries import is_traced
 from fetchadd._interop.jobs import Job, Layout, ghost, take_apart
 from fetchadd._interop.torch.operators import Derivative, define
 from fetchadd._kernel.kernel import BY_TOKEN
 from fetchadd._model.dtypes import as_dtype
-from fetchadd._runtime.libraries import is_traced
 
 _jobs: "WeakValueDictionary[str, Job]" = WeakValueDictionary()
 _compiled: list[Job] = []  # which graphs may ask for at any time

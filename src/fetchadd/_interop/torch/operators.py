@@ -11,7 +11,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from fetchadd._runtime.libraries import plain_views
+from fetchadd._arrays.libraries import plain_views
 
 _LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
 _DIRECT: dict[Any, tuple[Callable[..., Any], Callable[..., "Derivative"]]] = {}

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.autograd.function import Function
 
 from fetchadd._errors import Error
+from fetchadd._kernel.arguments import Arguments
 from fetchadd._kernel.backward import BackwardPass
 from fetchadd._kernel.workspace import Workspace
-from fetchadd._runtime.arguments import Arguments
 
 
 def record(arguments: Arguments, written: Sequence[str], differentiate: Callable[[], BackwardPass]) -> None:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.core import global_id
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.extremes import extremes
-from fetchadd._runtime.arrays import AnyArray
 
 _DISORDER = "the pointers are out of order or out of range"
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.libraries import PRODUCTS_VARY, cannot_repeat
+from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.intrinsic import Array, Index, Scalar
@@ -15,8 +17,6 @@ from fetchadd._ops.call import Call
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.graphs.messages import finish
 from fetchadd._ops.reducing import How, Updates, identity
-from fetchadd._runtime.arrays import AnyArray
-from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 
 class _Kernels(NamedTuple):

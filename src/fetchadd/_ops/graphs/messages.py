@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import is_contiguous, restrided, row_major
+from fetchadd._backends.device import Device
+from fetchadd._kernel.arguments import refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._language.core import global_id
@@ -17,9 +20,6 @@ from fetchadd._ops import drift
 from fetchadd._ops.call import Call, integers
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.reducing import identity
-from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.arrays import is_contiguous, restrided, row_major
-from fetchadd._runtime.device import Device
 
 OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
 

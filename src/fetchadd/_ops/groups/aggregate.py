@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fetchadd._arrays.frames import require_plain_order
+from fetchadd._arrays.libraries import PRODUCTS_VARY, cannot_repeat
+from fetchadd._arrays.views import AnyArray, HostArray, flattened, sliced
+from fetchadd._backends.device import Device
 from fetchadd._errors import DeviceError
+from fetchadd._kernel.arguments import refuse_gradient
 from fetchadd._kernel.kernel import kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
@@ -21,11 +26,6 @@ from fetchadd._ops.groups.nulls import masked_if_any, needs_mask, with_null_grou
 from fetchadd._ops.groups.plans import Plan, Wish, plan_for, require_exact
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
 from fetchadd._ops.groups.tally import Tally, tally_of
-from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.arrays import AnyArray, HostArray, flattened, sliced
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.frames import require_plain_order
-from fetchadd._runtime.libraries import PRODUCTS_VARY, cannot_repeat
 
 _FEW = 2048  # rows, and labels, for which a table that is too large costs nothing
 _UNGUARDED = nullcontext()

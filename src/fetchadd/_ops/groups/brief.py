@@ -7,12 +7,12 @@ import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._model.dtypes import FLOAT64, find_dtype
+from fetchadd._native.builtins import native
 from fetchadd._ops.groups.functions import RUNNING
 from fetchadd._ops.groups.plans import plan_for
 from fetchadd._ops.groups.ranks import quantile_writer
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.groups.tally import LEAST_SHARE, Tally, store, tally_of
-from fetchadd._runtime.cpu.native import native
 
 _known: dict[object, tuple[Kernel, Any, Any, int, bool] | None] = {}
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fetchadd._arrays.frames import Foreign, decoded, frames_of
+from fetchadd._arrays.libraries import library_of
+from fetchadd._arrays.views import HostArray
 from fetchadd._ops.call import PLAIN, on_host
-from fetchadd._runtime.arrays import HostArray
-from fetchadd._runtime.frames import Foreign, decoded, frames_of
-from fetchadd._runtime.libraries import library_of
 
 
 class Column(NamedTuple):

@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.frames import Foreign, require_plain_order
+from fetchadd._arrays.views import AnyArray, flattened, is_contiguous, sliced
+from fetchadd._backends.device import Device
+from fetchadd._kernel.arguments import refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, as_dtype, find_dtype
@@ -15,10 +19,6 @@ from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.scanning import scan
-from fetchadd._runtime.arguments import refuse_gradient
-from fetchadd._runtime.arrays import AnyArray, flattened, is_contiguous, sliced
-from fetchadd._runtime.device import Device
-from fetchadd._runtime.frames import Foreign, require_plain_order
 
 _PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
 _MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows

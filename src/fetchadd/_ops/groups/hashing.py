@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import sliced
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id, prefetch, private_array
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import ONE, Keys, never
 from fetchadd._ops.scanning import scan
-from fetchadd._runtime.arrays import sliced
 
 _KEY, _TICKET = 0, 1  # a slot's words. A ticket is 0 if the slot is free, else the code plus 1, or the inverse of a row
 _NEW = -2  # in place of a code

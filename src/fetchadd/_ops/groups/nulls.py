@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fetchadd._arrays.frames import Foreign
 from fetchadd._ops.groups.functions import RUNNING, has_natural_fill
 from fetchadd._ops.groups.plans import Wish
-from fetchadd._runtime.frames import Foreign
 
 
 def needs_mask(wish: Wish, fill_value: object) -> bool:

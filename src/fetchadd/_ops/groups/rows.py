@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fetchadd._arrays.views import flattened, is_contiguous, restrided, row_major, sliced
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import INT32, INT64, as_dtype
@@ -16,7 +17,6 @@ from fetchadd._ops.extremes import extremes
 from fetchadd._ops.graphs.checks import require_indices
 from fetchadd._ops.groups.keys import fitted
 from fetchadd._ops.shapes import checked_axis
-from fetchadd._runtime.arrays import flattened, is_contiguous, restrided, row_major, sliced
 
 
 class Rows(NamedTuple):

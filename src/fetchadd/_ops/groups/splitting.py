@@ -11,7 +11,7 @@ from fetchadd._language.core import global_id, leading_zeros, private_array
 from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import MISSING, ONE, ZERO, Keys, encoded
 from fetchadd._ops.sorting import sort
-from fetchadd._runtime.settings import get_num_threads
+from fetchadd._plan.settings import get_num_threads
 
 _TOP_BITS, _BITS = 10, 15
 _FEW = 32  # keys that are sorted by insertion

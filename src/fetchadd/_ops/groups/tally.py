@@ -19,7 +19,7 @@ from fetchadd._ops.call import Call
 from fetchadd._ops.groups.functions import Formula
 from fetchadd._ops.groups.keys import ONE, fitted
 from fetchadd._ops.groups.statistics import Statistic, Total, term_of
-from fetchadd._runtime.settings import get_num_threads, own_cache
+from fetchadd._plan.settings import get_num_threads, own_cache
 
 LEAST_SHARE = 1 << 15  # rows that are worth a thread
 _RUN, _BATCH, _AHEAD = 16, 512, 384  # rows

@@ -1,0 +1,1 @@
+"""Arrays of every library as views of memory. Only the adapters here name a library."""

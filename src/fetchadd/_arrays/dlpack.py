@@ -1,0 +1,62 @@
+"""Reads a DLPack capsule. The structures are those of dlpack.h, version 1."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
+from typing import Any, NamedTuple
+
+from fetchadd._arrays.views import row_major
+from fetchadd._model import dtypes
+from fetchadd._model.grid import Shape
+
+HOST_KINDS = (1, 3, 11)  # ordinary memory, and memory pinned for CUDA or ROCm
+DRIVERS = {2: "cuda", 13: "cuda", 10: "hip"}
+_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL, _READ_ONLY, _COPIED = 6, 1, 2
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p), ("device_type", c_int32), ("device_id", c_int32), ("ndim", c_int32),
+        ("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)), ("strides", POINTER(c_int64)), ("byte_offset", c_uint64),
+    )  # fmt: skip
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", c_uint32), ("minor", c_uint32), ("context", c_void_p), ("deleter", c_void_p), ("flags", c_uint64),
+        ("tensor", _Tensor),
+    )  # fmt: skip
+
+
+_name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+class Export(NamedTuple):
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: Any
+    capsule: Any  # left unconsumed, so that it frees the export itself
+    writable: bool
+
+
+def export(array: Any, **keywords: Any) -> Export:
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0), **keywords)
+    except TypeError:  # the protocol's own way to tell an older producer
+        capsule = array.__dlpack__(**keywords)
+    name = _name_of(capsule)
+    tensor, flags = _Tensor.from_address(pointer := _pointer_of(capsule, name)), 0
+    if name == b"dltensor_versioned":
+        managed = _Versioned.from_address(pointer)
+        tensor, flags = managed.tensor, managed.flags
+    kind = "bool" if tensor.code == _BOOL else f"{_CODES.get(tensor.code, 'unknown')}{tensor.bits}"
+    dtype = dtypes.as_dtype(kind if tensor.lanes == 1 else f"{kind}x{tensor.lanes}")
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    strides = row_major(shape, dtype.size)
+    if tensor.strides:
+        strides = tuple(stride * dtype.size for stride in tensor.strides[: tensor.ndim])
+    address = (tensor.data or 0) + tensor.byte_offset
+    return Export(address, shape, strides, dtype.numpy, capsule, not flags & (_READ_ONLY | _COPIED))

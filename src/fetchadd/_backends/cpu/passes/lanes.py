@@ -1,0 +1,241 @@
+"""Runs neighbouring work-items side by side in vector lanes, with their branches and loops under masks.
+
+What a vector cannot do, or does no faster, is done for one lane after another. The costs are in cycles for each item.
+"""
+
+from collections.abc import Container, Iterable
+from dataclasses import replace
+
+from fetchadd._backends.cpu.passes.divergence import LANE, Divergence
+from fetchadd._backends.cpu.passes.rows import sums_loosely
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder, element
+from fetchadd._ir.expressions import TRANSCENDENTALS, TRUE, Apply, Array, Const, Expr, Memory, Var, const
+from fetchadd._ir.rewrite import (
+    accesses,
+    all_nodes,
+    assigned,
+    bodies,
+    contains,
+    declared_arrays,
+    dominating,
+    escapes,
+    expressions,
+    nodes,
+    read,
+    renamed,
+    results,
+    rewrite,
+    size,
+    substitute,
+    walk,
+    with_bodies,
+    written_arrays,
+)
+from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
+from fetchadd._passes.addresses import split_tuple
+from fetchadd._passes.arithmetic import with_narrow_products
+from fetchadd._passes.streams import is_consecutive
+from fetchadd._passes.support import footprint
+
+WIDEST = 16  # lanes
+_LARGEST = 900  # statements
+_PRIVATE_ROOM = 1024  # bytes of a work-item's private arrays
+_MARGIN = 0.8  # of the scalar time, which lanes must get under
+_TRIPS = 12  # of a loop whose length is not known
+_CALLS = TRANSCENDENTALS | {"power", "fmod"}
+_ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
+_DIVISIONS = ("floor_divide", "remainder", "quotient", "rest")
+
+
+def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: float = 0) -> s.For | None:
+    """The loop as vector code, or None if that would not save more than `toll`.
+
+    Its rounds must be work-items, and a multiple of `WIDEST`. `buffers` are private arrays that they all share.
+    """
+    own = [array for array in declared_arrays(loop.body) if array not in buffers]
+    if size(loop.body) > _LARGEST or sum(map(footprint, own)) > _PRIVATE_ROOM:
+        return None
+    # Two registers for each value hide the latency, but lanes that part or access at random gain nothing from it.
+    apart = contains(loop.body, s.Loop) or sum(each.place.array.ndim > 1 for each in accesses(loop.body)) > 2
+    doubles = any(node.dtype is FLOAT64 for node in all_nodes(loop.body))
+    lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
+    loop = replace(loop, body=_with_lane_axes(loop.body, own, lanes))
+    effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
+    plan = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
+    scalar, vector = plan.costs(loop.body)
+    if vector + toll > _MARGIN * scalar or not _keeps_apart(loop, plan):
+        return None
+    uses = read(loop.body) + assigned(loop.body)
+    passed_on = {each: _passed_on(each, uses) for each in plan.serial}
+    divergence = Divergence(loop, [var for each in passed_on.values() for var in each])
+
+    def change(body: s.Body) -> s.Body:
+        code = Builder()
+        for each in body:
+            if each in passed_on:
+                _one_by_one(code, each, passed_on[each], divergence, lanes)
+            else:
+                code.emit(*(with_bodies(each, change),) if bodies(each) else with_narrow_products((each,)))
+        return code.body
+
+    return replace(loop, body=change(loop.body), hint=f"lanes{lanes}")
+
+
+def _with_lane_axes(body: s.Body, arrays: Iterable[Array], lanes: int) -> s.Body:
+    wider = {array: replace(array, ndim=array.ndim + 1, shape=(*array.shape, lanes)) for array in arrays}
+
+    def change(each: s.Statement) -> s.Body | None:
+        if not isinstance(each, s.Access) or each.place.array not in wider:
+            return None
+        parts = split_tuple(each) if isinstance(each, s.Atomic) and each.width > 1 else (each,)
+        return tuple(replace(p, place=s.Place(wider[each.place.array], (*p.place.indices, LANE))) for p in parts)  # type: ignore[attr-defined, call-arg]
+
+    return rewrite(body, change)
+
+
+def _keeps_apart(loop: s.For, plan: "_Plan") -> bool:
+    """Whether each work-item reads back only what is its own. `a[k[i]] += 1` races, but should do so as a loop does."""
+    written = written_arrays(loop.body)
+    shared: dict[Array, list[s.Access]] = {}
+    inside = {each for statement in plan.serial for each in walk([statement])}
+    for each in accesses(loop.body):
+        if each.place.array in written and each.place.array.memory is Memory.GLOBAL:
+            shared.setdefault(each.place.array, []).append(each)
+    return all(
+        not any(isinstance(each, s.Load) and each not in inside for each in uses)
+        or not any(isinstance(each, s.Store) for each in uses)
+        or all(loop.counter in map(plan.origin, each.place.indices) for each in uses)
+        for uses in shared.values()
+    )
+
+
+class _Plan:
+    def __init__(self, divergence: Divergence, width: int) -> None:
+        self.divergence, self.width = divergence, width
+        self.serial: list[s.Statement] = []
+        self.copies: dict[Expr, Expr] = {}
+
+    def origin(self, expr: Expr) -> Expr:
+        return self.origin(self.copies[expr]) if expr in self.copies else expr
+
+    def costs(self, body: s.Body) -> tuple[float, float]:
+        """In scalar code and in vector code."""
+        pairs = [self._cheaper(each) for each in body]
+        return sum(each[0] for each in pairs), sum(each[1] for each in pairs)
+
+    def _cheaper(self, each: s.Statement) -> tuple[float, float]:
+        before = len(self.serial)
+        scalar, vector = self._statement(each)
+        if (isinstance(each, s.For | s.Block | s.Loop) or vector == _NEVER) and not escapes([each]):
+            moved = len(self.divergence.varying & read([each]).keys() - assigned([each]).keys())
+            if (serial := scalar + 0.8 * moved + (5 if bodies(each) else 2)) < vector:
+                self.serial[before:] = [each]
+                return scalar, serial
+        return scalar, vector
+
+    def _statement(self, each: s.Statement) -> tuple[float, float]:
+        divergence, share = self.divergence, 1 / self.width
+        varies, scalar, vector = divergence.varies(*expressions(each)), 0.0, 0.0
+        if isinstance(each, s.Assign) and isinstance(each.value, Var) and divergence.steps.get(each.result) == 1:
+            self.copies[each.result] = each.value
+        for node in nodes(*expressions(each)):
+            if isinstance(node, Apply) and not _is_free(node):
+                whole = node.op in _DIVISIONS and not node.dtype.is_float
+                if node.op in _CALLS or (node.op in _DIVISIONS and not (whole and isinstance(node.args[1], Const))):
+                    cost, shared = 25.0, _NEVER if isinstance(each, s.Assign) else 40
+                elif whole:
+                    cost, shared = (0.5, 0.6 * share) if node.args[1].bits.bit_count() == 1 else (3, 3)  # type: ignore[attr-defined]
+                elif node.op == "high_product":
+                    cost, shared = 1.5, 6 * share
+                elif node.op in _ADDRESSING and not node.args[0].dtype.is_float:
+                    cost, shared = 0.1, 0.8 * share  # most of which scalar code folds into addresses, or shares
+                else:
+                    cost, shared = (5, 2) if node.op in ("divide", "ratio", "sqrt") else (0.5, 0.8 * share)
+                cost *= 1 if varies else 0.2  # what all work-items share is often moved out of the loop, or folded
+                scalar, vector = scalar + cost, vector + (shared if varies else cost * share)
+        if isinstance(each, s.Atomic | s.Update):
+            return scalar + 2, _NEVER
+        if isinstance(each, s.Load | s.Store):
+            *lead, last = [divergence.step(index) for index in each.place.indices] or [0]
+            if not any(step != 0 for step in lead) and (last == 0 or (last == 1 and each.place.array.contiguous)):
+                return scalar + 0.6, vector + share
+            evenly = None not in (*lead, last) and not divergence.flows[each]
+            return scalar + 0.6, vector + (1.5 if evenly else 3)
+        inner = [self.costs(body) for body in bodies(each)]
+        if any(arm[1] == _NEVER for arm in inner):
+            return scalar + sum(arm[0] for arm in inner), _NEVER
+        if isinstance(each, s.If) and each.rare:
+            return scalar + inner[1][0], vector + share + inner[1][1]
+        if isinstance(each, s.If):
+            arms = each.body + each.otherwise  # a branch on the data is often guessed wrong, unless it is a select
+            guessed = 3 * (varies and (size(arms) > 6 or not all(isinstance(part, s.Assign) for part in arms)))
+            scalar += guessed + 0.5 + sum(arm[0] for arm in inner) * 0.7
+            return scalar, vector + share + sum(arm[1] for arm in inner) * (0.9 if varies else 0.7)
+        if isinstance(each, s.For | s.Loop):
+            trips = _trips(each)
+            idle = 2.5 if each in divergence.parting else 1
+            # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
+            along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
+            return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
+        return scalar + sum(arm[0] for arm in inner), vector + sum(arm[1] for arm in inner)
+
+
+_NEVER = float("inf")
+
+
+def _trips(loop: s.For | s.Loop) -> int:
+    if isinstance(loop, s.For) and isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+        return min(max(int(loop.stop.value) - int(loop.start.value), 0), 64)
+    return _TRIPS
+
+
+def _is_free(node: Apply) -> bool:
+    return node.op in ("cast", "bitcast") and node.dtype.is_integer and node.args[0].dtype.is_integer
+
+
+def _is_streaming(loop: s.For | s.Loop) -> bool:
+    """An innermost loop along the last axis of its arrays, that carries no float whose order counts."""
+    if not isinstance(loop, s.For) or any(isinstance(each, s.For | s.Loop | s.Break) for each in walk(loop.body)):
+        return False
+    carried = assigned(loop.body).keys() - dominating(loop.body)
+    return (sums_loosely(loop) or not any(var.dtype.is_float for var in carried)) and all(
+        not each.place.indices or is_consecutive(each.place.indices[-1], loop, loosely=True)
+        for each in accesses(loop.body)
+    )
+
+
+def _reads_rows(body: s.Body) -> bool:
+    """Wide rows that are spelt out, which LLVM packs into vectors by itself."""
+    loads = [each.place for each in body if isinstance(each, s.Load) and each.place.array.contiguous]
+    return len({at.bits for place in loads for at in place.indices[-1:] if isinstance(at, Const)}) >= 12
+
+
+def _passed_on(each: s.Statement, uses: dict[Var, int]) -> list[Var]:
+    inside = read([each]) + assigned([each])
+    return [var for var in assigned([each]) if inside[var] < uses[var]]
+
+
+def _one_by_one(code: Builder, each: s.Statement, outputs: list[Var], divergence: Divergence, lanes: int) -> None:
+    """Values travel through memory, which is faster than picking lanes out of registers."""
+    own, lane = assigned([each]), Var("lane", INT64)
+    inputs = [var for var in read([each]) if var in divergence.varying and var not in own]
+    cells = {var: Array(var.name, var.dtype, 1, True, Memory.PRIVATE, (lanes,)) for var in (*inputs, *outputs)}
+    carried = [var for var in outputs if var not in results(each) or var in read([each]) or isinstance(each, s.For)]
+    for var in (*inputs, *carried):
+        code.store(element(cells[var], LANE), var)
+    loads = [s.Load(var, element(cells[var], lane)) for var in (*inputs, *carried)]
+    stores = [s.Store(element(cells[var], lane), var) for var in outputs]
+    work = substitute(renamed((*loads, each, *stores), [*inputs, *own]), {LANE: lane}.get)  # type: ignore[arg-type]
+    code.emit(*(s.Reload(cells[var]) for var in (*inputs, *carried)[:1]))
+    with code.block("serial"):
+        if not divergence.flows[each]:
+            code.emit(s.For(lane, const(0), const(lanes), work, "unroll" if size(work) < 12 else "scalar"))
+        else:
+            waiting = code.collective("ballot", Var("waiting", UINT64), TRUE)
+            with code.loop() as done:
+                code.assign(lane, waiting.apply("trailing_zeros").to(INT64))
+                code.emit(*work)
+                code.assign(waiting, waiting & waiting - 1)
+                code.leave(done, waiting.eq(0))
+    code.emit(*(s.Load(var, element(cells[var], LANE)) for var in outputs))

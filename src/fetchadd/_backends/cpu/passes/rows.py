@@ -1,0 +1,91 @@
+"""Work-items that go along rows. Each row is fetched a few work-items before it is needed."""
+
+from dataclasses import replace
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.builder import Builder
+from fetchadd._ir.expressions import Apply, Const, Memory
+from fetchadd._ir.rewrite import accesses, all_nodes, contains, find, rewrite, size, with_bodies, writes
+from fetchadd._passes.slicing import rehearsal
+from fetchadd._passes.streams import is_consecutive
+
+_MOST_LINES = 9  # of a row; the hardware fetches the rest by itself
+_LONG = 32  # rounds, from which a sum gains by four accumulators
+_SHORT = 8  # rounds below which LLVM's vector loop costs more to enter than it saves
+
+
+def _row_accesses(loop: s.For) -> list[s.Access]:
+    if contains(loop.body, s.For, s.Loop):
+        return []
+    return [
+        each
+        for each in accesses(loop.body)
+        if each.place.array.memory is Memory.GLOBAL
+        and each.place.indices
+        and is_consecutive(each.place.indices[-1], loop)
+    ]
+
+
+def prefetches(body: s.Body) -> s.Body | None:
+    """Code that fetches the rows which a work-item will go along, if it is cheap to tell which those are."""
+    loops = {loop: found for loop in find(body, s.For) if (found := _row_accesses(loop))}
+    wanted = [each for found in loops.values() for each in found]
+    part = rehearsal(body, wanted, guarded=False) if any(map(writes, wanted)) else None
+    if (
+        part is None
+        or size(part) > 30
+        or contains(part, s.Loop)
+        or any(find(each.body, s.For) for each in find(part, s.For))
+    ):
+        return None
+
+    def change(each: s.Statement) -> s.Body | None:
+        if isinstance(each, s.Access) and each in wanted:
+            return (s.Prefetch(replace(each.place, guards=()), writes(each)),)
+        if not isinstance(each, s.For):
+            return None
+        code, step = Builder(), 64 // max([4, *(hint.place.array.dtype.size for hint in find(each.body, s.Prefetch))])
+        # One more line than the row would fill, since few rows start where a line does.
+        lines = ((each.stop - each.start).apply("maximum", 0) + (2 * step - 2) >> step.bit_length() - 1).apply(
+            "minimum", _MOST_LINES
+        )
+        with code.when(each.start < each.stop), code.count(0, lines, hint="scalar") as line:
+            code.assign(each.counter, (each.start + line * step).apply("minimum", each.stop - 1))
+            code.emit(*each.body)
+        return code.body
+
+    return rewrite(part, change)
+
+
+def sums_loosely(loop: s.For) -> bool:
+    """Whether it has a float sum that may be regrouped."""
+    return any(isinstance(node, Apply) and node.op == "sum" for node in all_nodes(loop.body))
+
+
+def by_length(body: s.Body) -> s.Body:
+    """Gives each small innermost loop of unknown length a copy for when it is short."""
+
+    def change(loop: s.Statement) -> s.Body | None:
+        if not isinstance(loop, s.For) or loop.hint or size(loop.body) > 16 or contains(loop.body, s.For, s.Loop, s.If):
+            return None
+        if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+            return None
+        code = Builder(loop.at)
+        with code.when(loop.stop - loop.start < _SHORT):
+            with code.block("short") as done, code.count(0, _SHORT - 1, hint="unroll") as k:
+                code.leave(done, loop.start + k >= loop.stop)
+                code.assign(loop.counter, loop.start + k)
+                code.emit(*loop.body)
+        with code.otherwise():
+            long, other = replace(loop, hint="sums"), replace(loop, hint="vector")
+            code.emit(s.If(loop.stop - loop.start >= _LONG, (long,), (other,)) if sums_loosely(loop) else other)
+        return code.body
+
+    def visit(body: s.Body) -> s.Body:
+        changed: list[s.Statement] = []
+        for each in body:
+            closed = isinstance(each, s.For) and each.hint.startswith(("cold", "lanes"))
+            changed += (each,) if closed else change(each) or (with_bodies(each, visit),)
+        return tuple(changed)
+
+    return visit(body)

@@ -1,0 +1,235 @@
+"""Runs one specialisation on the CPU: arguments, then facts, then a plan, then its steps on the pool."""
+
+import math
+import struct
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from threading import get_ident
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from fetchadd._arrays.claims import hold, is_first, running
+from fetchadd._arrays.overlap import belongs_to_process
+from fetchadd._arrays.views import DeviceArray
+from fetchadd._backends.cpu import pool, tasks
+from fetchadd._backends.cpu.launch import UNEVEN, Launch
+from fetchadd._backends.cpu.passes.costs import WAKING, Machine
+from fetchadd._backends.cpu.passes.pipeline import Variant
+from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
+from fetchadd._backends.cpu.passes.strategies.owners import Owners
+from fetchadd._backends.cpu.planner import SMALL_WORK, Facts, Plan, Planner
+from fetchadd._backends.cpu.pool import Span, Task
+from fetchadd._backends.specialization import Specialization
+from fetchadd._model.grid import Grid
+from fetchadd._native.builtins import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
+from fetchadd._passes.ranges import telling
+from fetchadd._plan.settings import get_num_threads, own_cache
+
+_REMEMBERED = 512  # plans
+_BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
+_SHORT = 8 * WAKING  # if one thread is the best of two for this, it will do however many are allowed later
+_HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
+_BUSY = 1  # from `alone`, when another launch is under way
+
+
+@dataclass(slots=True)
+class _Entry:
+    facts: Facts
+    plan: Plan
+    task: Task | None = None
+    keeps_gil: bool = False
+    slices: tuple[int, ...] = ()
+
+
+class Runner:
+    def __init__(self, kernel: Specialization) -> None:
+        self.kernel, self.planner = kernel, Planner(kernel)
+        parameters, proof = kernel.program.parameters, self.planner.proof
+        # What one work-item after another updates must be this launch's alone, as must what it updates without atomics.
+        claimed = kernel.written if kernel.program.in_order else [target.array for target in self.planner.targets]
+        self.targets = sorted({kernel.positions[array] for array in claimed})
+        tells = telling(kernel.program) | {target.array for target in self.planner.targets}
+        self.telling = sum(1 << at for at, each in enumerate(parameters[:62]) if each in tells)
+        self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
+        self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
+        # By the class of a launch; and unless nothing else could change the plan, by its circumstances too.
+        self.plans: dict[object, _Entry] = {}
+        self.slowness: dict[bytes, float] = {}
+        self.tasks: dict[Variant, Task] = {}
+        self.samplers: dict[int, Task | None] = {}
+        self.repeat = self._repeater()
+
+    def _repeater(self) -> Callable[[Any, tuple[Any, ...], bool], bool]:
+        classify, alone, plans = native().classify, native().alone, self.plans
+        tells, written, floor, waits = self.telling, self.written, self.floor, self.kernel.may_wait
+        owned = () if waits else self.targets
+        declined = UNCLASSIFIED | (
+            MIGHT_OVERLAP if self.kernel.options.race_check else 0
+        )  # which takes another version
+
+        def repeat(size: Any, args: tuple[Any, ...], vouched: bool) -> bool:
+            """Launches with arguments of the types that it has had before, None among them, or returns False.
+
+            `vouched` says that no other process has the arrays' memory.
+            """
+            key = classify(size, args, tells, written | VOUCHED if vouched else written, floor)
+            entry, fault = plans.get(key), _BUSY
+            if entry and (task := entry.task):
+                if entry.keeps_gil:
+                    fault = alone(task[0], task[1], args, size, running)
+                if fault == _BUSY:
+                    ticket, start = object(), perf_counter_ns()
+                    try:
+                        running[ticket] = get_ident(), [a for a in args if a is not None], owned, waits
+                        if len(running) == 1 or is_first():
+                            fault = alone(task[0], task[1], args, size, *entry.slices)
+                    finally:
+                        running.pop(ticket, None)
+                    if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
+                        self._learn(key, entry, time)
+                if not fault:
+                    return True
+            if key[-1] & declined:
+                return False
+            values = tuple([a for a in args if a is not None])
+            if fault != _BUSY:
+                raise self._failure(fault, values)  # type: ignore[arg-type]
+            self.launch(Grid((size,) if type(size) is int else size), values, key)
+            return True
+
+        return repeat
+
+    def launch(self, grid: Grid, values: tuple[Any, ...], key: bytes = b"") -> None:
+        runner, grid, key = self._reshaped(grid, values, key)
+        with hold(values, () if self.kernel.may_wait else self.targets, self.kernel.may_wait) as alone:
+            fault = runner._run(key, runner._entry(grid, values, key, alone), grid, values)
+        if fault:
+            raise self._failure(fault, values)
+
+    def plan(self, grid: Grid, values: tuple[Any, ...]) -> tuple["Runner", Facts, Plan]:
+        """What a launch would do now. An array on a device counts as one of zeros."""
+        values = tuple(np.zeros(each.shape, each.dtype) if type(each) is DeviceArray else each for each in values)
+        runner, grid, key = self._reshaped(grid, values, b"")
+        entry = runner._entry(grid, values, key, True)
+        return runner, entry.facts, runner._fitted(entry, grid, values).plan
+
+    @cached_property
+    def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], int]] | None:
+        return (Runner(found[0]), found[1]) if (found := self.kernel.divided) else None
+
+    def _reshaped(self, grid: Grid, values: tuple[Any, ...], key: bytes) -> tuple["Runner", Grid, bytes]:
+        """A kernel that divides its position into a row and a column is launched over those."""
+        runner = self
+        if len(grid.size) == 1 and grid.size[0] >= max(self.floor, 1024) and self._as_rows:
+            if (width := self._as_rows[1](values)) > 1 and grid.size[0] % width == 0:
+                runner, grid, key = self._as_rows[0], Grid((grid.size[0] // width, width)), b""
+        return runner, grid, key or native().classify(grid.size, values, runner.telling, runner.written, runner.floor)
+
+    def _entry(self, grid: Grid, values: tuple[Any, ...], key: bytes, alone: bool) -> _Entry:
+        kernel, doubts = self.kernel, key[-1] if key[-1] < UNCLASSIFIED else MIGHT_OVERLAP | MIGHT_BE_SHARED
+        overlaps = kernel.overlaps(values) if doubts & MIGHT_OVERLAP else {}
+        private = not doubts & MIGHT_BE_SHARED or all(belongs_to_process(values[at]) for at in self.targets)
+        exclusive, threads = alone and private and not kernel.may_wait, get_num_threads()
+        if threads > 1 and pool.is_busy():
+            threads = 1
+        whole = (key, grid.group, exclusive, threads, *overlaps)
+        if entry := self.plans.get(whole):
+            return entry
+        machine, slowness = Machine(threads, own_cache()), self.slowness.get(key)
+        facts = Facts(grid, kernel.shapes(values), kernel.guess(grid, values), overlaps, exclusive, machine, slowness)
+        entry = _Entry(facts, plan := self.planner.plan(facts))
+        if len(self.plans) >= _REMEMBERED:
+            self.plans.clear()
+        if key[-1] < UNCLASSIFIED:
+            self.plans[whole] = entry
+        simple = plan.threads == 1 and not (grid.group or any(each.parameters for each in plan.variant.strategies))
+        simple = simple and (grid.total == 1 or not kernel.may_wait)
+        open_ended = facts.guess.open_ended
+        short = plan.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
+        if simple and (short or grid.total == 1) and alone and private and not key[-1]:
+            entry.keeps_gil = _HAS_GIL and plan.time < _BRIEF and not (open_ended or kernel.may_wait)
+            if open_ended and kernel.options.interruptible:  # it may be far longer another time
+                entry.slices = UNEVEN
+            if not (entry.slices and plan.variant.rows):
+                self.plans[key] = entry
+        return entry
+
+    def _task(self, variant: Variant) -> Task:
+        return self.tasks.get(variant) or self.tasks.setdefault(variant, tasks.for_kernel(self.kernel, variant))
+
+    def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Launch:
+        """With a plan for these very arguments, where that for their class will not do."""
+        plan = entry.plan
+        if (
+            not plan.wants_sample
+            and (run := Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)).fits()
+        ):
+            return run
+        facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
+        plan = self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
+        return Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)
+
+    def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
+        size, targets = facts.grid.size, self.planner.targets
+        if len(size) not in self.samplers:
+            self.samplers[len(size)] = tasks.for_sample(self.kernel, [each.reduction for each in targets], len(size))
+        if not (task := self.samplers[len(size)]):
+            return {}
+        count = max(96, 3 * facts.machine.threads)
+        found = np.empty((len(targets), 2, count, STRETCH), np.int64)
+        pool.run(task, (*values, found, *size), [Span(0, 0, count, count, 1, 0)])
+        return {target: summarize(part, target.array.dtype.size) for target, part in zip(targets, found, strict=True)}
+
+    def _run(self, key: bytes, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> bytes | None:
+        run = self._fitted(entry, grid, values)
+        plan = run.plan
+        task = (plan is entry.plan and entry.task) or self._task(plan.variant)
+        entry.task = task if plan is entry.plan else entry.task
+        try:
+            arguments = run.arguments()
+            before, main, after = run.spans()
+            if not entry.facts.guess.open_ended:
+                return pool.run(task, arguments, [*before, main, *after])
+            start = perf_counter_ns()
+            if entry.facts.slowness is None and self.tries_first(plan, grid):
+                trial = max(run.items // (16 * main.threads), 1) * run.row
+                if fault := pool.run(task, arguments, [main._replace(last=trial, threads=1)]):
+                    return fault
+                time, start = (perf_counter_ns() - start) * main.last / trial, perf_counter_ns()
+                main = main._replace(first=trial, threads=max(min(main.threads, int(time / (2 * WAKING))), 1))
+            fault = pool.run(task, arguments, [*before, main, *after])
+            time = perf_counter_ns() - start
+            # On several threads, a time as short as waking them says only that there was little work.
+            self._learn(key, entry, time / 4 if main.threads > 1 and time < 2 * WAKING else time * main.threads)
+            return fault
+        finally:
+            run.release()
+
+    def tries_first(self, plan: Plan, grid: Grid) -> bool:
+        """Whether a part of a launch of unknown length can be timed before any other thread is woken."""
+        divisible = not any(each.in_parts or isinstance(each, Owners) for each in plan.variant.strategies)
+        enough = grid.total >= 8 * plan.threads * math.prod(grid.group or grid.size[-1:] * plan.variant.rows)
+        return plan.threads > 1 and divisible and enough and not self.kernel.may_wait
+
+    def _learn(self, key: bytes, entry: _Entry, work: float) -> None:
+        """Plans afresh if a launch whose loops depend on its data took much more or less work than was thought."""
+        known, ratio = entry.facts.slowness, work / (entry.plan.time * entry.plan.threads + 1)
+        if known is None or (ratio > 6 and entry.plan.threads == 1) or (ratio < 1 / 6 and entry.plan.threads > 1):
+            self.slowness[key] = (known or 1) * ratio
+            for stale in [each for each, other in self.plans.copy().items() if other is entry]:
+                self.plans.pop(stale, None)
+
+    def _failure(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
+        number, value = struct.unpack("qq", fault)
+        if number < 0:
+            return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
+        return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
+
+
+def runner_of(kernel: Specialization) -> Runner:
+    runner: Runner = kernel.loaded.get(Runner) or kernel.loaded.setdefault(Runner, Runner(kernel))
+    return runner

@@ -1,0 +1,1 @@
+"""NVIDIA: PTX, and the driver API."""

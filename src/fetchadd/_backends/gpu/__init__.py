@@ -1,0 +1,1 @@
+"""What CUDA, HIP and OpenCL share: passes, schedules and queues."""

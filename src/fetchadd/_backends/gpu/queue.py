@@ -1,0 +1,137 @@
+"""The contract with a driver: an ordered stream of work on one device."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fetchadd._arrays.views import Block, DeviceArray, HostArray, is_contiguous, row_major
+from fetchadd._backends.gpu.faults import error_of
+from fetchadd._backends.gpu.passes.pipeline import Task
+from fetchadd._errors import DeviceError
+from fetchadd._model.dtypes import DType
+from fetchadd._model.gates import Role
+from fetchadd._model.grid import Shape
+
+if TYPE_CHECKING:
+    from fetchadd._backends.gpu.device import Gpu
+
+# Runs some blocks of a loaded task, with a value for each of its parameters.
+Function = Callable[[Any, int, Sequence[Any]], None]
+
+
+class OutOfMemory(DeviceError):
+    pass
+
+
+class Process:
+    """Drivers do not survive a fork: a child that calls one gets errors at best, and hangs at worst."""
+
+    def __init__(self, driver: str) -> None:
+        self.driver, self.forked = driver, False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
+
+    def check(self) -> None:
+        if self.forked:
+            raise DeviceError(f"{self.driver} was started before this process forked; use the 'spawn' start method")
+
+
+class Gate(threading.local):
+    """Where the host cannot wait for a check, a word on the device stops this thread's later launches instead."""
+
+    word: DeviceArray | None = None
+    role = Role.NONE
+
+
+class Queue(ABC):
+    context: object  # what loaded code belongs to
+    synchronous = False  # whether each launch is waited for
+    most_threads = 1 << 62  # in one launch
+
+    def __init__(self, device: Gpu) -> None:
+        self.device = device
+        self.gate = Gate()
+
+    @abstractmethod
+    def enter(self) -> Any:
+        """The abstract methods are called only between this and `leave`, which is given its result."""
+
+    @abstractmethod
+    def leave(self, token: Any) -> None: ...
+
+    @abstractmethod
+    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+        """Memory, and an owner that gives it back in the queue's order once it is dropped. It enters by itself."""
+
+    @abstractmethod
+    def upload(self, destination: DeviceArray, source: HostArray) -> None:
+        """Copies contiguous bytes, in order with launches. `source` may change as soon as this returns."""
+
+    @abstractmethod
+    def download(self, destination: HostArray, source: DeviceArray) -> None:
+        """Likewise, and waits."""
+
+    @abstractmethod
+    def load(self, binary: bytes, task: Task) -> Function: ...
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    @abstractmethod
+    def fault_arrays(self, recording: bool) -> tuple[DeviceArray, DeviceArray]:
+        """The lock and the record that tasks report to."""
+
+    @abstractmethod
+    def take_fault(self) -> bytes | None:
+        """The record's 16 bytes, if something has been reported by now. It is then cleared."""
+
+    def is_coarse(self, array: DeviceArray) -> bool:
+        return True
+
+    def is_recording(self) -> bool:
+        """Whether launches go into a graph, to be replayed at any time."""
+        return False
+
+    def set_words(self, array: DeviceArray, word: int) -> bool:
+        """Repeats 32 bits over a contiguous array, if the driver has a call for that. It enters by itself."""
+        return False
+
+    def fill(self, array: DeviceArray, value: Any) -> bool:
+        """With a NumPy scalar, if that takes no kernel. Like a launch, it waits if the array's owner would not."""
+        words = np.full(8, value).view(np.uint32)
+        whole = is_contiguous(array) and array.size and not (array.address | array.size * array.itemsize) % 4
+        done = bool(whole and words[0] == words[1] and self.set_words(array, int(words[0])))
+        if done and not array.queued:
+            self.settle()
+        return done
+
+    def empty(self, shape: Shape, dtype: DType, origin: Any = None) -> DeviceArray:
+        """`origin` is an array of the library whose allocator should be asked first."""
+        size = max(math.prod(shape) * dtype.size, 1)
+        try:
+            block, owner = self.reserve(size + -size % 256, origin)
+        except OutOfMemory:
+            raise DeviceError(f"{self.device} is out of memory: {size:,} more bytes were needed") from None
+        return DeviceArray(
+            block.start, shape, row_major(shape, dtype.size), dtype.numpy, self, owner, block, origin=origin
+        )
+
+    def raise_fault(self) -> None:
+        if record := self.take_fault():
+            raise error_of(record)
+
+    def settle(self) -> None:
+        """Waits, and raises the error of any launch that failed. It enters by itself."""
+        token = self.enter()
+        try:
+            self.wait()
+            self.raise_fault()
+        finally:
+            self.leave(token)

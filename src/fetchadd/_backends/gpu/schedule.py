@@ -1,0 +1,135 @@
+"""Everything about a GPU launch that follows from its sizes and its arrays' places."""
+
+import math
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fetchadd._arrays.views import bounds
+from fetchadd._backends.gpu.passes import wide
+from fetchadd._backends.gpu.passes.items import QUICK, reciprocal
+from fetchadd._backends.gpu.passes.pipeline import Variant
+from fetchadd._backends.gpu.passes.tactics import THREADS, Choice, choose
+from fetchadd._backends.specialization import Specialization
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Array
+from fetchadd._ir.rewrite import contains, find, size
+from fetchadd._model.dtypes import accumulator
+from fetchadd._model.grid import Grid
+from fetchadd._passes.support import plan_for
+from fetchadd._targets.rules import Method
+
+_BLOCKS_PER_UNIT = 6  # as many as fit a multiprocessor when each has its bins
+_STEPS = 16
+_UNROLLED = 320  # statements
+_SHORT_ROW = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    variant: Variant
+    blocks: int
+    numbers: tuple[int, ...]  # the parameters of `Items`, but for the last two
+    choices: Mapping[Array, Choice] = field(default_factory=dict)
+
+
+def plain_launch(grid: Grid, group_limit: int, fine: tuple[int, ...] = ()) -> Schedule:
+    if grid.group:
+        counts = tuple(a // b for a, b in zip(grid.size, grid.group, strict=True))
+        variant = Variant(math.prod(grid.group), len(counts), grid.group, fine=fine)
+        return Schedule(variant, math.prod(counts), (*counts, 0, 0, 0, 1, 1))
+    return _laid_out(grid, Variant(min(THREADS, group_limit), len(grid.size), fine=fine))
+
+
+def _laid_out(grid: Grid, variant: Variant, blocks: int = 0, steps: int = _STEPS) -> Schedule:
+    """With a number of `blocks`, each thread takes several units, up to `steps` of them in a round."""
+    across = -(-grid.size[-1] // variant.width)
+    units = math.prod(grid.size[:-1]) * across
+    needed = -(-units // variant.threads)
+    blocks = min(blocks or needed, needed)
+    each = -(-needed // max(blocks, 1))
+    rounds = -(-each // steps)
+    numbers = (*grid.size, units, *reciprocal(max(across, 1)), rounds, -(-each // max(rounds, 1)))
+    # Every driver takes 2**29 threads in one piece.
+    return Schedule(variant._replace(quick=units <= QUICK // 4), blocks, numbers)
+
+
+def reshaped(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> tuple[Specialization, Grid]:
+    """Neighbouring threads should take neighbouring elements of a row, however the kernel goes along it."""
+    hardware = kernel.target._hardware
+    if len(grid.size) == 1 and not (grid.group or hardware.is_cpu) and kernel.operations:
+        if kernel.divided and (width := kernel.divided[1](values)) >= _SHORT_ROW:
+            if grid.total >= hardware.few_updates and grid.total % width == 0:
+                return kernel.divided[0], Grid((grid.total // width, width))
+        elif kernel.spread and _SHORT_ROW <= (width := kernel.spread[1](values)) < (1 << 62) // max(grid.total, 1):
+            if grid.total * width >= hardware.few_updates and not kernel.overlaps(values):
+                return kernel.spread[0], Grid((grid.total, width))
+    return kernel, grid
+
+
+def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()) -> Schedule:
+    proof, guess = kernel.prove(grid, values), kernel.guess(grid, values)
+    target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
+    # Small launches all share one variant, whatever could be proven about each.
+    large = guess.work * grid.total > 16 * hardware.few_updates
+    plain = plain_launch(grid, target._group_limit, fine)
+    variant = plain.variant._replace(proven=tuple(sorted(proof.proven)) if large else ())
+    blocks, room, rows = plain.blocks, None, set()
+    if not grid.group:
+        room = target._local_limit - target._exchange_bytes(variant.threads)
+        if hardware.is_cpu:
+            blocks = min(1 << (2 * hardware.units - 1).bit_length(), 1 << grid.total.bit_length() >> 1)
+        else:
+            blocks = min(blocks, hardware.units * _BLOCKS_PER_UNIT)
+            rows = wide.along_rows(kernel.program.body, len(grid.size)) if grid.size[-1] >= _SHORT_ROW else set()
+    choices = choose(operations, kernel.shapes(values), (proof, guess), grid.total, blocks, room, hardware, rows)
+    variant = variant._replace(tactics=tuple((kernel.positions[array], each.tactic) for array, each in choices.items()))
+    if grid.group:
+        return Schedule(variant, blocks, plain.numbers, choices)
+    if hardware.is_cpu and choices:
+        laid = _laid_out(grid, variant._replace(threads=1), blocks, grid.total)
+    else:
+        if large and not (hardware.is_cpu or kernel.overlaps(values)):
+            variant = _widened(kernel, grid, values, variant, rows)
+        laid = _laid_out(grid, variant, blocks * bool(choices))
+    return Schedule(laid.variant, laid.blocks, laid.numbers, choices)
+
+
+def _four_of(add: s.Atomic, in_copy: bool) -> s.Atomic:
+    """An add of four neighbours, to the array itself or to its copy, which holds halves as float32."""
+    place, dtype = add.place, accumulator(add.dtype) if in_copy else add.dtype
+    place = replace(place, array=replace(place.array, dtype=dtype, contiguous=True)) if in_copy else place
+    return s.Atomic(add.op, place, (add.operands[0].to(dtype),) * 4, scope=add.scope)
+
+
+def _widened(kernel: Specialization, grid: Grid, values: Any, variant: Variant, rows: Container[Array]) -> Variant:
+    body, rank, proven = kernel.program.body, variant.rank, set(variant.proven)
+    if contains(
+        body, s.Store, s.For, s.Loop, s.Update, s.Fence
+    ):  # a thread's stores would be apart from its neighbour's
+        return variant
+    atomics, arrays = find(body, s.Atomic), {each.place.array: None for each in wide.streams(body, rank, proven)}
+    sizes = [each.dtype.size for each in arrays]
+    packs = any(each.place.array in rows for each in atomics)
+    if packs:
+        width, fine = wide.BYTES // atomics[0].dtype.size, [kernel.program.parameters[at] for at in variant.fine]
+        copied = [kernel.program.parameters[at] for at, tactic in variant.tactics if tactic.only_copies]
+        tuples = [_four_of(each, each.place.array in copied) for each in atomics if each.op == "add"]
+        native = [plan_for(each, kernel.target, kernel.options.native_floats, fine)._method for each in tuples]
+        if len(copied) < len(variant.tactics) or native != [Method.PACKED] * len(atomics):
+            return variant
+    else:
+        width = min(max(wide.BYTES // min(sizes, default=1), 4), 4 * wide.BYTES // max(sizes, default=1))
+        while width > 1 and width * size(body) > _UNROLLED:
+            width //= 2
+    if width < 2 or ((rank > 1 or packs) and grid.size[-1] % width):
+        return variant
+    aligned = [
+        array
+        for array in arrays
+        if bounds(value := values[kernel.positions[array]])[0] % wide.BYTES == 0
+        and (rank == 1 or value.shape[-1] % width == 0)
+    ]
+    if not (wide.packed(body, rank, width, aligned, kernel.options.bounds_check, proven) if packs else aligned):
+        return variant
+    return variant._replace(width=width, aligned=tuple(kernel.positions[each] for each in aligned), packs=packs)

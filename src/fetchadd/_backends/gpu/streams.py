@@ -1,0 +1,308 @@
+"""A CUDA or HIP device and its streams."""
+
+import ctypes
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_int, c_uint64, c_void_p
+from dataclasses import replace
+from typing import Any
+
+from fetchadd._arrays.libraries import library_of
+from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds
+from fetchadd._backends.gpu.device import Gpu, scalar_bits
+from fetchadd._backends.gpu.driver import NOT_SUPPORTED, Driver
+from fetchadd._backends.gpu.faults import error_of
+from fetchadd._backends.gpu.lowering import ENTRY
+from fetchadd._backends.gpu.passes.pipeline import Task
+from fetchadd._backends.gpu.queue import Function, OutOfMemory, Queue
+from fetchadd._backends.gpu.recipes import notes
+from fetchadd._codegen.lowering import words_of
+from fetchadd._errors import DeviceError, UnsupportedError
+from fetchadd._ir.expressions import Var
+from fetchadd._model.dtypes import INT32
+from fetchadd._targets.rules import Target
+
+HOST_PORTABLE, HOST_MAPPED = 1, 2
+PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
+STREAM_LEGACY, STREAM_PER_THREAD = 1, 2
+CAPTURE_RELAXED = 2
+_PARAMETER_WORDS = 512
+_RECORDS = 1024  # of faults on one device; further users share them
+
+
+class StreamGpu(Gpu):
+    def __init__(self, driver: Driver, ordinal: int, target: Target, description: str, units: int) -> None:
+        super().__init__(
+            f"{driver.name}:{ordinal}", replace(target, _hardware=target._hardware._replace(units=units)), description
+        )
+        self._driver, self._ordinal = driver, ordinal
+        self._faults: _Faults | None = None
+        self._lock = threading.RLock()
+
+    @abstractmethod
+    def _enter(self) -> Any:
+        """Makes this the thread's current device, and returns what `_leave` needs to undo that."""
+
+    @abstractmethod
+    def _leave(self, token: Any) -> None: ...
+
+    def _is_coarse(self, low: int, high: int) -> bool:
+        return True
+
+    def _default_queue(self) -> Queue:
+        return self._stream(0)
+
+    def _stream(self, handle: int) -> Queue:
+        handle = 0 if handle == STREAM_LEGACY else handle
+        key = (handle, threading.get_ident()) if handle == STREAM_PER_THREAD else handle
+        return self._queues.get(key) or self._queues.setdefault(key, Stream(self, handle))
+
+    def synchronize(self) -> None:
+        for error in self._all_faults():
+            raise error
+
+    def _all_faults(self) -> Iterator[Exception]:
+        """Waits for the whole device, since a stream that was launched on may have been destroyed by now."""
+        queue = self._default_queue()
+        for slot in range(_RECORDS):
+            if slot and not (self._faults and self._faults.words[4 * slot]):
+                continue
+            token = queue.enter()
+            try:
+                self._driver.call("wait_all")
+                record = self._faults and self._faults.take(slot, 0)
+            finally:
+                queue.leave(token)
+            if record:
+                yield error_of(record)
+
+
+class _Faults:
+    """A lock and a record for each thread on each stream, so that none can take another's fault, and for each
+    thread's graphs, which may be replayed on any stream.
+
+    The records are in the host's memory, so that a launch can look at its own without waiting. All are made at once,
+    since a stream's first launch may be a captured one.
+    """
+
+    def __init__(self, stream: "Stream") -> None:
+        self.driver = driver = stream.driver
+        host = driver.fetch(c_void_p, "allocate_host", 16 * _RECORDS, HOST_PORTABLE | HOST_MAPPED)
+        ctypes.memset(host, 0, 16 * _RECORDS)
+        self.words = (ctypes.c_int32 * (4 * _RECORDS)).from_address(host)
+        self.records = driver.fetch(c_uint64, "map_host", host, 0)
+        self.locks = driver.fetch(c_uint64, "allocate", 4 * _RECORDS)
+        driver.call("set_words", self.locks, 0, _RECORDS, stream.handle)
+        driver.call("wait", stream.handle)
+        self.slots: dict[object, int] = {}  # by the stream, or None for graphs, and the thread
+        self.lock = threading.RLock()
+
+    def slot(self, user: object) -> int:
+        with self.lock:
+            return self.slots.setdefault(user, len(self.slots) % _RECORDS)
+
+    def take(self, slot: int, stream: int) -> bytes | None:
+        """The launch that reported must have ended."""
+        with self.lock:
+            if not self.words[4 * slot]:
+                return None
+            record = ctypes.string_at(ctypes.addressof(self.words) + 16 * slot, 16)
+            self.words[4 * slot] = 0
+            self.driver.call("set_words", self.locks + 4 * slot, 0, 1, stream)
+            self.driver.call("wait", stream)
+            return record
+
+
+class Stream(Queue):
+    device: StreamGpu
+
+    def __init__(self, device: StreamGpu, handle: int) -> None:
+        super().__init__(device)
+        self.handle, self.driver, self.context = handle, device._driver, device
+        self.most_threads = self.driver.most_threads
+        self._reports: dict[object, tuple[DeviceArray, DeviceArray]] = {}
+
+    def enter(self) -> Any:
+        self.driver.process.check()
+        return self.device._enter()
+
+    def leave(self, token: Any) -> None:
+        self.device._leave(token)
+
+    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+        token = self.enter()
+        try:
+            lent = None if origin is None else library_of(origin).lend(origin, size, self.is_recording)
+            if not (lent and self.device._is_coarse(lent[0], lent[0] + size)):
+                lent = (lease := _Lease(self, size)).address, lease
+        except MemoryError:
+            raise OutOfMemory from None
+        finally:
+            self.leave(token)
+        if notes.taking:
+            notes.taking.reserved(lent[0], size, lent[1])
+        return Block(None, lent[0], size), lent[1]
+
+    def set_words(self, array: DeviceArray, word: int) -> bool:
+        token, count = self.enter(), array.size * array.itemsize // 4
+        try:
+            self.driver.call("set_words", array.address, word, count, self.handle)
+        finally:
+            self.leave(token)
+        if notes.taking:
+            notes.taking.set_words(self, array.address, word, count)
+        return True
+
+    def upload(self, destination: DeviceArray, source: HostArray) -> None:
+        address, recording = source.ctypes.data, self.is_recording()
+        if recording:  # each replay reads the bytes again, so they are kept for good
+            with self._beside_capture():
+                address = self.driver.fetch(c_void_p, "allocate_host", source.nbytes, HOST_PORTABLE | HOST_MAPPED)
+            ctypes.memmove(address, source.ctypes.data, source.nbytes)
+        self.driver.call("upload", destination.address, address, source.nbytes, self.handle)
+        if not recording:
+            self.wait()
+
+    def download(self, destination: HostArray, source: DeviceArray) -> None:
+        self._refuse_capture()
+        self.driver.call("download", destination.ctypes.data, source.address, destination.nbytes, self.handle)
+        self.wait()
+
+    def wait(self) -> None:
+        self._refuse_capture()
+        notes.taking = None  # the host may act on what it sees
+        self.driver.call("wait", self.handle)
+
+    def settle(self) -> None:
+        taking = notes.taking
+        super().settle()
+        if taking:
+            notes.taking = taking.settled(self)
+
+    def _refuse_capture(self) -> None:
+        if self.is_recording():
+            raise DeviceError(
+                "this call must wait for the device, as when the size of its result depends on the data or an array "
+                "is on another stream, so a graph cannot capture it"
+            )
+
+    @contextmanager
+    def _beside_capture(self) -> Iterator[None]:
+        """For calls that a capture would forbid, although no replay needs them repeated."""
+        self.driver.call("capture_mode", byref(mode := c_int(CAPTURE_RELAXED)))
+        try:
+            yield
+        finally:
+            self.driver.call("capture_mode", byref(mode))
+
+    def is_recording(self) -> bool:
+        if not self.handle:  # the default stream cannot be captured
+            return False
+        token = self.enter()
+        try:
+            self.driver.call("recording", self.handle, byref(status := c_int()))
+        finally:
+            self.leave(token)
+        return bool(status.value)
+
+    def is_coarse(self, array: DeviceArray) -> bool:
+        coarse = bool(array.block) or not array.size or self.device._is_coarse(*bounds(array))
+        if notes.taking and not array.block and array.size:
+            notes.taking.relies_on_grain(array.address, coarse)
+        return coarse
+
+    def fault_arrays(self, recording: bool) -> tuple[DeviceArray, DeviceArray]:
+        device, user = self.device, (None if recording else self, threading.get_ident())
+        if user not in self._reports:
+            with device._lock:
+                if not device._faults and recording:
+                    raise DeviceError(f"launch something on {device} once before capturing a graph")
+                faults = device._faults = device._faults or _Faults(self)
+            slot = faults.slot(user)
+            lock = DeviceArray(faults.locks + 4 * slot, (), (), INT32.numpy, self, None)
+            self._reports[user] = lock, replace(lock, address=faults.records + 16 * slot)
+        return self._reports[user]
+
+    def fault_words(self) -> tuple[Any, int, int]:
+        """An array and two places in it, which hold zeros unless something is `pending` for this thread."""
+        faults, thread = self.device._faults, threading.get_ident()
+        assert faults
+        return faults.words, 4 * faults.slot((self, thread)), 4 * faults.slot((None, thread))
+
+    def pending(self) -> int | None:
+        """The slot of a fault that a launch from here should raise."""
+        if faults := self.device._faults:
+            for user in ((self, thread := threading.get_ident()), (None, thread)):
+                if (slot := faults.slots.get(user)) is not None and faults.words[4 * slot]:
+                    return slot
+        return None
+
+    def take_fault(self) -> bytes | None:
+        if (slot := self.pending()) is None or not (faults := self.device._faults) or self.is_recording():
+            return None
+        # For the rest of the record.
+        self.driver.call(
+            *(("wait", self.handle) if slot == faults.slots.get((self, threading.get_ident())) else ("wait_all",))
+        )
+        return faults.take(slot, self.handle)
+
+    def load(self, binary: bytes, task: Task) -> Function:
+        parameters, threads = task.program.parameters, task.threads
+        driver, count = self.driver, sum(map(words_of, parameters))
+        if count > _PARAMETER_WORDS:
+            raise UnsupportedError(f"the kernel's arguments take {8 * count} bytes, but {self.device} allows 4096")
+        with self._beside_capture():
+            function = driver.fetch(c_void_p, "function", driver.load(binary), ENTRY.encode())
+        layout = c_uint64 * (6 + count)
+        floats = [each if isinstance(each, Var) and each.dtype.is_float else None for each in parameters]
+
+        def run(queue: Stream, blocks: int, values: Sequence[Any]) -> None:
+            memory = layout()
+            at, places = ctypes.addressof(memory), []
+            # The driver's list of extras, the size that it points to, and the argument words.
+            words: list[Any] = [PARAMETER_BUFFER, at + 48, PARAMETER_SIZE, at + 40, driver.parameters_end, 8 * count]
+            for real, value in zip(floats, values, strict=True):
+                places.append(len(words))
+                if type(value) is DeviceArray:
+                    words += (value.address, *value.shape, *value.strides)
+                else:
+                    words.append(scalar_bits(real, value) if real else int(value))
+            memory[:] = words
+            arguments = function, blocks, 1, 1, threads, 1, 1, 0, queue.handle, None, at
+            driver.call("launch", *arguments)
+            if notes.taking:
+                notes.taking.launched(queue, arguments, memory, dict(zip(places, values, strict=True)))
+
+        return run
+
+
+class _Lease:
+    """Memory from the driver's stream-ordered allocator. Under capture it belongs to the graph."""
+
+    address = 0
+
+    def __init__(self, stream: Stream, size: int) -> None:
+        self.stream, driver, result = stream, stream.driver, c_uint64()
+        status = driver.functions["allocate_in_order"](byref(result), size, stream.handle)
+        self.in_order = status != NOT_SUPPORTED
+        if self.in_order:
+            driver.check("allocate_in_order", status)
+        else:
+            stream._refuse_capture()
+            driver.call("allocate", byref(result), size)
+        self.address = result.value
+
+    def __del__(self) -> None:
+        stream = self.stream
+        with suppress(DeviceError):  # after a fork, or once the driver has shut down
+            token = stream.enter()
+            try:
+                if self.address and self.in_order:
+                    stream.driver.call("free_in_order", self.address, stream.handle)
+                elif self.address:
+                    stream.driver.call("wait", stream.handle)
+                    stream.driver.call("free", self.address)
+            finally:
+                stream.leave(token)

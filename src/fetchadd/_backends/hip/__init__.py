@@ -1,0 +1,1 @@
+"""AMD: code objects, and the HIP runtime."""

@@ -1,0 +1,1 @@
+"""Devices that take SPIR-V, through OpenCL or SYCL."""

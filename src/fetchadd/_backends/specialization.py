@@ -1,0 +1,133 @@
+"""A kernel for one set of argument types, and what every device needs to know about it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
+from fetchadd._ir.printer import show
+from fetchadd._ir.rewrite import written_arrays
+from fetchadd._ir.statements import Options, Program
+from fetchadd._model.atomics import Op
+from fetchadd._model.dtypes import INT64
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.arithmetic import loosened
+from fetchadd._passes.combining import combinable
+from fetchadd._passes.dead_code import remove_dead_code
+from fetchadd._passes.lockstep import gains_by_lockstep
+from fetchadd._passes.maths.inlining import with_maths_settled
+from fetchadd._passes.ranges import Guess, Proof, Ranges
+from fetchadd._passes.reshaping import as_rows, loop_as_axis
+from fetchadd._passes.support import check_support, uses_groups
+from fetchadd._passes.uniformity import check_convergence
+from fetchadd._passes.waiting import may_wait
+from fetchadd._targets.rules import Target
+
+Reshaped = tuple["Specialization", Callable[[Sequence[Any]], int]]
+
+
+class Specialization:
+    def __init__(self, translation: Translation, options: Options, target: Target) -> None:
+        program = replace(translation.program, body=remove_dead_code(translation.program.body))
+        program = replace(program, body=loosened(program.body)) if options.fastmath else program
+        self.program = program = with_maths_settled(program)
+        check_support(program, target)
+        self.text = show(program)
+        self.translation, self.unchanged = translation, translation.constants.unchanged
+        self.options, self.target = options, target
+        self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
+        self.written = [array for array in self.positions if array in written_arrays(program.body)]
+        self.uses_groups = uses_groups(program.body) or (target._runs_groups_in_loops and gains_by_lockstep(program))
+        self.operations, self.obstacles = combinable(program)
+        if not options.privatize:
+            self.obstacles |= dict.fromkeys(self.operations, "privatize=False")
+            self.operations = {}
+        self.may_wait = may_wait(program.body)
+        self.ranges = Ranges(program)
+        self._convergent: set[Shape] = set()
+        self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
+
+    def arrange(self, grid: Grid) -> Grid:
+        """The grid to run: with a group size exactly if the kernel uses groups."""
+        if not self.uses_groups:
+            return Grid(grid.size)
+        grid = grid.grouped()
+        assert grid.group
+        if grid.group not in self._convergent:
+            check_convergence(self.program.body, grid.group, self.target._lanes)
+            self._convergent.add(grid.group)
+        return grid
+
+    def _reshaped(self, found: tuple[Program, Expr] | None) -> Reshaped | None:
+        if not found or self.uses_groups:
+            return None
+        program, width = found
+        kernel = Specialization(Translation(program, Constants()), self.options, self.target)
+        if isinstance(width, Layout):
+            return kernel, lambda values: values[self.positions[width.array]].shape[width.axis]
+        if isinstance(width, Const):
+            return kernel, lambda values: int(width.value)
+        assert isinstance(width, Var)
+        return kernel, lambda values: int(values[program.parameters.index(width)])
+
+    @cached_property
+    def divided(self) -> Reshaped | None:
+        """If it divides its position into a row and a column: the kernel for a launch over those, and their width."""
+        return self._reshaped(as_rows(self.program))
+
+    @cached_property
+    def spread(self) -> Reshaped | None:
+        """Likewise, if it loops along a row."""
+        return self._reshaped(loop_as_axis(self.program, self.operations))
+
+    def shapes(self, values: Sequence[Any]) -> dict[Array, Shape]:
+        return {array: values[at].shape for array, at in self.positions.items()}
+
+    def _integers(self, values: Sequence[Any]) -> dict[Var, int]:
+        pairs = zip(self.program.parameters, values, strict=True)
+        return {var: int(value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
+
+    def prove(self, grid: Grid, values: Sequence[Any]) -> Proof:
+        return self.ranges.prove(grid, self.shapes(values), self._integers(values))
+
+    def guess(self, grid: Grid, values: Sequence[Any]) -> Guess:
+        return self.ranges.guess(grid, self.shapes(values), self._integers(values))
+
+    def overlaps(self, values: Sequence[Any]) -> dict[Array, str]:
+        """What each array that is written shares memory with, if anything."""
+        found = {}
+        for array in self.written:
+            mine = values[self.positions[array]]
+            if not array.contiguous and overlaps_itself(mine.shape, mine.strides, mine.itemsize):
+                found[array] = "itself"
+            for other, at in self.positions.items():
+                if other is not array and overlap(mine, values[at]):
+                    found[array] = f"'{other.name}'"
+        return found
+
+    def separate(self, values: Sequence[Any]) -> tuple[dict[Array, Op], dict[Array, str]]:
+        """`operations` and `obstacles`, given what overlaps what in these arguments."""
+        overlaps = self.overlaps(values) if self.operations else {}
+        obstacles = {array: f"the array overlaps {overlaps[array]}" for array in self.operations if array in overlaps}
+        obstacles |= self.obstacles
+        return {array: op for array, op in self.operations.items() if array not in obstacles}, obstacles
+
+    def fault(self, number: int, value: int, shapes: dict[Array, Shape]) -> Exception:
+        """The exception for a failed guard."""
+        guard = self.program.guards[number]
+        value = int(np.uint64(value % (1 << 64)).view(np.int64 if guard.signed else np.uint64))
+        if not guard.array:
+            error = dict(guard.errors).get(value, guard.error)
+            return error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
+        shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
+        where = f"axis {guard.axis} of " * (len(shape) > 1) + f"'{guard.array.name}'"
+        advice = "NaN converts to such a number." if abs(value) > INT64.limits[1] - (1 << 32) and guard.signed else ""
+        return IndexError(
+            guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}", advice)
+        )

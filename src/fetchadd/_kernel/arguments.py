@@ -1,0 +1,155 @@
+"""Brings what users pass into the few forms that kernels take."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fetchadd._arrays.frames import decoded, has_integer_nulls, leaves
+from fetchadd._arrays.libraries import Deferred, library_of
+from fetchadd._arrays.views import AnyArray, DeviceArray, is_complex_array, is_contiguous
+from fetchadd._backends import devices
+from fetchadd._backends.device import Device
+from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
+from fetchadd._model import dtypes
+
+_NUMBERS = (np.generic, int, float)
+
+
+class ComplexArray(TypeError):
+    """Those who can take one catch this, and pass its parts."""
+
+    def __str__(self) -> str:
+        return f"'{self.args[0]}' is complex, as only complex64 or complex128 weights, terms and totals of sums can be"
+
+
+def dtype_of(name: str, value: Any) -> dtypes.DType:
+    if dtype := dtypes.find_dtype(value.dtype):
+        return dtype
+    if value.dtype.kind == "c":
+        raise ComplexArray(name)
+    raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
+
+
+def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
+    """`value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
+    obstacle, array = "", value
+    if type(value) is not np.ndarray and type(value) is not DeviceArray:
+        if _has_mask(value):
+            raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
+        if isinstance(value, (list, tuple, range, *_NUMBERS)):
+            obstacle = f"is a {type(value).__name__}, not an array"
+        if package := (library := library_of(value)).waiting_on(value):
+            deferred = Deferred(
+                f"'{name}' is a lazy or traced array of {package}, which has no memory that a kernel could use"
+            )
+            deferred.package = package
+            raise deferred
+        if hasattr(value, "dtype") and is_complex_array(value):
+            raise ComplexArray(name)
+        try:
+            plain = decoded(value) if library.holds_columns(value) else value
+            array = library.view(plain)
+        except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
+            raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
+        if array.ndim and array.dtype.kind in "fO" and library.holds_columns(value) and has_integer_nulls(plain):
+            raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
+    size = dtype_of(name, array).size
+    if isinstance(array, DeviceArray):
+        if not array.dtype.isnative or any([each % size for each in (array.address, *array.strides)]):  # noqa: C419
+            raise ValueError(f"'{name}' is misaligned or byte-swapped on {array.queue.device}; pass a clean copy")
+        return array, "" if array.writable else "is read-only"
+    if not array.flags.writeable:
+        obstacle = "is read-only"
+    if not array.dtype.isnative or not array.flags.aligned:
+        obstacle = "is not aligned in memory" if array.dtype.isnative else "is not in this machine's byte order"
+        array = array.astype(array.dtype.newbyteorder("="))
+    return array, obstacle
+
+
+def _has_mask(value: object) -> bool:
+    """Whether it is a masked array, or a list of arrays with one among them."""
+    arrays = leaves(value) if isinstance(value, (list, tuple)) else [value]
+    return any(isinstance(each, np.ndarray) and hasattr(each, "mask") for each in arrays)
+
+
+def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:
+    """`array` and `obstacle` are what `as_array` gave for `value`."""
+    listed = obstacle.endswith("not an array")
+    if not listed and obstacle in ("", "is read-only") and not library_of(value).owns(value, array):
+        listed, obstacle = True, f"is a {type(value).__name__} that shows only a copy of its values"
+    if obstacle:
+        raise (TypeError if listed else ValueError)(
+            f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)"
+        )
+
+
+def refuse_gradient(name: str, value: object, instead: str = "") -> None:
+    """For an argument whose gradient the call would lose. `instead` names what keeps it."""
+    if library_of(value).needs_gradient(value):
+        advice = f"use {instead}, or " if instead else ""
+        raise ValueError(f"'{name}' needs a gradient, which this call would lose; {advice}pass {name}.detach()")
+
+
+def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:
+    if isinstance(value, np.generic):
+        return value, ScalarType(dtype_of(name, value), False)
+    if isinstance(value, bool):
+        return value, ScalarType(dtypes.BOOL, True)
+    if isinstance(value, float):
+        return float(value), ScalarType(dtypes.FLOAT64, True)
+    if not -(1 << 63) <= value < 1 << 64:
+        raise ValueError(f"'{name}' does not fit in 64 bits")
+    if value >= 1 << 63:
+        return np.uint64(value), ScalarType(dtypes.UINT64, True)
+    return operator.index(value), ScalarType(dtypes.INT64, True)
+
+
+def choose_device(arrays: dict[str, AnyArray], wanted: Any) -> Device:
+    """Where the arrays live. Those in the host's memory go anywhere that is `wanted`."""
+    device = None if wanted is None else devices.device(wanted)
+    first = f"device= is {device}"
+    for name, array in arrays.items():
+        if isinstance(array, DeviceArray):
+            if device is None:
+                device, first = array.queue.device, f"'{name}' is on {array.queue.device}"
+            elif array.queue.device is not device:
+                raise ValueError(f"{first}, but '{name}' is on {array.queue.device}; move them to one device")
+    for name, array in arrays.items() if wanted is None and device else ():
+        if not isinstance(array, DeviceArray):
+            raise ValueError(
+                f"{first}, but '{name}' is in the host's memory; move it, or pass device='{device}' to copy it"
+            )
+    return device or devices.cpu()
+
+
+class Arguments:
+    def __init__(self, names: Sequence[str], given: Sequence[Any]) -> None:
+        self.given = dict(zip(names, given, strict=True))
+        self.types: dict[str, ArgumentType] = {}
+        self.obstacles: dict[str, str] = {}  # to writing
+        self.arrays: dict[str, AnyArray] = {}  # without lists and the like, which go wherever the rest are
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        values = []
+        for name, value in self.given.items():
+            if value is None:
+                self.types[name] = None
+                continue
+            if isinstance(value, _NUMBERS):
+                value, self.types[name] = as_scalar(name, value)
+            elif isinstance(value, (str, dict, set)) or callable(value):
+                takes = "arrays, numbers, None, plain functions, named tuples and dataclasses"
+                raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes {takes}")
+            else:
+                listed = isinstance(value, (list, tuple, range))
+                value, self.obstacles[name] = as_array(name, value)
+                self.types[name] = ArrayType(dtype_of(name, value), value.ndim, is_contiguous(value))
+                self.shapes[name] = value.shape
+                if not listed:
+                    self.arrays[name] = value
+            values.append(value)
+        self.values = tuple(values)  # one for each parameter of the program
+        remaining = iter(values)
+        with_nones: list[Any] = [None if kind is None else next(remaining) for kind in self.types.values()]
+        self.all = tuple(with_nones)

@@ -1,0 +1,1 @@
+"""Traces a call into a plan, keeps the plans, and runs them."""

@@ -1,1 +1,0 @@
-"""Everything that happens at launch: arguments, caches, thread pool and drivers."""

@@ -1,1 +1,0 @@
-"""Devices that a driver runs: what they share, and one module for each driver."""
