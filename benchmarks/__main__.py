@@ -5,7 +5,7 @@ from benchmarks.timing import ROUNDS
 
 SUITES = (
     "workloads", "language", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs", "groupby",
-    "overheads", "cores", "opencl", "chunked", "host", "instructions",
+    "overheads", "calls", "cores", "opencl", "chunked", "host", "instructions",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from fetchadd._arrays import claims
+from fetchadd._plan.cache import forget_plans
 from tests.support import devices, tools
 
 # More threads than this machine may have cores, so that the tests contend everywhere.
@@ -60,6 +61,16 @@ def no_outsiders():
     """Once Numba has compiled an atomic, no launch beside other threads has its arrays to itself."""
     yield
     claims.running.pop(claims.OUTSIDERS, None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def patches_reach_plans():
+    """No guard watches fetchadd's own constants and functions, so plans are traced again whenever one is patched."""
+    with pytest.MonkeyPatch.context() as outer:
+        for name in ("setattr", "undo"):
+            method = getattr(pytest.MonkeyPatch, name)
+            outer.setattr(pytest.MonkeyPatch, name, lambda *a, method=method, **k: (method(*a, **k), forget_plans())[0])
+        yield
 
 
 @pytest.fixture(params=devices.NAMES)

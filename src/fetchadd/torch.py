@@ -6,8 +6,9 @@ They take the arguments of the functions of the same names in `fetchadd`, and ar
 from collections.abc import Callable
 from typing import Any
 
+from fetchadd._interop import dispatch
 from fetchadd._kernel.kernel import Kernel
-from fetchadd._ops import shapes, suppression
+from fetchadd._ops import shapes
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 from fetchadd._ops.reducing import How
 
@@ -136,7 +137,7 @@ def _nms(
     score_threshold: float | None = None,
     max_output: int | None = None,
 ) -> Tensor:
-    kept: Tensor = suppression.nms(
+    kept: Tensor = dispatch.nms(
         boxes, scores, iou_threshold, classes=classes, score_threshold=score_threshold, max_output=max_output
     )
     return kept

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.gpu.recipes import notes
 from tests.standins.arrays import Exported, install_cupy
 from tests.support import tools
 from tests.support.devices import leaked, make_eager
@@ -157,7 +156,6 @@ def test_a_repeated_call_notices_what_has_changed(driver, cupy):
         a = cupy.array(np.zeros(2))
         add.launch(2, a, cupy.array(np.full(2, float(ones))), weight)
         assert a.get()[0] == 2 * weight * step * ones
-    assert len(notes.recipes) == 1
     with pytest.raises(TypeError):
         add.launch(2.0, a, a, 1.0)
 
@@ -167,7 +165,6 @@ def test_a_repeated_scatter_still_checks_its_indices_and_its_overlaps(driver, cu
         assert (
             fa.scatter_add(cupy.array([0, 0, 0]), cupy.array(index), cupy.array([1, 2, 3])).get().tolist() == expected
         )
-    assert len(notes.recipes) == 1
     with pytest.raises(IndexError, match="'index' holds 3"):
         fa.scatter_add(target := cupy.array([0, 0, 0]), cupy.array([0, 3, 1]), cupy.array([1, 2, 3]))
     assert not target.get().any()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._ops.call import Call
+from fetchadd._kernel.site import Site
 from tests.standins.arrays import install_cupy
 from tests.support import devices, examples, tools
 from tests.support.values import BFLOAT16, assert_same
@@ -40,15 +40,9 @@ def everything(wrap, target):
 
 def as_on_a_gpu(monkeypatch):
     """Has the library choose the kernels that it would for a GPU, and run them on the CPU."""
-    start = Call.__init__
-
-    def with_a_device(call, device, **given):
-        start(call, device, **given)
-        call.device = fa.device("cpu")
-
-    monkeypatch.setattr(Call, "__init__", with_a_device)
-    monkeypatch.setattr(Call, "on_cores", False)
-    monkeypatch.setattr("fetchadd._ops.groups.distinct._if_few", lambda keys: None)
+    beside = Site.beside
+    monkeypatch.setattr(Site, "beside", lambda *given: beside(*given)._replace(device=fa.device("cpu")))
+    monkeypatch.setattr(Site, "on_cores", False)
 
 
 def compare(results, kind, unwrap):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._ops import drift
-from fetchadd._ops.call import Call
 from tests.support import devices, tools
 
 TERM = np.float32(300.1)  # 60,000 of which drift by 4e-4 in float32
@@ -69,7 +69,7 @@ FORMS = {
 @pytest.mark.parametrize("on_cores", [True, False])
 @pytest.mark.parametrize(("shape", "indices", "axis"), FORMS.values(), ids=FORMS)
 def test_slices(monkeypatch, shape, indices, axis, on_cores):
-    monkeypatch.setattr(Call, "on_cores", on_cores)
+    monkeypatch.setattr(Site, "on_cores", on_cores)
     index = indices(crowded(30_000))
     whole = (*[slice(None)] * axis, *index)
     terms = (TERM + np.indices(np.zeros(shape)[whole].shape).sum(0) % 2 * 8).astype("f4")
@@ -107,9 +107,9 @@ def test_halves_do_not_drift_in_float32_either():
 @pytest.mark.parametrize("period", [2, 63, 64, 65, 128, 500, 1024])
 def test_the_sample_finds_a_hub_that_comes_at_a_regular_pace(period):
     at = np.arange(3000 * period)
-    assert not drift.precision(Call(None), drift.Slots((len(at),), (at,))).drifts
+    assert not drift.precision(HOST, drift.Slots((len(at),), (at,))).drifts
     at[period // 3 :: period] = 7
-    assert drift.precision(Call(None), drift.Slots((len(at),), (at,))).drifts
+    assert drift.precision(HOST, drift.Slots((len(at),), (at,))).drifts
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])

@@ -5,7 +5,7 @@ import pytest
 
 import fetchadd as fa
 from benchmarks.inputs import boxes as clustered
-from fetchadd._ops.call import Call
+from fetchadd._kernel.site import Site
 from tests.support.devices import is_slow, make_eager
 from tests.support.values import assert_same
 
@@ -105,12 +105,12 @@ def test_the_way_of_a_gpu_on_hard_cases(monkeypatch, case, dtype):
         scores = random.integers(-99, 99, 1500).astype(dtype)
     options = [{}, {"classes": k[:, 0].astype(int) % 3, "score_threshold": 9, "max_output": 300}]
     expected = [fa.nms(boxes, scores, threshold, **each) for each in options]
-    monkeypatch.setattr(Call, "on_cores", False)
+    monkeypatch.setattr(Site, "on_cores", False)
     for each, kept in zip(options, expected, strict=True):
         assert_same(fa.nms(boxes, scores, threshold, **each), kept)
 
 
 @pytest.mark.parametrize(("scores", "floor"), [(np.float32([0.1, 0.9]), np.array(0.1)), ([2**53 + 1, 2**60], 2**53)])
 def test_a_gpu_compares_scores_as_numpy_does(monkeypatch, scores, floor):
-    monkeypatch.setattr(Call, "on_cores", False)
+    monkeypatch.setattr(Site, "on_cores", False)
     assert fa.nms([[0, 0, 1, 1], [5, 5, 6, 6]], scores, 0.5, score_threshold=floor).tolist() == [1, 0]

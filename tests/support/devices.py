@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.gpu.recipes import notes
 from fetchadd._targets.rules import Hardware
 from tests.support import tools
 
@@ -34,7 +33,6 @@ def standing_in(kind):
         finally:
             if runtime.driver.made:
                 atexit.unregister(runtime.driver().report_faults)
-            notes.recipes.clear()
             runtime.driver.forget()
             if driver.problems:
                 raise driver.problems[0]
@@ -77,5 +75,4 @@ def is_slow(device):
 
 def make_eager(monkeypatch, device, is_cpu=False):
     """Has the device use its strategies on launches that are small enough to simulate."""
-    notes.recipes.clear()
     monkeypatch.setattr(device, "target", replace(device.target, _hardware=Hardware(1, is_cpu, 1)))

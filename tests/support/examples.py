@@ -7,6 +7,7 @@ import pytest
 
 import fetchadd as fa
 from fetchadd._kernel.launcher import Launcher
+from fetchadd._plan.reports import listening
 
 NAMES = [
     "hough",
@@ -30,21 +31,19 @@ def run_small(name, device):
 
 def launches(work):
     """Does the work on the CPU, and returns one launch of each specialisation: kernel, size, arguments, group size."""
-    found, launch = {}, fa.Kernel.launch
+    found, launch = {}, Launcher._launch
 
-    def record(kernel, size, *args, group_size=None, device=None, exact=False, **named):
-        args, keywords = kernel._complete(args, named) if named else args, {"device": device, "exact": exact}
-        if kernel._unpack(args):  # its parts come next
-            return launch(kernel, size, *args, group_size=group_size, **keywords)
-        copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
-        types = tuple((np.asarray(each).dtype, np.ndim(each)) for each in args)
-        whole = kernel if isinstance(kernel, fa.Kernel) else fa.Kernel(kernel._function)
-        found.setdefault((kernel, types), (whole, size, copies, group_size))
-        return launch(kernel, size, *args, group_size=group_size, **keywords)
+    def record(kernel, size, group_size, where, exact, /, *args, **named):
+        args = kernel._complete(args, named) if named else args
+        if not kernel._unpack(args):  # or its parts come next
+            copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)
+            types = tuple((np.asarray(each).dtype, np.ndim(each)) for each in args)
+            whole = kernel if isinstance(kernel, fa.Kernel) else fa.Kernel(kernel._function)
+            found.setdefault((kernel, types), (whole, size, copies, group_size))
+        return launch(kernel, size, group_size, where, exact, *args)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fa.Kernel, "launch", record)
-        patch.setattr(Launcher, "launch", record)
+    with pytest.MonkeyPatch.context() as patch, listening():
+        patch.setattr(Launcher, "_launch", record)
         work()
     assert found
     return list(found.values())

@@ -1,12 +1,16 @@
-"""Reads a DLPack capsule. The structures are those of dlpack.h, version 1."""
+"""Any array that has DLPack. The structures are those of dlpack.h, version 1."""
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
 from typing import Any, NamedTuple
 
-from fetchadd._arrays.views import row_major
+from fetchadd._arrays import queues
+from fetchadd._arrays.adapter import Numeric
+from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, borrow, row_major
 from fetchadd._model import dtypes
+from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
+from fetchadd._plan.tracing import step
 
 HOST_KINDS = (1, 3, 11)  # ordinary memory, and memory pinned for CUDA or ROCm
 DRIVERS = {2: "cuda", 13: "cuda", 10: "hip"}
@@ -60,3 +64,38 @@ def export(array: Any, **keywords: Any) -> Export:
         strides = tuple(stride * dtype.size for stride in tensor.strides[: tensor.ndim])
     address = (tensor.data or 0) + tensor.byte_offset
     return Export(address, shape, strides, dtype.numpy, capsule, not flags & (_READ_ONLY | _COPIED))
+
+
+class Dlpack(Numeric):
+    def view(self, value: Foreign) -> AnyArray:
+        kind, ordinal = value.__dlpack_device__()
+        if kind in HOST_KINDS:
+            return borrow(*export(value))
+        if kind not in DRIVERS:
+            raise TypeError(f"it is on a device of DLPack type {int(kind)}, which fetchadd cannot use")
+        # The producer makes the default stream wait for it. Its own stream is unknown, so the launch must wait.
+        *layout, owner, writable = export(value, stream=int(DRIVERS[kind] == "cuda"))
+        queue = queues.stream(DRIVERS[kind], ordinal, 0)
+        return DeviceArray(*layout, queue, owner, writable=writable, queued=False)  # type: ignore[arg-type, call-arg, misc]
+
+    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+        if not hasattr(like.__class__, "__array_namespace__"):
+            raise TypeError(
+                f"cannot make a result like this {like.__class__.__name__}, which has no __array_namespace__"
+            )
+        return step(_empty, like, shape, dtype)
+
+    def from_host(self, like: Foreign, array: HostArray) -> Foreign:
+        return step(_imported, like, array) if hasattr(like.__class__, "__array_namespace__") else array
+
+
+def _empty(like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    space = like.__array_namespace__()
+    return space.empty(shape, dtype=getattr(space, dtype.name), device=like.device)
+
+
+def _imported(like: Foreign, array: HostArray) -> Foreign:
+    return like.__array_namespace__().from_dlpack(array)
+
+
+ADAPTER = Dlpack()

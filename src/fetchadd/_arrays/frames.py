@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fetchadd._arrays.views import HostArray
-
-Foreign = Any  # an object of a package that may not be installed
+from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.views import Foreign, HostArray
+from fetchadd._plan.tracing import do
 
 
 class Parts(NamedTuple):
@@ -169,7 +169,12 @@ def has_integer_nulls(value: Foreign) -> bool:
 
 def require_plain_order(name: str, value: Foreign) -> None:
     """For a call that compares values."""
-    for each in leaves(value) if type(value) is not np.ndarray else ():
+    if not isinstance(value, np.ndarray | int | float) and adapter_of(value).holds_columns(value):
+        do(_require_plain_order, name, value)
+
+
+def _require_plain_order(name: str, value: Foreign) -> None:
+    for each in leaves(value):
         if (categories := frames_of(each).ordered_categories(each)) is not None:
             ranked = np.asarray(categories)
             if (ranked[1:] < ranked[:-1]).any():

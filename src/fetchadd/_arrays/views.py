@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from fetchadd._model.grid import Shape
-
-if TYPE_CHECKING:
-    from fetchadd._backends.gpu.queue import Queue
+from fetchadd._native.builtins import native
+from fetchadd._plan.symbols import Record, Symbol, holds_symbols, is_symbol
+from fetchadd._plan.tracing import formula, host_array, observe, pinned
 
 HostArray = NDArray[Any]
+Foreign = Any  # an object of a package that may not be installed
+_WRITEABLE = 0x400  # NumPy's flag
 
 
 class Block(NamedTuple):
@@ -29,19 +30,31 @@ class Block(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class DeviceArray:
+class DeviceArray(Record):
     """Memory that the host cannot read. Strides are in bytes, as NumPy's are."""
 
     address: int
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
-    queue: Queue
+    queue: Any  # a back end's, which lies above this layer
     owner: Any  # keeps the memory alive
     block: Block | None = None
     writable: bool = True
     queued: bool = True  # its library orders its own work on `queue`, so a launch need not wait
     origin: Any = None  # an array of a library that can lend scratch memory beside this one
+    result: Foreign = None  # the library's array that was made for the caller, if this is its memory
+
+    @classmethod
+    def standing_in(cls, whole: Symbol) -> DeviceArray:
+        queue, writable, queued = pinned((whole.queue, whole.writable, whole.queued))
+        layout = whole.address, whole.shape, whole.strides, whole.dtype
+        owner = formula(getattr, whole, "owner")
+        return cls(*layout, queue, owner, whole.block, writable, queued, whole.origin, whole.result)
+
+    def constructor(self) -> tuple[type[DeviceArray], tuple[object, ...]] | None:
+        parts = tuple([getattr(self, each.name) for each in fields(self)])
+        return (DeviceArray, parts) if holds_symbols(parts) else None
 
     @property
     def ndim(self) -> int:
@@ -56,6 +69,7 @@ class DeviceArray:
         return self.dtype.itemsize
 
     def __len__(self) -> int:
+        assert not is_symbol(self.shape[0]), "len() would tie the plan to one size; use .shape[0]"
         return self.shape[0]
 
 
@@ -96,22 +110,32 @@ def bounds(array: AnyArray) -> tuple[int, int]:
 
 
 def is_same_view(a: AnyArray, b: AnyArray) -> bool:
+    return observe(_is_same_view, a, b)
+
+
+def _is_same_view(a: AnyArray, b: AnyArray) -> bool:
     return (bounds(a), a.shape, a.strides, a.dtype) == (bounds(b), b.shape, b.strides, b.dtype)
 
 
 def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
     """Another view that starts at the same element."""
-    if (shape, strides) == (array.shape, array.strides):
-        return array
     if isinstance(array, DeviceArray):
         return replace(array, shape=shape, strides=strides)
+    return host_array(_restrided, array, shape, strides)
+
+
+def _restrided(array: HostArray, shape: Shape, strides: Shape) -> HostArray:
+    if (shape, strides) == (array.shape, array.strides):
+        return array
     if array.flags.c_contiguous and strides == row_major(shape, array.itemsize):
         return array.reshape(-1)[: math.prod(shape)].reshape(shape)
     return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it cannot take bfloat16
 
 
 def flattened(array: AnyArray) -> AnyArray:
-    """Of a contiguous array."""
+    """Views a contiguous array with one axis."""
+    if array.ndim == 1 and isinstance(array, np.ndarray):
+        return array
     return (
         array.reshape(-1)
         if isinstance(array, np.ndarray)
@@ -127,29 +151,20 @@ def column(table: AnyArray, at: int) -> AnyArray:
     )
 
 
-class Borrowed:
-    """Shows NumPy some host memory that `owner` keeps alive."""
+class Owner(NamedTuple):
+    """The base of a borrowed array whose memory no library's object keeps alive."""
 
-    def __init__(self, interface: dict[str, Any], owner: Any, private: bool) -> None:
-        self.__array_interface__, self.owner = interface, owner
-        self.private = private  # no other process has it mapped
+    is_private: bool = False  # no other process has it mapped
 
 
 def borrow(
-    address: int,
-    shape: Shape,
-    strides: Shape,
-    dtype: np.dtype[Any],
-    owner: Any,
-    writable: bool = True,
-    private: bool = False,
+    address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], owner: object = Owner(), writable: bool = True
 ) -> HostArray:
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    if not address:
+    """Shows NumPy some of the host's memory, which `owner` keeps alive."""
+    if not address and 0 not in shape:
         raise TypeError("it has no memory of its own")
-    interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
-    return np.asarray(Borrowed(interface | {"typestr": f"=V{dtype.itemsize}"}, owner, private)).view(dtype)
+    # Given no address, NumPy would allocate.
+    return host_array(native().borrow, (address or 64, *shape, *strides), dtype, owner, _WRITEABLE if writable else 0)
 
 
 def transposed(array: AnyArray, axes: Sequence[int]) -> AnyArray:
@@ -167,9 +182,22 @@ def sliced(array: AnyArray, parts: Sequence[slice | None]) -> AnyArray:
         if part is None:
             axes.insert(at, (1, 0))
         else:
-            kept, stride = range(axes[at][0])[part], axes[at][1]
-            axes[at], address = (len(kept), stride * kept.step), address + stride * kept.start * bool(kept)
+            kept, stride = formula(_kept, axes[at][0], part), axes[at][1]
+            axes[at], address = (kept[0], stride * kept[1]), address + stride * kept[2]
     return replace(array, address=address, shape=tuple(n for n, _ in axes), strides=tuple(step for _, step in axes))
+
+
+def _kept(extent: int, part: slice) -> tuple[int, int, int]:
+    """Gives the length, the step and the start of a slice."""
+    kept = range(extent)[part]
+    return len(kept), kept.step, kept.start if kept else 0
+
+
+def reshaped(array: AnyArray, shape: Shape) -> AnyArray:
+    """Views a contiguous array in another shape."""
+    if isinstance(array, np.ndarray):
+        return host_array(np.ndarray.reshape, array, shape)
+    return replace(array, shape=shape, strides=row_major(shape, array.itemsize))
 
 
 def merged(*arrays: AnyArray, any_order: bool = False) -> list[AnyArray]:
@@ -187,28 +215,3 @@ def merged(*arrays: AnyArray, any_order: bool = False) -> list[AnyArray]:
             kept.append((n, strides))
     shape = tuple(n for n, _ in kept)
     return [restrided(each, shape, tuple(strides[k] for _, strides in kept)) for k, each in enumerate(arrays)]
-
-
-def is_complex_array(value: Any) -> bool:
-    """Of any library, or a list."""
-    while isinstance(value, list | tuple):
-        if not value or not isinstance(value[0], list | tuple):
-            return any(isinstance(each, complex | np.complex64) for each in value)
-        value = value[0]
-    dtype = getattr(value, "dtype", None)
-    return (getattr(dtype, "kind", "") == "c" or getattr(dtype, "is_complex", 0) is True) and dtype.itemsize in (8, 16)  # type: ignore[union-attr]
-
-
-def as_pairs(name: str, value: Any) -> Any:
-    """A complex array as floats in the same memory, with a last axis for the real and the imaginary part."""
-    if isinstance(value, DeviceArray):
-        part = np.dtype(f"f{value.itemsize // 2}")
-        return replace(value, shape=(*value.shape, 2), strides=(*value.strides, part.itemsize), dtype=part)
-    if hasattr(value, "is_conj"):
-        if value.is_conj():
-            raise TypeError(f"'{name}' is a lazily conjugated tensor; pass {name}.resolve_conj()")
-        return sys.modules["torch"].view_as_real(value)
-    if not (isinstance(value, np.ndarray) or (hasattr(value, "__cuda_array_interface__") and hasattr(value, "view"))):
-        value = np.asarray(value).view()
-        value.flags.writeable = False  # it may be a copy
-    return value[..., None].view(np.dtype(f"{value.dtype.str[0]}f{value.dtype.itemsize // 2}"))

@@ -35,6 +35,7 @@ class Backend(ABC):
     """Each folder has one, as `BACKEND` in its `backend.py`."""
 
     keeps_order = False  # it can run work-items one after another
+    has_float_atomics = True  # native ones, which the environment may forbid
     packs = True  # adds to neighbouring elements are worth keeping together
 
     @abstractmethod

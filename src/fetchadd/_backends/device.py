@@ -1,16 +1,13 @@
 """What every device offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
 
+from fetchadd._arrays.views import Values
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid
 from fetchadd._model.memory import Order, Scope
+from fetchadd._plan.tracing import do, is_tracing
 from fetchadd._targets.rules import Target
-
-# Launches a kernel with arguments of the same types as earlier ones, or returns False.
-Shortcut = Callable[[Any, tuple[Any, ...], bool], bool]
 
 
 class Device(ABC):
@@ -46,8 +43,19 @@ class Device(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Waits for all launches on this device, and raises the error of any that failed."""
 
-    @abstractmethod
-    def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None: ...
-
-    def _shortcut(self, kernel: Specialization) -> Shortcut | None:
+    def _run(self, kernel: Specialization, grid: Grid, values: Values) -> None:
+        """Launches a kernel on arguments of its types."""
+        if kernel.uses_groups and not grid.group and is_tracing():  # its groups follow from the size's divisors
+            return do(self._run, kernel, grid, values)
+        grid = kernel.arrange(grid)
+        if grid.total:
+            self._launch(kernel, grid, values)
         return None
+
+    @abstractmethod
+    def _launch(self, kernel: Specialization, grid: Grid, values: Values) -> None:
+        """Launches at least one work-item. This is traced, so what it does must be steps."""
+
+    def _may_overlap(self, kernel: Specialization, grid: Grid, values: Values) -> bool:
+        """Returns False if it can tell quickly that no array which is written shares memory with another."""
+        return True

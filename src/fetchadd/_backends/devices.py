@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fetchadd import _targets
 from fetchadd._backends.cpu.device import Cpu
@@ -14,9 +14,6 @@ from fetchadd._errors import DeviceError
 from fetchadd._model.once import once
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
-
-if TYPE_CHECKING:
-    from fetchadd._backends.gpu.queue import Queue
 
 DRIVERS = ("cuda", "hip", "opencl")
 
@@ -27,16 +24,6 @@ cpu = once(Cpu).get
 def _module(kind: str) -> Any:
     """Its `driver()` has a `count`, and a `device(ordinal)`."""
     return importlib.import_module(f"fetchadd._backends.{kind}.driver")
-
-
-def stream(kind: str, ordinal: int, handle: int) -> "Queue":
-    queue: Queue = _module(kind).driver().device(ordinal)._stream(handle)
-    return queue
-
-
-def cuda_ordinal(address: int) -> int:
-    ordinal: int = _module("cuda").driver().ordinal_of(address)
-    return ordinal
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
@@ -27,6 +27,7 @@ from fetchadd._passes.reshaping import as_rows, loop_as_axis
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
 from fetchadd._passes.waiting import may_wait
+from fetchadd._plan.tracing import formula
 from fetchadd._targets.rules import Target
 
 Reshaped = tuple["Specialization", Callable[[Sequence[Any]], int]]
@@ -74,7 +75,7 @@ class Specialization:
         if isinstance(width, Const):
             return kernel, lambda values: int(width.value)
         assert isinstance(width, Var)
-        return kernel, lambda values: int(values[program.parameters.index(width)])
+        return kernel, lambda values: formula(int, values[program.parameters.index(width)])
 
     @cached_property
     def divided(self) -> Reshaped | None:
@@ -91,7 +92,7 @@ class Specialization:
 
     def _integers(self, values: Sequence[Any]) -> dict[Var, int]:
         pairs = zip(self.program.parameters, values, strict=True)
-        return {var: int(value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
+        return {var: formula(int, value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
 
     def prove(self, grid: Grid, values: Sequence[Any]) -> Proof:
         return self.ranges.prove(grid, self.shapes(values), self._integers(values))
@@ -101,10 +102,13 @@ class Specialization:
 
     def overlaps(self, values: Sequence[Any]) -> dict[Array, str]:
         """What each array that is written shares memory with, if anything."""
-        found = {}
+        found: dict[Array, str] = {}
+        read = [values[at] for array, at in self.positions.items() if array not in self.written]
+        if not might_overlap([values[self.positions[array]] for array in self.written], read):
+            return found
         for array in self.written:
             mine = values[self.positions[array]]
-            if not array.contiguous and overlaps_itself(mine.shape, mine.strides, mine.itemsize):
+            if overlaps_itself(mine):
                 found[array] = "itself"
             for other, at in self.positions.items():
                 if other is not array and overlap(mine, values[at]):

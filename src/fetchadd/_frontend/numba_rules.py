@@ -31,7 +31,7 @@ class Dispatcher(Protocol):
 
 
 def is_dispatcher(value: object) -> bool:
-    return type(value).__module__.startswith("numba.") and hasattr(value, "py_func")
+    return value.__class__.__module__.startswith("numba.") and hasattr(value, "py_func")
 
 
 @cache

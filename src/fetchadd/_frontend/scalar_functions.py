@@ -11,16 +11,7 @@ import numpy as np
 from fetchadd._frontend import joins
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.values import (
-    Other,
-    Rejected,
-    Scalar,
-    Strength,
-    Type,
-    Value,
-    describe,
-    static_dtype,
-)
+from fetchadd._frontend.values import Other, Rejected, Scalar, Strength, Type, Value, describe, static_dtype
 from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, select
 from fetchadd._ir.statements import Require
 from fetchadd._language import core, intrinsic

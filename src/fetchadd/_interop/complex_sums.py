@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import as_pairs, is_complex_array, restrided
+from fetchadd._arrays.adapters import as_pairs, is_complex_array
+from fetchadd._arrays.views import restrided
 from fetchadd._kernel.arguments import as_array
 from fetchadd._ops.groups.functions import named
 from fetchadd._ops.shapes import checked_axis

@@ -15,9 +15,9 @@ from fetchadd._interop import dask_groups, partials
 from fetchadd._interop.chunks import aligned, blocks_of, rechunked, stays_lazy, tree, without_gaps
 from fetchadd._kernel.arguments import refuse_gradient
 from fetchadd._model.dtypes import accumulator, as_dtype
-from fetchadd._ops.call import integers, on_host
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
+from fetchadd._ops.operands import integers, on_host
 from fetchadd._ops.shapes import checked_axis
 
 Function = Callable[..., Any]

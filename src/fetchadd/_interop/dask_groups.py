@@ -11,18 +11,18 @@ import numpy as np
 from dask.delayed import delayed
 
 from fetchadd import atomic
-from fetchadd._arrays.frames import Foreign, require_plain_order
+from fetchadd._arrays.frames import require_plain_order
+from fetchadd._arrays.views import Foreign
 from fetchadd._interop import partials
 from fetchadd._interop.chunks import aligned, lazy, rechunked, stays_lazy, tree
 from fetchadd._kernel.arguments import refuse_gradient
-from fetchadd._kernel.workspace import TO_ODD
+from fetchadd._kernel.site import TO_ODD, Site
 from fetchadd._model.dtypes import FLOAT64
-from fetchadd._ops.call import Call
 from fetchadd._ops.groups.aggregate import aggregate, read, states
 from fetchadd._ops.groups.columns import as_masked, timed
 from fetchadd._ops.groups.functions import COMPARING, UNMERGEABLE, named
 from fetchadd._ops.groups.nulls import with_null_groups
-from fetchadd._ops.groups.plans import Plan, plan_for
+from fetchadd._ops.groups.requests import Request, request_for
 from fetchadd._ops.groups.rows import Rows, arrange, checked_size
 from fetchadd._ops.groups.statistics import Total
 from fetchadd._ops.groups.tally import in_two_rounds, scatter
@@ -43,7 +43,7 @@ def _padded(array: Any, shape: Sequence[int], value: Any) -> Any:
 class _Job:
     """It holds no kernel, so that each worker makes its own."""
 
-    request: tuple[Any, ...]  # for `plan_for`
+    asked: tuple[Any, ...]  # for `request_for`
     size: Any
     axis: int | None
     drops: bool
@@ -51,32 +51,35 @@ class _Job:
     device: Any
 
     @property
-    def plan(self) -> Plan:
-        return plan_for(*self.request)
+    def request(self) -> Request:
+        return request_for(*self.asked)
 
     @property
     def totals(self) -> list[Total]:
-        return [total for each in self.plan.tally.statistics for total in (*each.first, *each.second)]
+        return [total for each in self.request.tally.statistics for total in (*each.first, *each.second)]
 
-    def _rows(self, values: Any, *labels: Any) -> tuple[Call, Rows]:
-        call, columns, values, masks, *_ = read(
+    def _rows(self, values: Any, *labels: Any) -> tuple[Site, Rows]:
+        site, columns, values, masks, *_ = read(
             labels if len(labels) > 1 else labels[0], values, self.axis, self.device
         )
-        return call, arrange(call, columns, values, masks, self.size, self.axis, self.drops)
+        return site, arrange(site, columns, values, masks, self.size, self.axis, self.drops)
 
     def _collapsed(self, stored: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
-        tally = self.plan.tally
+        tally = self.request.tally
         numbers = [np.empty(math.prod(shape), each.dtype) for each in tally.zero]
         tally.collapse.launch(math.prod(shape), *numbers, *stored)
         return [each.reshape(shape) for each in numbers]
 
     def _moved(self, numbers: list[Any], move: Any) -> list[Any]:
-        places = {stop - 1 for each, (_, stop) in self.plan.tally.spans.items() if each.has_position}
+        places = {stop - 1 for each, (_, stop) in self.request.tally.spans.items() if each.has_position}
         return [np.where(e, ~move(~e), e) if k in places else e for k, e in enumerate(numbers)]
 
     def reduce_block(self, *block: Any) -> _Part:
-        call, rows = self._rows(*block)
-        numbers, source = states(call, self.plan.tally, rows, False, self._collapsed), rows.source or rows.values.shape
+        site, rows = self._rows(*block)
+        numbers, source = (
+            states(site, self.request.tally, rows, False, self._collapsed),
+            rows.source or rows.values.shape,
+        )
         inner, length = max(math.prod(source[rows.axis + 1 :]), 1), source[rows.axis]
         return _Part(self._moved(numbers, lambda at: at // inner % max(length, 1)), length)
 
@@ -85,17 +88,17 @@ class _Job:
             shape = tuple(map(max, a.numbers[0].shape, b.numbers[0].shape))
             numbers = *a.numbers, *self._moved(b.numbers, lambda at: at + a.length)
             stored = [
-                _padded(e, shape, zero).ravel() for e, zero in zip(numbers, self.plan.tally.zero * 2, strict=True)
+                _padded(e, shape, zero).ravel() for e, zero in zip(numbers, self.request.tally.zero * 2, strict=True)
             ]
             return _Part(self._collapsed(stored, shape), a.length + b.length)
 
         return reduce(both, parts)
 
     def total_block(self, which: int, known: list[Any], *block: Any) -> Any:
-        call, rows = self._rows(*block)
-        labels, values, size = rows.checked(call)[:3]
+        site, rows = self._rows(*block)
+        labels, values, size = rows.checked(site)[:3]
         work = [(self.totals[which], len(known))]
-        return partials.summed(lambda exact: scatter(call, labels, values, size or 0, exact, work, *known)[0], True)
+        return partials.summed(lambda exact: scatter(site, labels, values, size or 0, exact, work, *known)[0], True)
 
     def merge_totals(self, which: int, *parts: Any) -> Any:
         if self.totals[which].update is atomic.add:
@@ -103,15 +106,18 @@ class _Job:
         return reduce(np.maximum, [_padded(each, (max(map(len, parts)),), 0) for each in parts])
 
     def finish(self, part: _Part, exact: dict[int, Any]) -> list[Any]:
-        plan, shape = self.plan, part.numbers[0].shape
-        outs, fills = [np.empty(math.prod(shape), e.stored.numpy) for e in plan.wishes], [e.fill for e in plan.wishes]
+        request, shape = self.request, part.numbers[0].shape
+        outs, fills = (
+            [np.empty(math.prod(shape), e.stored.numpy) for e in request.outputs],
+            [e.fill for e in request.outputs],
+        )
         stored = [exact.get(k, each).ravel() for k, each in enumerate(part.numbers)]
-        plan.tally.finish.launch(len(outs[0]), self.ddof, *outs, *fills, *stored)
-        return [timed(out.reshape(shape), wish.dtype) for out, wish in zip(outs, plan.wishes, strict=True)]
+        request.tally.finish.launch(len(outs[0]), self.ddof, *outs, *fills, *stored)
+        return [timed(out.reshape(shape), output.dtype) for out, output in zip(outs, request.outputs, strict=True)]
 
     def results(self, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
         """For one line of blocks along the axis."""
-        tally, totals = self.plan.tally, self.totals
+        tally, totals = self.request.tally, self.totals
         sums: dict[int, Any] = {}
 
         def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
@@ -120,7 +126,7 @@ class _Job:
                 which, own, known = totals.index(total), list(known[:count]), known[count:]
                 parts = [delayed(self.total_block)(which, own, *block) for block in blocks]
                 whole = tree(parts, lambda *parts, which=which: self.merge_totals(which, *parts))
-                found.append(delayed(partials.rounded)(whole, self.plan.exact is TO_ODD))
+                found.append(delayed(partials.rounded)(whole, self.request.exact is TO_ODD))
             return found
 
         for statistic, (start, _) in tally.spans.items():
@@ -180,21 +186,21 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
     else:
         blocks = [_blocks_beside(lazy(columns[0]), values, along)]
     rows = 1 << 62 if np.isnan(values.size) else int(values.size)
-    request = func, values.dtype.newbyteorder("="), rows, options["dtype"], options["fill_value"], FLOAT64
-    job = _Job(request, sizes if several else sizes[0], axis, drops, float(options["ddof"]), options["device"])
-    for wish in job.plan.wishes:
-        if wish.name in UNMERGEABLE:
-            raise TypeError(f"a {wish.name} needs all of a group's rows together; compute the Dask arrays first")
+    asked = func, values.dtype.newbyteorder("="), rows, options["dtype"], options["fill_value"], FLOAT64
+    job = _Job(asked, sizes if several else sizes[0], axis, drops, float(options["ddof"]), options["device"])
+    for output in job.request.outputs:
+        if output.name in UNMERGEABLE:
+            raise TypeError(f"a {output.name} needs all of a group's rows together; compute the Dask arrays first")
 
     grids = [np.moveaxis(each, along, -1) for each in (values.to_delayed(), *blocks)]
     others = [each for k, each in enumerate(values.chunks) if k != along]
-    results = [np.empty((*grids[0].shape[:-1], 1), object) for _ in job.plan.wishes]
+    results = [np.empty((*grids[0].shape[:-1], 1), object) for _ in job.request.outputs]
     for at in np.ndindex(grids[0].shape[:-1]):
         found = job.results(list(zip(*(each[at] for each in grids), strict=True)), options["exact"])
         shape = [chunks[k] for chunks, k in zip(others, at, strict=True)]
         shape[along:along] = [np.nan if each is None else each for each in sizes]
-        for k, wish in enumerate(job.plan.wishes):
-            results[k][(*at, 0)] = da.from_delayed(found[k], tuple(shape), wish.dtype)
+        for k, output in enumerate(job.request.outputs):
+            results[k][(*at, 0)] = da.from_delayed(found[k], tuple(shape), output.dtype)
     whole = [each.item() if each.size == 1 else da.block(np.moveaxis(each, -1, along).tolist()) for each in results]
     if np.ma.isMaskedArray(a) or (isinstance(a, da.Array) and np.ma.isMaskedArray(a._meta)):
 
@@ -203,5 +209,5 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
             nulls = values.map_blocks(np.ma.getmaskarray, meta=np.zeros((0,) * values.ndim, bool))
             return lazily(columns if several else columns[0], nulls, name, job.size, axis, **plain)
 
-        whole = with_null_groups(whole, func, job.plan.wishes, options["fill_value"], of_nulls, _masked)
+        whole = with_null_groups(whole, func, job.request.outputs, options["fill_value"], of_nulls, _masked)
     return whole if isinstance(func, list | tuple) else whole[0]

@@ -1,57 +1,103 @@
-"""The library as users call it: arrays that have no memory yet are handed to their own package's module."""
+"""The library as users call it. Complex, lazy and labelled arrays are recognised here, and handed on."""
 
 import importlib
 import inspect
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-from fetchadd._arrays.libraries import Deferred
+import numpy as np
+
+from fetchadd._arrays.adapters import adapter_of, is_complex_array
+from fetchadd._arrays.views import Foreign
 from fetchadd._interop import complex_sums, xarray
-from fetchadd._kernel.arguments import ComplexArray
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
 from fetchadd._ops.groups import aggregate as aggregation
 from fetchadd._ops.groups import distinct
+from fetchadd._plan.cache import Plans, planned
+from fetchadd._plan.tracing import observe, opaque
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _by_name(function: Callable[..., object], args: tuple[object, ...], keywords: dict[str, object]) -> dict[str, Any]:
-    given = inspect.signature(function).bind(*args, **keywords)
-    given.apply_defaults()
-    return given.arguments
+F = TypeVar("F", bound=Callable[..., object])
+_SEQUENCES = ("index", "group_idx", "sample", "keys", "bins", "range")  # these may be sequences of arrays
 
 
 def _public(function: F) -> F:
-    name = function.__name__
+    name, signature = function.__name__, inspect.signature(function)
 
-    @wraps(function)
-    def call(*args: Any, **keywords: Any) -> Any:
-        if (compiler := sys.modules.get("torch.compiler")) and compiler.is_compiling():
-            reason = f"fetchadd.{name} cannot be traced; fetchadd.torch has the scatters and nms as operators"
-            sys.modules["torch._dynamo"].graph_break(msg=reason)
-            return compiler.disable(function)(*args, **keywords)
-        if "xarray" in sys.modules and xarray.is_among((*args, *keywords.values())):
-            args, keywords = (), xarray.lined_up(name, _by_name(function, args, keywords))
-        try:
-            return function(*args, **keywords)
-        except (Deferred, ComplexArray) as error:
-            obstacle = error
-        given = _by_name(function, args, keywords)
+    def by_name(args: tuple[Foreign, ...], keywords: dict[str, Foreign]) -> dict[str, Foreign]:
+        given = signature.bind(*args, **keywords)
+        given.apply_defaults()
+        return given.arguments
+
+    def enter(*args: Foreign, **keywords: Foreign) -> Foreign:
+        if any(map(_needs_translation, (*args, *keywords.values()))):
+            return opaque(translate, args, keywords)
+        return function(*args, **keywords)
+
+    def translate(args: tuple[Foreign, ...], keywords: dict[str, Foreign]) -> Foreign:
+        given = by_name(args, keywords)
+        if xarray.is_among([*given.values()]):
+            given = xarray.lined_up(name, given)
         if complex_sums.are_asked_for(given):
             return complex_sums.by_parts(call, given, name.startswith("scatter"))
-        if not isinstance(obstacle, Deferred):
-            raise TypeError(str(obstacle))
+        if not (package := _lazy_package(given)):
+            return direct(**given)
         try:
-            return importlib.import_module(f"fetchadd._interop.{obstacle.package}").defer(function, given)
+            return importlib.import_module(f"fetchadd._interop.{package}").defer(direct, given)
         except (TypeError, ValueError) as error:
             error.args = (f"fetchadd.{name}: {error}",)
             raise
 
+    @wraps(function)
+    def call(*args: Foreign, **keywords: Foreign) -> Foreign:
+        if (compiler := sys.modules.get("torch.compiler")) and compiler.is_compiling():
+            from fetchadd._arrays.torch_internals import break_graph
+
+            break_graph(f"fetchadd.{name} cannot be traced; fetchadd.torch has the scatters and nms as operators")
+            return compiler.disable(call)(*args, **keywords)
+        return run((*args, *keywords.values()), (*keywords,)) if keywords else run(args)
+
+    run, direct = Plans(enter).run, planned(function)
     call.__module__ = "fetchadd"
     return cast(F, call)
+
+
+def _needs_translation(value: Foreign) -> bool:
+    """Tells whether an argument is complex, lazy or labelled, or holds such an array."""
+    if value is None or isinstance(value, int | float | str):
+        return False
+    if value.__class__ in (list, tuple) and isinstance(value[0] if value else 0, str):  # names of functions
+        return False
+    if isinstance(value, np.ndarray) or adapter_of(value).is_traceable:
+        return is_complex_array(value)
+    return observe(_is_special, value)
+
+
+def _is_special(value: Foreign) -> bool:
+    return is_complex_array(value) or xarray.is_among([value]) or any(map(_waiting_on, _parts(value)))
+
+
+def _lazy_package(given: dict[str, Foreign]) -> str:
+    """Names the package that has yet to compute some argument, if there is one."""
+    for name, value in given.items():
+        for each in _parts(value) if name in _SEQUENCES else [value]:
+            if package := _waiting_on(each):
+                return package
+    return ""
+
+
+def _waiting_on(value: Foreign) -> str:
+    return adapter_of(value).waiting_on(value)
+
+
+def _parts(value: Foreign) -> list[Foreign]:
+    """Looks two levels into short sequences. A long one holds only numbers."""
+    parts = [value]
+    for _ in range(2):
+        parts = [e for each in parts for e in (each if type(each) in (list, tuple) and len(each) <= 64 else [each])]
+    return parts
 
 
 scatter_add = _public(scatter.scatter_add)

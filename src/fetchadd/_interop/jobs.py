@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.adapters import as_pairs, is_complex_array
 from fetchadd._arrays.overlap import overlap
-from fetchadd._arrays.views import as_pairs, is_complex_array
 from fetchadd._backends import devices
 from fetchadd._ir.rewrite import find
 from fetchadd._ir.statements import Load

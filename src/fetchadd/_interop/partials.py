@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.ledger import Ledger
+from fetchadd._kernel.site import HOST
 from fetchadd._model.dtypes import FLOAT64, INT64, accumulator, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import reducing, scatter, shapes
-from fetchadd._ops.call import Call
 
 
 def summed(call: Callable[..., Any], exact: bool, *arguments: Any) -> Any:
@@ -92,7 +92,7 @@ class Scatter:
     def _totals(self, values: Any, place: Callable[[Any, Any, Any], Any]) -> tuple[Any, Any]:
         dtype = as_dtype(self.dtype)
         if self.reduce == "mean" and not dtype.is_float:
-            reducing.require_fit(Call(None), values, dtype)
+            reducing.require_fit(HOST, values, dtype)
             values = values.astype(np.uint64 if dtype.kind == "u" else np.int64)
             low, high = (
                 place(np.zeros(self.shape, np.int64), each, False) for each in (values & 0xFFFF_FFFF, values >> 32)
@@ -137,7 +137,5 @@ class Scatter:
                 if high is None
                 else ((high.astype(object) << 32) + total) // divisors
             )
-        total = (
-            total.astype(self.dtype) if high is not None else Call(None).copy(total, np.empty_like(target, order="C"))
-        )
+        total = total.astype(self.dtype) if high is not None else HOST.copy(total, np.empty_like(target, order="C"))
         return total if counts is None else np.where(counts > 0, total, target)

@@ -5,18 +5,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from fetchadd._arrays.frames import Foreign
+from fetchadd._arrays.views import Foreign
 from fetchadd._ops.groups.functions import UNMERGEABLE, named
 from fetchadd._ops.indexing import is_basic
 
 Dims = tuple[Hashable, ...]
 # How the names of the calls start that can be lazy. A scatter must change its target.
 _LAZY = ("bincount", "histogram", "aggregate")
-_ORDINARY = {np.ndarray, int, float, bool, str, type(None)}
 
 
 def is_among(arguments: Sequence[object]) -> bool:
-    if _ORDINARY.issuperset(map(type, arguments)):
+    if "xarray" not in sys.modules:
         return False
     return any(_is_labelled(each) for argument in arguments for each in _spread(argument))
 

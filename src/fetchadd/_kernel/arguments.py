@@ -2,62 +2,67 @@
 
 import operator
 from collections.abc import Sequence
+from copy import copy
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.frames import decoded, has_integer_nulls, leaves
-from fetchadd._arrays.libraries import Deferred, library_of
-from fetchadd._arrays.views import AnyArray, DeviceArray, is_complex_array, is_contiguous
+from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, is_contiguous
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
 from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
+from fetchadd._plan.symbols import value_of
+from fetchadd._plan.tracing import as_integer, formula, host_array, is_tracing, once, pinned, step
 
+Where = Device | str | None
 _NUMBERS = (np.generic, int, float)
 
 
-class ComplexArray(TypeError):
-    """Those who can take one catch this, and pass its parts."""
-
-    def __str__(self) -> str:
-        return f"'{self.args[0]}' is complex, as only complex64 or complex128 weights, terms and totals of sums can be"
+def _complex_error(name: str) -> TypeError:
+    return TypeError(f"'{name}' is complex, as only complex64 or complex128 weights, terms and totals of sums can be")
 
 
 def dtype_of(name: str, value: Any) -> dtypes.DType:
     if dtype := dtypes.find_dtype(value.dtype):
         return dtype
     if value.dtype.kind == "c":
-        raise ComplexArray(name)
+        raise _complex_error(name)
     raise TypeError(f"'{name}' has the type {value.dtype}, which is not supported; use one of {dtypes.NAMES}")
 
 
-def as_array(name: str, value: Any) -> tuple[AnyArray, str]:
-    """`value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
+def as_array(name: str, value: Foreign) -> tuple[AnyArray, str]:
+    """Gives `value` as an aligned array in native byte order, and why a kernel cannot write to it, if it cannot."""
     obstacle, array = "", value
-    if type(value) is not np.ndarray and type(value) is not DeviceArray:
+    if isinstance(value, _NUMBERS):
+        obstacle, array = f"is a {value.__class__.__name__}, not an array", host_array(np.asarray, value)
+    elif value.__class__ is not np.ndarray and value.__class__ is not DeviceArray:
+        adapter = adapter_of(value)
+        if is_tracing() and not adapter.is_traceable:
+            return step(as_array, name, value)
         if _has_mask(value):
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
-        if isinstance(value, (list, tuple, range, *_NUMBERS)):
+        if isinstance(value, list | tuple | range):
             obstacle = f"is a {type(value).__name__}, not an array"
-        if package := (library := library_of(value)).waiting_on(value):
-            deferred = Deferred(
+        if package := adapter.waiting_on(value):
+            raise TypeError(
                 f"'{name}' is a lazy or traced array of {package}, which has no memory that a kernel could use"
             )
-            deferred.package = package
-            raise deferred
-        if hasattr(value, "dtype") and is_complex_array(value):
-            raise ComplexArray(name)
+        if hasattr(value.__class__, "dtype") and adapter.is_complex(value):
+            raise _complex_error(name)
         try:
-            plain = decoded(value) if library.holds_columns(value) else value
-            array = library.view(plain)
+            plain = decoded(value) if adapter.holds_columns(value) else value
+            array = adapter.view(plain)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
-        if array.ndim and array.dtype.kind in "fO" and library.holds_columns(value) and has_integer_nulls(plain):
+        if array.ndim and array.dtype.kind in "fO" and adapter.holds_columns(value) and has_integer_nulls(plain):
             raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
     size = dtype_of(name, array).size
     if isinstance(array, DeviceArray):
-        if not array.dtype.isnative or any([each % size for each in (array.address, *array.strides)]):  # noqa: C419
+        if not array.dtype.isnative or reduce(operator.or_, array.strides, array.address) % size:
             raise ValueError(f"'{name}' is misaligned or byte-swapped on {array.queue.device}; pass a clean copy")
         return array, "" if array.writable else "is read-only"
     if not array.flags.writeable:
@@ -77,8 +82,8 @@ def _has_mask(value: object) -> bool:
 def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:
     """`array` and `obstacle` are what `as_array` gave for `value`."""
     listed = obstacle.endswith("not an array")
-    if not listed and obstacle in ("", "is read-only") and not library_of(value).owns(value, array):
-        listed, obstacle = True, f"is a {type(value).__name__} that shows only a copy of its values"
+    if not listed and obstacle in ("", "is read-only") and not adapter_of(value).owns(value, array):
+        listed, obstacle = True, f"is a {value.__class__.__name__} that shows only a copy of its values"
     if obstacle:
         raise (TypeError if listed else ValueError)(
             f"'{name}' {obstacle}, so it cannot be written to; pass a writable copy, such as np.array({name}, ...)"
@@ -87,7 +92,7 @@ def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> N
 
 def refuse_gradient(name: str, value: object, instead: str = "") -> None:
     """For an argument whose gradient the call would lose. `instead` names what keeps it."""
-    if library_of(value).needs_gradient(value):
+    if adapter_of(value).needs_gradient(value):
         advice = f"use {instead}, or " if instead else ""
         raise ValueError(f"'{name}' needs a gradient, which this call would lose; {advice}pass {name}.detach()")
 
@@ -98,17 +103,17 @@ def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:
     if isinstance(value, bool):
         return value, ScalarType(dtypes.BOOL, True)
     if isinstance(value, float):
-        return float(value), ScalarType(dtypes.FLOAT64, True)
-    if not -(1 << 63) <= value < 1 << 64:
-        raise ValueError(f"'{name}' does not fit in 64 bits")
-    if value >= 1 << 63:
-        return np.uint64(value), ScalarType(dtypes.UINT64, True)
-    return operator.index(value), ScalarType(dtypes.INT64, True)
+        return value if value.__class__ is float else formula(float, value), ScalarType(dtypes.FLOAT64, True)
+    if not -(1 << 63) <= value < 1 << 63:
+        if not 0 < value < 1 << 64:
+            raise ValueError(f"'{name}' does not fit in 64 bits")
+        return formula(np.uint64, value), ScalarType(dtypes.UINT64, True)
+    return as_integer(value), ScalarType(dtypes.INT64, True)
 
 
-def choose_device(arrays: dict[str, AnyArray], wanted: Any) -> Device:
+def choose_device(arrays: dict[str, AnyArray], wanted: Where) -> Device:
     """Where the arrays live. Those in the host's memory go anywhere that is `wanted`."""
-    device = None if wanted is None else devices.device(wanted)
+    device = None if wanted is None else once(devices.device, pinned(wanted))
     first = f"device= is {device}"
     for name, array in arrays.items():
         if isinstance(array, DeviceArray):
@@ -138,9 +143,9 @@ class Arguments:
                 continue
             if isinstance(value, _NUMBERS):
                 value, self.types[name] = as_scalar(name, value)
-            elif isinstance(value, (str, dict, set)) or callable(value):
+            elif isinstance(value, (str, dict, set)) or callable(value_of(value)):
                 takes = "arrays, numbers, None, plain functions, named tuples and dataclasses"
-                raise TypeError(f"'{name}' is a {type(value).__name__}; a kernel takes {takes}")
+                raise TypeError(f"'{name}' is a {value.__class__.__name__}; a kernel takes {takes}")
             else:
                 listed = isinstance(value, (list, tuple, range))
                 value, self.obstacles[name] = as_array(name, value)
@@ -153,3 +158,17 @@ class Arguments:
         remaining = iter(values)
         with_nones: list[Any] = [None if kind is None else next(remaining) for kind in self.types.values()]
         self.all = tuple(with_nones)
+
+    def of_this_call(self) -> "Arguments":
+        """Gives a copy that holds this call's own values in the place of any stand-ins."""
+        real = copy(self)
+        vars(real).update({name: value_of(each) for name, each in vars(self).items()})
+        return real
+
+    def prepare_to_write(self, names: Sequence[str]) -> None:
+        """Refuses those that cannot be written, and tells the others' libraries that they will change."""
+        arrays = dict(zip(self.given, self.all, strict=True))
+        for name in names:
+            require_writable(name, self.given[name], arrays[name], self.obstacles[name])
+        for name in names:
+            adapter_of(self.given[name]).changed(self.given[name])

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from fetchadd._arrays.libraries import library_of
-from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
 from fetchadd._arrays.views import AnyArray, is_contiguous, restrided
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
@@ -19,15 +19,16 @@ from fetchadd._ir.rewrite import accesses, find, results
 from fetchadd._ir.statements import Load, Program
 from fetchadd._kernel.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
 from fetchadd._kernel.exact import launch_exactly
-from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log
+from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log, with_plain_integers
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._kernel.structures import Unpacked
-from fetchadd._kernel.workspace import Workspace
 from fetchadd._language.intrinsic import Array as KernelArray
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, accumulator
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
 from fetchadd._passes.gradients.programs import Adjoint
+from fetchadd._plan.tracing import starts
 
 _JOURNAL_ROOM = 64 << 20  # bytes, unless one work-item needs more
 
@@ -60,8 +61,8 @@ class BackwardPass:
     """That of one launch. It keeps none of the arguments, and can be run later on others of their types and shapes."""
 
     def __init__(self, launcher: Launcher, size: Size, arguments: Arguments, device: Device, exact: bool) -> None:
-        self.grid = Grid(as_grid(size, None, device.target._group_limit).size)
-        version = launcher._specialize(arguments, device.target, self.grid, Purpose.GRADIENT)[0]
+        self.grid = Grid(as_grid(with_plain_integers(size), None, device.target._group_limit).size)
+        version = launcher._choose(arguments, device, self.grid, Purpose.GRADIENT)[0]
         self.kernel, self.order = version.kernel, version.decision.order
         self.device, self.exact, self.fast = device, exact, launcher._options.fastmath and not exact
         for output, other in self.kernel.overlaps(with_log(self.kernel, arguments.values)).items():
@@ -97,8 +98,9 @@ class BackwardPass:
         values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
         arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
         found = self._matched(values, {name: array for name, (array, _) in arrays.items()})
-        space = Workspace.beside(self.device, [*values.values(), *found.values()])
-        clashes = [(a, b) for a in found for b in found if a is not b and overlap(found[a], found[b])]
+        space = Site.beside(self.device, [*values.values(), *found.values()])
+        are_apart = not might_overlap([*found.values()], [*values.values()])
+        clashes = [(a, b) for a in found for b in found if not (are_apart or a is b) and overlap(found[a], found[b])]
         halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
         for each, array in halves.items():  # whose sums would stall in their own type
             wide = space.zeros(array.shape, FLOAT32)
@@ -108,7 +110,7 @@ class BackwardPass:
         for each in passes.changed(found):
             name, array, label = each.name, halves.get(each, found[each]), f"gradients[{each.name!r}]"
             obstacle = arrays[name][1]
-            if not obstacle and overlaps_itself(array.shape, array.strides, array.itemsize):
+            if not obstacle and overlaps_itself(array):
                 obstacle = "overlaps itself"
             if obstacle and each in kernel.written:  # it can still come in
                 found[each] = space.copy(found[each])
@@ -116,12 +118,13 @@ class BackwardPass:
                 continue
             require_writable(label, entries[name], arrays[name][0], obstacle)
             others = [b for a, b in clashes if a is each and (a in kernel.written or b in kernel.written)]
-            for rival in (*others, *(other for other, value in values.items() if overlap(array, value))):
+            others += [other for other, value in values.items() if not are_apart and overlap(array, value)]
+            for rival in others:
                 raise ValueError(f"{label} overlaps '{rival.name}' or its gradient; pass a copy")
-            library_of(entries[name]).changed(entries[name])
+            adapter_of(entries[name]).changed(entries[name])
         if not self.grid.total:
             return
-        repeatable = any(library_of(each).wants_repeatable_sums() for each in entries.values())
+        repeatable = any(adapter_of(each).wants_repeatable_sums() for each in entries.values())
         passes.run(space, self.device, self.grid, values, found, self.exact, repeatable, self.fast and not repeatable)
         for each in (each for each in passes.changed(found) if each in halves):
             if each in kernel.written:
@@ -181,7 +184,7 @@ class _Passes:
 
     def run(
         self,
-        space: Workspace,
+        space: Site,
         device: Device,
         grid: Grid,
         values: dict[Any, Any],
@@ -200,7 +203,7 @@ class _Passes:
             variant, every = self.variant(program, fast), values | own
             given = tuple(every[each] for each in program.parameters)
             if not (sums and (exact or repeatable) and launch_exactly(device, variant, grid, given, exact)):
-                device._launch(variant, variant.arrange(grid), given)
+                device._run(variant, grid, given)
 
         for each, gradient in adjoint.gradients.items():
             if each in found:
@@ -220,10 +223,10 @@ class _Passes:
             return launch(adjoint.main, grid, copies(adjoint.main), True, fast and not adjoint.extremes)
         longest = space.zeros((), INT64)
         launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
-        length = max(int(space.fetch(longest)), 1)
+        length = max(space.fetch(longest).item(), 1)
         step = min(max(_JOURNAL_ROOM // (16 * length), 1), grid.total)
         own: dict[Any, Any] = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
-        for start in range(0, grid.total, step):
+        for start in starts(grid.total, step):
             own |= zip(adjoint.piece, (start, *grid.size), strict=True)
             launch(adjoint.main, Grid((min(step, grid.total - start),)), own, True)
         return None

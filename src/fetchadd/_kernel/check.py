@@ -12,7 +12,6 @@ from rich.progress import Progress
 
 from fetchadd._arrays.overlap import clusters
 from fetchadd._arrays.views import DeviceArray, borrow
-from fetchadd._backends.gpu.staging import to_host
 from fetchadd._backends.interpreter.item import Fault
 from fetchadd._backends.specialization import Specialization
 from fetchadd._checker.advice import find_faults
@@ -21,6 +20,7 @@ from fetchadd._checker.watching import Report, Watcher
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._ir.statements import Atomic, Body, Statement, Store
+from fetchadd._kernel.site import HOST
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import UINT8
 from fetchadd._model.grid import Grid
@@ -62,9 +62,9 @@ def _copies(values: tuple[Any, ...]) -> list[Any]:
     for low, high, members in (*clusters(values, np.ndarray), *clusters(values, DeviceArray)):
         first, size = values[members[0]], (high - low,)
         if isinstance(first, DeviceArray):
-            source = to_host(replace(first, address=low, shape=size, strides=(1,), dtype=UINT8.numpy))
+            source = HOST.fetch(replace(first, address=low, shape=size, strides=(1,), dtype=UINT8.numpy))
         else:
-            source = borrow(low, size, (1,), UINT8.numpy, None)
+            source = borrow(low, size, (1,), UINT8.numpy)
         memory = np.empty(high - low + 16, np.uint8)[low % 16 :][: high - low]
         memory[:] = source
         for at in members:

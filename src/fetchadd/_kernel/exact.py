@@ -1,15 +1,15 @@
 """`launch(exact=True)`: surveys the terms, sums them in integers, and rounds each sum once."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fetchadd._arrays.claims import hold
-from fetchadd._arrays.libraries import cannot_repeat
-from fetchadd._arrays.views import flattened, is_contiguous
+from fetchadd._arrays.determinism import cannot_repeat
+from fetchadd._arrays.views import flattened, is_contiguous, sliced
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import Error, UnsupportedError
@@ -19,11 +19,12 @@ from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Options, Program
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import unravel
-from fetchadd._kernel.workspace import TO_ODD, Workspace
+from fetchadd._kernel.site import TO_ODD, Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT32, INT64
 from fetchadd._model.grid import Grid
 from fetchadd._passes.exact import rewriting, terms
+from fetchadd._plan.tracing import formula, pinned
 
 ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
 _unchecked = partial(Launcher, options=Options(bounds_check=False))
@@ -46,8 +47,7 @@ def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, widt
     )
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """The exponents that a row of limbs covers, counted from the smallest."""
 
     first: int
@@ -59,15 +59,25 @@ class Window:
     def fitting(cls, dtype: Any, low: int, high: int, count: int, flagged: bool) -> "Window":
         digits = terms.format_of(dtype).digits + 1
         bits, high = min(digits, terms.PIECE), high + terms.PIECE * (digits > terms.PIECE)
-        # A limb must hold all its terms and the carry from below, which is the larger the narrower they are.
-        fits = [width for width in range(1, 31) if count + 1 << bits + width - 1 < (7 << 60 if width > 3 else 1 << 62)]
-        if not fits:
+        if not (width := formula(_widest, bits, count)):
             raise UnsupportedError(f"an exact sum of {dtype} can have {1 << 62 - bits:,} terms, but this has {count:,}")
-        return cls(low, fits[-1], (high - low) // fits[-1] + 1, flagged)
+        return cls(low, width, (high - low) // width + 1, flagged)
 
     @property
     def numbers(self) -> tuple[Any, ...]:
-        return np.int32(self.first), np.int32(self.width), np.uint32(-(-(1 << 20) // self.width))
+        reciprocal = -(-(1 << 20) // self.width)
+        return formula(np.int32, self.first), formula(np.int32, self.width), formula(np.uint32, reciprocal)
+
+
+def _widest(bits: int, count: int) -> int:
+    """Finds the most exponents that a limb can cover, or 0 if there are too many terms.
+
+    It must hold all its terms and the carry from below, which is the larger the narrower they are.
+    """
+    for width in range(30, 0, -1):
+        if count + 1 << bits + width - 1 < (7 << 60 if width > 3 else 1 << 62):
+            return width
+    return 0
 
 
 def _whole_window(dtype: Any, count: int) -> Window:
@@ -106,7 +116,7 @@ class _Exact:
         self.variants: dict[object, Specialization] = {}
 
     def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
-        space = Workspace.beside(device, values)
+        space = Site.beside(device, values)
         targets = [values[self.original.positions[array]] for array in self.summed]
         targets = [flattened(each) if is_contiguous(each) else each for each in targets]
 
@@ -119,7 +129,7 @@ class _Exact:
                 self.variants[key, trial] = Specialization(translation, self.original.options, self.original.target)
             variant = self.variants[key, trial]
             given = [space.copy(each) if trial and at in self.rereads else each for at, each in enumerate(values)]
-            device._launch(variant, variant.arrange(grid), (*given, *(each for each in extra if each is not None)))
+            device._run(variant, grid, (*given, *(each for each in extra if each is not None)))
 
         arrays = list(self.summed)
         if space.capturing:  # the host cannot see a survey, so there is room for every exponent
@@ -128,14 +138,14 @@ class _Exact:
                 raise self._refusal(
                     UnsupportedError, arrays[0], "in a graph, the lengths of the loops around them must be known"
                 )
-            windows = [_whole_window(each.dtype, 4 * int(proof.work) * grid.total) for each in targets]
+            windows = [_whole_window(each.dtype, 4 * math.trunc(proof.work) * grid.total) for each in targets]
         else:
             surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]
             seen = [each for pair in surveys for each in pair]
             run("survey", lambda program, at: rewriting.as_survey(program, arrays[at]), True, seen)
             windows = [self._window(space, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
         steps = [max(ROWS_LIMIT // len(targets) // (8 * each.limbs + 4 * each.flagged), 1) for each in windows]
-        pieces = max(1, *(-(-target.size // step) for target, step in zip(targets, steps, strict=True)))
+        pieces = pinned(max(1, *(-(-target.size // step) for target, step in zip(targets, steps, strict=True))))
         if pieces > 1 and not self.repeats:
             raise self._refusal(
                 UnsupportedError,
@@ -146,35 +156,37 @@ class _Exact:
         def deposit(program: Program, at: int) -> Program:
             return rewriting.as_deposit(program, arrays[at], windows[at].flagged, pieces > 1)
 
+        tables = [
+            (space.empty((count, window.limbs), INT64), space.empty((count,), INT32) if window.flagged else None)
+            for window, count in zip(windows, map(min, steps, [each.size for each in targets]), strict=True)
+        ]
         for piece in range(pieces):  # only the last pass has the kernel's other effects
             rows: list[Any] = []
             extra: list[Any] = []
-            for target, window, step in zip(targets, windows, steps, strict=True):
-                count = max(min(step, target.size - piece * step), 0)
-                limbs, flags = (
-                    space.empty((count, window.limbs), INT64),
-                    space.empty((count,), INT32) if window.flagged else None,
-                )
+            for target, window, step, (limbs, flags) in zip(targets, windows, steps, tables, strict=True):
+                count = limbs.shape[0]
+                if piece:
+                    count = max(min(step, target.size - piece * step), 0)
+                    limbs, flags = (None if each is None else sliced(each, [slice(count)]) for each in (limbs, flags))
                 _begin.launch(count, limbs, flags, target, piece * step, *window.numbers, device=space.device)
                 rows.append((count, limbs, flags, target, piece * step, *window.numbers[:2]))
                 extra += [
                     flattened(limbs),
-                    np.uint32(window.limbs),
+                    formula(np.uint32, window.limbs),
                     flags,
-                    np.int64(piece * step) if pieces > 1 else None,
+                    formula(np.int64, piece * step) if pieces > 1 else None,
                     *window.numbers,
                 ]
             run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
             for arguments in rows:
-                if hasattr(how, "enter"):
+                if hasattr(how.__class__, "enter"):
                     how.enter(window, space.fetch(limbs), space.fetch(flags), piece * step, target.size)
                 else:
                     round_rows.launch(*arguments, how is TO_ODD, device=space.device)
-            del limbs, flags, arguments
 
-    def _window(self, space: Workspace, target: Any, seen: Any, count: Any) -> Window:
+    def _window(self, space: Site, target: Any, seen: Any, count: Any) -> Window:
         _survey.launch(target.size, seen, target, device=space.device)
-        (lowest, highest, flagged), count = space.fetch(seen).tolist(), int(space.fetch(count)[0])
+        (lowest, highest, flagged), count = space.fetch(seen).tolist(), space.fetch(count).item()
         if not self.repeats:  # the survey is then only a guide
             return _whole_window(target.dtype, count + 1024 << 8)
         return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)

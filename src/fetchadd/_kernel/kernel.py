@@ -6,17 +6,20 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from fetchadd import _targets
+from fetchadd._arrays.views import Foreign
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._checker.finding import Finding
 from fetchadd._errors import CompileError
 from fetchadd._ir.statements import Options
-from fetchadd._kernel.arguments import Arguments, choose_device
+from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.compiled import Compiled, compile_for
 from fetchadd._kernel.launcher import Launcher, Size, with_log
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._passes.positions import rank_of
+from fetchadd._plan.cache import Plans
+from fetchadd._plan.tracing import pinned
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
@@ -31,6 +34,7 @@ class Kernel(Launcher):
 
     def __init__(self, function: Callable[..., None], options: Options = Options()) -> None:  # noqa: B008
         super().__init__(function, options)
+        self._backward_plans = Plans(self._backward)
         self._token = os.urandom(8).hex()
         BY_TOKEN[self._token] = self
 
@@ -65,10 +69,18 @@ class Kernel(Launcher):
         incoming gradient, and is left with the gradient of the array's earlier values. To the others, theirs is added.
         With `exact`, the result is the same on every run.
         """
+        given = size, device, exact, tuple(gradients), *gradients.values(), *args, *keywords.values()
+        self._backward_plans.run(given, tuple(keywords))
+
+    def _backward(
+        self, size: Size, where: Where, exact: bool, names: tuple[str, ...], /, *rest: Foreign, **keywords: Foreign
+    ) -> None:
+        """What a backward pass's plan is traced from. `rest` has a gradient for each name, and then the arguments."""
         from fetchadd._kernel.backward import backward
 
+        gradients, args = dict(zip(pinned(names), rest, strict=False)), rest[len(names) :]
         flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
-        backward(flat, size, arguments, gradients, device, exact)
+        backward(flat, size, arguments, gradients, where, bool(exact))
 
     def compile(
         self,

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import operator
 import sys
 from collections.abc import Callable
 from copy import copy
@@ -10,30 +9,34 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import Any, NamedTuple, Self, TypeGuard
+from typing import Any, Self
 
-from fetchadd._arrays.libraries import library_of, plain_views
-from fetchadd._backends import devices
+import numpy as np
+
+from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._backends.backend import backend_of
-from fetchadd._backends.device import Device, Shortcut
-from fetchadd._backends.gpu.recipes import Outline, noting, outline, repeat
+from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import warn
 from fetchadd._frontend.context import Dialect
+from fetchadd._frontend.messages import Log
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
 from fetchadd._ir.statements import Options
-from fetchadd._kernel.arguments import Arguments, choose_device, require_writable
+from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
-from fetchadd._model.grid import Grid, Shape, as_grid, as_shape
-from fetchadd._native.builtins import native
-from fetchadd._passes.dependence.launch import Test
+from fetchadd._model.grid import Grid, as_grid
+from fetchadd._plan.cache import Plans
 from fetchadd._plan.settings import native_floats_allowed
+from fetchadd._plan.symbols import value_of
+from fetchadd._plan.tracing import choose, do, formula, host_array, is_tracing, observe, pinned
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
+Exactness = Any
 
 _REMEMBERED = 64  # forms of arguments, and shapes for one set of types
 _PATIENCE = 4  # changes of outside values before a warning
@@ -45,16 +48,6 @@ class Purpose(Enum):
     LAUNCH = auto()
     EXACT = auto()
     GRADIENT = auto()
-
-
-class _Known(NamedTuple):
-    """What serves CPU launches of one rank on arguments of given types, which need no conversion and do not overlap."""
-
-    kernel: Specialization
-    shortcut: Shortcut | None
-    serves: Test | None  # unless it serves every such launch
-    written: list[int]  # the places of those arguments
-    types: list[type]  # kept alive, since the key has their addresses
 
 
 class Launcher:
@@ -83,7 +76,7 @@ class Launcher:
         self._translations: dict[object, list[Versions]] = {}
         self._by_form: dict[object, Self] = {}
         self._changes = 0
-        self._known: tuple[dict[bytes, _Known], ...] = tuple({} for _ in range(4))  # by rank
+        self._plans = Plans(lambda *args, **keywords: self._launch(*args, **keywords))
 
     def launch(
         self,
@@ -100,58 +93,48 @@ class Launcher:
         `size` must be a multiple of `group_size`. Without `device`, the kernel runs where the arrays live.
         With `exact`, each float sum is the exact real sum rounded once, whatever the order of its terms.
         """
+        given = (size, group_size, device, exact, *args)
         if keywords:
-            args = self._complete(args, keywords)
-        if device is not None or exact:
-            return self._launch_anything(size, args, group_size, device, exact)
-        shape: Shape = (size,) if type(size) is int else size if _is_shape(size) else as_shape(size, "size")
-        known, plain = self._known[len(shape)].get(native().describe(args)), args
-        if known is None:
-            if call := outline((self, size, group_size), args, True):
-                return self._launch_on_gpu(call, size, group_size)
-            if views := plain_views(args):
-                known, plain = self._known[len(shape)].get(native().describe(views)), views
-        if known is None:
-            return self._launch_anything(size, args, group_size, None, False, plain)
-        kernel, shortcut, serves, written, _ = known
-        group = None if group_size is None else as_grid(size, group_size, kernel.target._group_limit).group
-        if not kernel.unchanged() or (serves and not serves(shape, group, plain)):
-            return self._launch_anything(size, args, group_size, None, False, plain)
-        if plain is not args:
-            for at in written:
-                library_of(args[at]).changed(args[at])
-        if shortcut and group_size is None and shortcut(size, plain, plain is not args):
-            return None
-        values = tuple([a for a in plain if a is not None])
-        if kernel.options.race_check and kernel.overlaps(values):
-            return self._launch_anything(size, args, group_size, None, False)
-        return _run(devices.cpu(), kernel, as_grid(size, group_size, kernel.target._group_limit), values)
+            self._plans.run((*given, *keywords.values()), tuple(keywords))
+        else:
+            self._plans.run(given)
 
-    def _launch_on_gpu(self, call: Outline, size: Size, group_size: Size | None) -> None:
-        plain = (type(size) is int or _are_integers(size)) and (group_size is None or _are_integers(group_size))
-        if plain and repeat(call):
-            return None
-        if self._unpack(call.args):
-            return self._launch_anything(size, call.args, group_size, None, False)
-        with noting(call if plain else None, True) as recipe:
-            kernel = self._launch(size, recipe.args if recipe else call.args, group_size, None, False)
-            if recipe and kernel.translation.log:
-                recipe.tests.append(lambda: False)
-            elif recipe:
-                recipe.tests.append(kernel.unchanged)
-                given = [at for at, each in enumerate(call.args) if each is not None]
-                recipe.written = [given[kernel.positions[array]] for array in kernel.written]
-        return None
-
-    def _launch_anything(
-        self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: Any, plain: tuple[Any, ...] = ()
+    def _launch(
+        self,
+        size: Size,
+        group_size: Size | None,
+        where: Where,
+        exact: Exactness,
+        /,
+        *args: Foreign,
+        **keywords: Foreign,
     ) -> None:
-        if not (found := self._unpack(args)):
-            self._launch(size, args, group_size, where, exact, plain)
-            return
-        flat, unpacked = found
-        with unpacked.written_back():
-            flat.launch(size, *unpacked.leaves.values(), group_size=group_size, device=where, exact=exact)
+        """What a launch's plan is traced from."""
+        args = self._complete(args, keywords) if keywords else args
+        if found := self._unpack(args):
+            flat, unpacked = found
+            with unpacked.written_back():
+                return flat._launch(size, group_size, where, exact, *unpacked.leaves.values())
+        arguments = self._bind(args)
+        device = choose_device(arguments.arrays, where)
+        grid = as_grid(with_plain_integers(size), pinned(group_size), device.target._group_limit)
+        adapters = [adapter_of(each) for each in args]
+        is_repeatable = any(each.wants_repeatable_sums() for each in adapters)
+        purpose = Purpose.EXACT if exact or is_repeatable else Purpose.LAUNCH
+        version, versions = self._choose(arguments, device, grid, purpose)
+        kernel = versions.repeatable(version) if is_repeatable else version.kernel
+        written = [array.name for array in kernel.written if array.name in arguments.given]
+        arguments.prepare_to_write(written)
+        if any(adapter.needs_gradient(each) for adapter, each in zip(adapters, args, strict=True)):
+            do(self._record, size, args, device, bool(exact), written)
+        values, log = with_log(kernel, arguments.values), kernel.translation.log
+        try:
+            if not (purpose is Purpose.EXACT and self._launch_exactly(device, kernel, grid, values, exact)):
+                device._run(kernel, grid, values)
+        finally:
+            if log:
+                do(_print, log, values[-1])
+        return None
 
     def _unpack(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Self, Unpacked] | None:
         """If there are structures: this kernel with their parts for parameters, and those parts."""
@@ -170,66 +153,14 @@ class Launcher:
         vars(twin := object.__new__(type(self))).update(vars(self))
         return twin
 
-    def _launch_vouched(self, size: Size, args: tuple[Any, ...]) -> None:
-        """For what `plain_views` gave."""
-        known = self._known[1 if type(size) is int else len(size)].get(native().describe(args))  # type: ignore[arg-type]
-        if not (known and known.shortcut and not known.serves and known.shortcut(size, args, True)):
-            self.launch(size, *args)
-
-    def _launch(
-        self, size: Size, args: tuple[Any, ...], group_size: Any, where: Any, exact: Any, plain: tuple[Any, ...] = ()
-    ) -> Specialization:
-        """`plain` are the same arguments, as they will be looked up next time."""
-        arguments = self._bind(args)
-        device = choose_device(arguments.arrays, where)
-        grid = as_grid(size, group_size, device.target._group_limit)
-        repeatable = any(library_of(each).wants_repeatable_sums() for each in args)
-        wanted = exact or repeatable
-        version, versions = self._specialize(
-            arguments, device.target, grid, Purpose.EXACT if wanted else Purpose.LAUNCH
-        )
-        kernel = versions.repeatable(version) if repeatable else version.kernel
-        given, values, log = arguments.given, arguments.values, kernel.translation.log
-        changed = [array for array in kernel.written if array.name in given]
-        for array in changed:
-            require_writable(
-                array.name, given[array.name], values[kernel.positions[array]], arguments.obstacles[array.name]
-            )
-        for array in changed:
-            library_of(given[array.name]).changed(given[array.name])
-        if recorded := any(library_of(each).needs_gradient(each) for each in args):
-            self._record(size, arguments, device, bool(exact), [array.name for array in changed])
-        if (
-            device is devices.cpu()
-            and not (log or wanted or recorded or any(version.aliases))
-            and grid.total
-            and len(plain) == len(given)
-            and (key := native().describe(plain))
-        ):
-            unconverted = values if plain is args else self._bind(plain).values
-            if all(map(operator.is_, unconverted, [a for a in plain if a is not None])):
-                written = [at for at, name in enumerate(given) if any(name == array.name for array in kernel.written)]
-                known = _Known(
-                    kernel, device._shortcut(kernel), versions.test_for(kernel), written, [*map(type, plain)]
-                )
-                self._known[len(grid.size)][key] = known
-        values = with_log(kernel, values)
-        try:
-            if not (wanted and self._launch_exactly(device, kernel, grid, values, exact)):
-                _run(device, kernel, grid, values)
-        finally:
-            if log:
-                sys.stdout.write(log.text(values[-1]))
-        return kernel
-
     def _launch_exactly(self, device: Device, kernel: Specialization, grid: Grid, values: Any, how: Any) -> bool:
         return False
 
-    def _record(self, size: Size, arguments: Arguments, device: Device, exact: bool, written: list[str]) -> None:
+    def _record(self, size: Size, args: tuple[Foreign, ...], device: Device, exact: bool, written: list[str]) -> None:
         """Tells autograd of a launch that is about to run."""
         from fetchadd._kernel.backward import BackwardPass  # whose own kernels are launchers
 
-        recording = importlib.import_module("fetchadd._interop.torch.recording")
+        recording, arguments = importlib.import_module("fetchadd._interop.torch.recording"), self._bind(args)
         recording.record(arguments, written, partial(BackwardPass, self, size, arguments, device, exact))
 
     def _complete(
@@ -279,6 +210,24 @@ class Launcher:
         versions = self._versions(arguments, target, len(grid.size), purpose)
         return versions.for_launch(grid, arguments.all), versions
 
+    def _choose(self, arguments: Arguments, device: Device, grid: Grid, purpose: Purpose) -> tuple[Version, Versions]:
+        """As `_specialize`, in a plan. It keeps the version for as long as that serves."""
+        if backend_of(device.target).has_float_atomics and is_tracing():
+            observe(native_floats_allowed)
+
+        def find() -> tuple[Version, Versions]:
+            return self._specialize(arguments.of_this_call(), device.target, value_of(grid), purpose)
+
+        def serves(found: tuple[Version, Versions]) -> bool:
+            version, versions = found
+            if not (self._is_ours or observe(versions.translation.constants.unchanged)):
+                return False
+            is_plain = not (version.kernel.uses_groups or version.kernel.translation.log)
+            screen = partial(device._may_overlap, version.kernel, grid, arguments.values)
+            return versions.serves(version, grid, arguments.all, screen if is_plain else lambda: True)
+
+        return choose(find, serves)
+
     def _translate(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Translation:
         dialect = Dialect(
             float=FLOAT64 if target.has("float64") else FLOAT32,
@@ -304,23 +253,15 @@ class Launcher:
 
 
 def with_log(kernel: Specialization, values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (*values, kernel.translation.log.blank()) if kernel.translation.log else values
+    return (*values, host_array(kernel.translation.log.blank)) if kernel.translation.log else values
 
 
-def _is_shape(size: object) -> TypeGuard[Shape]:
-    return (
-        type(size) is tuple
-        and 0 < len(size) < 4
-        and type(size[0]) is type(size[-1]) is type(size[len(size) // 2]) is int
-    )
+def with_plain_integers(size: Size) -> Size:
+    """Turns NumPy's integers into Python's, without tying a plan to their values."""
+    if isinstance(size, tuple | list):
+        return tuple([formula(int, each) if isinstance(each, np.integer) else each for each in size])
+    return formula(int, size) if isinstance(size, np.integer) else size
 
 
-def _are_integers(size: Any) -> bool:
-    """As a key, 1.0 equals 1, but it must be refused."""
-    return all(type(each) is int for each in (size if type(size) is tuple else (size,)))
-
-
-def _run(device: Device, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
-    grid = kernel.arrange(grid)
-    if grid.total:
-        device._launch(kernel, grid, values)
+def _print(log: Log, rows: HostArray) -> None:
+    sys.stdout.write(log.text(rows))

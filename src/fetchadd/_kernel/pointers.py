@@ -4,7 +4,7 @@ import numpy as np
 
 from fetchadd._arrays.views import AnyArray, DeviceArray
 from fetchadd._kernel.launcher import Launcher
-from fetchadd._kernel.workspace import Workspace
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import INT32
@@ -27,7 +27,7 @@ def rises(pointers: AnyArray) -> bool:
     if not isinstance(pointers, DeviceArray):
         _find_fall.launch(-(-len(pointers) // _STRETCH), found := np.zeros(1, np.int32), pointers, _STRETCH)
         return not found[0]
-    space = Workspace.beside(pointers.queue.device, [pointers])
+    space = Site.beside(pointers.queue.device, [pointers])
     if space.capturing:
         return False
     _find_fall.launch(len(pointers), flag := space.zeros((1,), INT32), pointers, 1)

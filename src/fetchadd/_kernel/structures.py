@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.adapters import as_pairs, is_complex_array
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.overlap import overlap
-from fetchadd._arrays.views import as_pairs, is_complex_array
 from fetchadd._frontend.numba_rules import is_dispatcher
 from fetchadd._frontend.translate import PLAIN, Form
+from fetchadd._plan.tracing import attribute, host_array, observe, pinned
 
 _PLAIN = {int, float, bool, type(None)}
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type, np.dtype, type(np.sum))
@@ -38,30 +39,31 @@ class Unpacked:
         if depth > _DEEPEST:
             raise ValueError(f"'{name}' is nested past the limit of {_DEEPEST} structures")
         form = PLAIN
-        if type(value) in _PLAIN or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        kind = value.__class__
+        if kind in _PLAIN or (kind is np.ndarray and value.dtype.kind in "biuf"):
             pass
-        elif isinstance(value, tuple) and hasattr(value, "_fields"):
-            return Form("structure", type(value), self._parts(name, zip(value._fields, value, strict=True), depth))
-        elif is_dataclass(value) and not isinstance(value, type) and not hasattr(value, "dtype"):
-            parts = [(each.name, getattr(value, each.name)) for each in fields(value)]
-            own = getattr(value, "__dict__", {})  # what hides an attribute of the class
-            parts += [(key, own[key]) for key in own if hasattr(type(value), key) and key not in dict(parts)]
-            return Form("structure", type(value), self._parts(name, parts, depth))
+        elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return Form("structure", kind, self._parts(name, zip(kind._fields, value, strict=True), depth))
+        elif is_dataclass(kind) and not isinstance(value, type) and not hasattr(value, "dtype"):
+            names = [each.name for each in fields(kind)]
+            own = observe(tuple, attribute(value, "__dict__")) if kind.__dictoffset__ else ()
+            names += [key for key in own if hasattr(kind, key) and key not in names]  # these hide the class's
+            return Form("structure", kind, self._parts(name, [(each, attribute(value, each)) for each in names], depth))
         elif isinstance(value, complex | np.complex64):
             return Form("complex", None, self._parts(name, (("real", value.real), ("imag", value.imag)), depth))
-        elif isinstance(value, np.ndarray | np.void) and value.dtype.names and not hasattr(value, "mask"):
-            records = np.asarray(value)
-            parts = [(each, self._aligned(records[each])) for each in value.dtype.names]
+        elif isinstance(value, np.ndarray | np.void) and value.dtype.names and not hasattr(kind, "mask"):
+            records = value if kind is np.ndarray else host_array(np.asarray, value)
+            parts = [(each, self._aligned(records[each])) for each in records.dtype.names]
             return Form("records", records.ndim, self._parts(name, parts, depth))
         elif isinstance(value, _FUNCTIONS) or is_dispatcher(value) or (depth and isinstance(value, str)):
-            return Form("constant", value)
+            return Form("constant", pinned(value))
         elif is_complex_array(value):
             form, value = Form("pairs"), as_pairs(name, value)
         self.leaves[name] = value
         return form
 
     def _parts(self, name: str, parts: Any, depth: int) -> tuple[tuple[str, Form], ...]:
-        return tuple([(field, self._form(f"{name}.{field}", each, depth + 1)) for field, each in parts])
+        return tuple([(part, self._form(f"{name}.{part}", each, depth + 1)) for part, each in parts])
 
     def _aligned(self, field: Any) -> Any:
         if field.dtype.names or not field.flags.writeable or (field.flags.aligned and field.dtype.isnative):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from fetchadd._arrays.libraries import cannot_repeat
+from fetchadd._arrays.determinism import cannot_repeat
 from fetchadd._arrays.overlap import overlap, overlaps_itself
 from fetchadd._arrays.views import AnyArray, DeviceArray, is_same_view
 from fetchadd._backends.backend import backend_of
@@ -20,6 +20,7 @@ from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
 from fetchadd._passes.updates.decision import Decision, decide, orders_itself
+from fetchadd._plan.tracing import opaque
 from fetchadd._targets.rules import Target
 
 _REMEMBERED = 64  # decisions
@@ -33,6 +34,7 @@ class Version:
     decision: Decision
     aliases: tuple[Pairs, Pairs] = _APART  # the arguments that are one view, and those that overlap
     holds: Test | None = None  # whether the decision is right for another launch, unless it is for all
+    is_as_written: bool = False
 
 
 class Versions:
@@ -93,16 +95,22 @@ class Versions:
             self._known = sorted(known, key=lambda each: each.decision.program is not self.program)  # the plain first
         return version
 
-    def test_for(self, kernel: Specialization) -> Test | None:
-        """Whether that kernel serves a launch on arguments that do not overlap. None if it serves every one."""
-        tests = [each.holds for each in self._known if each.kernel is kernel and not any(each.aliases)]
-        decided = [] if not self.options.race_check or None in tests else [_any_of([*filter(None, tests)])]
-        return _all_of([*filter(None, [self.fits]), *decided])
+    def serves(self, version: Version, grid: Grid, args: Sequence[AnyArray], may_overlap: Callable[[], bool]) -> bool:
+        """Tells whether a version is right for another launch on arguments of the same types. This is traced."""
+        if self.fits and not self.fits(grid.size, grid.group, args):
+            return False
+        if not self.options.race_check:
+            return True
+        if not grid.total or version.is_as_written:
+            return not grid.total
+        if version.aliases != (self._aliases(args) if may_overlap() else _APART):
+            return False
+        return not version.holds or bool(opaque(version.holds, grid.size, grid.group, args))
 
     @cached_property
     def _as_written(self) -> Version:
         decision = Decision(self.program, Symbols(None), on_cpu=True)
-        return Version(self._kernel(decision), decision)
+        return Version(self._kernel(decision), decision, is_as_written=True)
 
     def _kernel(self, decision: Decision) -> Specialization:
         text = "" if decision.program is self.program else show(decision.program)
@@ -123,11 +131,7 @@ class Versions:
         same = frozenset((b, a) for a, b in pairs if is_same_view(views[a], views[b]))
         others = {pair for a, b in pairs if (b, a) not in same for pair in ((a, b), (b, a))}
         for array, view in views.items():
-            if (
-                array in self.written
-                and not array.contiguous
-                and overlaps_itself(view.shape, view.strides, view.itemsize)
-            ):
+            if array in self.written and not array.contiguous and overlaps_itself(view):
                 others.add((array, array))
         return same, frozenset(others)
 
@@ -181,15 +185,9 @@ def _pointer_test(expected: Mapping[int, bool]) -> Test:
 
 
 def _all_of(tests: list[Test]) -> Test | None:
-    return (tests[0] if tests else None) if len(tests) < 2 else _combined(all, tests)
-
-
-def _any_of(tests: list[Test]) -> Test:
-    return tests[0] if len(tests) == 1 else _combined(any, tests)
-
-
-def _combined(combine: Callable[..., bool], tests: list[Test]) -> Test:
-    return lambda size, group, args: combine(test(size, group, args) for test in tests)
+    if len(tests) < 2:
+        return tests[0] if tests else None
+    return lambda size, group, args: all(test(size, group, args) for test in tests)
 
 
 def _shape_test(translation: Translation, names: Sequence[str], written: set[Array]) -> Test | None:

@@ -30,10 +30,13 @@ class Grid(NamedTuple):
 
 
 def as_shape(value: Any, name: str) -> Shape:
+    axes = value if isinstance(value, tuple | list) else (value,)
     try:
-        shape = tuple(map(operator.index, value if isinstance(value, tuple | list) else (value,)))
+        shape = tuple(e if e.__class__ is int else operator.index(e) for e in axes)
     except TypeError:
-        raise TypeError(f"{name} must be an integer or a tuple of up to three, not {type(value).__name__}") from None
+        raise TypeError(
+            f"{name} must be an integer or a tuple of up to three, not {value.__class__.__name__}"
+        ) from None
     if not 1 <= len(shape) <= 3:
         raise ValueError(f"{name} must have 1, 2 or 3 axes, not {len(shape)}")
     return shape
@@ -48,7 +51,7 @@ def as_group(group_size: Any, limit: int) -> Shape:
 
 def as_grid(size: Any, group_size: Any, group_limit: int) -> Grid:
     shape = as_shape(size, "size")
-    if min(shape) < 0 or max(*shape, math.prod(shape)) > SIZE_LIMIT:
+    if not all(0 <= each <= SIZE_LIMIT for each in (*shape, math.prod(shape))):
         raise ValueError(f"size is {size}, but it must be from 0 to 2**62")
     if group_size is None:
         return Grid(shape)

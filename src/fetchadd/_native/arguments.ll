@@ -1,5 +1,5 @@
 ; Reads a launch's arguments straight from CPython's and NumPy's objects. In Python that would be most of a small launch.
-; Names that start with a dollar are filled in by native.py.
+; Names that start with a dollar are filled in by builtins.py.
 
 ; After the object header, as in NumPy's ndarraytypes.h: data, ndim, shape, strides, base, dtype, flags.
 %Array = type { i64, i32, ptr, ptr, ptr, ptr, i32 }
@@ -10,6 +10,9 @@ declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i64 @PyType_GetFlags(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare void @Py_IncRef(ptr)
+declare ptr @new_array(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare i32 @set_base(ptr, ptr)
 @ndarray = external global i8
 @int = external global i8
 @none = external global i8
@@ -217,11 +220,10 @@ done:
   ret ptr %to
 }
 
-; classify(size, values, telling, written, floor) returns bytes that are the same for launches that one plan serves.
-; `telling` and `written` have a bit for each value that is not None. The bytes hold the classes of the size and of the
-; telling values, unless the size is below `floor`. The last has these bits:
+; classify(size, values, sizing, written, floor) returns bytes that are the same for launches that one plan serves.
+; `sizing` and `written` have a bit for each value that is not None. The bytes hold the classes of the size and of the
+; sizing values, unless the size is below `floor`. The last has these bits:
 ;   1 if an array that is written might share memory with another, or with itself;
-;   2 if one might be mapped by another process, unless the top bit of `written` vouches for them;
 ;   4 if the size is not a plain and valid one, or there are too many values.
 define ptr @classify(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
@@ -233,10 +235,9 @@ entry:
   %size = load ptr, ptr %arguments
   %tuple.at = getelementptr ptr, ptr %arguments, i64 1
   %tuple = load ptr, ptr %tuple.at
-  %telling.given = call i64 @integer(ptr %arguments, i64 2)
+  %sizing.given = call i64 @integer(ptr %arguments, i64 2)
   %written = call i64 @integer(ptr %arguments, i64 3)
   %floor = call i64 @integer(ptr %arguments, i64 4)
-  %vouched = icmp slt i64 %written, 0
   %axes = call {i64, i64} @axes(ptr %size, ptr %numbers)
   %rank = extractvalue {i64, i64} %axes, 0
   %total = extractvalue {i64, i64} %axes, 1
@@ -247,7 +248,7 @@ entry:
   br i1 %refused, label %done, label %start
 start:
   %small = icmp ult i64 %total, %floor
-  %telling = select i1 %small, i64 0, i64 %telling.given
+  %sizing = select i1 %small, i64 0, i64 %sizing.given
   %told = select i1 %small, i64 0, i64 %rank
   %rank.byte = trunc i64 %rank to i8
   store i8 %rank.byte, ptr %bytes
@@ -271,14 +272,14 @@ sort:
   %written.span = getelementptr [2 x i64], ptr %written.spans, i64 %k
   store [2 x i64] zeroinitializer, ptr %span
   store [2 x i64] zeroinitializer, ptr %written.span
-  %telling.bits = lshr i64 %telling, %k
-  %tells = trunc i64 %telling.bits to i1
+  %sizing.bits = lshr i64 %sizing, %k
+  %sizes = trunc i64 %sizing.bits to i1
   %fields = getelementptr i8, ptr %object, i64 $header
   %type = call ptr @type_of(ptr %object)
   %is.array = icmp eq ptr %type, @ndarray
   br i1 %is.array, label %array, label %scalar
 scalar:
-  br i1 %tells, label %number, label %noted
+  br i1 %sizes, label %number, label %noted
 number:
   %is.integer = icmp eq ptr %type, @int
   br i1 %is.integer, label %integer, label %counted
@@ -295,7 +296,7 @@ array:
   %ndim.short = extractvalue %Array %all, 1
   %shape = extractvalue %Array %all, 2
   %ndim = zext i32 %ndim.short to i64
-  %axes.told = select i1 %tells, i64 %ndim, i64 0
+  %axes.told = select i1 %sizes, i64 %ndim, i64 0
   %out.array = call ptr @classes(ptr %shape, i64 %axes.told, ptr %out)
   %folded = call i1 @span(ptr %span, %Array %all)
   %written.bits = lshr i64 %written, %k
@@ -310,11 +311,7 @@ writing:
   store [2 x i64] %mine, ptr %written.span
   %meets = call i1 @meets(ptr %spans, ptr %span, ptr %span)
   %shares = or i1 %meets, %folded
-  %owned = call i1 @owned(%Array %all)
-  %private = or i1 %owned, %vouched
-  %sharing = zext i1 %shares to i8
-  %foreign = select i1 %private, i8 0, i8 2
-  %writing.flags = or i8 %sharing, %foreign
+  %writing.flags = zext i1 %shares to i8
   br label %noted
 noted:
   %out.next = phi ptr [%out, %scalar], [%out.number, %counted], [%out.array, %reading], [%out.array, %writing]
@@ -332,30 +329,6 @@ done:
   %length = add i64 %whole, 1
   %key = call ptr @PyBytes_FromStringAndSize(ptr %bytes, i64 %length)
   ret ptr %key
-}
-
-; Whether NumPy itself allocated the memory, for this array or for the one that it is a view of.
-define internal i1 @owned(%Array %array) nounwind {
-entry:
-  %base = extractvalue %Array %array, 4
-  %is.root = icmp eq ptr %base, null
-  br i1 %is.root, label %ask, label %view
-view:
-  %type = call ptr @type_of(ptr %base)
-  %is.array = icmp eq ptr %type, @ndarray
-  br i1 %is.array, label %parent, label %foreign
-parent:
-  %fields = getelementptr i8, ptr %base, i64 $header
-  %theirs = load %Array, ptr %fields
-  br label %ask
-ask:
-  %root = phi %Array [%array, %entry], [%theirs, %parent]
-  %flags = extractvalue %Array %root, 6
-  %bit = and i32 %flags, 4  ; NPY_ARRAY_OWNDATA
-  %owns = icmp ne i32 %bit, 0
-  ret i1 %owns
-foreign:
-  ret i1 false
 }
 
 ; Writes an array's lowest address and the one past its highest to %span. Returns whether it might overlap itself.
@@ -431,4 +404,39 @@ compare:
 done:
   %found = phi i1 [false, %next], [true, %compare]
   ret i1 %found
+}
+
+; borrow(layout, dtype, owner, flags) returns a NumPy array in memory that `owner` keeps alive.
+; `layout` is a tuple of integers: the address, the shape and the strides.
+define ptr @borrow(ptr %self, ptr %arguments, i64 %given) nounwind {
+entry:
+  %layout = load ptr, ptr %arguments
+  %dtype.at = getelementptr ptr, ptr %arguments, i64 1
+  %owner.at = getelementptr ptr, ptr %arguments, i64 2
+  %dtype = load ptr, ptr %dtype.at
+  %owner = load ptr, ptr %owner.at
+  %flags.wide = call i64 @integer(ptr %arguments, i64 3)
+  %flags = trunc i64 %flags.wide to i32
+  %count = call i64 @PyTuple_Size(ptr %layout)
+  %words = alloca i64, i64 %count
+  call ptr @pack(ptr %layout, ptr %words)
+  %error = call ptr @PyErr_Occurred()
+  %fine = icmp eq ptr %error, null
+  br i1 %fine, label %make, label %raise
+make:
+  %rank = lshr i64 %count, 1
+  %rank.short = trunc i64 %rank to i32
+  %data = load ptr, ptr %words
+  %shape = getelementptr i64, ptr %words, i64 1
+  %strides = getelementptr i64, ptr %shape, i64 %rank
+  call void @Py_IncRef(ptr %dtype)  ; both of NumPy's functions take a reference over
+  %array = call ptr @new_array(ptr @ndarray, ptr %dtype, i32 %rank.short, ptr %shape, ptr %strides, ptr %data, i32 %flags, ptr null)
+  %made = icmp ne ptr %array, null
+  br i1 %made, label %attach, label %raise
+attach:
+  call void @Py_IncRef(ptr %owner)
+  call i32 @set_base(ptr %array, ptr %owner)
+  ret ptr %array
+raise:
+  ret ptr null
 }

@@ -16,8 +16,8 @@ from fetchadd._model.once import once
 from fetchadd._native.layout import HEADER, as_words, is_as_expected
 
 _METH_FASTCALL = 0x80
-MIGHT_OVERLAP, MIGHT_BE_SHARED, UNCLASSIFIED = 1, 2, 4  # in the last byte from `classify`
-VOUCHED = -(1 << 63)
+MIGHT_OVERLAP, UNCLASSIFIED = 1, 4  # in the last byte from `classify`
+_NUMPY_FUNCTIONS = {"new_array": 94, "set_base": 282}  # PyArray_NewFromDescr and PyArray_SetBaseObject in its C API
 _POINTER = ctypes.c_void_p
 # CPython's monotonic clock, which needs no GIL.
 _CLOCK = (
@@ -35,6 +35,7 @@ class _Native(NamedTuple):
     describe: Callable[[tuple[Any, ...]], bytes]
     classify: Callable[[Any, tuple[Any, ...], int, int, int], bytes]
     alone: Callable[..., Any]
+    borrow: Callable[[tuple[int, ...], object, object, int], Any]
     serve: Callable[[int], None]
 
 
@@ -87,6 +88,8 @@ def _native() -> _Native:
         name: ctypes.cast(ctypes.pythonapi[name], _POINTER).value or 0 for name in re.findall(r"@(_?Py\w+)", text)
     }
     imports |= {"ndarray": id(np.ndarray), "int": id(int), "none": id(None), "tuple": id(tuple)}
+    table = _python("PyCapsule_GetPointer", _POINTER, ctypes.py_object, _POINTER)(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
+    imports |= {name: _POINTER.from_address(table + 8 * at).value or 0 for name, at in _NUMPY_FUNCTIONS.items()}
     *builtins, serve = llvm.link(code, *_Native._fields, imports=imports)
     made = _Native._make((*map(_builtin, _Native._fields, builtins), ctypes.CFUNCTYPE(None, _POINTER)(serve)))
     if direct:

@@ -1,4 +1,4 @@
-; The thread pool, and the CPython builtins that hand it work. native.py joins this to arguments.ll.
+; The thread pool, and the CPython builtins that hand it work. builtins.py joins this to arguments.ll.
 
 %Job = type {
   ptr,         ; 0 task

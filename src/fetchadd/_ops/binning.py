@@ -11,10 +11,12 @@ from fetchadd._arrays.views import DeviceArray, HostArray
 from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here
+from fetchadd._kernel.site import Site
 from fetchadd._model.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
 from fetchadd._ops import resident_bins
-from fetchadd._ops.call import Call, on_host
 from fetchadd._ops.extremes import extremes
+from fetchadd._ops.operands import on_host
+from fetchadd._plan.tracing import as_step, step
 
 _CELLS_PER_BIN, _MOST_CELLS = 16, 1 << 16
 
@@ -76,7 +78,8 @@ def count(totals: Any, weights: Any, *axes: Any) -> None:
         atomic.add(totals, _bins(at, totals.shape, axes), 1 if weights is None else weights[at])
 
 
-def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[Any, Rule]:
+@as_step
+def divide(site: Site, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[Any, Rule]:
     """The edges that NumPy gives for `bins` and a range, and their rule.
 
     `np.histogram` gives equal bins the values' own type. `np.histogramdd` does not, but it stacks the coordinates, so
@@ -88,32 +91,32 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     if type(bins) is not int:
         if np.ndim(bins) if not hasattr(bins, "shape") else len(bins.shape):
             if (
-                call.capturing
+                site.capturing
                 and type(edges := as_array(name, bins)[0]) is DeviceArray
                 and edges.ndim == 1
                 and edges.size
             ):
-                return edges, Rule(edges=resident_bins.checked(call, edges, False))
+                return edges, Rule(edges=resident_bins.checked(site, edges, False))
             edges = on_host(name, bins)
             if edges.ndim != 1:
                 raise ValueError(f"'{name}' must be 1d if it is an array, but it has the shape {edges.shape}")
             if not edges.size or not (edges[:-1] <= edges[1:]).all() or edges[0] != edges[0]:
                 raise ValueError(f"the edges in '{name}' must be monotonically increasing, with no NaN")
-            return edges, _tabulate(edges, x.size, call.float)
+            return edges, _tabulate(edges, x.size, site.float)
         try:
             bins = operator.index(bins)
         except TypeError:
             raise TypeError(f"'{name}' must be an integer, a string or an array of edges, not {bins!r}") from None
     if bins < 1:
         raise ValueError(f"'{name}' is {bins}, but it must be positive")
-    if limits is None and x.size and call.capturing:
-        edges = resident_bins.spanning(call, x, bins, x.dtype if like_data else common)
-        return edges, Rule(edges=resident_bins.checked(call, edges, like_data))
+    if limits is None and x.size and site.capturing:
+        edges = resident_bins.spanning(site, x, bins, x.dtype if like_data else common)
+        return edges, Rule(edges=resident_bins.checked(site, edges, like_data))
     if limits is None:
-        low, high = extremes(call, x) if x.size else (0, 1)
+        low, high = extremes(site, x) if x.size else (0, 1)
         if x.size and not like_data:
             low, high = common.type(low), common.type(high)
-        elif x.size and bins <= _MOST_CELLS and (found := _own_bins(low, high, bins, call.float)):
+        elif x.size and bins <= _MOST_CELLS and (found := _own_bins(low, high, bins, site.float)):
             return found
     elif len(limits) != 2:
         raise ValueError(f"'range' must be a pair, not {limits!r}")
@@ -121,27 +124,32 @@ def divide(call: Call, x: Any, bins: Any, limits: Any, name: str, common: Any = 
         low, high = map(_number, limits)
     dtype = np.dtype(np.float32) if as_dtype(x.dtype) is BFLOAT16 else x.dtype
     equal = _equal_bins if bins <= _MOST_CELLS else _equal_bins.__wrapped__
-    edges, rule = equal(low, high, bins, dtype if like_data else None, call.float, limits is None)
-    if like_data and call.float is FLOAT32 and edges.dtype == np.float64:
+    edges, rule = equal(low, high, bins, dtype if like_data else None, site.float, limits is None)
+    if like_data and site.float is FLOAT32 and edges.dtype == np.float64:
         edges = edges.astype(np.float32)
     edges = edges.copy()
     if high == 0 and low != 0:  # the cache takes -0.0 for 0.0
         edges[-1] = high
-    return edges, rule or _tabulate(edges, x.size, call.float)
+    return edges, rule or _tabulate(edges, x.size, site.float)
 
 
-def placed(call: Call, x: Any, edges: Any, rule: Rule) -> tuple[Any, Rule]:
+def placed(site: Site, x: Any, edges: Any, rule: Rule) -> tuple[Any, Rule]:
     """Equal edges are worked out again on the arrays' device, since copying them there would wait for it."""
-    if not call.queue or rule.step is None:
+    if not site.queue or rule.step is None:
         return edges, rule
-    resident = resident_bins.stepped(call, edges, rule.start, rule.step)
+    resident = resident_bins.stepped(site, edges, rule.start, rule.step)
     if edges.dtype == np.float32 != rule.step.dtype and as_dtype(x.dtype).is_float and x.itemsize <= 4:
         # Most GPUs are slow in float64, so there a guess in float32 is checked against the edge itself.
-        with np.errstate(all="ignore"):
-            start, scale = edges[0], np.float32(rule.scale)
-            if (np.rint((edges - start) * scale) == np.arange(len(edges))).all():
-                return resident, Rule(start, edges[-1], start, scale, None, resident)
+        if (scale := step(_narrow_scale, edges, rule.scale)) is not None:
+            return resident, Rule(start := edges[0], edges[-1], start, scale, None, resident)
     return resident, rule
+
+
+@np.errstate(all="ignore")
+def _narrow_scale(edges: HostArray, scale: np.floating) -> np.float32 | None:
+    """Rounds the scale to float32, if it then still takes each edge to its own number."""
+    narrow = np.float32(scale)
+    return narrow if (np.rint((edges - edges[0]) * narrow) == np.arange(len(edges))).all() else None
 
 
 def _number(limit: Any) -> Any:

@@ -16,17 +16,19 @@ from fetchadd import atomic
 from fetchadd._arrays.views import AnyArray, HostArray, flattened
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size, unravel
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, global_size
 from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Shape
-from fetchadd._ops.call import Call
+from fetchadd._plan.tracing import opaque
 
 SAFE_TERMS = 1536  # each loses at most 2**-24 of its total, so together they lose under 1e-4
 # One index in 64 is looked at. A slot with 1,700 terms is seen 12 times with a chance of 99.9%, and one with 3,000
 # all but once in a billion.
 _STRIDE, _SIGHTINGS = 64, 12
 _DENSE = 64  # terms in the average slot, from which a sample would take many slots for hubs
+_BRIEF = 1 << 17  # terms, below which float64 for a few slots costs less than a sample
 _CACHED = 1 << 16  # elements of a target whose totals fit a core's cache in float64
 _ELEMENTS = 3_000_000  # up to which a CPU sums single elements sooner in float64 than twice
 
@@ -65,49 +67,40 @@ class Precision(NamedTuple):
         return self.all_wide or self.hubs is not None
 
 
-def sums_exactly(call: Call, terms: int) -> bool:
+def sums_exactly(site: Site, terms: int) -> bool:
     """Whether sums are exact unasked: because they must be repeatable, or the device has no float64 for long ones."""
-    if call.repeatable or call.device is None:
-        return call.repeatable
-    return terms > SAFE_TERMS and call.float is FLOAT32 and call.device.has("atomic64")
+    if site.repeatable or site.device is None:
+        return site.repeatable
+    return terms > SAFE_TERMS and site.float is FLOAT32 and site.device.has("atomic64")
 
 
-def precision(call: Call, slots: Slots) -> Precision:
+def precision(site: Site, slots: Slots) -> Precision:
     """How a float32 sum must be formed. It never waits for a device, and passes over indices that are out of range."""
     index, size, shape = slots.indices[0], math.prod(slots.target), slots.target[slots.axes]
     if (index.shape[slots.axis] if slots.elementwise else index.size) <= SAFE_TERMS or not size:
         return Precision()
     count, samples = math.prod(shape), -(-index.size // _STRIDE)
-    is_small = size <= (_ELEMENTS if size == count and not call.device else _CACHED) and count <= 4 * index.size
+    is_small = size <= (_ELEMENTS if size == count and not site.device else _CACHED) and count <= 4 * index.size
     is_sparse = index.ndim == len(slots.target) == 1 and count >= _DENSE * index.size
     # On a device, the sample's launches would cost more than a small target's totals, or a sparse one's few.
-    if index.size >= _DENSE * count or (call.queue and (is_small or is_sparse)):
+    is_brief = size == count and 4 * count <= index.size < _BRIEF
+    if is_brief or index.size >= _DENSE * count or (site.queue and (is_small or is_sparse)):
         return Precision(all_wide=True)
-    space = call if call.queue else Call(None)
+    space = site if site.queue else HOST
     count_sample, list_hubs = _surveyors(slots.axis, slots.elementwise, slots.drop)
     survey = (sightings := space.zeros((samples,), INT32)), *shape, *slots.indices
     count_sample.launch(samples, *survey, device=space.device)
-    if not call.queue and sightings.max() < _SIGHTINGS:
+    if not site.queue and opaque(_greatest, sightings) < _SIGHTINGS:
         return Precision()
     if is_small:
         return Precision(all_wide=True)
     numbers, positions = space.zeros(shape, INT32), space.zeros((1 + samples,), INT64)
-    list_hubs.launch(samples if call.queue else 1, flattened(numbers), positions, *survey, device=space.device)
-    return Precision(hubs=Hubs(numbers, positions, samples if call.queue else int(positions[0]), slots))
+    list_hubs.launch(samples if site.queue else 1, flattened(numbers), positions, *survey, device=space.device)
+    return Precision(hubs=Hubs(numbers, positions, samples if site.queue else space.read(positions), slots))
 
 
-def is_few(slots: int, terms: int, elements: int) -> bool:
-    """Whether a short sum has so few slots that float64 for them all costs less than a sample would."""
-    return terms >= (_DENSE if elements > slots else 4) * slots
-
-
-def may_drift(index: HostArray, slots: int, drop: bool) -> bool:
-    """Whether `precision` would find any such slot, for a short index with one axis. It costs one brief launch."""
-    if len(index) <= SAFE_TERMS or len(index) >= _DENSE * slots:
-        return len(index) > SAFE_TERMS
-    sightings = np.zeros(4 * len(index) // _STRIDE, np.int32)
-    _sight._launch_vouched(1, (sightings, index, 0 if drop else slots))
-    return bool(sightings.item(sightings.argmax()) >= _SIGHTINGS)
+def _greatest(counts: HostArray) -> int:
+    return int(counts.item(counts.argmax()))  # several times as fast as `max` on a few
 
 
 def _sampled(sample: Scalar, size: Scalar) -> Scalar:
@@ -121,13 +114,6 @@ def _counter(sightings: Array, slot: Scalar) -> Scalar:
     """Slots that share a counter can only seem more crowded than they are."""
     mixed = np.uint64(slot) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(32)
     return mixed * np.uint64(len(sightings)) >> np.uint64(32)
-
-
-@kernel(bounds_check=False)
-def _sight(sightings: Array, index: Array, wrap: int) -> None:
-    for sample in range((len(index) + _STRIDE - 1) // _STRIDE):
-        slot = np.int64(index[np.uint64(_sampled(sample, len(index)))])
-        sightings[_counter(sightings, slot + wrap if slot < 0 else slot)] += 1
 
 
 @cache
@@ -165,50 +151,50 @@ def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel
 
 
 def resum(
-    call: Call, target: AnyArray, hubs: Hubs | None, term: Callable[..., Scalar], *arrays: AnyArray | None
+    site: Site, target: AnyArray, hubs: Hubs | None, term: Callable[..., Scalar], *arrays: AnyArray | None
 ) -> AbstractContextManager[None]:
     """Around a float32 sum into `target`, which no one else may update meanwhile. Afterwards its hubs are summed again.
 
     In a kernel, `term` takes a term's position in the whole job, its place in the target and the `arrays`.
     """
-    return _resumming(call, target, hubs, term, arrays) if hubs else nullcontext()
+    return _resumming(site, target, hubs, term, arrays) if hubs else nullcontext()
 
 
 @contextmanager
 def _resumming(
-    call: Call, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
+    site: Site, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
 ) -> Iterator[None]:
-    totals = _zero_totals(call, hubs)
-    _move(call, "save", target, totals, hubs)
+    totals = _zero_totals(site, hubs)
+    _move(site, "save", target, totals, hubs)
     yield
-    _add_terms(call, totals, hubs, term, arrays)
-    _move(call, "restore", target, totals, hubs)
+    _add_terms(site, totals, hubs, term, arrays)
+    _move(site, "restore", target, totals, hubs)
 
 
-def add_hubs(call: Call, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], *arrays: AnyArray | None) -> None:
+def add_hubs(site: Site, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], *arrays: AnyArray | None) -> None:
     """After a sum that left the hubs out, adds their totals atomically. Others may be updating `target`."""
-    _add_terms(call, totals := _zero_totals(call, hubs), hubs, term, arrays)
-    _move(call, "add", target, totals, hubs)
+    _add_terms(site, totals := _zero_totals(site, hubs), hubs, term, arrays)
+    _move(site, "add", target, totals, hubs)
 
 
-def _zero_totals(call: Call, hubs: Hubs) -> AnyArray:
+def _zero_totals(site: Site, hubs: Hubs) -> AnyArray:
     shape, axes = hubs.slots.target, hubs.slots.axes
-    totals: AnyArray = call.zeros((*shape[: axes.start], 1 + hubs.most, *shape[axes.stop :]), call.float)
+    totals: AnyArray = site.zeros((*shape[: axes.start], 1 + hubs.most, *shape[axes.stop :]), site.float)
     return totals
 
 
 def _add_terms(
-    call: Call, totals: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
+    site: Site, totals: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
 ) -> None:
     target, indices, axis, elementwise, drop = hubs.slots
-    add = _adder(term, axis, elementwise, drop, len(indices), call.on_cores and hubs.numbers.ndim == len(target))
+    add = _adder(term, axis, elementwise, drop, len(indices), site.on_cores and hubs.numbers.ndim == len(target))
     size = launch_size(indices[0].shape)
-    add.launch(size, totals, hubs.numbers, hubs.positions, *indices, *arrays, device=call.device)
+    add.launch(size, totals, hubs.numbers, hubs.positions, *indices, *arrays, device=site.device)
 
 
-def _move(call: Call, how: str, target: AnyArray, totals: AnyArray, hubs: Hubs) -> None:
+def _move(site: Site, how: str, target: AnyArray, totals: AnyArray, hubs: Hubs) -> None:
     move = _mover(hubs.slots.axes.start, how)
-    move.launch(hubs.most, target, totals, hubs.numbers, hubs.positions, device=call.device)
+    move.launch(hubs.most, target, totals, hubs.numbers, hubs.positions, device=site.device)
 
 
 @cache

@@ -1,19 +1,20 @@
 """`histogram`, `histogram2d` and `histogramdd`."""
 
+import builtins
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import HostArray, column, merged
-from fetchadd._backends.device import Device
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, column, merged
+from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.positions import launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops import binning, resident_bins
-from fetchadd._ops.call import Call
 from fetchadd._ops.drift import sums_exactly
-
-Where = Device | str | None
+from fetchadd._ops.operands import give, operands
+from fetchadd._plan.tracing import as_step, observe
 
 
 def histogram(
@@ -34,23 +35,22 @@ def histogram(
     >>> fa.histogram([0.0, 1.5, 3.0, 3.0], bins=3)
     (array([1, 1, 2]), array([0., 1., 2., 3.]))
     """
-    call = Call(device, a=a, weights=weights)
-    a, weights = call.arrays
+    site, (a, weights), _ = operands(device, a=a, weights=weights)
     if isinstance(bins, str):
         if weights is not None:
             raise TypeError(f"'bins' cannot be {bins!r} for data that has 'weights'")
-        bins = np.histogram_bin_edges(call.fetch(a), bins, range)
-    edges, rule = binning.divide(call, a, bins, range, "bins")
-    resident, rule = binning.placed(call, a, edges, rule)
+        bins = np.histogram_bin_edges(site.fetch(a), bins, range)
+    edges, rule = binning.divide(site, a, bins, range, "bins")
+    resident, rule = binning.placed(site, a, edges, rule)
     dtype = INT64 if weights is None else as_dtype(weights.dtype)
     if density and dtype.is_half:  # whose totals could overflow
-        dtype = call.float
+        dtype = site.float
     elif dtype.bits < 64 and not dtype.is_float:
         dtype = INT64
-    totals = _totals(call, [a], [edges], [rule], weights, dtype, exact, not density)
+    totals = _totals(site, [a], [edges], [rule], weights, dtype, exact, not density)
     if density:
-        totals = _density(call, totals, [edges])
-    return call.give(totals), call.give(resident)
+        totals = _density(site, totals, [edges])
+    return give(site, totals), give(site, resident)
 
 
 def histogram2d(
@@ -73,8 +73,8 @@ def histogram2d(
     array([[1, 0],
            [1, 1]])
     """
-    call = Call(device, weights=weights, x=x, y=y)
-    totals, (first, second) = _several(call, call.arrays[1:], pair_of_bins(bins), range, density, exact)
+    site, arrays, _ = operands(device, weights=weights, x=x, y=y)
+    totals, (first, second) = _several(site, arrays[0], arrays[1:], pair_of_bins(bins), range, density, exact)
     return totals, first, second
 
 
@@ -97,14 +97,14 @@ def histogramdd(
     array([1, 1, 1, 0])
     """
     if coordinate_arrays(sample):
-        call = Call(device, weights=weights, **{f"sample[{k}]": each for k, each in enumerate(sample)})
-        return _several(call, call.arrays[1:], bins, range, density, exact)
-    call = Call(device, weights=weights, sample=sample)
-    sample = call.arrays[1]
+        site, arrays, _ = operands(device, weights=weights, **{f"sample[{k}]": each for k, each in enumerate(sample)})
+        return _several(site, arrays[0], arrays[1:], bins, range, density, exact)
+    site, arrays, _ = operands(device, weights=weights, sample=sample)
+    sample = arrays[1]
     if sample.ndim not in (1, 2) or sample.shape[1:] == (0,):
         raise ValueError(f"'sample' has the shape {sample.shape}, but it must have a row for each point")
-    columns = [sample] if sample.ndim == 1 else [column(sample, k) for k in np.arange(sample.shape[1]).tolist()]
-    return _several(call, columns, bins, range, density, exact)
+    columns = [sample] if sample.ndim == 1 else [column(sample, k) for k in builtins.range(sample.shape[1])]
+    return _several(site, arrays[0], columns, bins, range, density, exact)
 
 
 def pair_of_bins(bins: Any) -> Any:
@@ -113,13 +113,14 @@ def pair_of_bins(bins: Any) -> Any:
 
 
 def coordinate_arrays(sample: Any) -> bool:
-    return isinstance(sample, list | tuple) and bool(sample) and _length(sample[0]) is not None
+    return isinstance(sample, list | tuple) and bool(sample) and observe(_has_length, sample[0])
 
 
-def _density(call: Call, counts: Any, edges: Sequence[Any]) -> Any:
-    return resident_bins.density(call, counts, edges) if call.capturing else density_of(call.fetch(counts), edges)
+def _density(site: Site, counts: Any, edges: Sequence[Any]) -> Any:
+    return resident_bins.density(site, counts, edges) if site.capturing else density_of(site.fetch(counts), edges)
 
 
+@as_step
 def density_of(counts: HostArray, edges: Sequence[HostArray]) -> HostArray:
     density = counts
     for axis, each in enumerate(edges):
@@ -134,7 +135,15 @@ def _widths(edges: HostArray) -> HostArray:
     return np.diff(edges.astype(wide)).astype(float)
 
 
-def _length(value: Any) -> int | None:
+def _has_length(value: Foreign) -> bool:
+    return _length_or_none(value) is not None
+
+
+def _length(value: Foreign) -> int | None:
+    return observe(_length_or_none, value)
+
+
+def _length_or_none(value: Foreign) -> int | None:
     try:
         return len(value)
     except TypeError:
@@ -142,7 +151,7 @@ def _length(value: Any) -> int | None:
 
 
 def _several(
-    call: Call, columns: list[Any], bins: Any, limits: Any, density: bool, exact: bool
+    site: Site, weights: AnyArray | None, columns: list[Any], bins: Any, limits: Any, density: bool, exact: bool
 ) -> tuple[Any, list[Any]]:
     if any(each.ndim != 1 or each.shape != columns[0].shape for each in columns):
         raise ValueError(
@@ -157,21 +166,19 @@ def _several(
         if len(each) != len(columns):
             raise ValueError(f"'{name}' must have one entry for each of the {len(columns)} dimensions, not {len(each)}")
     common = np.result_type(*(np.float32 if each.dtype.kind == "V" else each.dtype for each in columns))
-    divisions = [binning.divide(call, x, bins[k], limits[k], f"bins[{k}]", common) for k, x in enumerate(columns)]
+    divisions = [binning.divide(site, x, bins[k], limits[k], f"bins[{k}]", common) for k, x in enumerate(columns)]
     edges = [each for each, _ in divisions]
     resident, rules = zip(
-        *(binning.placed(call, x, *each) for x, each in zip(columns, divisions, strict=True)), strict=True
+        *(binning.placed(site, x, *each) for x, each in zip(columns, divisions, strict=True)), strict=True
     )
-    totals = _totals(
-        call, columns, edges, rules, call.arrays[0], INT64 if call.arrays[0] is None else call.float, exact, not density
-    )
+    totals = _totals(site, columns, edges, rules, weights, INT64 if weights is None else site.float, exact, not density)
     if density:
-        totals = _density(call, totals, edges)
-    return call.give(totals), [call.give(each) for each in resident]
+        totals = _density(site, totals, edges)
+    return give(site, totals), [give(site, each) for each in resident]
 
 
 def _totals(
-    call: Call,
+    site: Site,
     columns: list[Any],
     edges: Sequence[HostArray],
     rules: Sequence[binning.Rule],
@@ -186,13 +193,13 @@ def _totals(
     if columns[0].ndim != 1:
         x, *others = merged(columns[0], *([] if weights is None else [weights]), any_order=True)
         columns, weights = [x], others[0] if others else None
-    exact = exact or sums_exactly(call, columns[0].size)
-    shape = tuple([len(each) - 1 for each in edges])
-    summed = INT64 if not dtype.is_float else dtype if exact else call.float
-    totals = (call.totals if final and summed is dtype else call.zeros)(shape, summed)
+    exact = exact or sums_exactly(site, columns[0].size)
+    shape = tuple([each.shape[0] - 1 for each in edges])
+    summed = INT64 if not dtype.is_float else dtype if exact else site.float
+    totals = (site.totals if final and summed is dtype else site.zeros)(shape, summed)
     if totals.size:
         axes: tuple[Any, ...] = ()
         for at, rule in enumerate(rules):
             axes += (columns[at], *rule)
-        binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=call.device, exact=exact)
-    return totals if summed is dtype else call.copy(totals, (call.result if final else call.empty)(shape, dtype))
+        binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=site.device, exact=exact)
+    return totals if summed is dtype else site.copy(totals, (site.result if final else site.empty)(shape, dtype))

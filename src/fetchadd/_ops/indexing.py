@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from fetchadd._arrays.views import sliced, transposed
+from fetchadd._kernel.site import HOST
+from fetchadd._model.dtypes import INT64
 
 
 def is_basic(part: Any) -> bool:
@@ -42,7 +42,7 @@ def spell_out(parts: Sequence[Any], shape: Sequence[int], axis: int, nonzero: Ca
 def select(target: Any, spelt: Sequence[Any]) -> tuple[Any, list[Any], int]:
     """A view of `target`, and arrays that index its neighbouring axes, from the axis that is returned on."""
     if all(is_basic(part) or type(part) is tuple for part in spelt):
-        return sliced(target, [None, *(part for part in spelt if is_basic(part))]), [np.zeros((), np.int64)], 0
+        return sliced(target, [None, *(part for part in spelt if is_basic(part))]), [HOST.zeros((), INT64)], 0
     arrays = [at for at, part in enumerate(spelt) if not (is_basic(part) or type(part) is tuple)]
     together = arrays[-1] - arrays[0] < len(arrays)
     parts = [part for part in spelt if type(part) is not tuple]

@@ -8,13 +8,13 @@ import numpy as np
 
 from fetchadd._arrays.views import AnyArray, DeviceArray, restrided, sliced
 from fetchadd._kernel.positions import launch_size
-from fetchadd._kernel.workspace import TO_ODD
+from fetchadd._kernel.site import HOST, TO_ODD, Site
 from fetchadd._model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, accumulator, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
-from fetchadd._ops.call import Call
-from fetchadd._ops.extremes import extremes
+from fetchadd._ops.extremes import extremes, integer_extremes
+from fetchadd._plan.tracing import do
 
 OPERATIONS = {
     "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
@@ -22,6 +22,8 @@ OPERATIONS = {
 }  # fmt: skip
 _ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
 _LEAST_PIECE = 24_000_000  # bytes
+_MOST_COUNTED = (1 << 31) - 1  # in int32
+Window = tuple[int, int]
 
 
 class How(NamedTuple):
@@ -54,10 +56,10 @@ class Updates(NamedTuple):
     def slots(self, target: AnyArray) -> drift.Slots:
         return drift.Slots(target.shape, self.indices, self.axis, self.elementwise, self.drop)
 
-    def launch(self, call: Call, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
+    def launch(self, site: Site, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
         scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
         scatter.launch(
-            launch_size(self.shape), target, values, None, None, None, *self.indices, device=call.device, exact=exact
+            launch_size(self.shape), target, values, None, None, None, *self.indices, device=site.device, exact=exact
         )
 
 
@@ -74,21 +76,21 @@ def too_narrow(dtype: DType, terms: Any) -> bool:
     return dtype.is_float and given is not dtype and given.bits >= dtype.bits
 
 
-def _beside(call: Call, array: Any) -> Call:
+def _beside(site: Site, array: Any) -> Site:
     """What is in the host's memory is checked there."""
-    return call if type(array) is DeviceArray else Call(None)
+    return site if type(array) is DeviceArray else HOST
 
 
-def require_fit(call: Call, values: Any, dtype: DType) -> None:
+def require_fit(site: Site, values: Any, dtype: DType) -> None:
     if values.size and not np.can_cast(values.dtype, dtype.numpy):
-        if (call := _beside(call, values)).capturing:
+        if (site := _beside(site, values)).capturing:
             own = as_dtype(values.dtype).limits
             limits = map(values.dtype.type, (max(own[0], dtype.limits[0]), min(own[1], dtype.limits[1])))
-            with call.checking():
-                kernels.check_fit.launch(launch_size(values.shape), values, *limits, device=call.device)
+            with site.checking():
+                kernels.check_fit.launch(launch_size(values.shape), values, *limits, device=site.device)
             return
-        low, high = extremes(call, values)
-        if not dtype.limits[0] <= int(low) <= int(high) <= dtype.limits[1]:
+        low, high = integer_extremes(site, values) if values.ndim else (site.read(values),) * 2
+        if low < dtype.limits[0] or high > dtype.limits[1]:
             raise ValueError(f"'values' holds an integer that does not fit in {dtype}, the type of 'target'")
 
 
@@ -100,86 +102,86 @@ def operation(reduce: Any, dtype: DType) -> str:
     return _ON_BOOLS.get(OPERATIONS[reduce], OPERATIONS[reduce]) if dtype is BOOL else OPERATIONS[reduce]
 
 
-def apply(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+def apply(site: Site, target: Any, updates: Updates, how: How, alone: bool) -> None:
     """After a bad index the target is as it was. `alone` says that no one else can be updating it."""
     dtype, count = as_dtype(target.dtype), math.prod(updates.shape)
     op, exact = operation(how.reduce, dtype), how.exact
     if exact and op == "mul" and dtype.is_float:
         raise ValueError("exact=True cannot make a product of floats exact; it covers reduce='sum' and 'mean'")
-    if exact and not hasattr(exact, "enter") and op == "add" and too_narrow(dtype, updates.values.dtype):
-        if dtype is not call.float:
-            wider = call.copy(target, call.empty(target.shape, call.float))
-            apply(call, wider, updates, how._replace(exact=TO_ODD if how.reduce == "sum" else True), True)
-            call.copy(wider, target)
+    if exact and not hasattr(exact.__class__, "enter") and op == "add" and too_narrow(dtype, updates.values.dtype):
+        if dtype is not site.float:
+            wider = site.copy(target, site.empty(target.shape, site.float))
+            apply(site, wider, updates, how._replace(exact=TO_ODD if how.reduce == "sum" else True), True)
+            site.copy(wider, target)
             return
     kind = accumulator(dtype) if dtype.is_float else INT64
     hubs = None
     if kind is FLOAT32 and op == "add" and count and not exact:
-        precision = drift.precision(call, updates.slots(target))
+        precision = drift.precision(site, updates.slots(target))
         in_place = dtype is FLOAT32 and how.reduce == "sum" and how.include_self
         in_scratch = how.reduce == "mean" and _needed(target, updates, how, kind) <= _room(target)
         if precision.hubs and (in_scratch or in_place):
             hubs = precision.hubs
         elif precision.drifts:
-            kind = call.float
+            kind = site.float
     try:
         if not count:
-            _validate(call, target, updates)
+            _validate(site, target, updates)
         elif how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
-            if not _apply_by_proxy(call, target, updates, how, kind):
-                _apply_widely(call, target, updates, how, kind, hubs)
+            if not _apply_by_proxy(site, target, updates, how, kind):
+                _apply_widely(site, target, updates, how, kind, hubs)
         elif not how.include_self:
-            _apply_afresh(call, target, updates, how, alone)
+            _apply_afresh(site, target, updates, how, alone)
         else:
-            _apply_in_place(call, target, updates, how, alone, hubs)
+            _apply_in_place(site, target, updates, how, alone, hubs)
     except IndexError:
         if not updates.drop:  # or it is an earlier launch's
-            _name_stray(call, target, updates)
+            _name_stray(site, target, updates)
         raise
 
 
-def _apply_in_place(call: Call, target: Any, updates: Updates, how: How, alone: bool, hubs: drift.Hubs | None) -> None:
+def _apply_in_place(site: Site, target: Any, updates: Updates, how: How, alone: bool, hubs: drift.Hubs | None) -> None:
     backup = None
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
-    if how.disposable and not call.device:
+    if how.disposable and not site.device:
         pass
-    elif alone and not (updates.drop or call.device) and target.size <= updates.indices[0].size // 2 + 4096:
+    elif alone and not (updates.drop or site.device) and target.size <= updates.indices[0].size // 2 + 4096:
         backup = target.copy()
     else:
-        _validate(call, target, updates)
+        _validate(site, target, updates)
     try:
-        if hubs and not how.disposable and (call.queue or not alone):  # so others' updates could be overwritten
+        if hubs and not how.disposable and (site.queue or not alone):  # so others' updates could be overwritten
             add = kernels.adder_but_for_hubs(updates.axis, updates.elementwise, updates.drop)
             arguments = target, updates.values, hubs.numbers, hubs.positions, *updates.indices
-            add.launch(launch_size(updates.shape), *arguments, device=call.device)
-            drift.add_hubs(call, target, hubs, kernels.term_at, updates.values)
+            add.launch(launch_size(updates.shape), *arguments, device=site.device)
+            drift.add_hubs(site, target, hubs, kernels.term_at, updates.values)
         else:
-            with drift.resum(call, target, hubs, kernels.term_at, updates.values):
-                updates.launch(call, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
+            with drift.resum(site, target, hubs, kernels.term_at, updates.values):
+                updates.launch(site, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
     except BaseException:
         if backup is not None:
             target[...] = backup
         raise
 
 
-def _apply_afresh(call: Call, target: Any, updates: Updates, how: How, alone: bool) -> None:
+def _apply_afresh(site: Site, target: Any, updates: Updates, how: How, alone: bool) -> None:
     """The elements that are hit start from the identity. They do so elsewhere, so that the target never shows it."""
     dtype = as_dtype(target.dtype)
-    op, results = operation(how.reduce, dtype), call.empty(target.shape, dtype)
+    op, results = operation(how.reduce, dtype), site.empty(target.shape, dtype)
     if whole := alone and target.size <= 4 * math.prod(updates.shape):
-        call.copy(target, results)
-    with _checking(call, updates):
-        updates.launch(call, "store", results, dtype.numpy.type(identity(op, dtype)))
-    updates.launch(call, op, results, updates.values, how.exact)
+        site.copy(target, results)
+    with _checking(site, updates):
+        updates.launch(site, "store", results, dtype.numpy.type(identity(op, dtype)))
+    updates.launch(site, op, results, updates.values, how.exact)
     if whole:
-        call.copy(results, target)
+        site.copy(results, target)
     else:
-        updates.launch(call, "store", target, results, part="same place")
+        updates.launch(site, "store", target, results, part="same place")
 
 
 def _room(target: Any) -> int:
     """For wide totals, so that with a strategy's own scratch the extra memory is within 128 MB or twice the target."""
-    return max(_LEAST_PIECE, int(target.size * target.itemsize) - 52_000_000)
+    return max(_LEAST_PIECE, target.size * target.itemsize - 52_000_000)
 
 
 def _needed(target: AnyArray, updates: Updates, how: How, kind: DType) -> int:
@@ -187,86 +189,93 @@ def _needed(target: AnyArray, updates: Updates, how: How, kind: DType) -> int:
     totals = target.size * kind.size * (2 if kind is INT64 and target.itemsize == 8 else 1)
     if how.reduce != "mean" and how.include_self:
         return totals
-    count_size = 4 if updates.elementwise and math.prod(updates.shape) < (1 << 31) - 1 else 8
+    count_size = 4 if updates.elementwise and math.prod(updates.shape) < _MOST_COUNTED else 8
     return totals + count_size * math.prod(target.shape[updates.slots(target).axes])
 
 
-def _apply_by_proxy(call: Call, target: Any, updates: Updates, how: How, kind: DType) -> bool:
+def _apply_by_proxy(site: Site, target: Any, updates: Updates, how: How, kind: DType) -> bool:
     """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
     (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
-    plain = how.include_self and how.reduce != "mean" and not others and index.ndim == 1 and len(index) < 1 << 31
+    plain = how.include_self and how.reduce != "mean" and not others and index.ndim == 1 and index.shape[0] < 1 << 31
     if not plain or (elementwise and target.ndim > 1) or target.size < max(4 * count, 1024):
         return False
     if 4 * target.shape[axis] + count * kind.size > _room(target):
         return False
     elect, scatter, finish = kernels.by_proxy(op := operation(how.reduce, kind), axis, drop)
-    proxies, wide = call.empty((target.shape[axis],), INT32), call.full(shape, kind, identity(op, kind))
-    with _checking(call, updates):
-        elect.launch(len(index), proxies, index, device=call.device)
-    scatter.launch(launch_size(shape), wide, values, proxies, index, device=call.device)
-    finish.launch(launch_size(shape), target, wide, proxies, index, device=call.device)
+    proxies, wide = site.empty((target.shape[axis],), INT32), site.full(shape, kind, identity(op, kind))
+    with _checking(site, updates):
+        elect.launch(index.shape[0], proxies, index, device=site.device)
+    scatter.launch(launch_size(shape), wide, values, proxies, index, device=site.device)
+    finish.launch(launch_size(shape), target, wide, proxies, index, device=site.device)
     return True
 
 
-def _apply_widely(call: Call, target: Any, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None) -> None:
+def _apply_widely(site: Site, target: Any, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None) -> None:
     """Forms the totals in the type `kind`, and then brings each into the target."""
-    dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(target.dtype), updates
-    op, mean, many = operation(how.reduce, dtype), how.reduce == "mean", math.prod(shape) >= (1 << 31) - 1
-    if many and kind is INT64:
+    if kind is INT64 and math.prod(updates.shape) >= _MOST_COUNTED:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
+    needed, room = _needed(target, updates, how, kind), _room(target)
+    if needed <= room:
+        return _apply_to_piece(site, target, updates, how, kind, hubs, None)
+    _validate(site, target, updates)
+    return do(_apply_in_pieces, site, target, updates, how, kind, max(room * target.shape[updates.axis] // needed, 1))
+
+
+def _apply_in_pieces(site: Site, target: AnyArray, updates: Updates, how: How, kind: DType, length: int) -> None:
+    """This is one step, so that each piece's scratch is freed before the next is allocated."""
+    whole = target.shape[updates.axis]
+    for start in range(0, whole, length):
+        piece = sliced(target, [*[slice(None)] * updates.axis, slice(start, start + length)])
+        _apply_to_piece(site, piece, updates, how, kind, None, (start, whole))
+
+
+def _apply_to_piece(
+    site: Site, piece: AnyArray, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None, window: Window | None
+) -> None:
+    """With a `window`, the indices have been checked, and `piece` starts there on an axis of that length."""
+    dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(piece.dtype), updates
+    op, mean, bounds = operation(how.reduce, dtype), how.reduce == "mean", window or (None, None)
     split, counted = kind is INT64 and dtype.bits == 64, mean or not how.include_self
-    whole = target.shape[axis]
-    step = max(_room(target) * whole // max(_needed(target, updates, how, kind), 1), 1)  # a large target goes in pieces
-    if step < whole:
-        _validate(call, target, updates)
     widens = mean and how.include_self and bool(split or how.exact)
-    for start in range(0, max(whole, 1), step):
-        piece, window = target, (None, None)
-        if step < whole:
-            piece, window = sliced(target, [*[slice(None)] * axis, slice(start, start + step)]), (start, whole)  # type: ignore[assignment]
-        wide = call.full(piece.shape, kind, identity(op, kind))
-        high = call.zeros(piece.shape, INT64) if split else None
-        if widens:
-            kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=call.device)
-        first, picked = (0, piece.shape) if elementwise else (axis, piece.shape[axis : axis + len(indices)])
-        counts = call.zeros(picked, INT64 if many else INT32) if counted else None
-        along = counts if picked == piece.shape and not (split or how.exact) else None
-        checking = _checking(call, updates) if step >= whole else nullcontext()
-        with drift.resum(call, wide, hubs, kernels.term_at, values), checking:
-            for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
-                arguments = sums, values, along, *window, *indices
-                scatter = kernels.updater(op, axis, elementwise, drop, part)
-                scatter.launch(launch_size(shape), *arguments, device=call.device, exact=how.exact)
-        if counts is not along:
-            count = kernels.updater("add", axis - first, elementwise, drop, "count")
-            count.launch(launch_size(indices[0].shape), counts, 0, None, *window, *indices, device=call.device)
-        finish = kernels.finisher(
-            op, mean, bool(how.include_self), first, mean and bool(how.include_self) and not widens
-        )
-        finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=call.device)
-        del wide, high, sums, counts, along, arguments
+    wide = site.full(piece.shape, kind, identity(op, kind))
+    high = site.zeros(piece.shape, INT64) if split else None
+    if widens:
+        kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=site.device)
+    first, picked = (0, piece.shape) if elementwise else (axis, piece.shape[axis : axis + len(indices)])
+    counts = site.zeros(picked, INT64 if math.prod(shape) >= _MOST_COUNTED else INT32) if counted else None
+    along = counts if len(picked) == piece.ndim and not (split or how.exact) else None
+    with drift.resum(site, wide, hubs, kernels.term_at, values), nullcontext() if window else _checking(site, updates):
+        for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
+            arguments = sums, values, along, *bounds, *indices
+            scatter = kernels.updater(op, axis, elementwise, drop, part)
+            scatter.launch(launch_size(shape), *arguments, device=site.device, exact=how.exact)
+    if counts is not along:
+        count = kernels.updater("add", axis - first, elementwise, drop, "count")
+        count.launch(launch_size(indices[0].shape), counts, 0, None, *bounds, *indices, device=site.device)
+    finish = kernels.finisher(op, mean, how.include_self, first, mean and how.include_self and not widens)
+    finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=site.device)
 
 
-def _checking(call: Call, updates: Updates) -> AbstractContextManager[None]:
+def _checking(site: Site, updates: Updates) -> AbstractContextManager[None]:
     """For launches that use every index, but write only to scratch memory."""
-    return nullcontext() if updates.drop else call.checking()
+    return nullcontext() if updates.drop else site.checking()
 
 
-def _validate(call: Call, target: Any, updates: Updates) -> None:
+def _validate(site: Site, target: Any, updates: Updates) -> None:
     if updates.drop:
         return
     if not any(type(each) is DeviceArray for each in updates.indices):
-        return _name_stray(call, target, updates)
-    with call.checking():
+        return _name_stray(site, target, updates)
+    with site.checking():
         for size, index in zip(target.shape[updates.axis :], updates.indices, strict=False):
             if index.size:
                 line = restrided(next(each for each in updates.indices if type(each) is DeviceArray), (size,), (0,))
-                kernels.check.launch(launch_size(index.shape), line, index, device=call.device)
+                kernels.check.launch(launch_size(index.shape), line, index, device=site.device)
 
 
-def _name_stray(call: Call, target: Any, updates: Updates) -> None:
+def _name_stray(site: Site, target: Any, updates: Updates) -> None:
     for axis, index in enumerate(updates.indices, updates.axis):
-        own, size = _beside(call, index), target.shape[axis]
+        own, size = _beside(site, index), target.shape[axis]
         kernels.find_stray.launch(
             launch_size(index.shape), found := own.zeros((1,), INT32), index, size, device=own.device
         )

@@ -8,9 +8,9 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id, require
 from fetchadd._model.dtypes import BFLOAT16, FLOAT32, as_dtype
-from fetchadd._ops.call import Call
 from fetchadd._ops.extremes import extremes_in_place
 
 
@@ -20,9 +20,9 @@ def _step(edges: Any, start: Any, step: Any, last: Any) -> None:
     edges[k] = edges.dtype.type(step.dtype.type(k) * step + start) if k < len(edges) - 1 else last
 
 
-def stepped(call: Call, edges: Any, start: Any, step: Any) -> Any:
-    result = call.result(edges.shape, as_dtype(edges.dtype))
-    _step.launch(len(edges), result, start, step, edges[-1])
+def stepped(site: Site, edges: Any, start: Any, step: Any) -> Any:
+    result = site.result(edges.shape, as_dtype(edges.dtype))
+    _step.launch(edges.shape[0], result, start, step, edges[-1])
     return result
 
 
@@ -37,11 +37,11 @@ def _span(edges: Any, low: Any, high: Any) -> None:
     edges[k] = real(k) * ((stop - start) / real(bins)) + start if k < bins else stop
 
 
-def spanning(call: Call, x: Any, bins: int, like: Any) -> Any:
+def spanning(site: Site, x: Any, bins: int, like: Any) -> Any:
     """Equal bins over the range of `x`, in the type that NumPy gives to data of the type `like`."""
     dtype = as_dtype(like)
-    edges = call.totals((bins + 1,), FLOAT32 if dtype is BFLOAT16 else dtype if dtype.is_float else call.float)
-    _span.launch(bins + 1, edges, *extremes_in_place(call, x))
+    edges = site.totals((bins + 1,), FLOAT32 if dtype is BFLOAT16 else dtype if dtype.is_float else site.float)
+    _span.launch(bins + 1, edges, *extremes_in_place(site, x))
     return edges
 
 
@@ -51,8 +51,8 @@ def _check(edges: Any, strictly: bool) -> None:
     require(low < high if strictly else low <= high, "the edges of the bins must increase, with no NaN")
 
 
-def checked(call: Call, edges: Any, strictly: bool) -> Any:
-    _check.launch(len(edges) - 1, edges, strictly)
+def checked(site: Site, edges: Any, strictly: bool) -> Any:
+    _check.launch(edges.shape[0] - 1, edges, strictly)
     return edges
 
 
@@ -79,8 +79,8 @@ def _divide(density: Any, counts: Any, total: Any, *edges: Any) -> None:
     density[at] = value / total[0]
 
 
-def density(call: Call, counts: Any, edges: Sequence[Any]) -> Any:
-    total, result = call.zeros((1,), call.float), call.result(counts.shape, call.float)
+def density(site: Site, counts: Any, edges: Sequence[Any]) -> Any:
+    total, result = site.zeros((1,), site.float), site.result(counts.shape, site.float)
     _sum.launch(launch_size(counts.shape), total, counts)
-    _divide.launch(launch_size(counts.shape), result, counts, total, *edges, device=call.device)
+    _divide.launch(launch_size(counts.shape), result, counts, total, *edges, device=site.device)
     return result

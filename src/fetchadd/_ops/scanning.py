@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import barrier, global_id, group_size, local_array, local_id
 from fetchadd._model.dtypes import INT64
-from fetchadd._ops.call import Call
 
 AT_ONCE = 1 << 15  # counts that one launch scans
 _GROUP = 256
@@ -52,22 +52,22 @@ def _scan_together(total: Any, counts: Any) -> None:
             total[0] = reached
 
 
-def scan(call: Call, counts: Any) -> Any:
+def scan(site: Site, counts: Any) -> Any:
     """Replaces each int64 count with the sum of those before it. Returns an array that holds the sum of all.
 
     There must be at least one. It never waits for the device.
     """
-    if len(counts) > AT_ONCE:
-        length = 4096 if call.on_cores else 64
-        sums = call.empty((-(-len(counts) // length),), INT64)
-        _sum_parts.launch(len(sums), sums, counts, length, device=call.device)
-        total = scan(call, sums)
-        _spread_parts.launch(len(sums), counts, sums, length, device=call.device)
+    if counts.shape[0] > AT_ONCE:
+        length = 4096 if site.on_cores else 64
+        sums = site.empty((-(-counts.shape[0] // length),), INT64)
+        _sum_parts.launch(sums.shape[0], sums, counts, length, device=site.device)
+        total = scan(site, sums)
+        _spread_parts.launch(sums.shape[0], counts, sums, length, device=site.device)
         return total
-    total = call.empty((1,), INT64)
-    if call.on_cores:
-        _scan_alone.launch(1, total, counts, device=call.device)
+    total = site.empty((1,), INT64)
+    if site.on_cores:
+        _scan_alone.launch(1, total, counts, device=site.device)
     else:
-        group = call.group(_GROUP if len(counts) > 1024 else call.lanes)
-        _scan_together.launch(group, total, counts, group_size=group, device=call.device)
+        group = site.group(_GROUP if counts.shape[0] > 1024 else site.lanes)
+        _scan_together.launch(group, total, counts, group_size=group, device=site.device)
     return total

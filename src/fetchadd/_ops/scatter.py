@@ -5,27 +5,26 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from fetchadd._arrays.claims import hold, holding
+from fetchadd._arrays.adapters import adapter_of, belongs_to_process
+from fetchadd._arrays.claims import hold
+from fetchadd._arrays.determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.frames import require_plain_order
-from fetchadd._arrays.libraries import PRODUCTS_VARY, Jax, cannot_repeat, library_of
-from fetchadd._arrays.overlap import ANYWHERE, belongs_to_process, overlap, overlaps_itself
-from fetchadd._arrays.views import is_contiguous, restrided, sliced
-from fetchadd._backends.device import Device
-from fetchadd._backends.gpu.recipes import noting, outline, repeat
-from fetchadd._kernel.arguments import refuse_gradient, require_writable
+from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, restrided, sliced
+from fetchadd._kernel.arguments import Where, refuse_gradient, require_writable
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops import reducing
-from fetchadd._ops.brief import at_once
-from fetchadd._ops.call import Call, integers
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
+from fetchadd._ops.operands import give, integers, operands
 from fetchadd._ops.reducing import How
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
+from fetchadd._plan.cache import planned
+from fetchadd._plan.tracing import do, host_array
 
 T = TypeVar("T")
-Where = Device | str | None
-_KEYS = {bool, int, str, type(None)}
 
 
 def scatter_add(
@@ -109,58 +108,48 @@ def index_reduce(
     return scatter(target, index, values, How(False, reduce, axis, include_self, mode, exact, device))
 
 
-def scatter(target: T, index: Any, values: Any, how: How) -> T:
-    call = None
-    if type(target) is not np.ndarray and type(how.axis) is int and _KEYS.issuperset(map(type, how)):
-        call = outline(how, (target, index, values))
-    if not call:
-        return target if at_once(target, index, values, how) else _scatter(target, index, values, how)
-    if holding((ANYWHERE,), (0,), repeat, call):
-        return target
-    with noting(call) as recipe:
-        if recipe:
-            recipe.written = [0]
-        return _scatter(target, index, values, how)
-
-
-def _scatter(target: T, index: Any, values: Any, how: How) -> T:
+@planned
+def scatter(target: T, index: Foreign, values: Foreign, how: How) -> T:
+    """Does the work of all four."""
+    how = How(*how)
+    how = how._replace(elementwise=bool(how.elementwise), include_self=bool(how.include_self))
     if how.mode not in ("raise", "drop"):
         raise ValueError(f"unknown mode {how.mode!r}; use 'raise' or 'drop'")
     if target is None or index is None or values is None:
         raise TypeError("'target', 'index' and 'values' must not be None")
-    several = not how.elementwise and type(index) is tuple
-    parts = index if several else (index,)
+    several = not how.elementwise and index.__class__ is tuple
+    parts = tuple(index) if several else (index,)
     named = {f"index[{k}]" if several else "index": each for k, each in enumerate(parts) if not is_basic(each)}
-    call = Call(how.device, target=target, values=values, **named)
+    site, arrays, obstacle = operands(how.device, target=target, values=values, **named)
     for name, each in (("target", target), ("values", values)):
         refuse_gradient(name, each, "fetchadd.torch")
     if how.reduce in ("min", "max", "amin", "amax"):
         require_plain_order("values", values)
-    work, library = call.arrays[0], library_of(target)
-    if isinstance(library, Jax):
-        call.arrays[0] = work = call.copy(work, call.result(work.shape, as_dtype(work.dtype)))
-        with call.guarded():
-            _update(call, parts, values, how, True)
-        return cast(T, call.give(work))
-    _require_writable(call, target, work)
-    library.changed(target)
-    swapped = work is not target and isinstance(target, np.ndarray) and bool(call.obstacle)
-    with hold([target if swapped else work, *call.arrays[1:]], (0,)) as alone, call.guarded():
+    work, adapter = arrays[0], adapter_of(target)
+    if adapter.is_immutable:
+        arrays[0] = work = site.copy(work, site.result(work.shape, as_dtype(work.dtype)))
+        with site.guarded():
+            _update(site, arrays, parts, values, how, True)
+        return cast(T, give(site, work))
+    _require_writable(target, work, obstacle)
+    adapter.changed(target)
+    swapped = work is not target and isinstance(target, np.ndarray) and bool(obstacle)
+    with hold([target if swapped else work, *arrays[1:]], (0,)) as alone, site.guarded():
         if swapped:  # the work is done on a clean copy, which must be a current one
-            work[...] = target
-        _update(call, parts, values, how, alone and belongs_to_process(work))
+            do(np.copyto, work, target)
+        _update(site, arrays, parts, values, how, alone and belongs_to_process(work))
         if swapped:
-            cast(Any, target)[...] = work
+            do(np.copyto, target, work)
     return target
 
 
-def _update(call: Call, parts: tuple[Any, ...], values: Any, how: How, alone: bool) -> None:
-    work, terms, *arrays = call.arrays
+def _update(site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: Any, how: How, alone: bool) -> None:
+    work, terms, *arrays = given
     if terms.dtype != work.dtype:
-        terms = _convertible(call, work, terms, values)
+        terms = _convertible(site, work, terms, values)
         # Integers may wrap on their way into a sum, but not into a comparison or a mean.
         if as_dtype(work.dtype).is_integer and how.reduce not in ("sum", "prod", "and", "or", "xor"):
-            reducing.require_fit(call, terms, as_dtype(work.dtype))
+            reducing.require_fit(site, terms, as_dtype(work.dtype))
     if not work.ndim:
         work = restrided(work, (1,), (work.itemsize,))
     axis, kinds = checked_axis(how.axis, work.ndim), "iu" if how.elementwise else "iub"
@@ -168,21 +157,23 @@ def _update(call: Call, parts: tuple[Any, ...], values: Any, how: How, alone: bo
     if any(is_basic(each) or is_mask(each) for each in indices):
         if how.elementwise:
             raise TypeError("'index' must be an array of integers; index_add and index_reduce take slices")
-        work, indices, axis = select(work, spell_out(indices, work.shape, axis, partial(coordinates, call)))
-    indices = [call.copy(each) if overlap(work, integers("index", each, each)) else each for each in indices]
+        work, indices, axis = select(work, spell_out(indices, work.shape, axis, partial(coordinates, site)))
+    indices = [integers("index", each, each) for each in indices]
+    is_apart = not might_overlap([work], [terms, *indices])
+    indices = [each if is_apart or not overlap(work, each) else site.copy(each) for each in indices]
     if not terms.ndim and isinstance(terms, np.ndarray):
         terms = terms[()]  # a scalar travels with the launch, where an array would have to be copied
-    elif overlap(work, terms):
-        terms = call.copy(terms)
+    elif not is_apart and overlap(work, terms):
+        terms = site.copy(terms)
     arrange = arrange_elements if how.elementwise else arrange_slices
     updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, how.elementwise, how.mode == "drop")
     work, updates = as_rows(work, updates)
     if how.reduce == "prod":
-        if call.repeatable and as_dtype(work.dtype).is_float:
+        if site.repeatable and as_dtype(work.dtype).is_float:
             cannot_repeat(PRODUCTS_VARY)
-    elif not how.exact and sums_exactly(call, updates.indices[0].size):
+    elif not how.exact and sums_exactly(site, updates.indices[0].size):
         how = how._replace(exact=True)
-    reducing.apply(call, work, updates, how, alone)
+    reducing.apply(site, work, updates, how, alone)
 
 
 def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updates]:
@@ -198,17 +189,17 @@ def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updat
     return part, updates._replace(indices=(line,), elementwise=False)
 
 
-def _require_writable(call: Call, target: Any, array: Any) -> None:
+def _require_writable(target: Foreign, array: AnyArray, obstacle: str) -> None:
     """A NumPy array that is byte-swapped or misaligned will do, since its clean copy is written back."""
-    layout, obstacle = array, call.obstacle
+    layout = array
     if isinstance(target, np.ndarray):
-        layout, obstacle = target, "is read-only" * (not target.flags.writeable)
-    if not is_contiguous(layout) and overlaps_itself(layout.shape, layout.strides, layout.itemsize):
+        layout, obstacle = target, "" if target.flags.writeable else "is read-only"
+    if overlaps_itself(layout):
         raise ValueError("'target' overlaps itself, as a broadcast array does; pass a copy")
     require_writable("target", target, array, obstacle)
 
 
-def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
+def _convertible(site: Site, target: Any, terms: Any, given: Any) -> Any:
     """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
     have, wanted = as_dtype(terms.dtype), as_dtype(target.dtype)
     if terms.size and not wanted.is_float and (have.is_float or wanted.kind == "b"):
@@ -216,6 +207,12 @@ def _convertible(call: Call, target: Any, terms: Any, given: Any) -> Any:
     if hasattr(given, "dtype") and terms.size:
         return terms
     if wanted.is_integer:
-        reducing.require_fit(Call(None), terms, wanted)
-    with np.errstate(over="ignore"):
-        return call.fetch(terms).astype(accumulator(wanted).numpy)
+        reducing.require_fit(HOST, terms, wanted)
+    if wanted.is_float and accumulator(wanted).bits < 64:
+        return host_array(_rounded, site.fetch(terms), accumulator(wanted).numpy)
+    return site.fetch(terms).astype(accumulator(wanted).numpy)
+
+
+@np.errstate(over="ignore")
+def _rounded(terms: HostArray, dtype: np.dtype[np.generic]) -> HostArray:
+    return terms.astype(dtype)

@@ -85,17 +85,8 @@ def term_at(at: Index, place: Index, values: Array) -> Scalar:
 
 
 @kernel
-def touch(line: Any, index: Any) -> None:
-    """One work-item raises IndexError if an index is out of range for `line`. Only the check is left of its read."""
-    farthest = index.dtype.type(0)
-    for at in range(len(index)):
-        farthest = max(farthest, index[at] if index[at] >= 0 else ~index[at])
-    line[(farthest, 0, 0)[: line.ndim]]
-
-
-@kernel
 def check(target: Any, index: Any) -> None:
-    """Likewise, with a work-item for each index. `target` stands for one axis of the real one."""
+    """Raises IndexError if an index is out of range. `target` stands for one axis of the real one."""
     target[index[here(index.shape)]]
 
 
@@ -176,28 +167,3 @@ def widen(wide: Any, high: Any, target: Any) -> None:
     wide[at] = target[at] if high is None else target[at] & _LOW
     if high is not None:
         high[at] = target[at] >> 32
-
-
-@cache
-def all_at_once(reduce: str, include_self: bool, drop: bool) -> Kernel:
-    """One work-item does a brief job of rows whose target is its own."""
-    combine = np.minimum if "min" in reduce else np.maximum if "max" in reduce else np.add
-
-    @kernel
-    def scatter(target: Any, values: Any, counts: Any, index: Any) -> None:
-        for at in range(len(index)):
-            k = index[at]
-            if drop and not _within((k,), target.shape):
-                continue
-            for rest in np.ndindex(target.shape[1:]):
-                value, place = values[(at, *rest)], (k, *rest)
-                if not (include_self or counts[k]):
-                    target[place] = value
-                else:
-                    target[place] = combine(target[place], value)
-            counts[k] += 1
-        for k in range(len(target) if reduce == "mean" else 0):
-            if counts[k]:
-                target[k] /= target.dtype.type(counts[k] + include_self)
-
-    return scatter

@@ -7,12 +7,13 @@ import numpy as np
 
 from fetchadd import subgroup
 from fetchadd._arrays.views import column, merged, transposed
-from fetchadd._backends.device import Device
+from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import unravel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id, popcount, trailing_zeros
 from fetchadd._model.dtypes import INT64
-from fetchadd._ops.call import Call
+from fetchadd._ops.operands import give, operands
 from fetchadd._ops.scanning import AT_ONCE, scan
 
 _WORD = 32
@@ -105,26 +106,26 @@ def _write_together(out: Any, offsets: Any, x: Any, length: int, *shape: int) ->
         start += int(popcount(votes))
 
 
-def _positions(call: Call, x: Any, by_axis: bool) -> Any:
+def _positions(site: Site, x: Any, by_axis: bool) -> Any:
     shape, total = x.shape, 0
     (x,) = merged(x)
-    where: dict[str, Any] = {"device": call.device}
-    if call.on_cores:
+    where: dict[str, Any] = {"device": site.device}
+    if site.on_cores:
         count, write, length, rows, width = _count, _write, 1 << 15, math.prod(x.shape[:-1]), x.shape[-1]
         size = pieces = width and -(-rows // max(length // width, 1)) * -(-width // length)
     else:
-        count, write, lanes = _count_together, _write_together, call.lanes
+        count, write, lanes = _count_together, _write_together, site.lanes
         length = lanes * max(-(-x.size // (lanes * AT_ONCE)), min(x.size // lanes // 4 + 1, 8))
-        where["group_size"] = group = max(call.group(4 * lanes if x.size > 4096 else lanes), lanes)
+        where["group_size"] = group = max(site.group(4 * lanes if x.size > 4096 else lanes), lanes)
         size = -(-x.size // length) * lanes
         size += -size % group
         pieces = size // lanes
-    single = call.on_cores and pieces == 1
+    single = site.on_cores and pieces == 1
     if pieces:
-        counts = call.empty((pieces,), INT64)
+        counts = site.empty((pieces,), INT64)
         count.launch(size, counts, x, length, **where)
-        total = int(call.fetch(counts if single else scan(call, counts))[0])
-    out = call.result((len(shape), total) if by_axis else (total, len(shape)))
+        total = site.read(counts if single else scan(site, counts))
+    out = site.result((len(shape), total) if by_axis else (total, len(shape)))
     if out.size:
         write.launch(
             size, transposed(out, (1, 0)) if by_axis else out, None if single else counts, x, length, *shape, **where
@@ -132,13 +133,13 @@ def _positions(call: Call, x: Any, by_axis: bool) -> Any:
     return out
 
 
-def coordinates(call: Call, mask: Any) -> list[Any]:
+def coordinates(site: Site, mask: Any) -> list[Any]:
     """As `nonzero`, but for use within a call."""
-    table = transposed(_positions(call, mask, True), (1, 0))
+    table = transposed(_positions(site, mask, True), (1, 0))
     return [column(table, axis) for axis in range(mask.ndim)]
 
 
-def argwhere(x: Any, *, device: Device | str | None = None) -> Any:
+def argwhere(x: Any, *, device: Where = None) -> Any:
     """The position of each element that is not zero, one row each, in row-major order.
 
     Replaces `np.argwhere` and `torch.nonzero`.
@@ -148,11 +149,11 @@ def argwhere(x: Any, *, device: Device | str | None = None) -> Any:
     array([[0, 1],
            [1, 0]])
     """
-    call = Call(device, x=x)
-    return call.give(_positions(call, call.arrays[0], False))
+    site, arrays, _ = operands(device, x=x)
+    return give(site, _positions(site, arrays[0], False))
 
 
-def nonzero(x: Any, *, device: Device | str | None = None) -> tuple[Any, ...]:
+def nonzero(x: Any, *, device: Where = None) -> tuple[Any, ...]:
     """As `argwhere`, but with one array for each axis, ready for indexing.
 
     Replaces `np.nonzero` and `torch.nonzero(x, as_tuple=True)`.
@@ -161,8 +162,8 @@ def nonzero(x: Any, *, device: Device | str | None = None) -> tuple[Any, ...]:
     >>> fa.nonzero([[0, 3], [4, 0]])
     (array([0, 1]), array([1, 0]))
     """
-    call = Call(device, x=x)
-    if not (rank := call.arrays[0].ndim):
+    site, arrays, _ = operands(device, x=x)
+    if not (rank := arrays[0].ndim):
         raise ValueError("'x' has no axes, so its element has no position; use argwhere, or np.atleast_1d(x)")
-    out = call.give(_positions(call, call.arrays[0], True))
+    out = give(site, _positions(site, arrays[0], True))
     return tuple([out[axis, :] for axis in range(rank)])

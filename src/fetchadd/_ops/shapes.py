@@ -7,6 +7,7 @@ import numpy as np
 
 from fetchadd._arrays.views import restrided
 from fetchadd._model.grid import Shape
+from fetchadd._plan.tracing import step
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -15,7 +16,7 @@ def checked_axis(axis: Any, rank: int) -> int:
         number = operator.index(axis)
     except TypeError:
         raise TypeError(
-            f"'axis' must be an integer, not a {type(axis).__name__}; it comes after 'index' and 'values'"
+            f"'axis' must be an integer, not a {axis.__class__.__name__}; it comes after 'index' and 'values'"
         ) from None
     if not -rank <= number < rank:
         raise np.exceptions.AxisError(number, rank, "'target'")
@@ -45,7 +46,9 @@ def arrange_elements(shape: Shape, indices: list[Any], values: Any, axis: int) -
 def arrange_slices(shape: Shape, indices: list[Any], values: Any, axis: int) -> tuple[Shape, tuple[Any, ...], Any]:
     require_axes(len(indices), len(shape), axis)
     try:
-        picked = indices[0].shape if len(indices) == 1 else np.broadcast_shapes(*(each.shape for each in indices))
+        picked = indices[0].shape
+        if any(each.shape != picked for each in indices[1:]):
+            picked = step(np.broadcast_shapes, *(each.shape for each in indices))
     except ValueError:
         raise ValueError(f"shape mismatch: the arrays of 'index' are {[each.shape for each in indices]}") from None
     whole = (*shape[:axis], *picked, *shape[axis + len(indices) :])

@@ -8,9 +8,9 @@ import numpy as np
 from fetchadd import atomic, subgroup
 from fetchadd._arrays.views import flattened
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import barrier, group_id, group_size, local_array, local_id, popcount
 from fetchadd._model.dtypes import INT64, as_dtype
-from fetchadd._ops.call import Call
 from fetchadd._ops.scanning import scan
 
 _BITS = 8
@@ -71,21 +71,21 @@ def _mover(alone: bool) -> Kernel:
     return move
 
 
-def sort(call: Call, keys: Any, bits: int | None = None) -> tuple[Any, Any]:
+def sort(site: Site, keys: Any, bits: int | None = None) -> tuple[Any, Any]:
     """The unsigned `keys` in the order of their lowest `bits`, and where each came from. It never waits for the device.
 
     There must be at least one key, and they are used as scratch memory.
     """
-    count, dtype, group = len(keys), as_dtype(keys.dtype), 1 if call.on_cores else call.lanes
-    length = min(max(count >> 6, 1 << 16) if call.on_cores else max(count >> 12, 256), count, 1 << 30)
+    count, dtype, group = keys.shape[0], as_dtype(keys.dtype), 1 if site.on_cores else site.lanes
+    length = min(max(count >> 6, 1 << 16) if site.on_cores else max(count >> 12, 256), count, 1 << 30)
     length += -length % group
-    pieces, move, order = -(-count // length), _mover(call.on_cores), None
-    counts, other = call.empty((_DIGITS, pieces), INT64), call.empty((count,), dtype)
-    orders = [call.empty((count,), INT64) for _ in range(2)]
-    where: dict[str, Any] = {"group_size": group, "device": call.device}
+    pieces, move, order = -(-count // length), _mover(site.on_cores), None
+    counts, other = site.empty((_DIGITS, pieces), INT64), site.empty((count,), dtype)
+    orders = [site.empty((count,), INT64) for _ in range(2)]
+    where: dict[str, Any] = {"group_size": group, "device": site.device}
     for turn, shift in enumerate(range(0, bits or dtype.bits, _BITS)):
         _count.launch(pieces * group, counts, keys, shift, length, **where)
-        scan(call, flattened(counts))
+        scan(site, flattened(counts))
         move.launch(pieces * group, other, orders[turn % 2], keys, order, counts, shift, length, **where)
         keys, other, order = other, keys, orders[turn % 2]
     return keys, order

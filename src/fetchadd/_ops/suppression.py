@@ -3,15 +3,15 @@
 On a CPU that is one work-item. On a GPU one group takes a tile of boxes at a time.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
 from fetchadd._arrays.views import sliced
-from fetchadd._backends.device import Device
+from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import barrier, bitcast, global_id, group_size, local_array, local_id
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
 from fetchadd._ops.box_grids import (
@@ -27,8 +27,9 @@ from fetchadd._ops.box_grids import (
     row,
     usual_size,
 )
-from fetchadd._ops.call import Call, integers, on_host
+from fetchadd._ops.operands import give, integers, on_host, operands
 from fetchadd._ops.sorting import sort
+from fetchadd._plan.tracing import as_integer, as_step, formula
 
 _POSITION = np.array(0xFFFF_FFFF)  # in a key
 _TILE = 256
@@ -139,9 +140,10 @@ def _in_tiles(
         kept[-1] = count
 
 
-def _ranking(call: Call, scores: Any) -> Any:
+@as_step
+def _ranking(site: Site, scores: Any) -> Any:
     """Positions by falling score, with room for one more. A CPU sorts fastest with NumPy."""
-    order, scores = np.empty(len(scores) + 1, np.int64), call.fetch(scores)
+    order, scores = np.empty(len(scores) + 1, np.int64), site.fetch(scores)
     if scores.itemsize <= 4:
         _make_keys_with_positions.launch(len(scores), keys := order[:-1], scores)
         keys.sort()
@@ -159,7 +161,7 @@ def nms(
     classes: Any = None,
     score_threshold: float | None = None,
     max_output: int | None = None,
-    device: Device | str | None = None,
+    device: Where = None,
 ) -> Any:
     """Non-maximum suppression: the int64 positions, by falling score, of the boxes that no better kept box overlaps.
 
@@ -173,48 +175,47 @@ def nms(
     >>> fa.nms([[0, 0, 10, 10], [1, 0, 11, 10], [30, 30, 40, 40]], [0.5, 0.9, 0.7], 0.5)
     array([1, 2])
     """
-    call = Call(device, boxes=boxes, scores=scores, classes=classes)
-    boxes, scores, kinds = call.arrays
+    site, (boxes, scores, kinds), _ = operands(device, boxes=boxes, scores=scores, classes=classes)
     if (shape := boxes.shape)[1:] != (4,) and shape != (0,):
         raise ValueError(f"'boxes' has the shape {shape}, but it must have a row of 4 for each box")
     for name, each in (("scores", scores), ("classes", kinds)):
         if each is not None and each.shape != shape[:1]:
-            raise ValueError(f"'{name}' has the shape {each.shape}, but there are {len(boxes)} boxes")
-    if len(boxes) >= 1 << 31:
+            raise ValueError(f"'{name}' has the shape {each.shape}, but there are {boxes.shape[0]} boxes")
+    if boxes.shape[0] >= 1 << 31:
         raise ValueError("'boxes' has 2**31 rows or more, which is past the limit")
     if not iou_threshold >= 0:
         raise ValueError(f"'iou_threshold' is {iou_threshold}, but it must not be negative")
-    if (most := len(boxes) if max_output is None else min(operator.index(max_output), len(boxes))) < 0:
+    if (most := boxes.shape[0] if max_output is None else min(as_integer(max_output), boxes.shape[0])) < 0:
         raise ValueError(f"'max_output' is {max_output}, but it must not be negative")
     classes = None if kinds is None else integers("classes", kinds, classes, "iub")
-    count = len(boxes)
-    if call.on_cores:
-        order = _ranking(call, scores)
+    count = boxes.shape[0]
+    if site.on_cores:
+        order = _ranking(site, scores)
         if score_threshold is not None:
-            order = order[np.append(call.fetch(scores)[order[:-1]] > score_threshold, True)]
-        count = len(order) - 1
+            order = order[np.append(site.fetch(scores)[order[:-1]] > score_threshold, True)]
+        count = order.shape[0] - 1
     if not count:
-        return call.give(np.empty(0, np.int64))
-    real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else call.float
-    threshold = real.numpy.type(min(iou_threshold, 2))
+        return give(site, HOST.empty((0,), INT64))
+    real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else site.float
+    threshold = formula(real.numpy.type, min(iou_threshold, 2))
     table = (
-        call.full(((2 << count.bit_length()) + TAIL,), INT32, -1),
-        call.empty((count, 2), INT32),
-        call.empty((count, 4), real),
-        None if classes is None else call.empty((count,), INT64),
+        site.full(((2 << count.bit_length()) + TAIL,), INT32, -1),
+        site.empty((count, 2), INT32),
+        site.empty((count, 4), real),
+        None if classes is None else site.empty((count,), INT64),
     )
-    if call.on_cores:
-        _in_order.launch(1, order, boxes, classes, threshold, most, *table, device=call.device)
-        return call.give(order[: order[-1]].copy())
-    keys, kept = call.empty((count,), UINT64 if scores.itemsize > 4 else UINT32), call.empty((count + 1,), INT64)
-    _make_keys.launch(count, keys, scores, device=call.device)
+    if site.on_cores:
+        _in_order.launch(1, order, boxes, classes, threshold, most, *table, device=site.device)
+        return give(site, order[: order[-1]].copy())
+    keys, kept = site.empty((count,), UINT64 if scores.itemsize > 4 else UINT32), site.empty((count + 1,), INT64)
+    _make_keys.launch(count, keys, scores, device=site.device)
     floor = (
         score_threshold
         if isinstance(score_threshold, int | float | None)
         else on_host("score_threshold", score_threshold)[()]
     )
-    group = call.group(_TILE if count > 64 else call.lanes)
-    arguments = kept, sort(call, keys)[1], boxes, classes, scores, floor, threshold, most, *table
-    _in_tiles.launch(group, *arguments, group_size=group, device=call.device)
-    found = int(call.fetch(sliced(kept, [slice(count, None)]))[0])
-    return call.give(sliced(kept, [slice(found)]) if call.queue else kept[:found].copy())
+    group = site.group(_TILE if count > 64 else site.lanes)
+    arguments = kept, sort(site, keys)[1], boxes, classes, scores, floor, threshold, most, *table
+    _in_tiles.launch(group, *arguments, group_size=group, device=site.device)
+    found = site.read(sliced(kept, [slice(count, None)]))
+    return give(site, sliced(kept, [slice(found)]) if site.queue else kept[:found].copy())

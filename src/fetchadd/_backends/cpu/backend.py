@@ -14,6 +14,7 @@ from fetchadd._model.grid import Grid
 
 class CpuBackend(Backend):
     keeps_order = True
+    has_float_atomics = False
     packs = False
 
     def compile(self, kernel: Specialization, grid: Grid, values: Values | None) -> Code:

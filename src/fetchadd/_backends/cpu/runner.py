@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.adapters import belongs_to_process
 from fetchadd._arrays.claims import hold, is_first, running
-from fetchadd._arrays.overlap import belongs_to_process
-from fetchadd._arrays.views import DeviceArray
+from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.cpu import pool, tasks
 from fetchadd._backends.cpu.launch import UNEVEN, Launch
 from fetchadd._backends.cpu.passes.costs import WAKING, Machine
@@ -24,10 +24,11 @@ from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.planner import SMALL_WORK, Facts, Plan, Planner
 from fetchadd._backends.cpu.pool import Span, Task
 from fetchadd._backends.specialization import Specialization
-from fetchadd._model.grid import Grid
-from fetchadd._native.builtins import MIGHT_BE_SHARED, MIGHT_OVERLAP, UNCLASSIFIED, VOUCHED, native
-from fetchadd._passes.ranges import telling
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._native.builtins import UNCLASSIFIED, native
+from fetchadd._passes.ranges import sizing_parameters
 from fetchadd._plan.settings import get_num_threads, own_cache
+from fetchadd._plan.tracing import formula
 
 _REMEMBERED = 512  # plans
 _BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
@@ -52,8 +53,8 @@ class Runner:
         # What one work-item after another updates must be this launch's alone, as must what it updates without atomics.
         claimed = kernel.written if kernel.program.in_order else [target.array for target in self.planner.targets]
         self.targets = sorted({kernel.positions[array] for array in claimed})
-        tells = telling(kernel.program) | {target.array for target in self.planner.targets}
-        self.telling = sum(1 << at for at, each in enumerate(parameters[:62]) if each in tells)
+        sizing = sizing_parameters(kernel.program) | {target.array for target in self.planner.targets}
+        self.sizing = sum(1 << at for at, each in enumerate(parameters[:62]) if each in sizing)
         self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
         self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
         # By the class of a launch; and unless nothing else could change the plan, by its circumstances too.
@@ -61,47 +62,33 @@ class Runner:
         self.slowness: dict[bytes, float] = {}
         self.tasks: dict[Variant, Task] = {}
         self.samplers: dict[int, Task | None] = {}
-        self.repeat = self._repeater()
+        self._alone = native().alone
 
-    def _repeater(self) -> Callable[[Any, tuple[Any, ...], bool], bool]:
-        classify, alone, plans = native().classify, native().alone, self.plans
-        tells, written, floor, waits = self.telling, self.written, self.floor, self.kernel.may_wait
-        owned = () if waits else self.targets
-        declined = UNCLASSIFIED | (
-            MIGHT_OVERLAP if self.kernel.options.race_check else 0
-        )  # which takes another version
+    def classify(self, size: Shape, values: Values) -> bytes:
+        """Reduces a launch to its class: its sizes to a factor of two, and what may be shared."""
+        return formula(native().classify, size, values, self.sizing, self.written, self.floor)
 
-        def repeat(size: Any, args: tuple[Any, ...], vouched: bool) -> bool:
-            """Launches with arguments of the types that it has had before, None among them, or returns False.
-
-            `vouched` says that no other process has the arrays' memory.
-            """
-            key = classify(size, args, tells, written | VOUCHED if vouched else written, floor)
-            entry, fault = plans.get(key), _BUSY
-            if entry and (task := entry.task):
-                if entry.keeps_gil:
-                    fault = alone(task[0], task[1], args, size, running)
-                if fault == _BUSY:
-                    ticket, start = object(), perf_counter_ns()
-                    try:
-                        running[ticket] = get_ident(), [a for a in args if a is not None], owned, waits
-                        if len(running) == 1 or is_first():
-                            fault = alone(task[0], task[1], args, size, *entry.slices)
-                    finally:
-                        running.pop(ticket, None)
-                    if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
-                        self._learn(key, entry, time)
-                if not fault:
-                    return True
-            if key[-1] & declined:
-                return False
-            values = tuple([a for a in args if a is not None])
-            if fault != _BUSY:
-                raise self._failure(fault, values)  # type: ignore[arg-type]
-            self.launch(Grid((size,) if type(size) is int else size), values, key)
-            return True
-
-        return repeat
+    def run(self, key: bytes, size: Shape, values: Values, rivals: object) -> None:
+        """Launches with no groups, on memory of this process alone. A short launch of a known class needs no planning."""
+        entry, fault = self.plans.get(key), _BUSY
+        if entry and (task := entry.task):
+            if entry.keeps_gil:
+                fault = self._alone(task.address, task.words, values, size, rivals)
+            if fault == _BUSY:
+                claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
+                try:
+                    running[claim] = get_ident(), values, () if waits else self.targets, waits
+                    if len(running) == 1 or is_first():
+                        fault = self._alone(task.address, task.words, values, size, *entry.slices)
+                finally:
+                    running.pop(claim, None)
+                if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
+                    self._learn(key, entry, time)
+            if not fault:
+                return
+        if fault != _BUSY:
+            raise self._failure(fault, values)  # type: ignore[arg-type]
+        self.launch(Grid(size), values, key)
 
     def launch(self, grid: Grid, values: tuple[Any, ...], key: bytes = b"") -> None:
         runner, grid, key = self._reshaped(grid, values, key)
@@ -127,12 +114,12 @@ class Runner:
         if len(grid.size) == 1 and grid.size[0] >= max(self.floor, 1024) and self._as_rows:
             if (width := self._as_rows[1](values)) > 1 and grid.size[0] % width == 0:
                 runner, grid, key = self._as_rows[0], Grid((grid.size[0] // width, width)), b""
-        return runner, grid, key or native().classify(grid.size, values, runner.telling, runner.written, runner.floor)
+        return runner, grid, key or runner.classify(grid.size, values)
 
     def _entry(self, grid: Grid, values: tuple[Any, ...], key: bytes, alone: bool) -> _Entry:
-        kernel, doubts = self.kernel, key[-1] if key[-1] < UNCLASSIFIED else MIGHT_OVERLAP | MIGHT_BE_SHARED
-        overlaps = kernel.overlaps(values) if doubts & MIGHT_OVERLAP else {}
-        private = not doubts & MIGHT_BE_SHARED or all(belongs_to_process(values[at]) for at in self.targets)
+        kernel = self.kernel
+        overlaps = kernel.overlaps(values) if key[-1] else {}
+        private = all(belongs_to_process(values[at]) for at in self.targets)
         exclusive, threads = alone and private and not kernel.may_wait, get_num_threads()
         if threads > 1 and pool.is_busy():
             threads = 1

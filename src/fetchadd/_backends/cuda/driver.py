@@ -98,6 +98,9 @@ class _Card(StreamGpu):
             self._driver.call("push", self._context)
         return pushes
 
+    def _is_current(self) -> bool:
+        return self._driver.current() == self._context
+
     def _leave(self, token: bool) -> None:
         if token:
             self._driver.fetch(c_void_p, "pop")

@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from fetchadd._arrays.claims import hold
-from fetchadd._arrays.views import DeviceArray
+from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
-from fetchadd._backends.gpu import faults as tickets
+from fetchadd._backends.gpu import faults
 from fetchadd._backends.gpu.backend import GpuBackend
 from fetchadd._backends.gpu.passes.pipeline import Variant, make_task, sinks_of
 from fetchadd._backends.gpu.queue import Function, Queue
@@ -23,10 +24,11 @@ from fetchadd._ir.expressions import Array, Const, Var
 from fetchadd._ir.printer import show
 from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
-from fetchadd._model.grid import Grid
+from fetchadd._model.gates import Role
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._plan.cache import Plans
+from fetchadd._plan.tracing import do, observe, once, opaque, pinned, starts, step
 from fetchadd._targets.rules import Target
-
-_REMEMBERED_SCHEDULES = 64
 
 
 class Gpu(Device):
@@ -44,46 +46,94 @@ class Gpu(Device):
         for queue in list(self._queues.values()):
             queue.settle()
 
-    def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
-        resident = [values[at] for at in kernel.positions.values() if type(values[at]) is DeviceArray]
-        if len(resident) == len(kernel.positions):
-            return self._enqueue(kernel, grid, values, resident)
-        # Copying an array back would erase what others did to it meanwhile.
-        with hold(values, [kernel.positions[array] for array in kernel.written]):
-            return self._enqueue(kernel, grid, values, resident)
-
-    def _enqueue(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...], resident: list[Any]) -> None:
-        queue = resident[0].queue if resident else self._default_queue()
-        staged = len(resident) < len(kernel.positions)
-        token = queue.enter()
-        try:
-            recording = queue.is_recording()
-            waits = queue.synchronous or (staged and not recording)
-            for array in resident:
-                if array.queue is not queue:
-                    if array.queue.context is not queue.context:
-                        raise ValueError(f"the arrays belong to different contexts or queues of {self}; use one")
-                    array.queue.wait()
-                waits = waits or array.queue is not queue or not array.queued
-            written = [kernel.positions[array] for array in kernel.written]
-            if recording and (waits or any(type(values[at]) is not DeviceArray for at in written)):
-                raise DeviceError(
-                    "a graph can capture only launches whose arrays are on its own stream, or are only read"
-                )
-            if not queue.synchronous:
-                queue.raise_fault()
-            staging = Staging(queue, values) if staged else None
-            values = tuple(staging.values) if staging else values
-            kernel, grid = reshaped(kernel, grid, values)
-            loaded = kernel.loaded.get(queue.context) or kernel.loaded.setdefault(queue.context, _Loaded(kernel, self))
-            loaded.launch(queue, grid, values, recording)
-            if staging:
-                staging.copy_back(written)
+    def _launch(self, kernel: Specialization, grid: Grid, values: Values) -> None:
+        resident = [values[at] for at in kernel.positions.values() if isinstance(values[at], DeviceArray)]
+        if len(resident) < len(kernel.positions) or not resident:
+            return do(self._launch_staged, kernel, grid, values)
+        queue, written = resident[0].queue, [kernel.positions[array] for array in kernel.written]
+        with queue.entered():
+            waits = self._prepare(queue, values, written, False)
+            self._enqueue(kernel, queue, grid, values)
             if waits:
-                queue.wait()
-                queue.raise_fault()
-        finally:
-            queue.leave(token)
+                queue.settle()
+        return None
+
+    def _launch_staged(self, kernel: Specialization, grid: Grid, values: Values) -> None:
+        """Copies the arrays that are in the host's memory to the device and back."""
+        queues = [each.queue for each in values if isinstance(each, DeviceArray)]
+        queue, written = queues[0] if queues else self._default_queue(), [kernel.positions[e] for e in kernel.written]
+        # Copying an array back would erase what others did to it meanwhile.
+        with hold(values, written), queue.entered():
+            waits = self._prepare(queue, values, written, bool(kernel.positions))
+            staging = Staging(queue, values)
+            self._enqueue(kernel, queue, grid, tuple(staging.values))
+            staging.copy_back(written)
+            if waits:
+                queue.settle()
+
+    def _prepare(self, queue: Queue, values: Values, written: Sequence[int], is_staged: bool) -> bool:
+        """Raises the fault of any earlier launch. Returns whether this one must be waited for."""
+        recording = queue.is_recording()
+        waits = queue.synchronous or (is_staged and not recording)
+        for array in (each for each in values if isinstance(each, DeviceArray)):
+            if array.queue is not queue:
+                if array.queue.context is not queue.context:
+                    raise ValueError(f"the arrays belong to different contexts or queues of {self}; use one")
+                do(array.queue.wait)
+            waits = waits or array.queue is not queue or not array.queued
+        if recording and (waits or not all(isinstance(values[at], DeviceArray) for at in written)):
+            raise DeviceError("a graph can capture only launches whose arrays are on its own stream, or are only read")
+        if observe(queue.has_fault):
+            do(queue.raise_fault)
+        return waits
+
+    def _enqueue(self, kernel: Specialization, queue: Queue, grid: Grid, values: Values) -> None:
+        key = queue.context, grid.group
+        if key not in kernel.loaded:
+            kernel.loaded[key] = Plans(partial(self._schedule, kernel, grid.group))
+        kernel.loaded[key].run((queue, grid.size, *values))
+
+    def _schedule(self, kernel: Specialization, group: Shape | None, queue: Queue, size: Shape, *values: Any) -> None:
+        """Chooses the variant and its blocks, and launches it. Each test of a size here becomes a guard."""
+        queue = pinned(queue)
+        kernel, grid = reshaped(kernel, Grid(tuple(size), group), values)
+        schedule = plan_launch(kernel, grid, values, self._backend.fine_arrays(kernel, values))
+        code, recording = once(self._code, queue, kernel, schedule.variant), queue.is_recording()
+        lock, record = queue.fault_arrays(recording)
+        word, role = step(queue.gate.state) if recording else (None, Role.NONE)
+        shapes = tuple([values[at].shape for at in kernel.positions.values()])
+        number = opaque(faults.number_of, kernel, shapes, recording)
+        failures = lock, record, lock if word is None else word, int(role), number
+
+        def run(function: Function, schedule: Schedule, arguments: Sequence[Any]) -> None:
+            blocks, most = schedule.blocks, min(queue.most_threads // schedule.variant.threads, (1 << 31) - 1)
+            for first in starts(blocks, most):
+                given = (*arguments, *failures, *schedule.numbers, blocks, first)
+                function(queue, min(blocks - first, most), given)
+
+        def sweep(function: Function, size: int, *arguments: Any) -> None:
+            run(function, plain_launch(Grid((size,)), kernel.target._group_limit), arguments)
+
+        scratch: list[Any] = []
+        merges = []
+        for sink in code.sinks:
+            choice = schedule.choices[sink.reduction.target]
+            scratch.append(choice.replicas)
+            if sink in code.phases:
+                target, identity = values[kernel.positions[sink.reduction.target]], sink.reduction.identity
+                scratch.append(copies := queue.empty((choice.copies, choice.slots), identity.dtype, target.origin))
+                assert isinstance(identity, Const)
+                if not queue.fill(copies, identity.value):
+                    sweep(code.phases[sink][0], copies.size, copies)
+                merges.append((code.phases[sink][1], choice.slots, target, copies))
+        run(code.main, schedule, (*values, *scratch))
+        for merge in merges:
+            sweep(*merge)
+
+    def _code(self, queue: Queue, kernel: Specialization, variant: Variant) -> "_Code":
+        key = _Code, queue.context, variant
+        code: _Code = kernel.loaded.get(key) or kernel.loaded.setdefault(key, _Code(self, queue, kernel, variant))
+        return code
 
     def _compile(
         self, queue: Queue, program: Program, text: str, operations: dict[Array, Op], options: Options, variant: Variant
@@ -111,69 +161,6 @@ class _Code:
             for sink in self.sinks
             if sink.tactic.copies
         }
-
-
-class _Loaded:
-    def __init__(self, kernel: Specialization, device: Gpu) -> None:
-        self.kernel, self.device = kernel, device
-        self.variants: dict[Variant, _Code] = {}
-        self.schedules: dict[object, tuple[Schedule, tickets.Ticket]] = {}
-        parameters = enumerate(kernel.program.parameters)
-        self.integers = [at for at, each in parameters if isinstance(each, Var) and each.dtype.is_integer]
-        self.grained = device._backend.grained(kernel)
-
-    def schedule(self, queue: Queue, grid: Grid, values: tuple[Any, ...]) -> tuple[Schedule, tickets.Ticket]:
-        kernel, arrays = self.kernel, [values[at] for at in self.kernel.positions.values()]
-        fine = tuple([at for at in self.grained if not queue.is_coarse(values[at])])
-        places = [(each.shape, each.address % 16) for each in arrays]
-        overlaps = kernel.overlaps(values) if kernel.operations else ()
-        key = (grid, fine, *places, *[values[at] for at in self.integers], *overlaps)
-        if (known := self.schedules.get(key)) is None:
-            if len(self.schedules) >= _REMEMBERED_SCHEDULES:
-                self.schedules.clear()
-            ticket = tickets.Ticket(kernel, kernel.shapes(values))
-            known = self.schedules[key] = plan_launch(kernel, grid, values, fine), ticket
-        return known
-
-    def launch(self, queue: Queue, grid: Grid, values: tuple[Any, ...], recording: bool) -> None:
-        kernel = self.kernel
-        schedule, ticket = self.schedule(queue, grid, values)
-        lock, record = queue.fault_arrays(recording)
-        failures = lock, record, lock if (word := queue.gate.word) is None else word, int(queue.gate.role), ticket
-        if recording:
-            tickets.captured.add(ticket)
-        variant = schedule.variant
-        code = self.variants.get(variant) or self.variants.setdefault(
-            variant, _Code(self.device, queue, kernel, variant)
-        )
-
-        def run(function: Function, schedule: Schedule, arguments: Sequence[Any]) -> None:
-            step = min(queue.most_threads // schedule.variant.threads, (1 << 31) - 1)
-            for first in range(0, schedule.blocks, step):
-                function(
-                    queue,
-                    min(step, schedule.blocks - first),
-                    (*arguments, *failures, *schedule.numbers, schedule.blocks, first),
-                )
-
-        def sweep(function: Function, size: int, *arguments: Any) -> None:
-            run(function, plain_launch(Grid((size,)), kernel.target._group_limit), arguments)
-
-        scratch: list[Any] = []
-        merges = []
-        for sink in code.sinks:
-            choice = schedule.choices[sink.reduction.target]
-            scratch.append(choice.replicas)
-            if sink in code.phases:
-                target, identity = values[kernel.positions[sink.reduction.target]], sink.reduction.identity
-                scratch.append(copies := queue.empty((choice.copies, choice.slots), identity.dtype, target.origin))
-                assert isinstance(identity, Const)
-                if not queue.fill(copies, identity.value):
-                    sweep(code.phases[sink][0], copies.size, copies)
-                merges.append((code.phases[sink][1], choice.slots, target, copies))
-        run(code.main, schedule, (*values, *scratch))
-        for merge in merges:
-            sweep(*merge)
 
 
 def scalar_bits(parameter: Var, value: Any) -> int:

@@ -4,15 +4,23 @@ import atexit
 import sys
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from fetchadd._backends.gpu.queue import OutOfMemory, Process, Queue
 from fetchadd._errors import DeviceError
+from fetchadd._plan.tracing import do, opaque
 
-if TYPE_CHECKING:
-    from fetchadd._backends.gpu.streams import StreamGpu
+
+class Card(Protocol):
+    """What a driver needs of its devices."""
+
+    _faults: Any
+
+    def _all_faults(self) -> Iterator[Exception]: ...
+
 
 OUT_OF_MEMORY, NO_DEVICE, NOT_SUPPORTED = 2, 100, 801
 
@@ -59,7 +67,7 @@ class Driver(ABC):
             self.functions[name] = function = getattr(library, symbol)
             function.argtypes, function.restype = types, c_int
         self.process = Process(self.name.upper())
-        self.devices: dict[int, StreamGpu] = {}
+        self.devices: dict[int, Card] = {}
         self._opening = threading.Lock()
         status = self.functions["init"](0)
         if status != NO_DEVICE:
@@ -71,7 +79,7 @@ class Driver(ABC):
     def describe(self, status: int) -> str: ...
 
     @abstractmethod
-    def open(self, ordinal: int) -> "StreamGpu": ...
+    def open(self, ordinal: int) -> Card: ...
 
     @abstractmethod
     def load(self, binary: bytes) -> int:
@@ -91,8 +99,8 @@ class Driver(ABC):
             raise error(f"{self.signatures[name][0]} failed: {self.describe(status)}")
 
     def call(self, name: str, *arguments: Any) -> None:
-        if status := self.functions[name](*arguments):
-            self.check(name, status)
+        if status := opaque(self.functions[name], *arguments):
+            do(self.check, name, status)
 
     def fetch(self, kind: Any, name: str, *arguments: Any) -> int:
         """For calls whose first parameter receives the result."""
@@ -100,7 +108,7 @@ class Driver(ABC):
         self.call(name, byref(result), *arguments)
         return result.value or 0
 
-    def device(self, ordinal: int) -> "StreamGpu":
+    def device(self, ordinal: int) -> Card:
         self.process.check()
         if ordinal not in self.devices:
             if not 0 <= ordinal < self.count:

@@ -1,36 +1,38 @@
-"""A fault names its kernel and that launch's shapes by a number."""
+"""A fault on a device names its kernel and that launch's shapes by a number."""
 
 import itertools
 import struct
 from collections import deque
-from weakref import WeakValueDictionary
 
 from fetchadd._backends.specialization import Specialization
-from fetchadd._ir.expressions import Array
 from fetchadd._model.grid import Shape
 
-_numbers = itertools.count()
-_known: WeakValueDictionary[int, "Ticket"] = WeakValueDictionary()
-_recent: deque["Ticket"] = deque(maxlen=1 << 16)  # drivers queue far fewer launches than this
-captured: set["Ticket"] = set()  # a graph may be replayed at any time
+Site = tuple[Specialization, tuple[Shape, ...]]
+
+_REMEMBERED = 1 << 16  # drivers queue far fewer launches than this
+_counter = itertools.count()
+_numbers: dict[Site, int] = {}
+_sites: dict[int, Site] = {}
+_captured: dict[int, Site] = {}  # kept for good, since a graph may be replayed at any time
+_by_age: deque[int] = deque()
 
 
-class Ticket:
-    def __init__(self, kernel: Specialization, shapes: dict[Array, Shape]) -> None:
-        self.kernel, self.shapes, self.number = kernel, shapes, next(_numbers) % (1 << 31)
-        _known[self.number] = self
-        _recent.append(self)
-
-    def __int__(self) -> int:
-        return self.number
-
-
-def ticket_of(record: bytes) -> Ticket | None:
-    return _known.get(struct.unpack("iiq", record)[1])
+def number_of(kernel: Specialization, shapes: tuple[Shape, ...], is_captured: bool) -> int:
+    """Gives the number that a launch reports a fault with."""
+    if (number := _numbers.get(site := (kernel, shapes))) is None:
+        number = next(_counter) % (1 << 31)
+        _sites[number], _numbers[site] = site, number
+        _by_age.append(number)
+        if len(_by_age) > _REMEMBERED:
+            _numbers.pop(_sites.pop(_by_age.popleft()), None)
+    if is_captured:
+        _captured[number] = site
+    return number
 
 
 def error_of(record: bytes) -> Exception:
-    guard, _, value = struct.unpack("iiq", record)
-    if ticket := ticket_of(record):
-        return ticket.kernel.fault(guard - 1, value, ticket.shapes)
+    guard, number, value = struct.unpack("iiq", record)
+    if site := _sites.get(number) or _captured.get(number):
+        kernel, shapes = site
+        return kernel.fault(guard - 1, value, dict(zip(kernel.positions, shapes, strict=True)))
     return IndexError(f"a check of the value {value} failed in a launch long ago")

@@ -6,21 +6,24 @@ import math
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import Block, DeviceArray, HostArray, is_contiguous, row_major
+from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds, is_contiguous, row_major
+from fetchadd._backends.device import Device
 from fetchadd._backends.gpu.faults import error_of
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._errors import DeviceError
 from fetchadd._model.dtypes import DType
 from fetchadd._model.gates import Role
 from fetchadd._model.grid import Shape
-
-if TYPE_CHECKING:
-    from fetchadd._backends.gpu.device import Gpu
+from fetchadd._plan.symbols import is_symbol
+from fetchadd._plan.trace import Resource
+from fetchadd._plan.tracing import do, observe, opaque
 
 # Runs some blocks of a loaded task, with a value for each of its parameters.
 Function = Callable[[Any, int, Sequence[Any]], None]
@@ -49,22 +52,59 @@ class Gate(threading.local):
     word: DeviceArray | None = None
     role = Role.NONE
 
+    def state(self) -> tuple[DeviceArray | None, Role]:
+        return self.word, self.role
+
+    def set(self, word: DeviceArray | None, role: Role) -> None:
+        self.word, self.role = word, role
+
+
+class _Visit(Resource):
+    """The time between a queue's `enter` and its `leave`."""
+
+    def __init__(self, queue: Queue) -> None:
+        self.queue = queue
+        self.tokens: list[object] = []
+
+    def begin(self) -> None:
+        self.tokens.append(self.queue.enter())
+
+    def release(self) -> None:
+        if self.tokens:
+            self.queue.leave(self.tokens.pop())
+
 
 class Queue(ABC):
     context: object  # what loaded code belongs to
     synchronous = False  # whether each launch is waited for
     most_threads = 1 << 62  # in one launch
 
-    def __init__(self, device: Gpu) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
         self.gate = Gate()
 
     @abstractmethod
     def enter(self) -> Any:
-        """The abstract methods are called only between this and `leave`, which is given its result."""
+        """The driver is called only between this and `leave`, which is given its result."""
 
     @abstractmethod
     def leave(self, token: Any) -> None: ...
+
+    def is_entered(self) -> bool:
+        """Tells whether `enter` would do nothing."""
+        return False
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        if observe(self.is_entered):
+            yield
+            return
+        visit = opaque(_Visit, self)
+        try:
+            do(_Visit.begin, visit)
+            yield
+        finally:
+            do(_Visit.release, visit)
 
     @abstractmethod
     def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
@@ -92,6 +132,10 @@ class Queue(ABC):
     def take_fault(self) -> bytes | None:
         """The record's 16 bytes, if something has been reported by now. It is then cleared."""
 
+    def has_fault(self) -> bool:
+        """Tells, without waiting, whether an earlier launch has left a fault for this thread to raise."""
+        return False
+
     def is_coarse(self, array: DeviceArray) -> bool:
         return True
 
@@ -105,16 +149,16 @@ class Queue(ABC):
 
     def fill(self, array: DeviceArray, value: Any) -> bool:
         """With a NumPy scalar, if that takes no kernel. Like a launch, it waits if the array's owner would not."""
-        words = np.full(8, value).view(np.uint32)
+        word = observe(_as_word, value) if is_symbol(value) else _as_word(value)
         whole = is_contiguous(array) and array.size and not (array.address | array.size * array.itemsize) % 4
-        done = bool(whole and words[0] == words[1] and self.set_words(array, int(words[0])))
+        done = bool(whole and word is not None and self.set_words(array, word))
         if done and not array.queued:
             self.settle()
         return done
 
     def empty(self, shape: Shape, dtype: DType, origin: Any = None) -> DeviceArray:
         """`origin` is an array of the library whose allocator should be asked first."""
-        size = max(math.prod(shape) * dtype.size, 1)
+        size = math.prod(shape) * dtype.size or 1
         try:
             block, owner = self.reserve(size + -size % 256, origin)
         except OutOfMemory:
@@ -123,15 +167,30 @@ class Queue(ABC):
             block.start, shape, row_major(shape, dtype.size), dtype.numpy, self, owner, block, origin=origin
         )
 
+    def fetch(self, array: DeviceArray) -> HostArray:
+        """Copies an array of any layout to the host, and waits. It enters by itself."""
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        low, high = bounds(array)
+        raw, token = np.empty(high - low, np.uint8), self.enter()
+        try:
+            self.download(raw, array if array.address == low else replace(array, address=low))
+        finally:
+            self.leave(token)
+        return np.ndarray(array.shape, array.dtype, raw, array.address - low, array.strides)
+
     def raise_fault(self) -> None:
         if record := self.take_fault():
             raise error_of(record)
 
     def settle(self) -> None:
         """Waits, and raises the error of any launch that failed. It enters by itself."""
-        token = self.enter()
-        try:
-            self.wait()
-            self.raise_fault()
-        finally:
-            self.leave(token)
+        with self.entered():
+            do(self.wait)
+            do(self.raise_fault)
+
+
+def _as_word(value: np.generic) -> int | None:
+    """Gives the 32 bits that an array of this value repeats, if there are such."""
+    words = np.full(8, value).view(np.uint32)
+    return int(words[0]) if words[0] == words[1] else None

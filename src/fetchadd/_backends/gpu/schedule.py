@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from fetchadd._arrays.views import bounds
@@ -68,12 +69,12 @@ def reshaped(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> tup
 
 
 def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()) -> Schedule:
-    proof, guess = kernel.prove(grid, values), kernel.guess(grid, values)
+    prove, guess = cache(lambda: kernel.prove(grid, values)), kernel.guess(grid, values)
     target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
     # Small launches all share one variant, whatever could be proven about each.
     large = guess.work * grid.total > 16 * hardware.few_updates
     plain = plain_launch(grid, target._group_limit, fine)
-    variant = plain.variant._replace(proven=tuple(sorted(proof.proven)) if large else ())
+    variant = plain.variant._replace(proven=tuple(sorted(prove().proven)) if large else ())
     blocks, room, rows = plain.blocks, None, set()
     if not grid.group:
         room = target._local_limit - target._exchange_bytes(variant.threads)
@@ -82,7 +83,7 @@ def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fin
         else:
             blocks = min(blocks, hardware.units * _BLOCKS_PER_UNIT)
             rows = wide.along_rows(kernel.program.body, len(grid.size)) if grid.size[-1] >= _SHORT_ROW else set()
-    choices = choose(operations, kernel.shapes(values), (proof, guess), grid.total, blocks, room, hardware, rows)
+    choices = choose(operations, kernel.shapes(values), prove, guess, grid.total, blocks, room, hardware, rows)
     variant = variant._replace(tactics=tuple((kernel.positions[array], each.tactic) for array, each in choices.items()))
     if grid.group:
         return Schedule(variant, blocks, plain.numbers, choices)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.overlap import clusters, overlaps_itself
-from fetchadd._arrays.views import DeviceArray, HostArray, borrow, bounds
+from fetchadd._arrays.views import HostArray, borrow, bounds
 from fetchadd._backends.gpu.queue import Queue
 from fetchadd._model.dtypes import UINT8
 
@@ -17,7 +17,7 @@ class Staging:
         self.queue, self.given, self.values = queue, values, list(values)
         for low, high, members in clusters(values, np.ndarray):
             arrays = [values[at] for at in members]
-            if len(arrays) == 1 and not overlaps_itself(arrays[0].shape, arrays[0].strides, arrays[0].itemsize):
+            if len(arrays) == 1 and not overlaps_itself(arrays[0]):
                 arrays = [np.asarray(arrays[0], order="C")]  # so that the gaps of a sparse view do not travel
                 low, high = bounds(arrays[0])
             self._upload(low, high, zip(members, arrays, strict=True))
@@ -26,7 +26,7 @@ class Staging:
         memory = self.queue.empty((high - low + 32,), UINT8)
         start = memory.address + low % 16  # which keeps the alignment of every member
         if high > low:
-            self.queue.upload(replace(memory, address=start), borrow(low, (high - low,), (1,), UINT8.numpy, None))
+            self.queue.upload(replace(memory, address=start), borrow(low, (high - low,), (1,), UINT8.numpy))
         for at, array in members:
             address = start + array.ctypes.data - low
             self.values[at] = replace(
@@ -39,17 +39,4 @@ class Staging:
                 if host.flags.c_contiguous:
                     self.queue.download(host, self.values[at])
                 else:
-                    host[...] = to_host(self.values[at])
-
-
-def to_host(array: DeviceArray) -> HostArray:
-    low, high = bounds(array)
-    raw, queue = np.empty(high - low, np.uint8), array.queue
-    if not array.size:
-        return np.empty(array.shape, array.dtype)
-    token = queue.enter()
-    try:
-        queue.download(raw, replace(array, address=low))
-    finally:
-        queue.leave(token)
-    return np.ndarray(array.shape, array.dtype, raw, array.address - low, array.strides)
+                    host[...] = self.queue.fetch(self.values[at])

@@ -1,6 +1,7 @@
 """A CUDA or HIP device and its streams."""
 
 import ctypes
+import struct
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,10 @@ from ctypes import byref, c_int, c_uint64, c_void_p
 from dataclasses import replace
 from typing import Any
 
-from fetchadd._arrays.libraries import library_of
+import numpy as np
+
+from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.queues import STREAM_PER_THREAD
 from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds
 from fetchadd._backends.gpu.device import Gpu, scalar_bits
 from fetchadd._backends.gpu.driver import NOT_SUPPORTED, Driver
@@ -17,16 +21,17 @@ from fetchadd._backends.gpu.faults import error_of
 from fetchadd._backends.gpu.lowering import ENTRY
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.gpu.queue import Function, OutOfMemory, Queue
-from fetchadd._backends.gpu.recipes import notes
 from fetchadd._codegen.lowering import words_of
 from fetchadd._errors import DeviceError, UnsupportedError
-from fetchadd._ir.expressions import Var
-from fetchadd._model.dtypes import INT32
+from fetchadd._ir.expressions import Array, Var
+from fetchadd._model.dtypes import FLOAT64, INT32
+from fetchadd._plan.trace import tracing
+from fetchadd._plan.tracing import ask, do, formula, observe, once, opaque
 from fetchadd._targets.rules import Target
 
 HOST_PORTABLE, HOST_MAPPED = 1, 2
 PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
-STREAM_LEGACY, STREAM_PER_THREAD = 1, 2
+STREAM_LEGACY = 1
 CAPTURE_RELAXED = 2
 _PARAMETER_WORDS = 512
 _RECORDS = 1024  # of faults on one device; further users share them
@@ -47,6 +52,9 @@ class StreamGpu(Gpu):
 
     @abstractmethod
     def _leave(self, token: Any) -> None: ...
+
+    @abstractmethod
+    def _is_current(self) -> bool: ...
 
     def _is_coarse(self, low: int, high: int) -> bool:
         return True
@@ -99,9 +107,12 @@ class _Faults:
         self.slots: dict[object, int] = {}  # by the stream, or None for graphs, and the thread
         self.lock = threading.RLock()
 
-    def slot(self, user: object) -> int:
-        with self.lock:
-            return self.slots.setdefault(user, len(self.slots) % _RECORDS)
+    def slot(self, stream: object) -> int:
+        """Finds this thread's record on a stream, or for its graphs."""
+        if (user := (stream, threading.get_ident())) not in self.slots:
+            with self.lock:
+                self.slots.setdefault(user, len(self.slots) % _RECORDS)
+        return self.slots[user]
 
     def take(self, slot: int, stream: int) -> bytes | None:
         """The launch that reported must have ended."""
@@ -121,8 +132,8 @@ class Stream(Queue):
     def __init__(self, device: StreamGpu, handle: int) -> None:
         super().__init__(device)
         self.handle, self.driver, self.context = handle, device._driver, device
+        self.pointer = c_void_p(handle)
         self.most_threads = self.driver.most_threads
-        self._reports: dict[object, tuple[DeviceArray, DeviceArray]] = {}
 
     def enter(self) -> Any:
         self.driver.process.check()
@@ -131,28 +142,23 @@ class Stream(Queue):
     def leave(self, token: Any) -> None:
         self.device._leave(token)
 
+    def is_entered(self) -> bool:
+        self.driver.process.check()
+        return self.device._is_current()
+
     def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
-        token = self.enter()
         try:
-            lent = None if origin is None else library_of(origin).lend(origin, size, self.is_recording)
-            if not (lent and self.device._is_coarse(lent[0], lent[0] + size)):
-                lent = (lease := _Lease(self, size)).address, lease
+            with self.entered():
+                lent = None if origin is None else adapter_of(origin).lend(origin, size, self.is_recording())
+                if not lent or not self._is_coarse(lent[0], lent[0] + size):
+                    lent = (lease := opaque(_Lease, self, size)).address, lease
         except MemoryError:
             raise OutOfMemory from None
-        finally:
-            self.leave(token)
-        if notes.taking:
-            notes.taking.reserved(lent[0], size, lent[1])
         return Block(None, lent[0], size), lent[1]
 
     def set_words(self, array: DeviceArray, word: int) -> bool:
-        token, count = self.enter(), array.size * array.itemsize // 4
-        try:
-            self.driver.call("set_words", array.address, word, count, self.handle)
-        finally:
-            self.leave(token)
-        if notes.taking:
-            notes.taking.set_words(self, array.address, word, count)
+        with self.entered():
+            self.driver.call("set_words", array.address, word, array.size * array.itemsize // 4, self.handle)
         return True
 
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
@@ -172,14 +178,7 @@ class Stream(Queue):
 
     def wait(self) -> None:
         self._refuse_capture()
-        notes.taking = None  # the host may act on what it sees
         self.driver.call("wait", self.handle)
-
-    def settle(self) -> None:
-        taking = notes.taking
-        super().settle()
-        if taking:
-            notes.taking = taking.settled(self)
 
     def _refuse_capture(self) -> None:
         if self.is_recording():
@@ -198,8 +197,9 @@ class Stream(Queue):
             self.driver.call("capture_mode", byref(mode))
 
     def is_recording(self) -> bool:
-        if not self.handle:  # the default stream cannot be captured
-            return False
+        return bool(self.handle) and observe(self._ask_if_recording)  # the default stream cannot be captured
+
+    def _ask_if_recording(self) -> bool:
         token = self.enter()
         try:
             self.driver.call("recording", self.handle, byref(status := c_int()))
@@ -208,28 +208,26 @@ class Stream(Queue):
         return bool(status.value)
 
     def is_coarse(self, array: DeviceArray) -> bool:
-        coarse = bool(array.block) or not array.size or self.device._is_coarse(*bounds(array))
-        if notes.taking and not array.block and array.size:
-            notes.taking.relies_on_grain(array.address, coarse)
-        return coarse
+        return array.block is not None or not array.size or self._is_coarse(*bounds(array))
+
+    def _is_coarse(self, low: int, high: int) -> bool:
+        return not self.device._backend.has_grains or observe(self.device._is_coarse, low, high)
 
     def fault_arrays(self, recording: bool) -> tuple[DeviceArray, DeviceArray]:
-        device, user = self.device, (None if recording else self, threading.get_ident())
-        if user not in self._reports:
-            with device._lock:
-                if not device._faults and recording:
-                    raise DeviceError(f"launch something on {device} once before capturing a graph")
-                faults = device._faults = device._faults or _Faults(self)
-            slot = faults.slot(user)
-            lock = DeviceArray(faults.locks + 4 * slot, (), (), INT32.numpy, self, None)
-            self._reports[user] = lock, replace(lock, address=faults.records + 16 * slot)
-        return self._reports[user]
+        faults = once(self._faults, recording)
+        slot = ask(faults.slot, None if recording else self)
+        lock = DeviceArray(faults.locks + 4 * slot, (), (), INT32.numpy, self, None)
+        return lock, replace(lock, address=faults.records + 16 * slot)
 
-    def fault_words(self) -> tuple[Any, int, int]:
-        """An array and two places in it, which hold zeros unless something is `pending` for this thread."""
-        faults, thread = self.device._faults, threading.get_ident()
-        assert faults
-        return faults.words, 4 * faults.slot((self, thread)), 4 * faults.slot((None, thread))
+    def _faults(self, recording: bool) -> _Faults:
+        with (device := self.device)._lock:
+            if not device._faults and recording:
+                raise DeviceError(f"launch something on {device} once before capturing a graph")
+            device._faults = device._faults or _Faults(self)
+            return device._faults
+
+    def has_fault(self) -> bool:
+        return self.pending() is not None
 
     def pending(self) -> int | None:
         """The slot of a fault that a launch from here should raise."""
@@ -255,27 +253,40 @@ class Stream(Queue):
             raise UnsupportedError(f"the kernel's arguments take {8 * count} bytes, but {self.device} allows 4096")
         with self._beside_capture():
             function = driver.fetch(c_void_p, "function", driver.load(binary), ENTRY.encode())
-        layout = c_uint64 * (6 + count)
-        floats = [each if isinstance(each, Var) and each.dtype.is_float else None for each in parameters]
+        layout, codes = c_uint64 * (6 + count), "".join(map(_struct_code, parameters))
+        pack, entry = struct.Struct(f"=6Q{codes}").pack_into, c_void_p(function)
+        # With no types to convert its arguments to, ctypes takes half the time.
+        launch = ctypes.cast(driver.functions["launch"], ctypes.CFUNCTYPE(c_int))
 
         def run(queue: Stream, blocks: int, values: Sequence[Any]) -> None:
-            memory = layout()
-            at, places = ctypes.addressof(memory), []
-            # The driver's list of extras, the size that it points to, and the argument words.
-            words: list[Any] = [PARAMETER_BUFFER, at + 48, PARAMETER_SIZE, at + 40, driver.parameters_end, 8 * count]
-            for real, value in zip(floats, values, strict=True):
-                places.append(len(words))
-                if type(value) is DeviceArray:
+            words: list[Any] = []
+            for parameter, value in zip(parameters, values, strict=True):
+                if isinstance(value, DeviceArray):
                     words += (value.address, *value.shape, *value.strides)
+                elif _struct_code(parameter) == "d" or value.__class__ is int:
+                    words.append(value)
                 else:
-                    words.append(scalar_bits(real, value) if real else int(value))
-            memory[:] = words
-            arguments = function, blocks, 1, 1, threads, 1, 1, 0, queue.handle, None, at
-            driver.call("launch", *arguments)
-            if notes.taking:
-                notes.taking.launched(queue, arguments, memory, dict(zip(places, values, strict=True)))
+                    words.append(formula(scalar_bits if parameter.dtype.is_float else _integer, parameter, value))
+            memory = opaque(layout)
+            at = formula(ctypes.addressof, memory)
+            # The driver's list of extras, the size that it points to, and the argument words.
+            extras = PARAMETER_BUFFER, at + 48, PARAMETER_SIZE, at + 40, driver.parameters_end, 8 * count
+            do(pack, memory, 0, *extras, *words)
+            if status := opaque(launch, entry, blocks, 1, 1, threads, 1, 1, 0, queue.pointer, None, memory):
+                do(driver.check, "launch", status)
 
         return run
+
+
+def _struct_code(parameter: Array | Var) -> str:
+    """Says how `struct` packs the parameter's words. Floats narrower than 64 bits come as their bits."""
+    if isinstance(parameter, Array):
+        return "Q" + "qq" * parameter.ndim
+    return "d" if parameter.dtype is FLOAT64 else "q" if parameter.dtype.kind == "i" else "Q"
+
+
+def _integer(parameter: Var, value: np.integer) -> int:
+    return int(value)
 
 
 class _Lease:
@@ -296,7 +307,8 @@ class _Lease:
 
     def __del__(self) -> None:
         stream = self.stream
-        with suppress(DeviceError):  # after a fork, or once the driver has shut down
+        # It may run in the middle of a trace, of which it is no part.
+        with tracing(None), suppress(DeviceError):  # after a fork, or once the driver has shut down
             token = stream.enter()
             try:
                 if self.address and self.in_order:

@@ -82,6 +82,9 @@ class _Card(StreamGpu):
             self._driver.call("select", self._ordinal)
         return previous
 
+    def _is_current(self) -> bool:
+        return self._driver.fetch(c_int, "current") == self._ordinal
+
     def _leave(self, token: int) -> None:
         if token != self._ordinal:
             self._driver.call("select", token)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fetchadd._arrays.claims import hold
+from fetchadd._arrays.views import Values
 from fetchadd._backends.device import Device
 from fetchadd._backends.interpreter.machine import Fault, Machine
 from fetchadd._backends.specialization import Specialization
@@ -17,6 +17,7 @@ from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import emulate_atomics
+from fetchadd._plan.tracing import do
 from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
@@ -37,7 +38,10 @@ class Interpreter(Device):
             body = emulate_atomics(flatten_places(body), self.target, kernel.options.native_floats, True)
         return replace(kernel.program, parameters=(*kernel.program.parameters, *tables.values()), body=body)
 
-    def _launch(self, kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> None:
+    def _launch(self, kernel: Specialization, grid: Grid, values: Values) -> None:
+        do(self._interpret, kernel, grid, values)
+
+    def _interpret(self, kernel: Specialization, grid: Grid, values: Values) -> None:
         """Sums of halves are formed in float32, as on every device."""
         reductions = [Reduction(*each) for each in kernel.separate(values)[0].items()]
         tables = {each: Array("totals", each.dtype, 1) for each in reductions if each.stalls}

@@ -18,6 +18,7 @@ from fetchadd._ir.expressions import Var
 from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Atomic, Update
 from fetchadd._model.dtypes import INT32
+from fetchadd._plan.tracing import as_step, once, step
 
 POOL_LIMIT = 256 << 20  # bytes that a queue keeps for reuse
 
@@ -49,6 +50,9 @@ class BufferQueue(Queue):
         self._lock.release()
 
     def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+        return step(self._reserve, size)
+
+    def _reserve(self, size: int) -> tuple[Block, Any]:
         size += -size % (1 << size.bit_length() - 3)  # a few sizes for each power of two
         self.enter()
         try:
@@ -75,6 +79,9 @@ class BufferQueue(Queue):
                     excess -= size
 
     def fault_arrays(self, recording: bool = False) -> tuple[DeviceArray, DeviceArray]:
+        return once(self._fault_arrays)
+
+    def _fault_arrays(self) -> tuple[DeviceArray, DeviceArray]:
         if self._faults is None:
             self._faults = replace(self.empty((5,), INT32), shape=(), strides=())
             self.upload(self._faults, np.zeros(5, np.int32))
@@ -114,7 +121,7 @@ class BufferQueue(Queue):
             for block, padded in ragged.values():
                 self.copy(block, padded.block, block.size)
 
-        return run
+        return as_step(run)
 
 
 class _Lease:

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import Block, DeviceArray, HostArray
+from fetchadd._arrays.adapter import Numeric
+from fetchadd._arrays.views import Block, DeviceArray, Foreign, HostArray
 from fetchadd._backends.gpu.device import Gpu
 from fetchadd._backends.gpu.lowering import ENTRY
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.gpu.queue import Function, OutOfMemory, Process, Queue
 from fetchadd._backends.opencl.buffers import BufferQueue
 from fetchadd._errors import DeviceError, UnsupportedError
-from fetchadd._model.dtypes import FLOAT16, FLOAT32, FLOAT64
+from fetchadd._model.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
+from fetchadd._model.grid import Shape
 from fetchadd._model.memory import Order, Scope, Space
 from fetchadd._model.once import once
+from fetchadd._plan.tracing import step
 from fetchadd._targets import spirv
 from fetchadd._targets.rules import Hardware, Target
 
@@ -218,16 +221,36 @@ def _takes_spirv(card: Any) -> bool:
 driver = once(Platforms)
 
 
-def view(array: Any) -> DeviceArray:
-    """A pyopencl array. Its library's queue may run out of order, so we wait for it and use our own."""
-    card, platforms = array.queue.device if array.queue else array.context.devices[0], driver()
-    if card not in platforms.cards or not isinstance(array.base_data, cl.MemoryObjectHolder | None):
-        raise TypeError("it is in shared virtual memory or on a sub-device; use an ordinary buffer")
-    queue = platforms.device(platforms.cards.index(card))._queue(array.context)
-    array.finish()
-    if array.queue:
-        array.queue.finish()
-    block = _block(array.base_data) if array.base_data is not None else Block(None, 0, 0)
-    return DeviceArray(
-        block.start + int(array.offset), array.shape, tuple(map(int, array.strides)), array.dtype, queue, array, block
-    )
+class PyOpenCl(Numeric):
+    def view(self, array: Foreign) -> DeviceArray:
+        """A pyopencl array. Its library's queue may run out of order, so we wait for it and use our own."""
+        card, platforms = array.queue.device if array.queue else array.context.devices[0], driver()
+        if card not in platforms.cards or not isinstance(array.base_data, cl.MemoryObjectHolder | None):
+            raise TypeError("it is in shared virtual memory or on a sub-device; use an ordinary buffer")
+        queue = platforms.device(platforms.cards.index(card))._queue(array.context)
+        array.finish()
+        if array.queue:
+            array.queue.finish()
+        block = _block(array.base_data) if array.base_data is not None else Block(None, 0, 0)
+        return DeviceArray(
+            block.start + int(array.offset),
+            array.shape,
+            tuple(map(int, array.strides)),
+            array.dtype,
+            queue,
+            array,
+            block,
+        )
+
+    def owns(self, value: Foreign, array: object) -> bool:
+        return True
+
+    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+        return step(_empty, like, shape, dtype)
+
+
+def _empty(like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    return sys.modules["pyopencl.array"].Array(like.queue or like.context, shape, dtype.numpy)
+
+
+ADAPTER = PyOpenCl()

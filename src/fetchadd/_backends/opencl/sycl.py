@@ -9,13 +9,17 @@ import dpctl.memory
 import dpctl.program
 import numpy as np
 
-from fetchadd._arrays.views import Block, DeviceArray, HostArray, row_major
+from fetchadd._arrays.adapter import Numeric
+from fetchadd._arrays.views import Block, DeviceArray, Foreign, HostArray, row_major
 from fetchadd._backends.gpu.lowering import ENTRY
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.gpu.queue import Function, OutOfMemory, Queue
 from fetchadd._backends.opencl import driver as opencl
 from fetchadd._backends.opencl.buffers import BufferQueue
 from fetchadd._errors import DeviceError
+from fetchadd._model.dtypes import DType
+from fetchadd._model.grid import Shape
+from fetchadd._plan.tracing import step
 
 
 class _Queue(BufferQueue):
@@ -82,17 +86,40 @@ def _queue(native: Any) -> Queue:
     return _Queue(platforms.device(alike[rank % len(alike)]), native)
 
 
-def view(array: Any) -> DeviceArray:
-    interface, dtype = array.__sycl_usm_array_interface__, np.dtype(array.dtype)
-    pointer, shape = interface["data"][0], interface["shape"]
-    strides = (
-        tuple(each * dtype.itemsize for each in interface["strides"])
-        if interface["strides"]
-        else row_major(shape, dtype.itemsize)
+class Sycl(Numeric):
+    def view(self, array: Foreign) -> DeviceArray:
+        interface, dtype = array.__sycl_usm_array_interface__, np.dtype(array.dtype)
+        pointer, shape = interface["data"][0], interface["shape"]
+        strides = (
+            tuple(each * dtype.itemsize for each in interface["strides"])
+            if interface["strides"]
+            else row_major(shape, dtype.itemsize)
+        )
+        plain = array.get_array() if hasattr(array, "get_array") else array
+        array.sycl_queue.wait()  # it runs out of order
+        address = pointer + interface["offset"] * dtype.itemsize
+        return DeviceArray(
+            address,
+            shape,
+            strides,
+            dtype,
+            _queue(array.sycl_queue),
+            array,
+            _block(plain.usm_data),
+            plain.flags.writable,
+        )
+
+    def owns(self, value: Foreign, array: object) -> bool:
+        return True
+
+    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+        return step(_empty, like, shape, dtype)
+
+
+def _empty(like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    return like.__array_namespace__().empty(
+        shape, dtype=dtype.numpy, usm_type=like.usm_type, sycl_queue=like.sycl_queue
     )
-    plain = array.get_array() if hasattr(array, "get_array") else array
-    array.sycl_queue.wait()  # it runs out of order
-    address = pointer + interface["offset"] * dtype.itemsize
-    return DeviceArray(
-        address, shape, strides, dtype, _queue(array.sycl_queue), array, _block(plain.usm_data), plain.flags.writable
-    )
+
+
+ADAPTER = Sycl()

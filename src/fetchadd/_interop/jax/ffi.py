@@ -21,8 +21,8 @@ from weakref import WeakValueDictionary
 import ml_dtypes
 import numpy as np
 
-from fetchadd._arrays.views import AnyArray, DeviceArray, borrow, row_major
-from fetchadd._backends import devices
+from fetchadd._arrays import queues
+from fetchadd._arrays.views import AnyArray, DeviceArray, Owner, borrow, row_major
 
 Work = Callable[[list[AnyArray], list[AnyArray]], None]  # takes the inputs and the outputs
 WORK: "WeakValueDictionary[int, Work]" = WeakValueDictionary()  # by a call's one attribute
@@ -69,13 +69,13 @@ def _queue(frame: Any, driver: str) -> Any:
     )
     if api.XLA_FFI_Stream_Get(byref(stream)) or api.XLA_FFI_DeviceOrdinal_Get(byref(ordinal)):
         raise RuntimeError("XLA did not say which stream and device this call is on")
-    return devices.stream(driver, ordinal.device_ordinal, stream.stream or 0)
+    return queues.stream(driver, ordinal.device_ordinal, stream.stream or 0)
 
 
 def _array(buffer: Any, queue: Any) -> AnyArray:
     shape, dtype = tuple(buffer.dims[: buffer.rank]), np.dtype(_TYPES[buffer.dtype])
     layout = buffer.data or 0, shape, row_major(shape, dtype.itemsize), dtype
-    return DeviceArray(*layout, queue, None) if queue else borrow(*layout, None, private=True)
+    return DeviceArray(*layout, queue, None) if queue else borrow(*layout, Owner(is_private=True))
 
 
 def handler(driver: str | None) -> Any:

@@ -10,7 +10,7 @@ from fetchadd._arrays.views import DeviceArray
 from fetchadd._interop.jax.tasks import Task
 from fetchadd._interop.jobs import Job, ghost, take_apart
 from fetchadd._kernel.kernel import Kernel
-from fetchadd._kernel.workspace import Workspace
+from fetchadd._kernel.site import Site
 
 
 def _is_array(value: Any) -> bool:
@@ -18,7 +18,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _copy(array: Any) -> Any:
-    return Workspace.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
+    return Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
 
 
 def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:

@@ -13,10 +13,10 @@ from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.scatters import traced
 from fetchadd._interop.jax.tasks import Task, leading
-from fetchadd._kernel.workspace import Workspace
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
-from fetchadd._ops.call import Call
+from fetchadd._ops.operands import require_fit
 from fetchadd._ops.reducing import How
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
@@ -60,9 +60,9 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         )
 
     def work(inputs: list[Any], outputs: list[Any]) -> None:
-        given, space = rebuild(inputs), Workspace()
+        given, space = rebuild(inputs), HOST
         if isinstance(outputs[0], DeviceArray):
-            space = Workspace.beside(outputs[0].queue.device, outputs)
+            space = Site.beside(outputs[0].queue.device, outputs)
             given["device"] = given["device"] or space.device
         if not is_scatter:
             for result, output in zip(jax.tree.leaves(function(**given)), outputs, strict=True):
@@ -115,10 +115,14 @@ def _constant(leaf: object) -> object:
     return deepcopy(leaf) if isinstance(leaf, MutableSequence) or hasattr(leaf, "__array__") else leaf
 
 
-def _hand_over(space: Workspace, result: AnyArray, output: AnyArray) -> None:
+def _hand_over(space: Site, result: AnyArray, output: AnyArray) -> None:
     if np.ma.isMaskedArray(result):
         raise TypeError("a group has only nulls, and JAX's integers have no mask; give a 'fill_value'")
-    Call(None, result=result).require_fit(result, as_dtype(output.dtype))
+    require_fit(
+        Site.beside(result.queue.device, [result]) if isinstance(result, DeviceArray) else HOST,
+        result,
+        as_dtype(output.dtype),
+    )
     space.copy(result, output)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fetchadd._interop.torch.operators import is_transformed
+from fetchadd._arrays.torch_internals import is_transformed
 from fetchadd._ops.reducing import How
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fetchadd._arrays.torch_internals import is_transformed
 from fetchadd._interop.torch import scatters
 from fetchadd._interop.torch.gradients import gradients
-from fetchadd._interop.torch.operators import Derivative, call, define, is_plain, is_transformed, on_views
+from fetchadd._interop.torch.operators import Derivative, call, define, is_plain
 from fetchadd._ops.graphs import indexed, segments
 from fetchadd._ops.reducing import How
 
@@ -34,10 +35,10 @@ def _by_index(function: Callable[..., Any], tensors: list[Tensor], index: Tensor
         index = index.as_strided((index.shape[dim],), (index.stride(dim),))
     shape = tensors[0].shape
     if index.ndim > 1 or (len(shape) <= 2 and 1 not in shape):
-        return on_views(function, *tensors, index, dim, *rest)
+        return function(*tensors, index, dim, *rest)
     before, after = ([size] * (size != 1) for size in (math.prod(shape[:dim]), math.prod(shape[dim + 1 :])))
     merged = [each.reshape(*before, each.shape[dim], *after) for each in tensors]
-    found = on_views(function, *merged, index, len(before), *rest)
+    found = function(*merged, index, len(before), *rest)
 
     def restored(each: Tensor) -> Tensor:
         return each.view(_resized(tensors[0], dim, each.shape[len(before)])).detach()
@@ -172,7 +173,7 @@ def _by_pointers(function: Callable[..., Any], src: Tensor, indptr: Tensor, last
     dim = indptr.ndim - 1
     batches, columns = math.prod(src.shape[:dim]), math.prod(src.shape[dim + 1 :])
     pointers = indptr.expand(*src.shape[:dim], -1).reshape(batches, indptr.shape[-1])
-    found = on_views(function, src.reshape(batches, src.shape[dim], columns), pointers, last)
+    found = function(src.reshape(batches, src.shape[dim], columns), pointers, last)
 
     def restored(each: Tensor) -> Tensor:
         return each.view(_resized(src, dim, each.shape[1])).detach() if each.ndim == 3 else each

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fetchadd._arrays.libraries import is_traced
+from fetchadd._arrays.torch_internals import example_size, has_constant_result, is_traced
 from fetchadd._interop.jobs import Job, Layout, ghost, take_apart
 from fetchadd._interop.torch.operators import Derivative, define
 from fetchadd._kernel.kernel import BY_TOKEN
@@ -25,13 +25,10 @@ def _enrol(job: Job) -> str:
     return key
 
 
+@has_constant_result
 def _enrol_for_good(token: str, layout: Layout) -> str:
     _compiled.append(job := Job(BY_TOKEN[token], layout))
     return _enrol(job)
-
-
-# What `torch.compiler.assume_constant_result` does, without the second that it takes to import the compiler.
-_enrol_for_good._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _is_array(value: Any) -> bool:
@@ -50,7 +47,7 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
         raise TypeError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")
     job = None if compiling else Job(kernel, layout)  # which lives as long as this call, or its autograd node
     key = _enrol_for_good(kernel._token, layout) if job is None else _enrol(job)
-    if job and is_traced(torch):
+    if job and is_traced():
         job.keep_constants()
         _compiled.append(job)
     return list(_launch(key, list(size) if isinstance(size, (tuple, list)) else [size], arrays, numbers))
@@ -62,7 +59,7 @@ def _written(job: str, size: Sequence[Any], arrays: Sequence[Tensor], numbers: S
         return np.dtype(name) if tensor.is_complex() else as_dtype(name).numpy
 
     def example(extent: Any) -> int:
-        return extent if isinstance(extent, int) else extent.node.hint or 2
+        return extent if isinstance(extent, int) else example_size(extent) or 2
 
     ghosts = [ghost([*map(example, each.shape)], numpy_type(each)) for each in arrays]
     kinds = [1.0 if isinstance(each, float | torch.SymFloat) else 1 for each in numbers]

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from fetchadd._interop.torch.groups import counts, divided
-from fetchadd._interop.torch.operators import Derivative, call, define, on_views
+from fetchadd._interop.torch.operators import Derivative, call, define
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.graphs import messages
+from fetchadd._plan.cache import planned
 
 
+@planned
 def _run(x: Any, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> Any:
     return messages.propagate(x, source, target, size, weights=weights, reduce=reduce, exact=exact)
 
@@ -70,18 +72,18 @@ def _fake_extremes(grad: Tensor, x: Tensor, source: Tensor, target: Tensor, weig
 _EDGES = "Tensor source, Tensor target"
 propagate = define(
     f"_propagate(Tensor x, {_EDGES}, SymInt size, Tensor? weights, str reduce, bool exact) -> Tensor",
-    lambda *args: on_views(_run, *args),
+    _run,
     _fake,
     _Propagate,
 )
 _products = define(
     f"_edge_products(Tensor x, Tensor y, {_EDGES}, SymInt heads) -> Tensor",
-    lambda *args: on_views(messages.edge_products, *args),
+    messages.edge_products,
     lambda x, y, source, target, heads: x.new_empty(source.shape[0], heads),
     _Products,
 )
 _extremes = define(
     f"_propagate_extremes(Tensor grad, Tensor x, {_EDGES}, Tensor? weights, str reduce) -> (Tensor, Tensor)",
-    lambda *args: on_views(messages.extreme_gradients, *args),
+    messages.extreme_gradients,
     _fake_extremes,
 )

@@ -7,28 +7,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
-from fetchadd._arrays.libraries import plain_views
+from fetchadd._arrays import torch_internals as internals
 
 _LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
 _DIRECT: dict[Any, tuple[Callable[..., Any], Callable[..., "Derivative"]]] = {}
 
 
-def is_transformed() -> bool:
-    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
-
-
 def is_plain(*tensors: Any) -> bool:
     """Whether nothing traces or transforms a call on these, so that it can skip the dispatcher."""
-    if torch.compiler.is_compiling() or is_transformed() or torch._C._len_torch_dispatch_stack():
+    if torch.compiler.is_compiling() or internals.is_transformed() or internals.dispatch_modes():
         return False
     for each in tensors:
         if type(each) not in (Tensor, torch.nn.Parameter) or not each.is_cpu:
             return False
-    return not (torch._C._get_tracing_state() or torch._C._len_torch_function_stack())
+    return not (internals.is_jit_tracing() or internals.function_modes())
 
 
 class Derivative:
@@ -50,7 +44,7 @@ class Derivative:
         raise NotImplementedError("this operation of fetchadd has no forward-mode gradient; use backward")
 
 
-class _Differentiated(_SingleLevelFunction):  # type: ignore[misc]
+class _Differentiated(internals.SingleLevelFunction):  # type: ignore[misc]
     """As for PyTorch's own operators, each level of `torch.func` gets here in turn, through the dispatcher."""
 
     @staticmethod
@@ -71,15 +65,15 @@ class _Differentiated(_SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def jvp(ctx: Any, _below: None, _derivative: None, *tangents: Tensor) -> Any:
-        with forward_ad._set_fwd_grad_enabled(True):  # for the levels outside this one
+        with internals.set_forward_mode_enabled(True):  # for the levels outside this one
             saved = [None if each is None else forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors]
             return ctx.derivative.forward(saved, *tangents)
 
 
 @contextmanager
 def _modes(backward: bool, forward: bool) -> Iterator[None]:
-    with torch.set_grad_enabled(backward), forward_ad._set_fwd_grad_enabled(forward):
-        with torch._C._AutoDispatchBelowAutograd():
+    with torch.set_grad_enabled(backward), internals.set_forward_mode_enabled(forward):
+        with internals.below_autograd():
             yield
 
 
@@ -96,21 +90,21 @@ def define(
 
     def differentiate(keys: Any, *args: Any, **keywords: Any) -> Any:
         """In place of the one from `register_autograd`, which drops forward-mode tangents without a word."""
-        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        modes = torch.is_grad_enabled(), internals.is_forward_mode_enabled()
 
         def below() -> Any:
             with _modes(*modes):
-                return operator.redispatch(keys & torch._C._after_autograd_keyset, *args, **keywords)
+                return operator.redispatch(keys & internals.AFTER_AUTOGRAD, *args, **keywords)
 
         tensors = [e for each in args for e in (each if isinstance(each, list) else [each]) if isinstance(e, Tensor)]
-        dual = forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(e).tangent is not None for e in tensors)
+        dual = internals.has_dual_level() and any(forward_ad.unpack_dual(e).tangent is not None for e in tensors)
         if not (dual or (modes[0] and any(each.requires_grad for each in tensors))):
             return below()
-        with enable_single_level_autograd_function():
+        with internals.enable_single_level_function():
             return _Differentiated.apply(below, derivative(*args, **keywords), *tensors)
 
     def below_autograd(*args: Any, **keywords: Any) -> Any:
-        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+        with torch.no_grad(), internals.set_forward_mode_enabled(False):
             return run(*args, **keywords)
 
     def one_by_one(info: Any, dims: Any, *args: Any, **keywords: Any) -> Any:
@@ -125,7 +119,7 @@ def define(
         return type(results[0])(map(torch.stack, zip(*results, strict=True))), 0
 
     _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
-    _LIBRARY.impl(name, torch._disable_dynamo(below_autograd), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, internals.without_dynamo(below_autograd), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
     torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
     torch.library.register_vmap(f"fetchadd::{name}", batched or one_by_one, lib=_LIBRARY)
@@ -143,14 +137,6 @@ def call(operator: Any, *args: Any) -> Any:
     if torch.is_grad_enabled() and True in [each.requires_grad for each in tensors]:
         return _Differentiated.apply(partial(run, *args), derivative(*args), *tensors)
     return run(*args)
-
-
-def on_views(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls the library with NumPy's views where it can, which it takes faster."""
-    if not (views := plain_views(args)) or True in [isinstance(each, Tensor) for each in views]:
-        return function(*args)
-    found = function(*views)
-    return tuple(map(torch.from_numpy, found)) if type(found) is tuple else torch.from_numpy(found)
 
 
 def leading(value: Tensor, dim: int | None, size: int) -> Tensor:

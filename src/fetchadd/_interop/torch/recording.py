@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
+from fetchadd._arrays.torch_internals import base_of
 from fetchadd._errors import Error
 from fetchadd._kernel.arguments import Arguments
 from fetchadd._kernel.backward import BackwardPass
-from fetchadd._kernel.workspace import Workspace
+from fetchadd._kernel.site import Site
 
 
 def record(arguments: Arguments, written: Sequence[str], differentiate: Callable[[], BackwardPass]) -> None:
@@ -26,7 +27,8 @@ def record(arguments: Arguments, written: Sequence[str], differentiate: Callable
             raise TypeError(
                 f"'{name}' is no tensor, so no gradient could flow from it; make it one, or detach the rest"
             )
-        base = tensors[name] if tensors[name]._base is None else tensors[name]._base
+        base = base_of(tensors[name])
+        base = tensors[name] if base is None else base
         if base.is_leaf and base.requires_grad:
             raise RuntimeError(
                 f"'{name}' is a leaf that needs a gradient, or a view of one, so it cannot be changed in place; "
@@ -60,7 +62,7 @@ class _Recorded:
         read = self.backward.reads({*outputs, *(name for name, each in tensors.items() if each.requires_grad)})
         self.kept = [name for name in tensors if name in read]
         # Nothing tells when another library's array has changed, so it is copied.
-        space = Workspace.beside(self.backward.device, arguments.values)
+        space = Site.beside(self.backward.device, arguments.values)
         self.others = {
             name: space.copy(value) if name in read else value
             for name, value in zip(self.names, arguments.all, strict=True)
@@ -129,7 +131,7 @@ class _Overwritten(Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: _Context, tensor: Tensor, token: Tensor) -> Tensor:
-        ctx.is_view = tensor._base is not None
+        ctx.is_view = base_of(tensor) is not None
         ctx.mark_dirty(tensor)
         ctx.set_materialize_grads(False)
         return tensor

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fetchadd._arrays.torch_internals import SingleLevelFunction, is_transformed
 from fetchadd._interop.torch.gradients import gradients, spread
-from fetchadd._interop.torch.operators import Derivative, define, is_transformed, leading
+from fetchadd._interop.torch.operators import Derivative, define, leading
 from fetchadd._interop.torch.tensors import flat_index
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import reducing, scatter, shapes
@@ -121,7 +122,7 @@ scatter_add, scatter_reduce, index_add, index_reduce = map(
 )
 
 
-class Eager(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+class Eager(SingleLevelFunction):  # type: ignore[misc]
     """For plain tensors on the CPU, where the dispatcher's trips through Python would be most of a small call."""
 
     @staticmethod

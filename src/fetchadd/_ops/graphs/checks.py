@@ -7,9 +7,10 @@ import numpy as np
 from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
-from fetchadd._ops.call import Call, integers
 from fetchadd._ops.extremes import extremes
+from fetchadd._ops.operands import integers
 
 _DISORDER = "the pointers are out of order or out of range"
 
@@ -27,28 +28,28 @@ def _check_pointers(pointers: Any, length: int) -> None:
         raise ValueError(_DISORDER)
 
 
-def require_indices(call: Call, name: str, index: Any, size: int) -> None:
-    """Within `call.guarded`."""
+def require_indices(site: Site, name: str, index: Any, size: int) -> None:
+    """Within `site.guarded`."""
     try:
-        with call.checking():
-            _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=call.device)
+        with site.checking():
+            _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=site.device)
     except IndexError:
-        low, high = extremes(call, index)
+        low, high = extremes(site, index)
         if low >= 0 and high < size:  # it was an earlier launch's
             raise
         raise IndexError(f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}") from None
 
 
-def recheck_indices(call: Call, name: str, index: AnyArray, size: int) -> None:
+def recheck_indices(site: Site, name: str, index: AnyArray, size: int) -> None:
     """For a backward pass. In a graph, it runs even if the forward pass found a bad index."""
-    if call.capturing:
-        require_indices(call, name, index, size)
+    if site.capturing:
+        require_indices(site, name, index, size)
 
 
-def require_pointers(call: Call, pointers: Any, length: int) -> None:
+def require_pointers(site: Site, pointers: Any, length: int) -> None:
     try:
-        with call.checking():
-            _check_pointers.launch(pointers.shape, integers("indptr", pointers, pointers), length, device=call.device)
+        with site.checking():
+            _check_pointers.launch(pointers.shape, integers("indptr", pointers, pointers), length, device=site.device)
     except ValueError as error:
         if _DISORDER not in str(error):  # it was an earlier launch's
             raise

@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.libraries import PRODUCTS_VARY, cannot_repeat
+from fetchadd._arrays.determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT64, accumulator, as_dtype
 from fetchadd._ops import drift, reducing
-from fetchadd._ops.call import Call
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.graphs.messages import finish
+from fetchadd._ops.operands import give, operands
 from fetchadd._ops.reducing import How, Updates, identity
+from fetchadd._plan.cache import planned
+from fetchadd._plan.tracing import pinned
 
 
 class _Kernels(NamedTuple):
@@ -97,64 +100,67 @@ def _with(array: Any, axis: int, length: int) -> tuple[int, ...]:
     return (*array.shape[:axis], length, *array.shape[axis + 1 :])
 
 
+@planned
 def reduce(values: Any, index: Any, axis: int, size: int, how: str) -> tuple[Any, Any]:
     """With the lowest position of each minimum or maximum. An empty group has 0, or 1 as a product, and no position."""
-    call = Call(None, src=values, index=index)
-    values, index = call.arrays
+    axis = pinned(axis)
+    site, (values, index), _ = operands(None, src=values, index=index)
     shape, dtype, items = _with(values, axis, size), as_dtype(values.dtype), launch_size(values.shape)
-    with call.guarded():
-        require_indices(call, "index", index, size)
+    with site.guarded():
+        require_indices(site, "index", index, size)
         if how in ("min", "max"):
-            out, positions, none = call.result(shape, dtype), call.result(shape, INT64), values.shape[axis]
-            call.fill(out, identity(how, dtype))
-            call.fill(positions, none)
+            out, positions, none = site.result(shape, dtype), site.result(shape, INT64), values.shape[axis]
+            site.fill(out, identity(how, dtype))
+            site.fill(positions, none)
             kernels = _kernels(axis)
-            (kernels.least if how == "min" else kernels.most).launch(items, out, values, index, device=call.device)
-            kernels.find.launch(items, positions, out, values, index, none, device=call.device)
-            _zero_the_empty.launch(launch_size(shape), out, positions, none, device=call.device)
-            return call.give(out), call.give(positions)
-        out = call.totals(shape, dtype)
+            (kernels.least if how == "min" else kernels.most).launch(items, out, values, index, device=site.device)
+            kernels.find.launch(items, positions, out, values, index, none, device=site.device)
+            _zero_the_empty.launch(launch_size(shape), out, positions, none, device=site.device)
+            return give(site, out), give(site, positions)
+        out = site.totals(shape, dtype)
         if how == "prod":
-            call.fill(out, 1)
+            site.fill(out, 1)
         updates = Updates(values.shape, (index,), values, axis, index.ndim > 1, False)
-        if call.repeatable and how == "prod" and dtype.is_float:
+        if site.repeatable and how == "prod" and dtype.is_float:
             cannot_repeat(PRODUCTS_VARY)
-        exact = call.repeatable and how != "prod"
+        exact = site.repeatable and how != "prod"
         divides = how == "mean" and dtype.is_float and not (dtype.is_half or axis) and index.ndim == 1
         way = "sum" if divides else how
-        reducing.apply(call, out, updates, How(False, way, axis, way != "mean", exact=exact, disposable=True), True)
+        reducing.apply(site, out, updates, How(False, way, axis, way != "mean", exact=exact, disposable=True), True)
         if divides:  # in place, which the library's mean cannot do
-            finish(call, out, out, index, how)
-    return call.give(out), call.give(call.result((0,), INT64))
+            finish(site, out, out, index, how)
+    return give(site, out), give(site, site.result((0,), INT64))
 
 
+@planned
 def gather(table: Any, index: Any, axis: int) -> Any:
-    call = Call(None, src=table, index=index)
-    table, index = call.arrays
-    out = call.result(_with(table, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(table.dtype))
-    with call.guarded():
-        require_indices(call, "index", index, table.shape[axis])
-        _kernels(axis).gather.launch(launch_size(out.shape), out, table, index, device=call.device)
-    return call.give(out)
+    axis = pinned(axis)
+    site, (table, index), _ = operands(None, src=table, index=index)
+    out = site.result(_with(table, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(table.dtype))
+    with site.guarded():
+        require_indices(site, "index", index, table.shape[axis])
+        _kernels(axis).gather.launch(launch_size(out.shape), out, table, index, device=site.device)
+    return give(site, out)
 
 
+@planned
 def route(grad: Any, positions: Any, index: Any, axis: int) -> Any:
     """Each group's gradient at its position, and zeros elsewhere."""
-    call = Call(None, grad=grad, positions=positions, index=index)
-    grad, positions, index = call.arrays
-    out = call.result(_with(grad, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(grad.dtype))
-    with call.guarded():
-        recheck_indices(call, "index", index, grad.shape[axis])
-        _kernels(axis).route.launch(launch_size(out.shape), out, grad, positions, index, device=call.device)
-    return call.give(out)
+    axis = pinned(axis)
+    site, (grad, positions, index), _ = operands(None, grad=grad, positions=positions, index=index)
+    out = site.result(_with(grad, axis, index.shape[axis if index.ndim > 1 else 0]), as_dtype(grad.dtype))
+    with site.guarded():
+        recheck_indices(site, "index", index, grad.shape[axis])
+        _kernels(axis).route.launch(launch_size(out.shape), out, grad, positions, index, device=site.device)
+    return give(site, out)
 
 
-def _sums(call: Call, values: Any, index: Any, axis: int, size: int) -> tuple[AnyArray, drift.Hubs | None]:
+def _sums(site: Site, values: Any, index: Any, axis: int, size: int) -> tuple[AnyArray, drift.Hubs | None]:
     """Zeros for the groups' sums, and those groups that must be summed again."""
     shape, dtype, precision = _with(values, axis, size), accumulator(as_dtype(values.dtype)), drift.Precision()
-    if dtype is FLOAT32 and not call.repeatable:
-        precision = drift.precision(call, drift.Slots(shape, (index,), axis, index.ndim > 1))
-    return call.zeros(shape, call.float if precision.all_wide else dtype), precision.hubs
+    if dtype is FLOAT32 and not site.repeatable:
+        precision = drift.precision(site, drift.Slots(shape, (index,), axis, index.ndim > 1))
+    return site.zeros(shape, site.float if precision.all_wide else dtype), precision.hubs
 
 
 def _exponential(at: Index, group: Index, values: Array, best: Array) -> Scalar:
@@ -165,30 +171,32 @@ def _weighted(at: Index, group: Index, grad: Array, result: Array) -> Scalar:
     return grad[at] if result is None else np.float32(grad[at]) * result[at]
 
 
+@planned
 def softmax(values: Any, index: Any, axis: int, size: int, log: bool, eps: float) -> Any:
-    call = Call(None, src=values, index=index)
-    values, index = call.arrays
-    dtype, items, kernels = as_dtype(values.dtype), launch_size(values.shape), _kernels(axis, log)
-    out, (sums, hubs) = call.result(values.shape, dtype), _sums(call, values, index, axis, size)
-    best, keeps = call.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
-    with call.guarded():
-        require_indices(call, "index", index, size)
-        kernels.most.launch(items, best, values, index, device=call.device)
+    axis = pinned(axis)
+    site, (values, index), _ = operands(None, src=values, index=index)
+    dtype, items, kernels = as_dtype(values.dtype), launch_size(values.shape), _kernels(axis, bool(log))
+    out, (sums, hubs) = site.result(values.shape, dtype), _sums(site, values, index, axis, size)
+    best, keeps = site.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
+    with site.guarded():
+        require_indices(site, "index", index, size)
+        kernels.most.launch(items, best, values, index, device=site.device)
         arguments = sums, out if keeps else None, best, values, index
-        with drift.resum(call, sums, hubs, _exponential, values, best):
-            kernels.exponentials.launch(items, *arguments, device=call.device, exact=call.repeatable)
-        kernels.normalise.launch(items, out, sums, best, None if keeps else values, index, eps, device=call.device)
-    return call.give(out)
+        with drift.resum(site, sums, hubs, _exponential, values, best):
+            kernels.exponentials.launch(items, *arguments, device=site.device, exact=site.repeatable)
+        kernels.normalise.launch(items, out, sums, best, None if keeps else values, index, eps, device=site.device)
+    return give(site, out)
 
 
+@planned
 def softmax_gradient(grad: Any, result: Any, index: Any, axis: int, size: int, log: bool) -> Any:
-    call = Call(None, grad=grad, result=result, index=index)
-    grad, result, index = call.arrays
-    items, kernels = launch_size(grad.shape), _kernels(axis, log)
-    out, (sums, hubs) = call.result(grad.shape, as_dtype(grad.dtype)), _sums(call, grad, index, axis, size)
-    with call.guarded():
-        recheck_indices(call, "index", index, size)
-        with drift.resum(call, sums, hubs, _weighted, grad, None if log else result):
-            kernels.weigh.launch(items, sums, grad, result, index, device=call.device, exact=call.repeatable)
-        kernels.unnormalise.launch(items, out, sums, grad, result, index, device=call.device)
-    return call.give(out)
+    axis = pinned(axis)
+    site, (grad, result, index), _ = operands(None, grad=grad, result=result, index=index)
+    items, kernels = launch_size(grad.shape), _kernels(axis, bool(log))
+    out, (sums, hubs) = site.result(grad.shape, as_dtype(grad.dtype)), _sums(site, grad, index, axis, size)
+    with site.guarded():
+        recheck_indices(site, "index", index, size)
+        with drift.resum(site, sums, hubs, _weighted, grad, None if log else result):
+            kernels.weigh.launch(items, sums, grad, result, index, device=site.device, exact=site.repeatable)
+        kernels.unnormalise.launch(items, out, sums, grad, result, index, device=site.device)
+    return give(site, out)

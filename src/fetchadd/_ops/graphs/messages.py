@@ -1,25 +1,25 @@
 """`propagate`, and the two passes of its gradient."""
 
 import math
-import operator
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import is_contiguous, restrided, row_major
-from fetchadd._backends.device import Device
-from fetchadd._kernel.arguments import refuse_gradient
+from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._language.intrinsic import Array, Index, Scalar
 from fetchadd._model.dtypes import FLOAT32, INT64, UINT64, DType, accumulator, as_dtype
 from fetchadd._ops import drift
-from fetchadd._ops.call import Call, integers
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
+from fetchadd._ops.operands import give, integers, operands
 from fetchadd._ops.reducing import identity
+from fetchadd._plan.cache import planned
+from fetchadd._plan.tracing import as_integer
 
 OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
 
@@ -84,12 +84,6 @@ def _dots(out: Any, x: Any, y: Any, source: Any, target: Any) -> None:
         out[edge, head] = total
 
 
-def reshaped(call: Call, array: Any, shape: tuple[int, ...]) -> Any:
-    if array.shape == shape:
-        return array
-    return restrided(array if is_contiguous(array) else call.copy(array), shape, row_major(shape, array.itemsize))
-
-
 def result_type(x: DType, weights: DType | None) -> DType:
     """A float `x` keeps its type."""
     if x.kind == "b":
@@ -119,19 +113,19 @@ def _row(x: Any, weights: Any) -> tuple[int, ...]:
     return () if width == 1 else (width,)
 
 
-def _job(call: Call, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel, Any]:
-    by_edge = call.on_cores and len(row) == 2
+def _job(site: Site, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel, Any]:
+    by_edge = site.on_cores and len(row) == 2
     return _sender(op, by_edge), edges if by_edge else launch_size((edges, *row))
 
 
-def finish(call: Call, out: Any, totals: Any, target: Any, reduce: str) -> None:
+def finish(site: Site, out: Any, totals: Any, target: Any, reduce: str) -> None:
     """Brings the rows' totals into `out`, which may be the same array."""
-    degrees = None if reduce == "sum" else call.zeros((len(out),), INT64)
+    degrees = None if reduce == "sum" else site.zeros((out.shape[0],), INT64)
     if degrees is not None:
-        _count.launch(len(target), degrees, target, device=call.device)
+        _count.launch(target.shape[0], degrees, target, device=site.device)
     if degrees is not None or totals is not out:
         apart = None if totals is out else totals
-        _finisher(reduce == "mean").launch(launch_size(out.shape), out, apart, degrees, device=call.device)
+        _finisher(reduce == "mean").launch(launch_size(out.shape), out, apart, degrees, device=site.device)
 
 
 def propagate(
@@ -143,7 +137,7 @@ def propagate(
     weights: Any = None,
     reduce: str = "sum",
     exact: bool = False,
-    device: Device | str | None = None,
+    device: Where = None,
 ) -> Any:
     """Reduces `weights[e] * x[source[e]]` into row `target[e]` of a new array, and never stores those messages.
 
@@ -154,69 +148,74 @@ def propagate(
     >>> fa.propagate([1.0, 2.0, 4.0], [0, 2, 1], [1, 1, 0], weights=[1.0, 0.5, 3.0])
     array([6., 3., 0.])
     """
-    given, call = (source, target), Call(device, x=x, source=source, target=target, weights=weights)
+    given = source, target
+    site, arrays, _ = operands(device, x=x, source=source, target=target, weights=weights)
     refuse_gradient("x", x, "fetchadd.torch.propagate")
-    x, source, target, weights = call.arrays
+    x, source, target, weights = arrays
     if x is None or source is None or target is None:
         raise TypeError("'x', 'source' and 'target' must not be None")
     source, target = integers("source", source, given[0]), integers("target", target, given[1])
     require_shapes(x, source, target, weights, reduce)
-    if (size := len(x) if size is None else operator.index(size)) < 0:
+    if (size := x.shape[0] if size is None else as_integer(size)) < 0:
         raise ValueError(f"'size' is {size}, but it must not be negative")
     dtype = result_type(as_dtype(x.dtype), None if weights is None else as_dtype(weights.dtype))
     op, row, shape = OPERATIONS[reduce], _row(x, weights), (size, *x.shape[1:])
     wide = accumulator(dtype) if dtype.is_float else dtype if reduce != "mean" else UINT64 if dtype is UINT64 else INT64
-    exact = exact or drift.sums_exactly(call, len(target))
+    exact = exact or drift.sums_exactly(site, target.shape[0])
     slots, precision = drift.Slots((size, *row), (target,)), drift.Precision()
     if wide is FLOAT32 and op == "add" and not exact:
-        precision = drift.precision(call, slots)
-        wide = call.float if precision.all_wide else wide
-    with call.guarded():
-        require_indices(call, "source", source, len(x))
-        require_indices(call, "target", target, size)
-        result = call.totals(shape, dtype) if op == "add" else call.result(shape, dtype)
-        out = reshaped(call, result, (size, *row))
-        totals = out if wide is dtype else call.zeros(out.shape, wide)
+        precision = drift.precision(site, slots)
+        wide = site.float if precision.all_wide else wide
+    with site.guarded():
+        require_indices(site, "source", source, x.shape[0])
+        require_indices(site, "target", target, size)
+        result = site.totals(shape, dtype) if op == "add" else site.result(shape, dtype)
+        out = site.reshaped(result, (size, *row))
+        totals = out if wide is dtype else site.zeros(out.shape, wide)
         if op != "add":
-            call.fill(totals, identity(op, wide))
-        send, items = _job(call, op, len(source), row)
-        arguments = totals, reshaped(call, x, (len(x), *row)), source, target, weights
-        with drift.resum(call, totals, precision.hubs, _message_at, arguments[1], source, weights):
-            send.launch(items, *arguments, device=call.device, exact=exact)
-        finish(call, out, totals, target, reduce)
-    return call.give(result)
+            site.fill(totals, identity(op, wide))
+        send, items = _job(site, op, source.shape[0], row)
+        arguments = totals, site.reshaped(x, (x.shape[0], *row)), source, target, weights
+        with drift.resum(site, totals, precision.hubs, _message_at, arguments[1], source, weights):
+            send.launch(items, *arguments, device=site.device, exact=exact)
+        finish(site, out, totals, target, reduce)
+    return give(site, result)
 
 
+@planned
 def edge_products(x: Any, y: Any, source: Any, target: Any, heads: int) -> Any:
     """For each edge and head, the dot product of its source's part of `x` and its target's of `y`."""
-    call = Call(None, x=x, y=y, source=source, target=target)
-    x, y, source, target = call.arrays
-    out = call.result((len(source), heads), as_dtype(x.dtype))
-    with call.guarded():
-        require_indices(call, "source", source, len(x))
-        require_indices(call, "target", target, len(y))
-        rows = (reshaped(call, each, (len(each), heads, math.prod(each.shape[1:]) // max(heads, 1))) for each in (x, y))
-        _dots.launch(len(source), out, *rows, source, target, device=call.device)
-    return call.give(out)
+    site, (x, y, source, target), _ = operands(None, x=x, y=y, source=source, target=target)
+    out = site.result((source.shape[0], heads), as_dtype(x.dtype))
+    with site.guarded():
+        require_indices(site, "source", source, x.shape[0])
+        require_indices(site, "target", target, y.shape[0])
+        rows = (
+            site.reshaped(each, (each.shape[0], heads, math.prod(each.shape[1:]) // max(heads, 1))) for each in (x, y)
+        )
+        _dots.launch(source.shape[0], out, *rows, source, target, device=site.device)
+    return give(site, out)
 
 
+@planned
 def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any, reduce: str) -> tuple[Any, Any]:
     """For `x` and `weights`, from the sender's derived adjoint. Ties share the gradient."""
-    call = Call(None, grad=grad, x=x, source=source, target=target, weights=weights)
-    grad, x, source, target, weights = call.arrays
+    site, (grad, x, source, target, weights), _ = operands(
+        None, grad=grad, x=x, source=source, target=target, weights=weights
+    )
     wide, row = accumulator(as_dtype(x.dtype)), _row(x, weights)
-    drifts = wide is FLOAT32 and drift.precision(call, drift.Slots(x.shape, (source,))).drifts
-    to_x = call.zeros(x.shape, call.float) if drifts else call.totals(x.shape, wide)
-    to_weights = call.totals((0,) if weights is None else weights.shape, wide)
-    out = call.full((len(grad), *row), wide, identity(reduce, wide))
-    incoming = call.copy(reshaped(call, grad, out.shape), call.empty(out.shape, wide))
-    shape = (len(x), *row)
-    gradients = {"out": incoming, "x": reshaped(call, to_x, shape), "weights": None if weights is None else to_weights}
-    send, items = _job(call, reduce, len(source), row)
-    arguments = out, reshaped(call, x, shape), source, target, weights
-    with call.guarded():
-        recheck_indices(call, "source", source, len(x))
-        recheck_indices(call, "target", target, len(grad))
-        send.backward(items, *arguments, gradients=gradients, device=call.device, exact=call.repeatable)
-    to_x = call.copy(to_x, call.result(x.shape, wide)) if drifts else to_x
-    return call.give(to_x), call.give(to_weights)
+    drifts = wide is FLOAT32 and drift.precision(site, drift.Slots(x.shape, (source,))).drifts
+    to_x = site.zeros(x.shape, site.float) if drifts else site.totals(x.shape, wide)
+    to_weights = site.totals((0,) if weights is None else weights.shape, wide)
+    out = site.full((grad.shape[0], *row), wide, identity(reduce, wide))
+    incoming = site.copy(site.reshaped(grad, out.shape), site.empty(out.shape, wide))
+    shape = (x.shape[0], *row)
+    gradients = {"out": incoming, "x": site.reshaped(to_x, shape), "weights": None if weights is None else to_weights}
+    send, items = _job(site, reduce, source.shape[0], row)
+    arguments = out, site.reshaped(x, shape), source, target, weights
+    with site.guarded():
+        recheck_indices(site, "source", source, x.shape[0])
+        recheck_indices(site, "target", target, grad.shape[0])
+        send.backward(items, *arguments, gradients=gradients, device=site.device, exact=site.repeatable)
+    to_x = site.copy(to_x, site.result(x.shape, wide)) if drifts else to_x
+    return give(site, to_x), give(site, to_weights)

@@ -9,10 +9,11 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id, private_array
 from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import INT64, UINT64, DType, accumulator, as_dtype
-from fetchadd._ops.call import Call
 from fetchadd._ops.drift import SAFE_TERMS
 from fetchadd._ops.graphs.checks import require_pointers
 from fetchadd._ops.graphs.messages import average
+from fetchadd._ops.operands import give, operands
+from fetchadd._plan.cache import planned
 
 _WIDE = 8  # columns that fill a vector
 _BLOCK = 256  # columns
@@ -101,37 +102,37 @@ def _spreader(whole_rows: bool) -> Kernel:
     return spread
 
 
+@planned
 def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
     """As `indexed.reduce`."""
-    call = Call(None, src=values, indptr=pointers)
-    values, pointers = call.arrays
+    site, (values, pointers), _ = operands(None, src=values, indptr=pointers)
     (batches, rows, columns), dtype, finds = values.shape, as_dtype(values.dtype), how in ("min", "max")
     shape = batches, max(pointers.shape[1] - 1, 0), columns
-    by_rows = call.on_cores and columns >= _WIDE
-    out, positions = call.totals(shape, dtype), call.result(shape if finds else (0,), INT64)
+    by_rows = site.on_cores and columns >= _WIDE
+    out, positions = site.totals(shape, dtype), site.result(shape if finds else (0,), INT64)
     if finds:
         wide = dtype
     elif dtype.is_float:
-        wide = call.float if not by_rows and (call.on_cores or rows > SAFE_TERMS) else accumulator(dtype)
+        wide = site.float if not by_rows and (site.on_cores or rows > SAFE_TERMS) else accumulator(dtype)
     else:
         wide = UINT64 if dtype is UINT64 else INT64
-    with call.guarded():
-        require_pointers(call, pointers, rows)
-        totals = call.zeros(shape, wide) if by_rows and wide is not dtype else out
+    with site.guarded():
+        require_pointers(site, pointers, rows)
+        totals = site.zeros(shape, wide) if by_rows and wide is not dtype else out
         reducer, size = (_by_rows(how), shape[:2]) if by_rows else (_by_columns(how, wide), shape)
-        reducer.launch(size, totals, positions if finds else None, values, pointers, device=call.device)
+        reducer.launch(size, totals, positions if finds else None, values, pointers, device=site.device)
         if totals is not out:
-            call.copy(totals, out)
-    return call.give(out), call.give(positions)
+            site.copy(totals, out)
+    return give(site, out), give(site, positions)
 
 
+@planned
 def gather(values: Any, pointers: Any, rows: int) -> Any:
     """Rows outside every segment are zero."""
-    call = Call(None, src=values, indptr=pointers)
-    values, pointers = call.arrays
-    out = call.totals((len(values), rows, values.shape[2]), as_dtype(values.dtype))
-    with call.guarded():
-        require_pointers(call, pointers, rows)
-        size = values.shape[: 2 if call.on_cores else 3]
-        _spreader(call.on_cores).launch(size, out, values, pointers, device=call.device)
-    return call.give(out)
+    site, (values, pointers), _ = operands(None, src=values, indptr=pointers)
+    out = site.totals((values.shape[0], rows, values.shape[2]), as_dtype(values.dtype))
+    with site.guarded():
+        require_pointers(site, pointers, rows)
+        size = values.shape[: 2 if site.on_cores else 3]
+        _spreader(site.on_cores).launch(size, out, values, pointers, device=site.device)
+    return give(site, out)

@@ -4,23 +4,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._arrays.frames import Foreign, decoded, frames_of
-from fetchadd._arrays.libraries import library_of
-from fetchadd._arrays.views import HostArray
-from fetchadd._ops.call import PLAIN, on_host
+from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.frames import decoded, frames_of
+from fetchadd._arrays.views import Foreign, HostArray
+from fetchadd._ops.operands import PLAIN, on_host
+from fetchadd._plan.tracing import host_array, step
 
 
 class Column(NamedTuple):
-    data: Any  # for a `Call`
+    data: Any  # for a `Site`
     valid: Any = None  # a NumPy array of bools, if some values are masked
     time: Any = None  # NumPy's type, if `data` holds the ticks of dates or durations
 
 
 def column(name: str, value: Any) -> Column:
-    if type(value) is np.ndarray and value.dtype.kind in "fiub":
-        return Column(value)
-    if not library_of(value).holds_columns(value):
-        return Column(value)
+    is_clean = isinstance(value, int | float) or (value.__class__ is np.ndarray and value.dtype.kind in "fiub")
+    return Column(value) if is_clean or not adapter_of(value).holds_columns(value) else step(_decode, name, value)
+
+
+def _decode(name: str, value: Foreign) -> Column:
     data, valid = _with_gaps(name, value)
     if data.dtype.kind not in "Mm":
         # A list stays one, since it may go with arrays on any device.
@@ -40,7 +42,7 @@ def _with_gaps(name: str, value: Foreign) -> tuple[HostArray, HostArray | None]:
     if getattr(zoned := getattr(value, "dtype", None), "tz", None):
         value = value.to_numpy(zoned.base)  # type: ignore[union-attr]
     try:
-        data = np.asarray(library_of(value).view(value))
+        data = np.asarray(adapter_of(value).view(value))
     except (TypeError, ValueError) as error:
         raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
     if data.dtype.kind in "OSUT":
@@ -83,4 +85,4 @@ def as_masked(name: str, value: Foreign) -> Foreign:
 
 def timed(array: Any, dtype: Any) -> Any:
     """A result as the dates or durations of `dtype`, if that is such a type."""
-    return array if dtype is None or dtype.kind not in "Mm" else np.asarray(array).view(dtype)
+    return array if dtype is None or dtype.kind not in "Mm" else host_array(np.asarray, array).view(dtype)

@@ -13,13 +13,13 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._arrays.views import sliced
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, prefetch, private_array
 from fetchadd._model.dtypes import INT64
-from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import ONE, Keys, never
 from fetchadd._ops.scanning import scan
 
-_KEY, _TICKET = 0, 1  # a slot's words. A ticket is 0 if the slot is free, else the code plus 1, or the inverse of a row
+_KEY, _MARK = 0, 1  # a slot's words. A mark is 0 if the slot is free, else the code plus 1, or the inverse of a row
 _NEW = -2  # in place of a code
 _BLOCK, _FIRST_BATCH, _BUSY_BATCH, _LAST_BATCH = 256, 1 << 12, 1 << 17, 1 << 20
 _MISSES, _REPEATS = _BLOCK, _BLOCK + 1  # the places in a block's notes after its list
@@ -38,7 +38,7 @@ def _next(slots: Any, at: Any) -> Any:
 
 def _find(slots: Any, key: Any, at: Any) -> Any:
     """Its slot, or the free one where it belongs, from its home on."""
-    while (slots[at, _TICKET] != 0) & (slots[at, _KEY] != key):
+    while (slots[at, _MARK] != 0) & (slots[at, _KEY] != key):
         at = _next(slots, at)
     return at
 
@@ -46,9 +46,9 @@ def _find(slots: Any, key: Any, at: Any) -> Any:
 @kernel(bounds_check=False)
 def _move(slots: Any, old: Any, shift: int, length: int) -> None:
     for k in range(global_id() * length, (global_id() + 1) * length):
-        if old[k, _TICKET]:
+        if old[k, _MARK]:
             at = _home(old[k, _KEY], shift)
-            while atomic.compare_exchange(slots, (at, _TICKET), 0, old[k, _TICKET]):
+            while atomic.compare_exchange(slots, (at, _MARK), 0, old[k, _MARK]):
                 at = _next(slots, at)
             slots[at, _KEY] = old[k, _KEY]
 
@@ -77,10 +77,10 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
 
     def enter_one(slots: Any, firsts: Any, count: int, key: Any, row: int, shift: int) -> tuple[int, int]:
         slot = slots[_find(slots, key, _home(key, shift))]
-        if not slot[_TICKET]:
+        if not slot[_MARK]:
             firsts[np.uint64(count)], count = row, count + 1
-            slot[_KEY], slot[_TICKET] = key, count
-        return slot[_TICKET] - 1, count
+            slot[_KEY], slot[_MARK] = key, count
+        return slot[_MARK] - 1, count
 
     @kernel(bounds_check=False)
     def begin(count: Any, codes: Any, slots: Any, firsts: Any, values: Any, shift: int) -> None:
@@ -104,15 +104,15 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
             prefetch(slots, (homes[k + _AHEAD], 0))
             prefetch(values, start + k + 2 * _BLOCK)
             at, key = homes[k], key_of(values, start + k)
-            ticket = slots[at, _TICKET]
-            if slots[at, _KEY] != key or not ticket:
+            mark = slots[at, _MARK]
+            if slots[at, _KEY] != key or not mark:
                 if missed and key == before:
-                    ticket, repeats = _NEW + 1, True
+                    mark, repeats = _NEW + 1, True
                 else:
-                    ticket = slots[_find(slots, key, at), _TICKET]
-                    if not ticket and not is_left_out(values, start + k):
+                    mark = slots[_find(slots, key, at), _MARK]
+                    if not mark and not is_left_out(values, start + k):
                         own[np.uint64(missed)], missed, before = k, missed + 1, key
-            codes[np.uint64(start + k)] = ticket - 1
+            codes[np.uint64(start + k)] = mark - 1
         own[_MISSES], own[_REPEATS] = missed, repeats
 
     @kernel(bounds_check=False)
@@ -133,32 +133,32 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
 
 
 @cache
-def _at_once(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel, Kernel]:
+def _side_by_side(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel, Kernel]:
     key_of, is_left_out = _reader(keys, keeps_missing)
 
     @kernel(bounds_check=False)
     def look_up(codes: Any, misses: Any, slots: Any, values: Any, shift: int) -> None:
         key = key_of(values, i := global_id())
-        ticket = slots[_find(slots, key, _home(key, shift)), _TICKET]
-        misses[i] = is_new = ticket == 0 and not is_left_out(values, i)
-        codes[i] = _NEW if is_new else ticket - 1
+        mark = slots[_find(slots, key, _home(key, shift)), _MARK]
+        misses[i] = is_new = mark == 0 and not is_left_out(values, i)
+        codes[i] = _NEW if is_new else mark - 1
 
     @kernel(bounds_check=False)
     def claim(codes: Any, slots: Any, values: Any, shift: int) -> None:
         """Leaves the lowest row of each new key in its slot, and the slot in each such row's code."""
         if codes[i := global_id()] == _NEW:
             at = _home(key := key_of(values, i), shift)
-            while ticket := atomic.compare_exchange(slots, (at, _TICKET), 0, ~i):
-                if ticket < 0 and key_of(values, ~ticket) == key:
-                    if ticket < ~i:
-                        atomic.max(slots, (at, _TICKET), ~i)
+            while mark := atomic.compare_exchange(slots, (at, _MARK), 0, ~i):
+                if mark < 0 and key_of(values, ~mark) == key:
+                    if mark < ~i:
+                        atomic.max(slots, (at, _MARK), ~i)
                     break
                 at = _next(slots, at)
             codes[i] = _NEW - np.int64(at)
 
     @kernel(bounds_check=False)
     def elect(leads: Any, codes: Any, slots: Any) -> None:
-        leads[global_id()] = codes[global_id()] <= _NEW and slots[_NEW - codes[global_id()], _TICKET] == ~global_id()
+        leads[global_id()] = codes[global_id()] <= _NEW and slots[_NEW - codes[global_id()], _MARK] == ~global_id()
 
     @kernel(bounds_check=False)
     def confirm(
@@ -167,21 +167,18 @@ def _at_once(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel, K
         i = global_id()
         if leads[i] != (leads[i + 1] if i + 1 < len(leads) else total[0]):
             firsts[count + leads[i]] = base + i
-            slots[_NEW - codes[i], _KEY], slots[_NEW - codes[i], _TICKET] = key_of(values, i), count + leads[i] + 1
+            slots[_NEW - codes[i], _KEY], slots[_NEW - codes[i], _MARK] = key_of(values, i), count + leads[i] + 1
 
     return look_up, claim, elect, confirm
 
 
 def of_few(keys: Keys, values: Any, keeps_missing: bool) -> tuple[Any, Any]:
     """The codes of at most `FEW_ROWS` values in the host's memory, and the row where each first appears."""
-    bits, codes, firsts = (
-        len(values).bit_length() + 1,
-        np.empty(len(values), np.int64),
-        np.empty(len(values) + 1, np.int64),
-    )
-    arguments = firsts[-1:], codes, np.zeros((1 << bits, 2), np.int64), firsts[:-1], values, 64 - bits
-    _in_turn(keys, keeps_missing)[0]._launch_vouched(1, arguments)
-    return codes, firsts[: firsts.item(-1)]
+    rows = values.shape[0]
+    bits, codes, firsts, count = rows.bit_length() + 1, *(HOST.empty((each,), INT64) for each in (rows, rows, 1))
+    slots = HOST.zeros((1 << bits, 2), INT64)
+    _in_turn(keys, keeps_missing)[0].launch(1, count, codes, slots, firsts, values, 64 - bits)
+    return codes, firsts[: HOST.read(count)]
 
 
 def _room(bits: int) -> int:
@@ -190,12 +187,12 @@ def _room(bits: int) -> int:
 
 
 class Table:
-    def __init__(self, call: Call, keys: Keys, keeps_missing: bool) -> None:
+    def __init__(self, site: Site, keys: Keys, keeps_missing: bool) -> None:
         """NaN and NaT get the code -1, unless it `keeps_missing`."""
-        self._call = call
-        self._kernels: Any = (_at_once if call.device else _in_turn)(keys, keeps_missing)
+        self._site = site
+        self._kernels: Any = (_side_by_side if site.device else _in_turn)(keys, keeps_missing)
         self._bits, self.count = _FIRST_BITS, 0
-        self._slots, self._firsts = call.zeros((1 << _FIRST_BITS, 2), INT64), call.empty((_room(_FIRST_BITS),), INT64)
+        self._slots, self._firsts = site.zeros((1 << _FIRST_BITS, 2), INT64), site.empty((_room(_FIRST_BITS),), INT64)
 
     @property
     def firsts(self) -> Any:
@@ -204,8 +201,8 @@ class Table:
 
     def batches(self, values: Any, codes: Any = None) -> Iterator[Any]:
         """Enters `values`, and yields their codes in parts, which are also parts of `codes` if it is given."""
-        call, start, length = self._call, 0, _BUSY_BATCH if self._call.device else _FIRST_BATCH
-        spare = call.empty((min(len(values), _LAST_BATCH),), INT64) if codes is None else None
+        site, start, length = self._site, 0, _BUSY_BATCH if self._site.device else _FIRST_BATCH
+        spare = site.empty((min(len(values), _LAST_BATCH),), INT64) if codes is None else None
         while start < len(values):
             part = values if length >= len(values) and not start else sliced(values, [slice(start, start + length)])
             if spare is not None:
@@ -213,7 +210,7 @@ class Table:
             else:
                 own = codes if part is values else sliced(codes, [slice(start, start + length)])
             before = self.count
-            (self._enter_at_once if call.device else self._enter_in_turn)(part, own, start)
+            (self._enter_side_by_side if site.device else self._enter_in_turn)(part, own, start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
             start, length = (
@@ -235,25 +232,25 @@ class Table:
         if self.count > before:
             _complete.launch(len(notes), codes, notes)
 
-    def _enter_at_once(self, values: Any, codes: Any, base: int) -> None:
-        call, (look_up, claim, elect, confirm), rows = self._call, self._kernels, len(values)
-        marks, on = call.empty((rows,), INT64), {"device": call.device}
+    def _enter_side_by_side(self, values: Any, codes: Any, base: int) -> None:
+        site, (look_up, claim, elect, confirm), rows = self._site, self._kernels, len(values)
+        marks, on = site.empty((rows,), INT64), {"device": site.device}
         look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-        if missed := int(call.fetch(scan(call, marks))[0]):
+        if missed := int(site.fetch(scan(site, marks))[0]):
             self._reserve(missed)
             claim.launch(rows, codes, self._slots, values, 64 - self._bits, **on)
             elect.launch(rows, marks, codes, self._slots, **on)
-            total = scan(call, marks)
+            total = scan(site, marks)
             confirm.launch(rows, self._slots, self._firsts, marks, total, codes, values, self.count, base, **on)
             look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-            self.count += int(call.fetch(total)[0])
+            self.count += int(site.fetch(total)[0])
 
     def _reserve(self, more: int) -> None:
-        call, bits = self._call, self._bits
+        site, bits = self._site, self._bits
         while self.count + more > _room(bits):
             bits += 2
         if bits > self._bits:
-            slots, firsts, length = call.zeros((1 << bits, 2), INT64), self.firsts, 1 if call.device else _BLOCK
-            _move.launch(len(self._slots) // length, slots, self._slots, 64 - bits, length, device=call.device)
-            self._bits, self._slots, self._firsts = bits, slots, call.empty((_room(bits),), INT64)
-            call.copy(firsts, self.firsts)
+            slots, firsts, length = site.zeros((1 << bits, 2), INT64), self.firsts, 1 if site.device else _BLOCK
+            _move.launch(len(self._slots) // length, slots, self._slots, 64 - bits, length, device=site.device)
+            self._bits, self._slots, self._firsts = bits, slots, site.empty((_room(bits),), INT64)
+            site.copy(firsts, self.firsts)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import bitcast, global_id
 from fetchadd._language.intrinsic import Array, Scalar
 from fetchadd._model.dtypes import FLOAT64, UINT64, DType, as_dtype
-from fetchadd._ops.call import Call
 
 ZERO, ONE = np.uint64(0), np.uint64(1)
 MISSING = ~ZERO  # the key of NaN and NaT; for 64-bit integers it is a value like any other
@@ -88,10 +88,10 @@ def _encoder(keys: Keys) -> Kernel:
     return encode
 
 
-def encoded(call: Call, keys: Keys, values: Any, rows: Any = None) -> Any:
+def encoded(site: Site, keys: Keys, values: Any, rows: Any = None) -> Any:
     """The keys of all `values`, or of those in `rows`."""
-    out = call.empty((len(values if rows is None else rows),), UINT64)
-    _encoder(keys).launch(len(out), out, values, rows, device=call.device)
+    out = site.empty(((values if rows is None else rows).shape[0],), UINT64)
+    _encoder(keys).launch(out.shape[0], out, values, rows, device=site.device)
     return out
 
 
@@ -100,8 +100,8 @@ def _take(out: Any, values: Any, rows: Any) -> None:
     out[global_id()] = values[rows[global_id()]]
 
 
-def taken(call: Call, values: Any, rows: Any) -> Any:
+def taken(site: Site, values: Any, rows: Any) -> Any:
     """`values[rows]`, as a result."""
-    out = call.result((len(rows),), as_dtype(values.dtype))
-    _take.launch(len(rows), out, values, rows, device=call.device)
+    out = site.result((rows.shape[0],), as_dtype(values.dtype))
+    _take.launch(rows.shape[0], out, values, rows, device=site.device)
     return out

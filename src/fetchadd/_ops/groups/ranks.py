@@ -8,9 +8,9 @@ import numpy as np
 
 from fetchadd import atomic
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64
-from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, encoded, fitted, taken
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.statistics import Kind
@@ -23,11 +23,11 @@ def _clip(out: Any, labels: Any, size: int) -> None:
     out[global_id()] = min(np.uint64(np.int64(labels[global_id()])), np.uint64(size))
 
 
-def by_label(call: Call, labels: Any, size: int) -> tuple[Any, Any]:
+def by_label(site: Site, labels: Any, size: int) -> tuple[Any, Any]:
     """The labels in order, with `size` for those that are dropped, and where each came from."""
-    keys = call.empty((len(labels),), UINT64)
-    _clip.launch(len(keys), keys, labels, size, device=call.device)
-    return sort(call, keys, max(size.bit_length(), 1))
+    keys = site.empty((labels.shape[0],), UINT64)
+    _clip.launch(keys.shape[0], keys, labels, size, device=site.device)
+    return sort(site, keys, max(size.bit_length(), 1))
 
 
 @kernel(bounds_check=False)
@@ -36,24 +36,24 @@ def _count(counts: Any, labels: Any) -> None:
         atomic.add(counts, group, 1)
 
 
-def counts_of(call: Call, labels: Any, counts: Any) -> Any:
+def counts_of(site: Site, labels: Any, counts: Any) -> Any:
     """Adds the labels that are in range to `counts`."""
-    _count.launch(len(labels), counts, labels, device=call.device)
+    _count.launch(labels.shape[0], counts, labels, device=site.device)
     return counts
 
 
-def arranged(call: Call, kind: Kind, rows: Rows) -> tuple[Any, Any]:
+def arranged(site: Site, kind: Kind, rows: Rows) -> tuple[Any, Any]:
     """The values' keys by group, and where each group ends. `rows` are checked, and have a group."""
     labels, values, size = rows.labels, rows.values, rows.size or 0
-    ends = counts_of(call, labels, call.zeros((size,), INT64))
-    scan(call, ends)
-    keys = call.empty((len(labels),), UINT64)
-    if not call.device:
-        _placer(kind).launch(len(labels), keys, ends, labels, values)
-    elif len(labels):
-        keys, order = sort(call, encoded(call, kind.keys, values))
-        keys = taken(call, keys, by_label(call, taken(call, labels, order), size)[1])
-        counts_of(call, labels, ends)
+    ends = counts_of(site, labels, site.zeros((size,), INT64))
+    scan(site, ends)
+    keys = site.empty((labels.shape[0],), UINT64)
+    if not site.device:
+        _placer(kind).launch(labels.shape[0], keys, ends, labels, values)
+    elif labels.shape[0]:
+        keys, order = sort(site, encoded(site, kind.keys, values))
+        keys = taken(site, keys, by_label(site, taken(site, labels, order), size)[1])
+        counts_of(site, labels, ends)
     return keys, ends
 
 

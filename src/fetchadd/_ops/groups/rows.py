@@ -1,22 +1,22 @@
 """Brings each form of `aggregate`'s input to one label for each value."""
 
 import math
-import operator
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._arrays.views import flattened, is_contiguous, restrided, row_major, sliced
+from fetchadd._arrays.views import flattened, restrided, row_major, sliced
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
+from fetchadd._kernel.site import Site
 from fetchadd._model.dtypes import INT32, INT64, as_dtype
 from fetchadd._model.grid import Shape
-from fetchadd._ops.call import Call
-from fetchadd._ops.extremes import extremes
+from fetchadd._ops.extremes import integer_extremes
 from fetchadd._ops.graphs.checks import require_indices
 from fetchadd._ops.groups.keys import fitted
 from fetchadd._ops.shapes import checked_axis
+from fetchadd._plan.tracing import as_integer, observe
 
 
 class Rows(NamedTuple):
@@ -28,16 +28,16 @@ class Rows(NamedTuple):
     source: Shape | None = None  # of the values, if they had an `axis`
     axis: int = 0
 
-    def checked(self, call: Call) -> "Rows":
+    def checked(self, site: Site) -> "Rows":
         """With a size, and no label outside it unless it is to be dropped."""
         if self.shape is not None:
             return self
-        return self._replace(size=(size := _size(call, self.labels, self.size, self.drops)), shape=(size,))
+        return self._replace(size=(size := _size(site, self.labels, self.size, self.drops)), shape=(size,))
 
 
 def checked_size(size: Any) -> int | None:
     try:
-        whole = None if size is None else operator.index(size)
+        whole = None if size is None else as_integer(size)
     except TypeError:
         raise TypeError(f"'size' must be an integer, or one for each row of 'group_idx', not {size!r}") from None
     if whole is not None and whole < 0:
@@ -45,16 +45,16 @@ def checked_size(size: Any) -> int | None:
     return whole
 
 
-def _size(call: Call, labels: Any, size: int | None, drops: bool) -> int:
+def _size(site: Site, labels: Any, size: int | None, drops: bool) -> int:
     if size is not None:
         try:
             if not drops:
-                require_indices(call, "group_idx", labels, size)
+                require_indices(site, "group_idx", labels, size)
             return size
         except IndexError as error:
-            if call.capturing or not str(error).startswith("'group_idx'"):  # or it is an earlier launch's
+            if site.capturing or not str(error).startswith("'group_idx'"):  # or it is an earlier launch's
                 raise
-    low, high = map(int, extremes(call, labels)) if labels.size else (0, -1)
+    low, high = integer_extremes(site, labels) if labels.size else (0, -1)
     if low < 0 and not drops:
         raise ValueError(f"'group_idx' holds {low}, but a label must not be negative; mode='drop' skips such rows")
     if size is not None and high >= size:
@@ -91,7 +91,7 @@ def _placer(masks: int, columns: int) -> Kernel:
     return place
 
 
-def arrange(call: Call, columns: list[Any], values: Any, masks: list[Any], size: Any, axis: Any, drops: bool) -> Rows:
+def arrange(site: Site, columns: list[Any], values: Any, masks: list[Any], size: Any, axis: Any, drops: bool) -> Rows:
     """`columns` are the arrays that `group_idx` came as. `masks` go with them, or with `values`."""
     labels, several = columns[0], len(columns) > 1 or (axis is None and columns[0].ndim == 2)
     if axis is None:
@@ -102,40 +102,46 @@ def arrange(call: Call, columns: list[Any], values: Any, masks: list[Any], size:
         if not columns or any(each.ndim != 1 for each in columns):
             raise ValueError(f"'group_idx' must have one axis, or be a row for each of the result's: {labels.shape}")
         for each in (*columns, *[values] * values.ndim):
-            if len(each) != len(columns[0]):
-                raise ValueError(f"'group_idx' has {len(columns[0])} labels, which does not match {len(each)} in 'a'")
+            if each.shape[0] != columns[0].shape[0]:
+                raise ValueError(
+                    f"'group_idx' has {columns[0].shape[0]} labels, which does not match {each.shape[0]} in 'a'"
+                )
         values = _spread(values, columns[0].shape, "a")
     else:
         axis = checked_axis(axis, values.ndim)
         if labels.ndim == 1:
-            if len(labels) != values.shape[axis]:
-                raise ValueError(f"'group_idx' has {len(labels)} labels, but 'a' has {values.shape[axis]} on {axis=}")
+            if labels.shape[0] != values.shape[axis]:
+                raise ValueError(
+                    f"'group_idx' has {labels.shape[0]} labels, but 'a' has {values.shape[axis]} on {axis=}"
+                )
             along = [slice(None) if k == axis else None for k in range(values.ndim)]
             columns, masks = [sliced(labels, along)], [sliced(e, along) if e.ndim == 1 else e for e in masks]
     if not (several or masks or values.ndim > 1):
         return Rows(_spread(columns[0], values.shape, "group_idx"), values, checked_size(size), drops)
 
-    if several and size is not None and np.shape(size) != (len(columns),):
+    if several and size is not None and observe(np.shape, size) != (len(columns),):
         raise ValueError(f"'size' is {size}, but it needs a number for each of the {len(columns)} rows of 'group_idx'")
     given = size if several and size is not None else [size] * len(columns)
-    sizes = [_size(call, each, checked_size(n), drops) for each, n in zip(columns, given, strict=True)]
+    sizes = [_size(site, each, checked_size(n), drops) for each, n in zip(columns, given, strict=True)]
     shape = tuple(sizes) if axis is None else (*values.shape[:axis], *sizes, *values.shape[axis + 1 :])
     if (groups := math.prod(shape)) >= 1 << 60:
         raise MemoryError(f"the result would have the shape {shape}, which does not fit in memory")
     steps = row_major(shape, 1)
     steps = (*steps, 0) if axis is None else (steps[axis], *steps[:axis], 0, *steps[axis + 1 :])
-    flat = call.empty(values.shape, INT32 if groups < 1 << 31 else INT64)
+    flat = site.empty(values.shape, INT32 if groups < 1 << 31 else INT64)
     arrays = [_spread(each, values.shape, "group_idx") for each in (*masks, *columns)]
     place = _placer(len(masks), len(columns))
-    place.launch(launch_size(flat.shape), flat, *arrays, *sizes, *steps, device=call.device)
+    place.launch(launch_size(flat.shape), flat, *arrays, *sizes, *steps, device=site.device)
     source = values.shape
     if values.ndim > 1:
-        values = flattened(values if is_contiguous(values) else call.copy(values))
+        values = site.reshaped(values, (values.size,))
     return Rows(flattened(flat), values, groups, drops or bool(masks), shape, source, axis or 0)
 
 
 def _rows_of(table: Any) -> list[Any]:
-    return [restrided(sliced(table, [slice(k, k + 1)]), table.shape[1:], table.strides[1:]) for k in range(len(table))]
+    return [
+        restrided(sliced(table, [slice(k, k + 1)]), table.shape[1:], table.strides[1:]) for k in range(table.shape[0])
+    ]
 
 
 @kernel(bounds_check=False)
@@ -144,10 +150,10 @@ def _along(out: Any, positions: Any, fill: Any, inner: int, length: int) -> None
     out[at] = fill if positions[at] < 0 else fitted(out, positions[at] // inner % length)
 
 
-def positions_along_axis(call: Call, rows: Rows, flat: Any, fill: Any, dtype: Any) -> Any:
+def positions_along_axis(site: Site, rows: Rows, flat: Any, fill: Any, dtype: Any) -> Any:
     """From `flat`, the positions among all the values, where -1 stands for none."""
     assert rows.source
     inner, length = math.prod(rows.source[rows.axis + 1 :]), rows.source[rows.axis]
-    out = call.result(flat.shape, as_dtype(dtype))
-    _along.launch(launch_size(flat.shape), out, flat, fill, inner, length, device=call.device)
+    out = site.result(flat.shape, as_dtype(dtype))
+    _along.launch(launch_size(flat.shape), out, flat, fill, inner, length, device=site.device)
     return out

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import UINT64
-from fetchadd._ops.call import Call
 from fetchadd._ops.groups.ranks import by_label
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.tally import Tally, store
@@ -16,12 +16,12 @@ from fetchadd._ops.groups.tally import Tally, store
 _PIECE = 64
 
 
-def run(call: Call, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bool) -> None:
+def run(site: Site, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bool) -> None:
     """`rows` are checked. A product is not formed `in_pieces`, since one could overflow where the whole does not."""
-    labels, values, size, count = rows.labels, rows.values, rows.size or 0, len(out)
+    labels, values, size, count = rows.labels, rows.values, rows.size or 0, out.shape[0]
     if not count:
         return
-    if not call.device:
+    if not site.device:
         carry, walk = _on_cores(tally)
         if (copies := tally.shares(count, size)[0] if in_pieces else 1) > 1:
             carry.launch(size, table := tally.walk(labels, values, size, 2 * rows.drops)[0])
@@ -29,14 +29,14 @@ def run(call: Call, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
             table = tally.table(1, size)
         walk.launch(copies, out, table, labels, values, size, fill, -(-count // copies))
         return
-    labels, order = by_label(call, labels, size)
+    labels, order = by_label(site, labels, size)
     pieces, (walk, carry) = -(-count // _PIECE), _in_order(tally)
-    tails, other = (call.empty((pieces * len(tally.zero),), UINT64) for _ in range(2))
-    walk.launch(pieces, None, tails, labels, order, values, size, fill, device=call.device)
+    tails, other = (site.empty((pieces * len(tally.zero),), UINT64) for _ in range(2))
+    walk.launch(pieces, None, tails, labels, order, values, size, fill, device=site.device)
     for level in range((pieces - 1).bit_length()):
-        carry.launch(pieces, other, tails, labels, 1 << level, device=call.device)
+        carry.launch(pieces, other, tails, labels, 1 << level, device=site.device)
         tails, other = other, tails
-    walk.launch(pieces, out, tails, labels, order, values, size, fill, device=call.device)
+    walk.launch(pieces, out, tails, labels, order, values, size, fill, device=site.device)
 
 
 @cache

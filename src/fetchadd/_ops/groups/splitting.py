@@ -6,31 +6,37 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import HostArray
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, leading_zeros, private_array
-from fetchadd._ops.call import Call
 from fetchadd._ops.groups.keys import MISSING, ONE, ZERO, Keys, encoded
 from fetchadd._ops.sorting import sort
 from fetchadd._plan.settings import get_num_threads
+from fetchadd._plan.tracing import step
 
 _TOP_BITS, _BITS = 10, 15
 _FEW = 32  # keys that are sorted by insertion
 _DEPTH = 64 // _FEW.bit_length() + 1
 
 
-def in_order(call: Call, keys: Keys, values: Any, wants_order: bool = True) -> tuple[Any, Any]:
+def in_order(site: Site, keys: Keys, values: Any, wants_order: bool = True) -> tuple[Any, Any]:
     """The sorted keys of `values`, of which there must be some, and where each came from. For any device."""
-    if call.device:
-        return sort(call, encoded(call, keys, values))
+    if site.device:
+        return sort(site, encoded(site, keys, values))
+    return step(_sort_on_host, keys, values, wants_order)
+
+
+def _sort_on_host(keys: Keys, values: HostArray, wants_order: bool) -> tuple[HostArray, HostArray | None]:
     count, workers, (tally, move) = len(values), 1, _splitters(keys.of_equal)
     if count <= 1 << _BITS:
         out, order, starts = (
-            encoded(call, keys, values),
+            encoded(HOST, keys, values),
             np.arange(count) if wants_order else None,
             np.array([0, count]),
         )
     else:
-        sample = np.sort(encoded(call, keys, values[:: count >> 10]))[8:-8]  # the ends have a part each
+        sample = np.sort(encoded(HOST, keys, values[:: count >> 10]))[8:-8]  # the ends have a part each
         workers = min(4 * get_num_threads(), count >> _BITS)
         split = sample[0], max(int(sample[-1] - sample[0]).bit_length() - _TOP_BITS, 0), -(-count // workers)
         counts = np.zeros((workers, (1 << _TOP_BITS) + 2), np.int64)

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import AnyArray, HostArray
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import bitcast, global_id, prefetch, private_array
-from fetchadd._model.dtypes import as_dtype
-from fetchadd._ops.call import Call
+from fetchadd._model.dtypes import INT64, UINT64, as_dtype
 from fetchadd._ops.groups.functions import Formula
 from fetchadd._ops.groups.keys import ONE, fitted
 from fetchadd._ops.groups.statistics import Statistic, Total, term_of
 from fetchadd._plan.settings import get_num_threads, own_cache
+from fetchadd._plan.tracing import formula, host_array, observe
 
 LEAST_SHARE = 1 << 15  # rows that are worth a thread
 _RUN, _BATCH, _AHEAD = 16, 512, 384  # rows
@@ -86,6 +88,11 @@ class Tally:
 
     def table(self, copies: int, size: int) -> Any:
         """Of empty states in the host's memory. Copies share no page, and small states no line."""
+        if copies == 1 and size < LEAST_SHARE and self._cells is None:
+            return HOST.zeros((1, size * len(self.zero)), UINT64)
+        return host_array(self._padded_table, copies, size)
+
+    def _padded_table(self, copies: int, size: int) -> HostArray:
         width = len(self.zero)
         if copies == 1 and size < LEAST_SHARE:
             table = np.zeros((1, size * width), np.uint64)
@@ -101,7 +108,7 @@ class Tally:
         """How many copies of the table to make, and how many threads share the groups of each."""
         if rows < 2 * LEAST_SHARE:
             return 1, 1
-        threads = min(get_num_threads(), rows // LEAST_SHARE)
+        threads = min(observe(get_num_threads), rows // LEAST_SHARE)
         copies = max(min(threads, rows // (4 * len(self.zero) * size + 1)), 1)
         return copies, min(threads // copies, _MOST_OWNERS)
 
@@ -110,16 +117,16 @@ class Tally:
 
         A label out of range raises IndexError, unless it is negative and `drops` is 1, or `drops` is 2.
         """
-        copies, owners = self.shares(rows := len(labels), size)
-        table, needs = self.table(copies, size), np.empty(copies, np.int64)
+        copies, owners = self.shares(rows := labels.shape[0], size)
+        table, needs = self.table(copies, size), HOST.empty((copies,), INT64)
         if drops or owners > 1 or size > max(rows // (8 * copies), LEAST_SHARE):
             arguments = table, needs, labels, values, size, -(-rows // copies), -(-size // owners), drops
             self._walk_owned.launch((copies, owners), *arguments)
         else:
             self._walk_all.launch(
-                copies, table, needs, labels, values, size, -(-rows // copies), table[0].nbytes > own_cache() // 2
+                copies, table, needs, labels, values, size, -(-rows // copies), 8 * table.shape[1] > own_cache() // 2
             )
-        return table, needs.item() if copies == 1 else int(needs.max())
+        return table, HOST.read(needs) if copies == 1 else formula(int, needs.max())
 
     @cached_property
     def _walk_all(self) -> Kernel:
@@ -205,18 +212,18 @@ class Tally:
 
     def on_cores(self, labels: Any, values: Any, size: int, drops: int) -> tuple[Any, int]:
         """As `walk`, but a lone total is left to the planner, which has more ways to form it."""
-        if len(self.totals) > 1 or self.statistics[0].second or len(labels) < 2 * LEAST_SHARE:
+        if len(self.totals) > 1 or self.statistics[0].second or labels.shape[0] < 2 * LEAST_SHARE:
             return self.walk(labels, values, size, drops)
-        (total,), needs = self.totals, np.zeros(1, np.int64)
-        out = np.full(size, total.zero) if total.zero else np.zeros(size, total.zero.dtype)
-        _lone(total, drops).launch(len(labels), out, needs, labels, values)
-        return out, needs.item()
+        (total,), needs = self.totals, HOST.zeros((1,), INT64)
+        out = _started(HOST, total, size)
+        _lone(total, drops).launch(labels.shape[0], out, needs, labels, values)
+        return out, HOST.read(needs)
 
-    def scatter(self, call: Call, labels: Any, values: Any, size: int, exact: Any) -> tuple[Any, ...]:
+    def scatter(self, site: Site, labels: Any, values: Any, size: int, exact: Any) -> tuple[Any, ...]:
         """With atomics, on any device. Labels out of range are skipped."""
 
         def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
-            return scatter(call, labels, values, size, exact, work, *known)
+            return scatter(site, labels, values, size, exact, work, *known)
 
         return tuple(in_two_rounds(self.statistics, add_up))
 
@@ -296,15 +303,17 @@ def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[An
     return [found[total] for each in statistics for total in each.totals]
 
 
+def _started(site: Site, total: Total, size: int) -> AnyArray:
+    dtype = as_dtype(total.zero.dtype)
+    return site.full((size,), dtype, total.zero) if total.zero else site.zeros((size,), dtype)
+
+
 def scatter(
-    call: Call, labels: Any, values: Any, size: int, exact: Any, work: Sequence[tuple[Total, int]], *known: Any
+    site: Site, labels: Any, values: Any, size: int, exact: Any, work: Sequence[tuple[Total, int]], *known: Any
 ) -> list[Any]:
     """An array for each total. Beside each stands how many of the `known` arrays its terms take."""
-    outs = [
-        call.full((size,), as_dtype(e.zero.dtype), e.zero) if e.zero else call.zeros((size,), as_dtype(e.zero.dtype))
-        for e, _ in work
-    ]
-    _scatterer(tuple(work)).launch(len(labels), labels, values, *outs, *known, device=call.device, exact=exact)
+    outs = [_started(site, total, size) for total, _ in work]
+    _scatterer(tuple(work)).launch(labels.shape[0], labels, values, *outs, *known, device=site.device, exact=exact)
     return outs
 
 

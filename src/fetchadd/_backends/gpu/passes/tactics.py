@@ -1,7 +1,7 @@
 """Chooses what becomes of each array's updates on a device that runs work-groups."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.ranges import Guess, Proof
+from fetchadd._plan.symbols import value_of
 from fetchadd._targets.rules import Hardware
 
 THREADS = 256
@@ -51,7 +52,8 @@ class Choice:
 def choose(
     operations: Mapping[Array, Op],
     shapes: Mapping[Array, Shape],
-    estimate: tuple[Proof, Guess],
+    prove: Callable[[], Proof],
+    guess: Guess,
     items: int,
     blocks: int,
     local_room: int | None,
@@ -62,17 +64,21 @@ def choose(
 
     In `rows`, neighbouring work-items update neighbouring elements, so there are no runs or equal addresses to merge.
     """
-    choices, (proof, guess) = {}, estimate
+    choices = {}
     for array, op in operations.items():
-        slots, updates = math.prod(shapes[array]), int(guess.updates_of(array) * items)
-        reduction = Reduction(array, op, proof.fits_32_bits(array, op, items), whole_words=True)
-        if not slots or (updates < hardware.few_updates and not reduction.stalls):
+        slots, updates = math.prod(shapes[array]), math.trunc(guess.updates_of(array) * items)
+        if not slots or (updates < hardware.few_updates and not Reduction(array, op).stalls):
             continue
+        reduction = Reduction(array, op, prove().fits_32_bits(array, op, items), whole_words=True)
         size, declined = reduction.dtype.size, []
         capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
         replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
         if not replicas:
-            why = f"{slots:,} slots do not fit" if slots > capacity else "each group has too few updates to repay them"
+            why = (
+                f"{value_of(slots):,} slots do not fit"
+                if slots > capacity
+                else "each group has too few updates to repay them"
+            )
             declined.append(f"no bins in local memory: {why if local_room else 'the kernel arranges its own groups'}")
         room = min(COPIES_LIMIT // len(operations) // size, updates // 4) // slots
         copies = 0 if replicas else _power_of_two(room, MOST_COPIES)

@@ -2,17 +2,19 @@
 
 from typing import Any, NamedTuple
 
-from fetchadd._kernel.workspace import TO_ODD
+import numpy as np
+
+from fetchadd._arrays.views import Foreign
+from fetchadd._kernel.site import TO_ODD
 from fetchadd._model.dtypes import DType
 from fetchadd._ops.groups import functions
 from fetchadd._ops.groups.functions import RUNNING, UNMERGEABLE
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.groups.tally import Tally, tally_of
+from fetchadd._plan.tracing import pinned, pinned_by_text
 
-_MOST_PLANS = 1024
 
-
-class Wish(NamedTuple):
+class Output(NamedTuple):
     """One function of a call."""
 
     name: str
@@ -23,24 +25,22 @@ class Wish(NamedTuple):
     formula: Any  # None if its partial results cannot be merged
 
 
-class Plan(NamedTuple):
-    wishes: tuple[Wish, ...]
-    merged: tuple[Wish, ...]  # those that one pass serves
+class Request(NamedTuple):
+    outputs: tuple[Output, ...]
+    merged: tuple[Output, ...]  # those that one pass serves
     tally: Tally
     exact: Any  # what to pass on for `exact=True`
 
 
-_plans: dict[object, Plan] = {}
-
-
-def plan_for(func: Any, held: Any, rows: int, dtype: Any, fill_value: Any, wide: DType) -> Plan:
-    funcs = tuple(func) if isinstance(func, list | tuple) else (func,)
-    key = funcs, held, held.kind in "iub" and rows.bit_length(), dtype, repr(fill_value), wide
-    if plan := _plans.get(key):
-        return plan
+def request_for(
+    func: Foreign, held: np.dtype[np.generic], rows: int, dtype: Foreign, fill_value: Foreign, wide: DType
+) -> Request:
+    """Works out what a call asks for, given the type that its values hold and how many they are."""
+    funcs = pinned(tuple(func) if isinstance(func, list | tuple) else (func,))
     if not funcs:
         raise ValueError("'func' is an empty list")
-    wishes = []
+    dtype, fill_value = pinned(dtype), pinned_by_text(fill_value)
+    outputs = []
     for name, skips in map(functions.named, funcs):
         kind, result = functions.kind_of(held, skips, wide), functions.result_type(name, held, rows, dtype, wide)
         if dtype is None and name in ("sum", "prod", "sumofsquares") and not functions.holds(result, fill_value):
@@ -49,17 +49,14 @@ def plan_for(func: Any, held: Any, rows: int, dtype: Any, fill_value: Any, wide:
         formula = None
         if name in RUNNING or name not in UNMERGEABLE:
             formula = functions.formula(name, kind, stored.is_float, not functions.is_own_fill(name, fill))
-        wishes.append(Wish(name, kind, result, stored, fill, formula))
-    merged = tuple(each for each in wishes if each.name not in UNMERGEABLE)
-    final = functions.stored(held) if dtype is None else wishes[0].stored
-    if len(_plans) > _MOST_PLANS:
-        _plans.clear()
+        outputs.append(Output(name, kind, result, stored, fill, formula))
+    merged = tuple(each for each in outputs if each.name not in UNMERGEABLE)
+    final = functions.stored(held) if dtype is None else outputs[0].stored
     tally = tally_of(tuple(each.formula for each in merged))
-    plan = _plans[key] = Plan(tuple(wishes), merged, tally, TO_ODD if final.is_float and final is not wide else True)
-    return plan
+    return Request(tuple(outputs), merged, tally, TO_ODD if final.is_float and final is not wide else True)
 
 
-def require_exact(plan: Plan) -> None:
-    for name, kind, _, stored, *_ in plan.wishes:
+def require_exact(request: Request) -> None:
+    for name, kind, _, stored, *_ in request.outputs:
         if name in ("prod", "cumprod", "cumsum", "logsumexp") and (stored.is_float or kind.dtype.is_float):
             raise ValueError(f"exact=True cannot make a {name} of floats exact; it covers sums, means and variances")

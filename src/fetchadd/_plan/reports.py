@@ -1,0 +1,46 @@
+"""How `explain` hears of the steps that a call takes."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fetchadd._model.grid import Shape
+from fetchadd._plan.symbols import value_of
+from fetchadd._plan.trace import under_way
+
+
+class Report(NamedTuple):
+    action: str
+    shape: Shape | None
+    dtype: object
+
+
+class _Thread(threading.local):
+    heard: list[Report] | None = None
+
+
+_thread = _Thread()
+
+
+def is_explaining() -> bool:
+    return _thread.heard is not None
+
+
+def report(action: str, shape: Shape | None = None, dtype: object = None) -> None:
+    """Notes a step for `explain`. It is no part of any plan."""
+    if _thread.heard is not None:
+        _thread.heard.append(Report(action, value_of(shape), dtype))
+
+
+@contextmanager
+def listening() -> Iterator[list[Report]]:
+    """Meanwhile this thread runs the code that plans are traced from, in place of the plans."""
+    marker = object()
+    outer, _thread.heard = _thread.heard, (heard := [])
+    try:
+        under_way.add(marker)
+        yield heard
+    finally:
+        under_way.discard(marker)
+        _thread.heard = outer
