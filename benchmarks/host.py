@@ -53,6 +53,7 @@ def _rows(repeats: int) -> Iterator[Row]:
     rows, corners, scores = torch.zeros(4, 64), *map(torch.from_numpy, boxes(20_000))
     mask, row_values = torch.ones(4096, 4096, dtype=torch.bool), rows.clone()
     sizes = itertools.count(40_000)
+    parts = itertools.cycle([(many[:size], terms[:size]) for size in range(70_000, 80_000)])
     calls: dict[str, tuple[Callable[[], Any], float | None]] = {
         "kernel.launch": (lambda: scatter.launch(4, out, index, values), 4),
         "kernel.launch, 100k": (lambda: scatter.launch(100_000, table, many, terms), 4),
@@ -61,9 +62,13 @@ def _rows(repeats: int) -> Iterator[Row]:
         "scatter_add, dropping, 100k": (lambda: fa.scatter_add(table, many, terms, mode="drop"), 8),
         "index_add of rows, dropping": (lambda: fa.index_add(rows, index, row_values, mode="drop"), 8),
         "scatter_add": (lambda: fa.scatter_add(out, index, values), None),
+        "scatter_add, 100k": (lambda: fa.scatter_add(table, many, terms), None),
+        "scatter_add, a new size": (lambda: fa.scatter_add(table, *next(parts)), None),
         "mean": (lambda: fa.scatter_reduce(table, many, terms, "mean"), None),
         "histogram with a range": (lambda: fa.histogram(terms, 1000, (0, 2)), None),
         "argwhere": (lambda: fa.argwhere(mask), None),
+        "aggregate": (lambda: fa.aggregate(many, terms, "mean", size=1000), None),
+        "propagate": (lambda: fa.propagate(table, many, many), None),
         "nms of 20,000": (lambda: fa.nms(corners, scores, 0.5), None),
     }
     for name, (call, goal) in calls.items():

@@ -52,7 +52,7 @@ def test_an_interrupt_at_any_step_leaves_no_placeholder(slots):
 
     def interrupt(frame, event, argument):
         nonlocal countdown
-        if event == "return" and frame.f_code.co_name == "launch" and not (countdown := countdown - 1):
+        if event == "return" and frame.f_code.co_name in ("run", "launch") and not (countdown := countdown - 1):
             raise KeyboardInterrupt
 
     for step in range(1, 12):

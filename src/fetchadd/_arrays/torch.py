@@ -28,7 +28,7 @@ class Torch(Numeric):
         tensor = value.resolve_neg() if value.is_neg() else value
         is_wrapped = observe(internals.are_transforms_active) and observe(internals.is_wrapped_by_transform, tensor)
         address = 0 if is_wrapped else tensor.data_ptr()
-        if address < _LOW_MEMORY and address in (0, tensor.storage_offset() * dtype.itemsize) and tensor.numel():
+        if address in (0, tensor.storage_offset() * dtype.itemsize) and tensor.numel():
             raise TypeError(
                 f"this {value.__class__.__name__} has no memory of its own; pass a plain tensor. "
                 "Inside a transform such as vmap or torch.func.grad, use fetchadd.torch"
@@ -80,7 +80,6 @@ class Torch(Numeric):
         do(internals.increment_versions, (value,))
 
 
-_LOW_MEMORY = 1 << 40  # a tensor with no memory has its offset for an address, which is never as large
 
 
 def has_tangent(tensor: Tensor) -> bool:

@@ -161,7 +161,7 @@ def borrow(
     address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any], owner: object = Owner(), writable: bool = True
 ) -> HostArray:
     """Shows NumPy some of the host's memory, which `owner` keeps alive."""
-    if not address and 0 not in shape:
+    if address == 0 and 0 not in shape:
         raise TypeError("it has no memory of its own")
     # Given no address, NumPy would allocate.
     return host_array(native().borrow, (address or 64, *shape, *strides), dtype, owner, _WRITEABLE if writable else 0)

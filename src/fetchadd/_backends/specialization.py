@@ -22,7 +22,7 @@ from fetchadd._passes.combining import combinable
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.lockstep import gains_by_lockstep
 from fetchadd._passes.maths.inlining import with_maths_settled
-from fetchadd._passes.ranges import Guess, Proof, Ranges
+from fetchadd._passes.ranges import Guess, Proof, Ranges, sizing_parameters
 from fetchadd._passes.reshaping import as_rows, loop_as_axis
 from fetchadd._passes.support import check_support, uses_groups
 from fetchadd._passes.uniformity import check_convergence
@@ -53,6 +53,11 @@ class Specialization:
         self.ranges = Ranges(program)
         self._convergent: set[Shape] = set()
         self.loaded: dict[object, Any] = {}  # by device: whatever it has compiled
+
+    @cached_property
+    def sizing(self) -> set[Array | Expr]:
+        """The parameters that the length of some loop may depend on."""
+        return sizing_parameters(self.program)
 
     def arrange(self, grid: Grid) -> Grid:
         """The grid to run: with a group size exactly if the kernel uses groups."""

@@ -32,6 +32,7 @@ from fetchadd._model.grid import Grid, as_grid
 from fetchadd._plan.cache import Plans
 from fetchadd._plan.settings import native_floats_allowed
 from fetchadd._plan.symbols import value_of
+from fetchadd._plan.trace import under_way
 from fetchadd._plan.tracing import choose, do, formula, host_array, is_tracing, observe, pinned
 from fetchadd._targets.rules import Target
 
@@ -93,11 +94,14 @@ class Launcher:
         `size` must be a multiple of `group_size`. Without `device`, the kernel runs where the arrays live.
         With `exact`, each float sum is the exact real sum rounded once, whatever the order of its terms.
         """
-        given = (size, group_size, device, exact, *args)
+        # Every step here shows in the time of a brief launch. Joining tuples is quicker than unpacking into one.
+        given, plans = (size, group_size, device, exact) + args, self._plans  # noqa: RUF005
         if keywords:
-            self._plans.run((*given, *keywords.values()), tuple(keywords))
+            plans.run(given + tuple(keywords.values()), tuple(keywords))
+        elif (plan := plans.by_key.get(plans.describe(given))) and not under_way:
+            plan.run(given)
         else:
-            self._plans.run(given)
+            plans.run(given)
 
     def _launch(
         self,

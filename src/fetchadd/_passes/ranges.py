@@ -75,15 +75,12 @@ class Ranges:
 
     def guess(self, grid: Grid, shapes: Mapping[Array, Shape], integers: Mapping[Var, int]) -> Guess:
         walker = _Guesser(self, grid, shapes, integers)
-        walker.needs_ranges = bool(self.walks)  # only for the lengths of loops
         walker.body(self.program.body, 1)
         walker.guess.work = walker.work
         return walker.guess
 
 
 class _Walker:
-    needs_ranges = True
-
     def __init__(
         self, ranges: Ranges, grid: Grid | None, shapes: Mapping[Array, Shape], integers: Mapping[Var, int]
     ) -> None:
@@ -99,12 +96,12 @@ class _Walker:
             if isinstance(statement, s.Assign):
                 value = statement.value
                 self.work += times * _SLOW.get(value.op, 0) if isinstance(value, Apply) else 0
-                if self.needs_ranges and statement.result in self.ranges.settled and not value.dtype.is_float:
+                if statement.result in self.ranges.settled and not value.dtype.is_float:
                     self.known[statement.result] = self.range(value)
             elif isinstance(statement, s.Access):
                 self.access(statement, times)
                 self.body(statement.body if isinstance(statement, s.Update) else (), times)
-            elif isinstance(statement, s.Require) and self.needs_ranges:
+            elif isinstance(statement, s.Require):
                 self.check(statement.guard, statement.value, statement.low, statement.high)
             elif isinstance(statement, s.If):
                 self.body(statement.body + statement.otherwise, times)
@@ -193,8 +190,8 @@ class _Guesser(_Walker):
         )
         trips: float = max(most - first, 0)
         if trips <= GUESSED_TRIPS or (first, least) == (last_first, most):
-            self.guess.trips[loop.counter] = math.trunc(trips)
-            self.known[loop.counter] = (first + math.trunc(trips) // 2,) * 2
+            self.guess.trips[loop.counter] = int(trips)
+            self.known[loop.counter] = (first + int(trips) // 2,) * 2
         else:
             # Loops that start where the data says, as over the rows of a sparse matrix, share out what they walk.
             arrays = [each.place.array for each in walks if each.place.array.memory is Memory.GLOBAL]

@@ -27,14 +27,14 @@ class Plans:
         self.by_key: dict[object, _Plan] = {}
         _all.add(self)
 
-    def _describe(self, arguments: tuple[object, ...]) -> bytes:
+    def describe(self, arguments: tuple[object, ...]) -> bytes:
         """Compiles the native function at the first call, and gives way to it."""
-        self._describe = native().describe  # type: ignore[method-assign,assignment]
+        self.describe = native().describe  # type: ignore[method-assign,assignment]
         return native().describe(arguments)
 
     def run(self, arguments: tuple[object, ...], names: tuple[str, ...] = ()) -> object:
         """Calls the function. The last of the `arguments` go by `names`."""
-        key = self._describe(arguments)
+        key = self.describe(arguments)
         plan = self.by_key.get((key, names) if names else key)
         if plan and not under_way:
             return plan.run(arguments)

@@ -26,7 +26,7 @@ _CONSTANTS = (type(None), str, type, np.dtype, Enum, EllipsisType, FunctionType,
 _NUMBERS = (int, float, np.generic)
 _CLOSED = (*_NUMBERS, np.ndarray, list, tuple)  # their instances have only their class's attributes
 _LAYOUTS = ("shape", "strides", "stride")  # in every library, these are tuples of integers
-_QUERIES = ("bit_length", "stride", "data_ptr", "get_device", "is_neg")  # methods with no effect
+_QUERIES = ("bit_length", "stride", "data_ptr", "get_device", "is_neg", "storage_offset")  # methods with no effect
 
 
 class Record:

@@ -7,7 +7,7 @@ from types import BuiltinMethodType, MethodType
 from typing import NamedTuple
 
 from fetchadd._plan.bounds import Bounds
-from fetchadd._plan.steps import Kind, Step
+from fetchadd._plan.steps import Kind, Step, beginning
 
 
 class Expression(NamedTuple):
@@ -112,7 +112,10 @@ class Trace:
                 raise self.take_error()
             return compute()
         except BaseException:
-            self.is_complete = False
+            # What follows is the function's handling of the error, which is no part of the tree.
+            self.is_complete, self.error = False, None
+            self._last = beginning()
+            self._graft = self._last, None, self._last
             raise
         finally:
             this_thread.trace = self

@@ -22,7 +22,8 @@ class Cpu(Device):
         if grid.group or not all(belongs_to_process(values[at]) for at in runner.targets):
             do(runner.launch, grid, values)
         else:
-            do(runner.run, runner.classify(grid.size, values), grid.size, values, rivals())
+            size = grid.size if len(grid.size) > 1 else grid.size[0]
+            do(runner.run, runner.classify(grid.size, values), size, values, rivals())
 
     def _may_overlap(self, kernel: Specialization, grid: Grid, values: Values) -> bool:
         key = runner_of(kernel).classify(grid.size, values)

@@ -26,7 +26,6 @@ from fetchadd._backends.cpu.pool import Span, Task
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._native.builtins import UNCLASSIFIED, native
-from fetchadd._passes.ranges import sizing_parameters
 from fetchadd._plan.settings import get_num_threads, own_cache
 from fetchadd._plan.tracing import formula
 
@@ -53,7 +52,7 @@ class Runner:
         # What one work-item after another updates must be this launch's alone, as must what it updates without atomics.
         claimed = kernel.written if kernel.program.in_order else [target.array for target in self.planner.targets]
         self.targets = sorted({kernel.positions[array] for array in claimed})
-        sizing = sizing_parameters(kernel.program) | {target.array for target in self.planner.targets}
+        sizing = kernel.sizing | {target.array for target in self.planner.targets}
         self.sizing = sum(1 << at for at, each in enumerate(parameters[:62]) if each in sizing)
         self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
         self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
@@ -66,14 +65,16 @@ class Runner:
 
     def classify(self, size: Shape, values: Values) -> bytes:
         """Reduces a launch to its class: its sizes to a factor of two, and what may be shared."""
-        return formula(native().classify, size, values, self.sizing, self.written, self.floor)
+        return formula(
+            native().classify, size if len(size) > 1 else size[0], values, self.sizing, self.written, self.floor
+        )
 
-    def run(self, key: bytes, size: Shape, values: Values, rivals: object) -> None:
-        """Launches with no groups, on memory of this process alone. A short launch of a known class needs no planning."""
+    def run(self, key: bytes, size: int | Shape, values: Values, rivals: object) -> None:
+        """Launches with no groups, on this process's own memory. A short launch of a known class is not planned."""
         entry, fault = self.plans.get(key), _BUSY
         if entry and (task := entry.task):
-            if entry.keeps_gil:
-                fault = self._alone(task.address, task.words, values, size, rivals)
+            if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
+                return
             if fault == _BUSY:
                 claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
                 try:
@@ -88,7 +89,7 @@ class Runner:
                 return
         if fault != _BUSY:
             raise self._failure(fault, values)  # type: ignore[arg-type]
-        self.launch(Grid(size), values, key)
+        self.launch(Grid((size,) if isinstance(size, int) else size), values, key)
 
     def launch(self, grid: Grid, values: tuple[Any, ...], key: bytes = b"") -> None:
         runner, grid, key = self._reshaped(grid, values, key)

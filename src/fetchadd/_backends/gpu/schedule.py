@@ -1,29 +1,34 @@
 """Everything about a GPU launch that follows from its sizes and its arrays' places."""
 
 import math
+from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from fetchadd._arrays.views import bounds
+from fetchadd._arrays.views import Values, bounds
 from fetchadd._backends.gpu.passes import wide
 from fetchadd._backends.gpu.passes.items import QUICK, reciprocal
 from fetchadd._backends.gpu.passes.pipeline import Variant
 from fetchadd._backends.gpu.passes.tactics import THREADS, Choice, choose
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array
+from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.rewrite import contains, find, size
 from fetchadd._model.dtypes import accumulator
-from fetchadd._model.grid import Grid
+from fetchadd._model.grid import Grid, Shape
+from fetchadd._passes.ranges import Guess, Proof
 from fetchadd._passes.support import plan_for
+from fetchadd._plan.tracing import formula, observe, once, pinned
 from fetchadd._targets.rules import Method
 
 _BLOCKS_PER_UNIT = 6  # as many as fit a multiprocessor when each has its bins
 _STEPS = 16
 _UNROLLED = 320  # statements
 _SHORT_ROW = 8
+_TRACED = 100  # statements
+_REMEMBERED = 64  # proofs of one kernel
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,46 @@ def reshaped(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> tup
     return kernel, grid
 
 
+def _guess(kernel: Specialization, grid: Grid, values: Values) -> Guess:
+    """Guesses once for all sizes within a factor of two, since a guess can cost only time."""
+    if kernel.ranges.walks:
+        for number in (*grid.size, *_sizes(kernel, values, kernel.sizing)):
+            pinned(number.bit_length())
+    return once(kernel.guess, grid, values)
+
+
+def _prove(kernel: Specialization, grid: Grid, values: Values) -> Proof:
+    """Each comparison in a proof becomes a guard. A long kernel would have too many, so its proof is looked up."""
+    if size(kernel.program.body) <= _TRACED:
+        return kernel.prove(grid, values)
+    return observe(_remembered_proof, kernel, grid, _sizes(kernel, values, kernel.program.parameters), values)
+
+
+def _remembered_proof(kernel: Specialization, grid: Grid, sizes: Shape, values: Values) -> Proof:
+    known: dict[object, Proof] = kernel.loaded.setdefault(Proof, {})
+    if (proof := known.get((grid, sizes))) is None:
+        if len(known) >= _REMEMBERED:
+            known.clear()
+        full = kernel.prove(grid, values)
+        # Rounded up, so that one plan serves many sizes.
+        growth = Counter({array: 1 << change.bit_length() for array, change in full.growth.items()})
+        proof = known[grid, sizes] = Proof(full.proven, full.open_loops, growth=growth)
+    return proof
+
+
+def _sizes(kernel: Specialization, values: Values, among: Container[Array | Var]) -> Shape:
+    """Lists the extents and the integers of some parameters."""
+    found: list[int] = []
+    for parameter, value in zip(kernel.program.parameters, values, strict=True):
+        if parameter in among and isinstance(parameter, Array):
+            found += value.shape
+        elif parameter in among and parameter.dtype.is_integer:
+            found.append(formula(int, value))
+    return tuple(found)
+
+
 def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()) -> Schedule:
-    prove, guess = cache(lambda: kernel.prove(grid, values)), kernel.guess(grid, values)
+    prove, guess = cache(lambda: _prove(kernel, grid, values)), _guess(kernel, grid, values)
     target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
     # Small launches all share one variant, whatever could be proven about each.
     large = guess.work * grid.total > 16 * hardware.few_updates
