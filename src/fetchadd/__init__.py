@@ -27,6 +27,7 @@ from fetchadd._interop.dispatch import (
 )
 from fetchadd._kernel.compiled import Compiled
 from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.steps import explain
 from fetchadd._language.core import (
     barrier,
     bitcast,
@@ -55,7 +56,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Plan",
     "Scope", "Space", "Target", "UnsupportedError", "aggregate", "argwhere", "atomic", "barrier", "bincount", "bitcast",
-    "device", "devices", "factorize", "fence", "get_num_threads", "global_id", "global_ids", "global_size",
+    "device", "devices", "explain", "factorize", "fence", "get_num_threads", "global_id", "global_ids", "global_size",
     "group_count", "group_id", "group_size", "histogram", "histogram2d", "histogramdd", "index_add", "index_reduce",
     "kernel", "leading_zeros", "local_array", "local_id", "nms", "nonzero", "popcount", "private_array", "propagate",
     "rng", "scatter_add", "scatter_reduce", "set_num_threads", "subgroup", "target", "trailing_zeros", "unique",

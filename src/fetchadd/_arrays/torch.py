@@ -80,8 +80,6 @@ class Torch(Numeric):
         do(internals.increment_versions, (value,))
 
 
-
-
 def has_tangent(tensor: Tensor) -> bool:
     return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 

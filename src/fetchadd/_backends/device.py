@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 
 from fetchadd._arrays.views import Values
+from fetchadd._backends.backend import backend_of
 from fetchadd._backends.specialization import Specialization
+from fetchadd._ir.statements import Atomic, Update
 from fetchadd._model.grid import Grid
 from fetchadd._model.memory import Order, Scope
+from fetchadd._plan.reports import is_explaining, report
 from fetchadd._plan.tracing import do, is_tracing
 from fetchadd._targets.rules import Target
 
@@ -49,6 +52,8 @@ class Device(ABC):
             return do(self._run, kernel, grid, values)
         grid = kernel.arrange(grid)
         if grid.total:
+            if is_explaining():
+                report(_describe(kernel, grid, values))
             self._launch(kernel, grid, values)
         return None
 
@@ -59,3 +64,13 @@ class Device(ABC):
     def _may_overlap(self, kernel: Specialization, grid: Grid, values: Values) -> bool:
         """Returns False if it can tell quickly that no array which is written shares memory with another."""
         return True
+
+
+def _describe(kernel: Specialization, grid: Grid, values: Values) -> str:
+    """Gives the gist of what a kernel's own `explain` says."""
+    _, schedule, contention, _ = backend_of(kernel.target).explain(kernel, grid, values)
+    lines = [f"launch {kernel.program.name.lstrip('_')}: {grid.total:,} work-items{schedule}".splitlines()[0]]
+    for access, note in contention.items():
+        if isinstance(access, Atomic | Update):
+            lines.append(f"   '{access.place.array.name}': {note.splitlines()[0].partition(':')[0]}")
+    return "\n".join(dict.fromkeys(lines))

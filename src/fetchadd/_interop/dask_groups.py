@@ -165,8 +165,8 @@ def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: A
         columns = list(labels) if axis is None and np.ndim(labels) == 2 else [labels]
     values = lazy(a := _readable("a", a))
     several = len(columns) > 1
-    drops, ghosts = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(lazy, columns)]
-    trial = ghosts if several else ghosts[0], np.zeros((1,) * values.ndim, values.dtype)
+    drops, placeholders = options["mode"] == "drop", [np.zeros((1,) * e.ndim, e.dtype) for e in map(lazy, columns)]
+    trial = placeholders if several else placeholders[0], np.zeros((1,) * values.ndim, values.dtype)
     aggregate(*trial, func, axis=axis, **options)  # which finds mistakes at once
     sizes: list[Any]
     if size is None and not any(isinstance(each, da.Array) for each in columns):

@@ -1,32 +1,35 @@
-"""A launch as a function from arrays to new arrays, which is how PyTorch and JAX see one."""
+"""A launch as a function from arrays to new arrays, which is how PyTorch and JAX see one. All of it can be traced."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fetchadd._arrays.adapters import as_pairs, is_complex_array
 from fetchadd._arrays.overlap import overlap
+from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._backends import devices
 from fetchadd._ir.rewrite import find
 from fetchadd._ir.statements import Load
 from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import Kernel
+from fetchadd._kernel.launcher import Size
 from fetchadd._kernel.structures import Unpacked
+from fetchadd._plan.tracing import host_array, opaque
 
-Layout = tuple[Any, ...]  # its kind, then a constant's value, or a structure's class and its parts by name
+Layout = tuple[Foreign, ...]  # its kind, then a constant's value, or a structure's class and its parts by name
 _OPTIONS = ("group_size", "device", "exact")
 
 
 def take_apart(
-    args: Sequence[Any], keywords: dict[str, Any], is_array: Callable[[Any], bool], traces_numbers: bool
-) -> tuple[Layout, list[Any], list[Any]]:
-    """The layout, arrays and numbers of a call, in code that PyTorch can trace."""
+    args: Sequence[Foreign], keywords: dict[str, Foreign], is_array: Callable[[Foreign], bool], traces_numbers: bool
+) -> tuple[Layout, list[Foreign], list[Foreign]]:
+    """Splits a call into its layout, its arrays and its numbers, in code that PyTorch can trace."""
     arrays, numbers = [], []
 
-    def layout(value: Any) -> Layout:
+    def layout(value: Foreign) -> Layout:
         if is_array(value):
             arrays.append(value)
             return ("array",)
@@ -48,9 +51,24 @@ def take_apart(
     return (by_position, by_name), arrays, numbers
 
 
-def ghost(shape: Sequence[int], dtype: Any) -> Any:
-    """An array with no memory to speak of."""
-    return np.ndarray(tuple(shape), dtype, bytearray(16), strides=(0,) * len(shape))
+def with_own_constants(layout: Layout) -> Layout:
+    """Copies the NumPy arrays and lists in it, for a launch that runs later, when the caller may have changed them."""
+    by_position, by_name = layout
+    return tuple(map(_copied, by_position)), tuple([(name, _copied(each)) for name, each in by_name])
+
+
+def placeholder(shape: Sequence[int], dtype: np.dtype[np.generic]) -> HostArray:
+    """Makes an array that has a shape and a type, but no memory to speak of."""
+    return host_array(np.ndarray, tuple(shape), dtype, opaque(bytearray, 16), 0, (0,) * len(shape))
+
+
+class Roles(NamedTuple):
+    """What a kernel does with the arrays of a job, by their places."""
+
+    names: tuple[str, ...]  # as a launch calls them
+    written: tuple[int, ...]  # in the order of the kernel's parameters
+    unread: frozenset[int]
+    unchanged: Callable[[], bool]  # whether all that the kernel reads from outside is as it was
 
 
 class _Place:
@@ -59,69 +77,63 @@ class _Place:
 
 
 class Job:
+    key = ""  # by which an operator, which can take only text, finds it
+
     def __init__(self, kernel: Kernel, layout: Layout) -> None:
-        self.kernel, (self.by_position, by_name) = kernel, layout
-        self.options = {name: each[1] for name, each in by_name if name in _OPTIONS}
-        self.by_name = [(name, each) for name, each in by_name if name not in _OPTIONS]
+        self.kernel, self.layout = kernel, layout
 
-    def keep_constants(self) -> None:
-        """For a job that runs later, when its caller may have changed a NumPy array or a list."""
-        self.by_position = tuple(map(_copied, self.by_position))
-        self.by_name = [(name, _copied(each)) for name, each in self.by_name]
+    def _arguments(self, arrays: Sequence[Foreign], numbers: Sequence[Foreign]) -> tuple[Foreign, ...]:
+        (by_position, by_name), sources = self.layout, {"array": iter(arrays), "number": iter(numbers)}
+        args = tuple([_built(each, sources) for each in by_position])
+        named = {name: _built(each, sources) for name, each in by_name if name not in _OPTIONS}
+        return self.kernel._complete(args, named)
 
-    def _arguments(self, arrays: Sequence[Any], numbers: Sequence[Any]) -> tuple[Any, ...]:
-        sources = {"array": iter(arrays), "number": iter(numbers)}
-        args = tuple([_built(each, sources) for each in self.by_position])
-        return self.kernel._complete(args, {name: _built(each, sources) for name, each in self.by_name})
+    def _options(self, names: Collection[str] = _OPTIONS) -> dict[str, Foreign]:
+        return {name: each[1] for name, each in self.layout[1] if name in names}
 
-    def written(self, rank: int, ghosts: Sequence[Any], numbers: Sequence[Any]) -> list[int]:
-        """The places of the arrays that the kernel writes, in the order of its parameters."""
-        flat, arguments = self.kernel._flattened(self._arguments(ghosts, numbers))
-        versions = flat._versions(arguments, devices.cpu().target, rank)
-        names, found = self._names(len(ghosts), len(numbers)), []
-        loaded = {each.place.array.name for each in find(versions.program.body, Load)}
-        self.unread = {at for at, name in enumerate(names) if name not in loaded}
-        self.unchanged = versions.translation.constants.unchanged
-        for name in (array.name for array in versions.arrays if array in versions.written):
+    def roles(self, rank: int, placeholders: Sequence[HostArray], numbers: Sequence[Foreign]) -> Roles:
+        flat, arguments = self.kernel._flattened(self._arguments(placeholders, numbers))
+        versions = flat._choose_translation(arguments, devices.cpu().target, rank)
+        args = self._arguments([*map(_Place, range(len(placeholders)))], [0] * len(numbers))
+        leaves = Unpacked(*self.kernel._named(args, "after the size")).leaves
+        by_place = {each.at: name for name, each in leaves.items() if isinstance(each, _Place)}
+        names = tuple(by_place[at] for at in range(len(placeholders)))
+        written = [array.name for array in versions.arrays if array in versions.written]
+        for name in written:
             if name not in names:
                 raise TypeError(f"the kernel writes '{name}', which must be an array of this framework")
-            found.append(names.index(name))
-        return found
+        loaded = {each.place.array.name for each in find(versions.program.body, Load)}
+        unread = frozenset(at for at, name in enumerate(names) if name not in loaded)
+        return Roles(names, tuple(map(names.index, written)), unread, versions.translation.constants.unchanged)
 
-    def _names(self, arrays: int, numbers: int) -> list[str]:
-        """Of the arrays, as a launch calls them."""
-        args = self._arguments([*map(_Place, range(arrays))], [0] * numbers)
-        leaves = Unpacked(*self.kernel._named(args, "after the size")).leaves
-        names = {each.at: name for name, each in leaves.items() if isinstance(each, _Place)}
-        return [names[at] for at in range(arrays)]
-
-    def forward(self, size: Any, arrays: Sequence[Any], numbers: Sequence[Any]) -> None:
-        self.kernel.launch(size, *self._arguments(arrays, numbers), **self.options)
+    def forward(self, size: Size, arrays: Sequence[Foreign], numbers: Sequence[Foreign]) -> None:
+        self.kernel.launch(size, *self._arguments(arrays, numbers), **self._options())
 
     def backward(
         self,
-        size: Any,
-        arrays: Sequence[Any],
-        numbers: Sequence[Any],
-        gradients: dict[int, Any],
-        written: Sequence[int],
-        used: Sequence[int],
-        copy: Callable[[Any], Any],
+        size: Size,
+        arrays: Sequence[Foreign],
+        numbers: Sequence[Foreign],
+        gradients: dict[int, Foreign],
+        roles: Roles,
+        used: Collection[int],
+        copy: Callable[[Foreign], Foreign],
     ) -> None:
         """An array that is written may also be another argument, since the forward launch had a copy of it.
 
         Those that are not `used` stay out of it if they can, since their zeros could meet an infinite derivative.
         """
-        names, arrays = self._names(len(arrays), len(numbers)), list(arrays)
         views = [
-            as_array(name, as_pairs(name, e) if is_complex_array(e) else e)[0]
-            for name, e in zip(names, arrays, strict=True)
+            as_array(name, as_pairs(name, each) if is_complex_array(each) else each)[0]
+            for name, each in zip(roles.names, arrays, strict=True)
         ]
-        for at in written:
+        arrays = list(arrays)
+        for at in roles.written:
             if any(overlap(views[at], each) for other, each in enumerate(views) if other != at):
                 arrays[at] = copy(arrays[at])
-        options = {name: each for name, each in self.options.items() if name != "group_size"}
-        named = {names[at]: each for at, each in gradients.items() if at not in {*written} & self.unread - {*used}}
+        idle = {*roles.written} & roles.unread - {*used}
+        named = {roles.names[at]: each for at, each in gradients.items() if at not in idle}
+        options = self._options(("device", "exact"))
         self.kernel.backward(size, *self._arguments(arrays, numbers), gradients=named, **options)
 
 
@@ -131,7 +143,7 @@ def _copied(layout: Layout) -> Layout:
     return ("constant", deepcopy(layout[1])) if isinstance(layout[-1], np.ndarray | list) else layout
 
 
-def _built(layout: Layout, sources: dict[str, Iterator[Any]]) -> Any:
+def _built(layout: Layout, sources: dict[str, Iterator[Foreign]]) -> Foreign:
     if layout[0] != "structure":
         return layout[1] if layout[0] == "constant" else next(sources[layout[0]])
     kind, parts = layout[1], {name: _built(each, sources) for name, each in layout[2]}

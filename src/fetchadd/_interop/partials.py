@@ -69,20 +69,23 @@ class Scatter:
         if not self.shape or np.isnan([size for each in (*indices, values) for size in each.shape]).any():
             raise ValueError("'target' must have an axis, and all sizes must be known; call .compute_chunk_sizes()")
 
-        def ghost(array: Any, shape: Shape) -> Any:
+        def placeholder(array: Any, shape: Shape) -> Any:
             return np.broadcast_to(np.zeros((), array.dtype), shape)
 
         one = (1,) * len(self.shape)
         self._apply(
             np.zeros(one, self.dtype),
-            [ghost(each, one if self.elementwise else ()) for each in indices],
-            (values.item(0) if values.size else False) if literal else ghost(values, ()),
+            [placeholder(each, one if self.elementwise else ()) for each in indices],
+            (values.item(0) if values.size else False) if literal else placeholder(values, ()),
             self.reduce,
             self.exact,
         )
         arrange = shapes.arrange_elements if self.elementwise else shapes.arrange_slices
         return arrange(
-            self.shape, [ghost(each, each.shape) for each in indices], ghost(values, values.shape), self.axis
+            self.shape,
+            [placeholder(each, each.shape) for each in indices],
+            placeholder(values, values.shape),
+            self.axis,
         )[0]
 
     @property

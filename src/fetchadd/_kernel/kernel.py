@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, overload
 from weakref import WeakValueDictionary
 
@@ -34,7 +35,7 @@ class Kernel(Launcher):
 
     def __init__(self, function: Callable[..., None], options: Options = Options()) -> None:  # noqa: B008
         super().__init__(function, options)
-        self._backward_plans = Plans(self._backward)
+        self._other_plans: dict[Callable[..., object], Plans] = {}
         self._token = os.urandom(8).hex()
         BY_TOKEN[self._token] = self
 
@@ -70,7 +71,11 @@ class Kernel(Launcher):
         With `exact`, the result is the same on every run.
         """
         given = size, device, exact, tuple(gradients), *gradients.values(), *args, *keywords.values()
-        self._backward_plans.run(given, tuple(keywords))
+        self._plans_of(Kernel._backward).run(given, tuple(keywords))
+
+    def _plans_of(self, function: Callable[..., object]) -> Plans:
+        """Gives the plans of a function that takes this kernel first. They live as long as the kernel does."""
+        return self._other_plans.get(function) or self._other_plans.setdefault(function, Plans(partial(function, self)))
 
     def _backward(
         self, size: Size, where: Where, exact: bool, names: tuple[str, ...], /, *rest: Foreign, **keywords: Foreign
@@ -115,26 +120,33 @@ class Kernel(Launcher):
         return compile_for(kernel, kernel.arrange(Grid(usual, group)))
 
     def explain(
-        self, size: Size, *args: Any, group_size: Size | None = None, target: Target | str | None = None
+        self,
+        size: Size,
+        *args: Any,
+        group_size: Size | None = None,
+        target: Target | str | None = None,
+        **keywords: Foreign,
     ) -> str:
         """Says how a launch would run, what it would make of each atomic, and what could be faster. Changes nothing."""
         from fetchadd._kernel.explain import explain
 
-        flat, arguments = self._flattened(args)
+        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         grid = as_grid(size, group_size, rules._group_limit)
         version = flat._specialize(arguments, rules, grid)[0]
         kernel = version.kernel
         return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values), version.decision.notes)
 
-    def check(self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0) -> list[Finding]:
+    def check(
+        self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0, **keywords: Foreign
+    ) -> list[Finding]:
         """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds.
 
         It judges what a launch would run, and also runs a kernel that a launch would refuse for a race.
         """
         from fetchadd._kernel.check import check
 
-        flat, arguments = self._flattened(args)
+        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
         grid = as_grid(size, group_size, INTERPRETER._group_limit)
         version = flat._versions(arguments, INTERPRETER, len(grid.size)).for_check(grid, arguments.all)
         return check(version.kernel, grid, with_log(version.kernel, arguments.values), seed, version.decision.flags)

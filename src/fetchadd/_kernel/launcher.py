@@ -224,13 +224,23 @@ class Launcher:
 
         def serves(found: tuple[Version, Versions]) -> bool:
             version, versions = found
-            if not (self._is_ours or observe(versions.translation.constants.unchanged)):
+            if not self._translation_serves(versions, arguments, len(grid.size)):
                 return False
             is_plain = not (version.kernel.uses_groups or version.kernel.translation.log)
             screen = partial(device._may_overlap, version.kernel, grid, arguments.values)
             return versions.serves(version, grid, arguments.all, screen if is_plain else lambda: True)
 
         return choose(find, serves)
+
+    def _choose_translation(self, arguments: Arguments, target: Target, rank: int) -> Versions:
+        """As `_versions`, in a plan."""
+        serves = partial(self._translation_serves, arguments=arguments, rank=rank)
+        return choose(lambda: self._versions(arguments.of_this_call(), target, rank), serves)
+
+    def _translation_serves(self, versions: Versions, arguments: Arguments, rank: int) -> bool:
+        if not (self._is_ours or observe(versions.translation.constants.unchanged)):
+            return False
+        return not versions.fits or versions.fits((1,) * rank, None, arguments.all)
 
     def _translate(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Translation:
         dialect = Dialect(

@@ -97,8 +97,6 @@ class Versions:
 
     def serves(self, version: Version, grid: Grid, args: Sequence[AnyArray], may_overlap: Callable[[], bool]) -> bool:
         """Tells whether a version is right for another launch on arguments of the same types. This is traced."""
-        if self.fits and not self.fits(grid.size, grid.group, args):
-            return False
         if not self.options.race_check:
             return True
         if not grid.total or version.is_as_written:

@@ -3,21 +3,13 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from fetchadd._model.grid import Shape
-from fetchadd._plan.symbols import value_of
 from fetchadd._plan.trace import under_way
 
 
-class Report(NamedTuple):
-    action: str
-    shape: Shape | None
-    dtype: object
-
-
 class _Thread(threading.local):
-    heard: list[Report] | None = None
+    heard: list[str] | None = None
 
 
 _thread = _Thread()
@@ -30,11 +22,11 @@ def is_explaining() -> bool:
 def report(action: str, shape: Shape | None = None, dtype: object = None) -> None:
     """Notes a step for `explain`. It is no part of any plan."""
     if _thread.heard is not None:
-        _thread.heard.append(Report(action, value_of(shape), dtype))
+        _thread.heard.append(action if shape is None else f"{action}: {dtype} of the shape {shape}")
 
 
 @contextmanager
-def listening() -> Iterator[list[Report]]:
+def listening() -> Iterator[list[str]]:
     """Meanwhile this thread runs the code that plans are traced from, in place of the plans."""
     marker = object()
     outer, _thread.heard = _thread.heard, (heard := [])

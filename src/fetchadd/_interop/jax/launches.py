@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from fetchadd._arrays.views import DeviceArray
 from fetchadd._interop.jax.tasks import Task
-from fetchadd._interop.jobs import Job, ghost, take_apart
+from fetchadd._interop.jobs import Job, placeholder, take_apart, with_own_constants
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.site import Site
 
@@ -25,10 +25,10 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
     if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(size)):
         raise TypeError("the size of a launch must be known while tracing; take it from a shape, or make it static")
     layout, arrays, _ = take_apart(args, keywords, _is_array, False)
-    job, rank = Job(kernel, layout), len(size) if isinstance(size, tuple | list) else 1
-    job.keep_constants()
+    job, rank = Job(kernel, with_own_constants(layout)), len(size) if isinstance(size, tuple | list) else 1
     layouts = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
-    written = job.written(rank, [ghost(each.shape, each.dtype) for each in arrays], ())
+    roles = job.roles(rank, [placeholder(each.shape, each.dtype) for each in arrays], ())
+    written = roles.written
     inexact = [at for at in written if jnp.issubdtype(arrays[at].dtype, jnp.inexact)]
 
     def work(inputs: list[Any], outputs: list[Any]) -> None:
@@ -50,9 +50,7 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         places = [*given, *(at for at in wanted if at not in given and jnp.issubdtype(layouts[at].dtype, jnp.inexact))]
 
         def work(inputs: list[Any], outputs: list[Any]) -> None:
-            job.backward(
-                size, inputs[: len(layouts)], (), dict(zip(places, outputs, strict=True)), written, used, _copy
-            )
+            job.backward(size, inputs[: len(layouts)], (), dict(zip(places, outputs, strict=True)), roles, used, _copy)
 
         # JAX's cotangent of a complex number is the conjugate of the gradients of its parts.
         starts = [jnp.conj(given[at]) if at in given else jnp.zeros_like(values[at]) for at in places]

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fetchadd._arrays.views import AnyArray, DeviceArray
+from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign
+from fetchadd._backends import devices
+from fetchadd._backends.null import Null, null_device
 from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.scatters import traced
@@ -20,6 +22,7 @@ from fetchadd._ops.operands import require_fit
 from fetchadd._ops.reducing import How
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
+_NUMBERS = ("size", "fill_value", "ddof", "q", "axis")  # which the host reads
 
 
 def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -48,16 +51,17 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         known = dict(zip(places, arrays, strict=True))
         return jax.tree.unflatten(structure, [known.get(at, leaf) for at, leaf in enumerate(others)])
 
-    # A run on stand-ins finds every mistake while tracing, and gives the shapes of the results.
+    # A call on a device that runs nothing finds the mistakes that need no data, and gives the shapes of the results.
     loose = {path[:-1] for path, leaf in placed if traced(leaf) and not leaf.ndim}
+    null = null_device(devices.device(arguments["device"] or "cpu").target)
     trial = rebuild(
-        [_stand_in(placed[at][0], placed[at][1], loose) for at in places],
-        [leaf if leaf is None else _stand_in(path, leaf, loose) for (path, _), leaf in zip(placed, fixed, strict=True)],
+        [_stand_in(null, *placed[at], loose) for at in places],
+        [e if e is None else _stand_in(null, path, e, loose) for (path, _), e in zip(placed, fixed, strict=True)],
     )
+    if is_scatter and not isinstance(trial["target"], DeviceArray):
+        trial["target"] = np.array(trial["target"])
     with np.errstate(all="ignore"):
-        models, form = jax.tree.flatten(
-            function(**trial | ({"target": np.array(trial["target"])} if is_scatter else {}))
-        )
+        models, form = jax.tree.flatten(function(**trial | {"device": null}))
 
     def work(inputs: list[Any], outputs: list[Any]) -> None:
         given, space = rebuild(inputs), HOST
@@ -130,14 +134,15 @@ def _is_operand(path: Any, leaf: Any) -> bool:
     return traced(leaf) or (isinstance(leaf, jax.Array) and leaf.dtype != bool and path[0].key not in ("bins", "range"))
 
 
-def _stand_in(path: Any, leaf: Any, loose: set[Any]) -> Any:
+def _stand_in(null: Null, path: Foreign, leaf: Foreign, loose: set[Foreign]) -> Foreign:
     """Edges and limits must rise. `loose` are the paths of the sequences that hold a traced number."""
-    edges = path[0].key in ("bins", "range")
-    if edges and path[:-1] in loose and not np.ndim(leaf):
+    are_edges = path[0].key in ("bins", "range")
+    if are_edges and path[:-1] in loose and not np.ndim(leaf):
         return (leaf.dtype.type if hasattr(leaf, "dtype") else type(leaf))(path[-1].idx)
-    if not traced(leaf):
-        return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
-    array = np.zeros(leaf.shape, leaf.dtype)
-    if edges:
-        array[...] = np.arange(array.shape[-1])
-    return array
+    if not isinstance(leaf, jax.Array):
+        return leaf
+    if are_edges:
+        return np.broadcast_to(np.arange(leaf.shape[-1], dtype=leaf.dtype), leaf.shape)
+    if path[0].key in _NUMBERS:
+        return np.zeros(leaf.shape, leaf.dtype) if traced(leaf) else np.asarray(leaf)
+    return null.empty(leaf.shape, as_dtype(leaf.dtype))

@@ -52,8 +52,8 @@ def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any]
     parts, axis = _indices(elementwise, result.shape, given["index"], given["axis"])
     indices = [_narrowed(each, result.shape[at]) for at, each in enumerate(parts, axis)]
     arrange = shapes.arrange_elements if elementwise else shapes.arrange_slices
-    *ghosts, terms = (np.broadcast_to(0, np.shape(each)) for each in (*indices, changes["values"]))
-    whole, (picked, *_), _ = arrange(result.shape, ghosts, terms, axis)
+    *placeholders, terms = (np.broadcast_to(0, np.shape(each)) for each in (*indices, changes["values"]))
+    whole, (picked, *_), _ = arrange(result.shape, placeholders, terms, axis)
     indices = [jnp.broadcast_to(each, picked.shape) for each in indices]
     places: list[Any] = list(jnp.indices(whole, sparse=True)) if elementwise else [slice(None)] * result.ndim
     places[axis : axis + len(indices)] = indices

@@ -9,20 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fetchadd._arrays.torch_internals import example_size, has_constant_result, is_traced
-from fetchadd._interop.jobs import Job, Layout, ghost, take_apart
-from fetchadd._interop.torch.operators import Derivative, define
-from fetchadd._kernel.kernel import BY_TOKEN
-from fetchadd._model.dtypes import as_dtype
+from fetchadd._arrays.adapters import adapter_of, is_complex_array
+from fetchadd._arrays.torch import numpy_type
+from fetchadd._arrays.torch_internals import SingleLevelFunction, example_size, has_constant_result, is_traced
+from fetchadd._arrays.views import Foreign
+from fetchadd._interop.jobs import Job, Layout, Roles, placeholder, take_apart, with_own_constants
+from fetchadd._interop.torch.operators import Derivative, define, is_plain
+from fetchadd._kernel.kernel import BY_TOKEN, Kernel
+from fetchadd._plan.tracing import pinned
 
+Number = int | float | torch.SymInt | torch.SymFloat
 _jobs: "WeakValueDictionary[str, Job]" = WeakValueDictionary()
 _compiled: list[Job] = []  # which graphs may ask for at any time
 _ARGUMENTS = "str job, SymInt[] size, Tensor[] arrays, Scalar[] numbers"
 
 
 def _enrol(job: Job) -> str:
-    _jobs[key := os.urandom(8).hex()] = job
-    return key
+    job.key = job.key or os.urandom(8).hex()
+    _jobs[job.key] = job
+    return job.key
 
 
 @has_constant_result
@@ -45,88 +50,142 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
         arrays = [each if isinstance(each, Tensor) else torch.as_tensor(each, device=device) for each in arrays]
     if torch.jit.is_tracing():
         raise TypeError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")
-    job = None if compiling else Job(kernel, layout)  # which lives as long as this call, or its autograd node
-    key = _enrol_for_good(kernel._token, layout) if job is None else _enrol(job)
-    if job and is_traced():
-        job.keep_constants()
+    axes = list(size) if isinstance(size, (tuple, list)) else [size]
+    if compiling:
+        return list(_launch(_enrol_for_good(kernel._token, layout), axes, arrays, numbers))
+    is_kept = (torch.is_grad_enabled() and True in [each.requires_grad for each in arrays]) or not is_plain(*arrays)
+    job = Job(kernel, with_own_constants(layout) if is_kept else layout)  # it lives as long as its autograd node
+    if not is_kept:
+        return _forward(job, axes, arrays, numbers)[0]
+    if is_plain(*arrays):
+        return list(_Eager.apply(job, axes, *arrays))
+    if is_traced():
         _compiled.append(job)
-    return list(_launch(key, list(size) if isinstance(size, (tuple, list)) else [size], arrays, numbers))
+    return list(_launch(_enrol(job), axes, arrays, numbers))
 
 
-def _written(job: str, size: Sequence[Any], arrays: Sequence[Tensor], numbers: Sequence[Any]) -> list[int]:
-    def numpy_type(tensor: Tensor) -> Any:
-        name = str(tensor.dtype).removeprefix("torch.")
-        return np.dtype(name) if tensor.is_complex() else as_dtype(name).numpy
-
-    def example(extent: Any) -> int:
+def _roles(job: Job, size: Sequence[int], arrays: Sequence[Tensor], numbers: Sequence[Number]) -> Roles:
+    def example(extent: int | torch.SymInt) -> int:
         return extent if isinstance(extent, int) else example_size(extent) or 2
 
-    ghosts = [ghost([*map(example, each.shape)], numpy_type(each)) for each in arrays]
+    placeholders = [placeholder([*map(example, each.shape)], numpy_type(pinned(each.dtype))) for each in arrays]
     kinds = [1.0 if isinstance(each, float | torch.SymFloat) else 1 for each in numbers]
-    return _jobs[job].written(len(size), ghosts, kinds)
+    return job.roles(len(size), placeholders, kinds)
 
 
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def _forward(job: str, size: list[int], arrays: list[Tensor], numbers: list[Any]) -> list[Tensor]:
-    written, given = _written(job, size, arrays, numbers), [each.detach().resolve_conj() for each in arrays]
-    for at in written:
+def _untracked(tensor: Tensor) -> Tensor:
+    """Gives its values as a tensor that a launch can take, and that autograd knows nothing of."""
+    tensor = tensor.detach() if adapter_of(tensor).needs_gradient(tensor) else tensor
+    return tensor.resolve_conj() if is_complex_array(tensor) else tensor
+
+
+def _forward(job: Job, size: list[int], arrays: list[Tensor], numbers: list[Number]) -> tuple[list[Tensor], Roles]:
+    return job.kernel._plans_of(_launch_on_copies).run((job.layout, size, arrays, numbers))  # type: ignore[return-value]
+
+
+def _launch_on_copies(
+    kernel: Kernel, layout: Layout, size: list[int], arrays: list[Tensor], numbers: list[Number]
+) -> tuple[list[Tensor], Roles]:
+    job, given = Job(kernel, layout), [*map(_untracked, arrays)]
+    roles = _roles(job, size, given, numbers)
+    for at in roles.written:
         given[at] = _copy(given[at])
-    _jobs[job].forward(tuple(size), given, numbers)
-    return [given[at] for at in written]
+    job.forward(tuple(size), given, numbers)
+    return [given[at] for at in roles.written], roles
 
 
-def _backward(
-    job: str,
+def _backward(job: Job, *arguments: Foreign) -> list[Tensor]:
+    return job.kernel._plans_of(_differentiate).run((job.layout, *arguments))  # type: ignore[return-value]
+
+
+def _differentiate(
+    kernel: Kernel,
+    layout: Layout,
     size: list[int],
     arrays: list[Tensor],
-    numbers: list[Any],
+    numbers: list[Number],
     grads: list[Tensor],
     of: list[int],
     to: list[int],
 ) -> list[Tensor]:
     """`grads` are those `of` some arrays that are written. The results are those `to` others."""
-    found = {at: _copy(each.detach().resolve_conj()) for at, each in zip(of, grads, strict=True)}
-    found |= {at: arrays[at].new_zeros(arrays[at].shape) for at in to if at not in found}
-    given = [each.detach().resolve_conj() for each in arrays]
-    _jobs[job].backward(tuple(size), given, numbers, found, _written(job, size, arrays, numbers), of, _copy)
+    job, given, (of, to) = Job(kernel, layout), [*map(_untracked, arrays)], pinned((of, to))
+    found = {at: _copy(_untracked(each)) for at, each in zip(of, grads, strict=True)}
+    found |= {at: given[at].new_zeros(given[at].shape) for at in to if at not in found}
+    job.backward(tuple(size), given, numbers, found, _roles(job, size, given, numbers), of, _copy)
     return [found[at] for at in to]
+
+
+def _gradients(
+    job: Job,
+    roles: Roles,
+    size: list[int],
+    numbers: list[Number],
+    saved: Sequence[Tensor],
+    needed: Sequence[bool],
+    grads: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """Takes a gradient for each array that was written, and gives one for each array."""
+    if not roles.unchanged():
+        raise RuntimeError(f"a value that {job.kernel!r} reads from outside has changed since it was launched")
+    given = [(at, each) for at, each in zip(roles.written, grads, strict=True) if each is not None]
+    incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
+    arguments = size, [*saved], numbers, [*incoming.values()], [*incoming], [at for at, e in enumerate(needed) if e]
+    if torch.is_grad_enabled() or not is_plain(*saved, *incoming.values()):
+        if is_traced() and job not in _compiled:
+            _compiled.append(job)
+        found = iter(_adjoint(_enrol(job), *arguments))
+    else:
+        found = iter(_backward(job, *arguments))
+    return [next(found) if wanted else None for wanted in needed]
+
+
+class _Eager(SingleLevelFunction):  # type: ignore[misc]
+    """For plain tensors, where the dispatcher's trips through Python would be most of a small call."""
+
+    @staticmethod
+    def forward(ctx: Foreign, job: Job, size: list[int], *arrays: Tensor) -> tuple[Tensor, ...]:
+        results, roles = _forward(job, size, [*arrays], [])
+        ctx.launch = job, roles, size, []
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*arrays)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Foreign, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(each is None for each in grads):
+            return (None,) * len(ctx.needs_input_grad)
+        return None, None, *_gradients(*ctx.launch, ctx.saved_tensors, ctx.needs_input_grad[2:], grads)  # type: ignore[call-arg]
 
 
 class _Launch(Derivative):
     wants_zeros = False
 
-    def __init__(self, job: str, size: list[int], arrays: list[Tensor], numbers: list[Any]) -> None:
-        self.key, self.job, self.size, self.numbers = job, _jobs[job], size, numbers
-        self.written, self.unchanged = _written(job, size, arrays, numbers), self.job.unchanged
-        self.job.keep_constants()
+    def __init__(self, key: str, size: list[int], arrays: list[Tensor], numbers: list[Number]) -> None:
+        self.launch = _jobs[key], _roles(_jobs[key], size, arrays, numbers), size, numbers
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
-        if not self.unchanged():
-            raise RuntimeError(f"a value that {self.job.kernel!r} reads from outside has changed since it was launched")
-        given = [(at, each) for at, each in zip(self.written, grads, strict=True) if each is not None]
-        incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
-        to = [at for at, wanted in enumerate(needed) if wanted]
-        found = iter(_adjoint(self.key, self.size, [*saved], self.numbers, [*incoming.values()], [*incoming], to))
-        return [next(found) if wanted else None for wanted in needed]
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+        return _gradients(*self.launch, saved, needed, grads)
 
 
 class _Second(Derivative):
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         raise NotImplementedError("fetchadd.torch.launch has first derivatives only")
 
 
 _launch = define(
     f"_launch({_ARGUMENTS}) -> Tensor[]",
-    _forward,
-    lambda *args: [args[2][at].new_empty(args[2][at].shape) for at in _written(*args)],
+    lambda key, *args: _forward(_jobs[key], *args)[0],
+    lambda key, *args: [args[1][at].new_empty(args[1][at].shape) for at in _roles(_jobs[key], *args).written],
     _Launch,
 )
 _adjoint = define(
     f"_launch_backward({_ARGUMENTS}, Tensor[] grads, int[] of, int[] to) -> Tensor[]",
-    _backward,
+    lambda key, *args: _backward(_jobs[key], *args),
     lambda *args: [args[2][at].new_empty(args[2][at].shape) for at in args[-1]],
     _Second,
 )
