@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.gpu import device as gpu_device
+from fetchadd._backends.opencl.backend import BACKEND
 from tests.support import devices, tools
 from tests.support.programs import kernel_of, run_script
 from tests.support.workloads import compare_with_plain, indices
@@ -91,10 +91,10 @@ def test_a_python_float_on_a_device_without_float64(monkeypatch, device):
 
 
 def test_a_failed_build_gives_the_log(monkeypatch):
-    device, generate = devices.opencl("intel"), gpu_device.generate
+    device, generate = devices.opencl("intel"), BACKEND.generate
     # Without its language the module asks this driver for a half-precision atomic that it does not have.
     source = bytes.fromhex("03000300" "04000000" "a0860100")  # fmt: skip
-    monkeypatch.setattr(gpu_device, "generate", lambda *given: [generate(*given)[0].replace(source, b"")])
+    monkeypatch.setattr(BACKEND, "generate", lambda *given: [generate(*given)[0].replace(source, b"")])
     with pytest.raises(fa.DeviceError, match=r"(?s)could not build the kernel.*Symbols not found"):
         kernel_of("broken", "broken[1] = fa.atomic.add(broken, 0, 1)").launch(1, np.zeros(2, np.float16), device=device)
 

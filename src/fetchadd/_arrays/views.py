@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from fetchadd._model.grid import Shape
 from fetchadd._native.builtins import native
-from fetchadd._plan.symbols import Record, Symbol, holds_symbols, is_symbol
-from fetchadd._plan.tracing import formula, host_array, observe, pinned
+from fetchadd._plan.symbols import Record, Symbol, holds_symbols
+from fetchadd._plan.tracing import formula, host_view, observe, pinned
 
 HostArray = NDArray[Any]
 Foreign = Any  # an object of a package that may not be installed
@@ -69,7 +69,6 @@ class DeviceArray(Record):
         return self.dtype.itemsize
 
     def __len__(self) -> int:
-        assert not is_symbol(self.shape[0]), "len() would tie the plan to one size; use .shape[0]"
         return self.shape[0]
 
 
@@ -121,7 +120,7 @@ def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
     """Another view that starts at the same element."""
     if isinstance(array, DeviceArray):
         return replace(array, shape=shape, strides=strides)
-    return host_array(_restrided, array, shape, strides)
+    return host_view(_restrided, array, shape, strides)
 
 
 def _restrided(array: HostArray, shape: Shape, strides: Shape) -> HostArray:
@@ -164,7 +163,7 @@ def borrow(
     if address == 0 and 0 not in shape:
         raise TypeError("it has no memory of its own")
     # Given no address, NumPy would allocate.
-    return host_array(native().borrow, (address or 64, *shape, *strides), dtype, owner, _WRITEABLE if writable else 0)
+    return host_view(native().borrow, (address or 64, *shape, *strides), dtype, owner, _WRITEABLE if writable else 0)
 
 
 def transposed(array: AnyArray, axes: Sequence[int]) -> AnyArray:
@@ -196,7 +195,7 @@ def _kept(extent: int, part: slice) -> tuple[int, int, int]:
 def reshaped(array: AnyArray, shape: Shape) -> AnyArray:
     """Views a contiguous array in another shape."""
     if isinstance(array, np.ndarray):
-        return host_array(np.ndarray.reshape, array, shape)
+        return host_view(np.ndarray.reshape, array, shape)
     return replace(array, shape=shape, strides=row_major(shape, array.itemsize))
 
 

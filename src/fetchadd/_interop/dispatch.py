@@ -45,7 +45,7 @@ def _public(function: F) -> F:
         if not (package := _lazy_package(given)):
             return direct(**given)
         try:
-            return importlib.import_module(f"fetchadd._interop.{package}").defer(direct, given)
+            return importlib.import_module(f"fetchadd._interop.{package}").defer(call, given)
         except (TypeError, ValueError) as error:
             error.args = (f"fetchadd.{name}: {error}",)
             raise

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
-from dataclasses import fields, is_dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields, is_dataclass
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.launcher import Size
 from fetchadd._kernel.structures import Unpacked
-from fetchadd._plan.tracing import host_array, opaque
+from fetchadd._kernel.versions import Versions
+from fetchadd._plan.tracing import host_array, once, opaque
 
 Layout = tuple[Foreign, ...]  # its kind, then a constant's value, or a structure's class and its parts by name
 _OPTIONS = ("group_size", "device", "exact")
@@ -62,7 +62,8 @@ def placeholder(shape: Sequence[int], dtype: np.dtype[np.generic]) -> HostArray:
     return host_array(np.ndarray, tuple(shape), dtype, opaque(bytearray, 16), 0, (0,) * len(shape))
 
 
-class Roles(NamedTuple):
+@dataclass(frozen=True)
+class Roles:
     """What a kernel does with the arrays of a job, by their places."""
 
     names: tuple[str, ...]  # as a launch calls them
@@ -94,17 +95,7 @@ class Job:
     def roles(self, rank: int, placeholders: Sequence[HostArray], numbers: Sequence[Foreign]) -> Roles:
         flat, arguments = self.kernel._flattened(self._arguments(placeholders, numbers))
         versions = flat._choose_translation(arguments, devices.cpu().target, rank)
-        args = self._arguments([*map(_Place, range(len(placeholders)))], [0] * len(numbers))
-        leaves = Unpacked(*self.kernel._named(args, "after the size")).leaves
-        by_place = {each.at: name for name, each in leaves.items() if isinstance(each, _Place)}
-        names = tuple(by_place[at] for at in range(len(placeholders)))
-        written = [array.name for array in versions.arrays if array in versions.written]
-        for name in written:
-            if name not in names:
-                raise TypeError(f"the kernel writes '{name}', which must be an array of this framework")
-        loaded = {each.place.array.name for each in find(versions.program.body, Load)}
-        unread = frozenset(at for at, name in enumerate(names) if name not in loaded)
-        return Roles(names, tuple(map(names.index, written)), unread, versions.translation.constants.unchanged)
+        return once(_roles, versions, self.kernel, self.layout, len(placeholders), len(numbers))
 
     def forward(self, size: Size, arrays: Sequence[Foreign], numbers: Sequence[Foreign]) -> None:
         self.kernel.launch(size, *self._arguments(arrays, numbers), **self._options())
@@ -137,10 +128,24 @@ class Job:
         self.kernel.backward(size, *self._arguments(arrays, numbers), gradients=named, **options)
 
 
+def _roles(versions: Versions, kernel: Kernel, layout: Layout, arrays: int, numbers: int) -> Roles:
+    args = Job(kernel, layout)._arguments([*map(_Place, range(arrays))], [0] * numbers)
+    leaves = Unpacked(*kernel._named(args, "after the size")).leaves
+    by_place = {each.at: name for name, each in leaves.items() if isinstance(each, _Place)}
+    names = tuple(by_place[at] for at in range(arrays))
+    written = [array.name for array in versions.arrays if array in versions.written]
+    for name in written:
+        if name not in names:
+            raise TypeError(f"the kernel writes '{name}', which must be an array of this framework")
+    loaded = {each.place.array.name for each in find(versions.program.body, Load)}
+    unread = frozenset(at for at, name in enumerate(names) if name not in loaded)
+    return Roles(names, tuple(map(names.index, written)), unread, versions.translation.constants.unchanged)
+
+
 def _copied(layout: Layout) -> Layout:
     if layout[0] == "structure":
         return (*layout[:2], tuple((name, _copied(each)) for name, each in layout[2]))
-    return ("constant", deepcopy(layout[1])) if isinstance(layout[-1], np.ndarray | list) else layout
+    return ("constant", deepcopy(layout[1])) if isinstance(layout[-1], (np.ndarray, list)) else layout
 
 
 def _built(layout: Layout, sources: dict[str, Iterator[Foreign]]) -> Foreign:

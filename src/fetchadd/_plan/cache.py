@@ -1,6 +1,6 @@
 """The cache of plans. A function has one plan for each key: the types of its arguments, and the names they came by."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 from weakref import WeakSet
@@ -65,13 +65,11 @@ class _Plan:
     def _clear(self) -> None:
         root = beginning()
         self.paths = self.misses = 0
-        self.run: Run = lambda arguments: self._trace(root, arguments, {}, None)
+        self.run: Run = lambda arguments: self._trace(root, arguments, {})
 
-    def _trace(
-        self, root: Step, arguments: tuple[object, ...], done: Mapping[str, object], error: BaseException | None
-    ) -> object:
+    def _trace(self, root: Step, arguments: tuple[object, ...], done: dict[str, object]) -> object:
         """Runs the function on stand-ins. The steps that are `done` are not repeated."""
-        trace = Trace(root, done, error)
+        trace = Trace(root, done)
         try:
             under_way.add(trace)
             with tracing(trace):
@@ -95,9 +93,8 @@ class _Plan:
                 self._clear()
             return
 
-        def resume(done: dict[str, object], error: BaseException | None) -> object:
-            done.pop("error", None)  # whose traceback would keep the frame, and so the arrays, alive
-            return self._trace(root, done["arguments"], done, error)  # type: ignore[arg-type]
+        def resume(done: dict[str, object]) -> object:
+            return self._trace(root, done["arguments"], done)  # type: ignore[arg-type]
 
         self.paths += trace.keep()
         self.run = compile_plan(root, len(self.types), resume)

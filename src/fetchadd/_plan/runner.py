@@ -6,7 +6,7 @@ from typing import cast
 from fetchadd._plan.steps import Kind, Step
 
 Run = Callable[[tuple[object, ...]], object]
-Resume = Callable[[dict[str, object], BaseException | None], object]
+Resume = Callable[[dict[str, object]], object]
 
 _FRAME = """\
 def plan(arguments):
@@ -15,8 +15,8 @@ def plan(arguments):
         while True:
 {body}
     except BaseException as error:
-        return resume(locals(), error)
-    return resume(locals(), None)
+        return resume(locals())
+    return resume(locals())
 """
 
 

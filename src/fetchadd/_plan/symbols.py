@@ -10,17 +10,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import partial
 from types import BuiltinFunctionType, EllipsisType, FunctionType, GetSetDescriptorType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from fetchadd._native.builtins import native
 from fetchadd._plan import bounds
 from fetchadd._plan.steps import Kind
-from fetchadd._plan.trace import Expression, Named, Trace
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from fetchadd._plan.trace import Expression, Named, Trace, this_thread
 
 _CONSTANTS = (type(None), str, type, np.dtype, Enum, EllipsisType, FunctionType, BuiltinFunctionType, np.ufunc)
 _NUMBERS = (int, float, np.generic)
@@ -118,8 +116,9 @@ class Symbol:
     def __hash__(self) -> NoReturn:
         raise AssertionError("a stand-in must not outlive its trace in a cache; use its pinned value")
 
-    def __array__(self, *args: object, **keywords: object) -> NoReturn:
-        raise AssertionError("NumPy cannot read a stand-in; make that a step")
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[np.generic]:
+        self._trace.is_complete = False  # no step says what NumPy does with it
+        return np.array(self._named.value, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **keywords: object) -> object:
         return self.__array_function__(getattr(ufunc, method), (), args, keywords)
@@ -225,9 +224,6 @@ class HostSymbol(Symbol):
         self._trace.bounds.setdefault(size.name, bounds.EXTENT)
         return Symbol(self._trace, size)
 
-    def __len__(self) -> NoReturn:
-        raise AssertionError("len() would tie the plan to one size; use .shape[0]")
-
     def __getitem__(self, key: object) -> Any:
         return lift_result(self._trace, self._trace.run(Kind.EFFECT, *apply("{}[{}]", operator.getitem, self, key)))
 
@@ -275,8 +271,8 @@ def _spelt(thing: Any, operands: list[object], is_kept: bool = True) -> tuple[st
         operands.append(made[0])
         text, parts = _spelt(made[1], operands, is_kept)
         return f"{{}}{text}", made[0](*parts)  # type: ignore[misc]
-    if is_kept and isinstance(thing, np.ndarray) and thing.flags.writeable:
-        raise AssertionError("every call would share this array; allocate it in a step")
+    if is_kept and isinstance(thing, np.ndarray) and thing.flags.writeable and this_thread.trace:
+        this_thread.trace.is_complete = False  # no step allocated it, so every call would share it
     operands.append(thing)
     return "{}", thing
 

@@ -1,10 +1,10 @@
 """Follows one call through a plan's tree, and records the steps from where the call leaves it."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import BuiltinMethodType, MethodType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fetchadd._plan.bounds import Bounds
 from fetchadd._plan.steps import Kind, Step, beginning
@@ -54,10 +54,11 @@ def tracing(trace: "Trace | None") -> Iterator[None]:
 
 
 class Trace:
-    def __init__(self, root: Step, done: Mapping[str, object], error: BaseException | None) -> None:
-        """If a plan's code began the call, `done` has the values of the steps that it ran, and `error` stopped it."""
-        self.done, self.error = done, error
-        self.is_complete = error is None  # an exception may have been caught, which no step records
+    def __init__(self, root: Step, done: dict[str, object]) -> None:
+        """If a plan's code began the call, `done` has the values of the steps that it ran, and any "error"."""
+        # No variable keeps the error, since its traceback would then keep the arguments alive in a cycle.
+        self.done, self.error = done, cast(BaseException | None, done.pop("error", None))
+        self.is_complete = self.error is None  # so that its steps may be kept. None records a caught exception.
         self.resources = [each for each in done.values() if isinstance(each, Resource)]
         self._last, self._outcome = root, None
         self._graft: tuple[Step, object, Step] | None = None  # where the new steps leave the tree, and the first one

@@ -148,6 +148,14 @@ def host_array(make: Callable[P, NDArray[np.generic]], /, *args: P.args, **keywo
     return make(*args, **keywords)
 
 
+def host_view(make: Callable[P, NDArray[np.generic]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[np.generic]:
+    """As `host_array`, for a view, which is made only once in a call however often it is asked for."""
+    if trace := this_thread.trace:
+        made = trace.formula(*call(make, *args, **keywords), Kind.EFFECT)
+        return cast(NDArray[np.generic], symbols.lift_array(trace, made))
+    return make(*args, **keywords)
+
+
 def allocate(
     make: Callable[..., NDArray[np.generic]], shape: tuple[int, ...], dtype: np.dtype[np.generic]
 ) -> NDArray[np.generic]:

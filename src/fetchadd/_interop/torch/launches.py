@@ -53,11 +53,12 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
     axes = list(size) if isinstance(size, (tuple, list)) else [size]
     if compiling:
         return list(_launch(_enrol_for_good(kernel._token, layout), axes, arrays, numbers))
-    is_kept = (torch.is_grad_enabled() and True in [each.requires_grad for each in arrays]) or not is_plain(*arrays)
+    is_eager = is_plain(*arrays)
+    is_kept = not is_eager or (torch.is_grad_enabled() and True in [each.requires_grad for each in arrays])
     job = Job(kernel, with_own_constants(layout) if is_kept else layout)  # it lives as long as its autograd node
     if not is_kept:
         return _forward(job, axes, arrays, numbers)[0]
-    if is_plain(*arrays):
+    if is_eager:
         return list(_Eager.apply(job, axes, *arrays))
     if is_traced():
         _compiled.append(job)
@@ -98,13 +99,14 @@ def _launch_on_copies(
     return [given[at] for at in roles.written], roles
 
 
-def _backward(job: Job, *arguments: Foreign) -> list[Tensor]:
-    return job.kernel._plans_of(_differentiate).run((job.layout, *arguments))  # type: ignore[return-value]
+def _backward(job: Job, roles: Roles, *arguments: Foreign) -> list[Tensor]:
+    return job.kernel._plans_of(_differentiate).run((job.layout, roles, *arguments))  # type: ignore[return-value]
 
 
 def _differentiate(
     kernel: Kernel,
     layout: Layout,
+    roles: Roles,
     size: list[int],
     arrays: list[Tensor],
     numbers: list[Number],
@@ -116,7 +118,7 @@ def _differentiate(
     job, given, (of, to) = Job(kernel, layout), [*map(_untracked, arrays)], pinned((of, to))
     found = {at: _copy(_untracked(each)) for at, each in zip(of, grads, strict=True)}
     found |= {at: given[at].new_zeros(given[at].shape) for at in to if at not in found}
-    job.backward(tuple(size), given, numbers, found, _roles(job, size, given, numbers), of, _copy)
+    job.backward(tuple(size), given, numbers, found, pinned(roles), of, _copy)
     return [found[at] for at in to]
 
 
@@ -140,7 +142,7 @@ def _gradients(
             _compiled.append(job)
         found = iter(_adjoint(_enrol(job), *arguments))
     else:
-        found = iter(_backward(job, *arguments))
+        found = iter(_backward(job, roles, *arguments))
     return [next(found) if wanted else None for wanted in needed]
 
 
@@ -185,7 +187,7 @@ _launch = define(
 )
 _adjoint = define(
     f"_launch_backward({_ARGUMENTS}, Tensor[] grads, int[] of, int[] to) -> Tensor[]",
-    lambda key, *args: _backward(_jobs[key], *args),
+    lambda key, *args: _backward(_jobs[key], _roles(_jobs[key], *args[:3]), *args),
     lambda *args: [args[2][at].new_empty(args[2][at].shape) for at in args[-1]],
     _Second,
 )
