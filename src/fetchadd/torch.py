@@ -10,7 +10,7 @@ from fetchadd._interop import dispatch
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._ops import shapes
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
-from fetchadd._ops.reducing import How
+from fetchadd._ops.reducing import ScatterOptions
 
 try:
     import torch
@@ -39,7 +39,7 @@ def _apply(
 ) -> Tensor:
     elementwise = operator is scatters.scatter_add or operator is scatters.scatter_reduce
     if is_plain(target, index, values) and index.dtype is not torch.bool:
-        how = How(elementwise, rest[0] if len(rest) > 1 else "sum", rest[-1], **options)
+        how = ScatterOptions(elementwise, rest[0] if len(rest) > 1 else "sum", rest[-1], **options)
         if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
             return scatters.Eager.apply(target, index, values, how)
         return scatters.on_a_copy(target, index, values, how)

@@ -9,8 +9,8 @@ import pytest
 import fetchadd as fa
 from fetchadd._backends.cpu.launch import Launch
 from fetchadd._backends.cpu.passes import pipeline as cpu
-from fetchadd._backends.cpu.passes.costs import Machine
-from fetchadd._backends.cpu.planner import Facts, Planner
+from fetchadd._backends.cpu.passes.costs import Cores
+from fetchadd._backends.cpu.scheduler import Facts, Scheduler
 from fetchadd._backends.gpu.passes import pipeline as gpu
 from fetchadd._backends.gpu.passes.tactics import Tactic as GpuTactic
 from fetchadd._backends.gpu.schedule import plain_launch
@@ -125,9 +125,9 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             kernel.guess(grid, values),
             kernel.overlaps(values),
             True,
-            Machine(2, own_cache=1 << 30),
+            Cores(2, own_cache=1 << 30),
         )
-        plan = Planner(kernel).plan(facts)
+        plan = Scheduler(kernel).schedule(facts)
         if not any(each.name == strategy for each in plan.variant.strategies):
             continue
         checked += 1

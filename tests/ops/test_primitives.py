@@ -15,7 +15,7 @@ from tests.support.values import assert_same
 @pytest.mark.sampled(1, hip=2)
 def test_scan(monkeypatch, device, on_cores):
     monkeypatch.setattr(Site, "on_cores", on_cores)
-    monkeypatch.setattr(scanning, "AT_ONCE", 100 if is_slow(device) else 2000)
+    monkeypatch.setattr(scanning, "ONE_LAUNCH", 100 if is_slow(device) else 2000)
     for count in (1, 33, 101) if is_slow(device) else (1, 33, 1500, 300_001):
         counts = np.random.default_rng(0).integers(0, 1 << 40, count)
         sums = np.cumsum([0, *counts])

@@ -103,7 +103,7 @@ def test_windows_follow_the_sample(monkeypatch, pattern):
     if "strays" in pattern:
         index[random.integers(0, count, 300)] = random.integers(-slots, slots, 300)
     kernel, a = kernel_of("a, index", "fa.atomic.add(a, index[i], 1)"), np.zeros(slots)
-    monkeypatch.setattr("fetchadd._backends.cpu.planner._WORTH_SAMPLING", -np.inf)
+    monkeypatch.setattr("fetchadd._backends.cpu.scheduler._WORTH_SAMPLING", -np.inf)
     assert "each thread has a window" in kernel.explain(count, a, index)
     kernel.launch(count, a, index)
     assert_same(a, np.bincount(index % slots, minlength=slots).astype(float))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fetchadd._backends.cpu import planner, runner, tasks
+from fetchadd._backends.cpu import runner, scheduler, tasks
 from fetchadd._backends.cpu.passes import batches, checks, lanes, pipeline
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._backends.gpu import device as gpu_device
@@ -84,7 +84,7 @@ def only_windows(offer):
 
 
 def on_gpu(test, **details):
-    seen = gpu_device, "plan_launch", lambda schedule, *rest: test(schedule.variant)
+    seen = gpu_device, "schedule_launch", lambda schedule, *rest: test(schedule.variant)
     return Optimisation(seen, **{"size": 288, "kernels": 2, **details})
 
 
@@ -131,13 +131,13 @@ ON_CPU = {
     "a sample of the indices": Optimisation(
         (runner.Runner, "_samples", lambda samples, *rest: bool(samples)),
         "private copies",
-        patches=[*SMALL_CACHE, (planner, "_WORTH_SAMPLING", -1e30), (planner, "_ENOUGH_TO_SAMPLE", 0)],
+        patches=[*SMALL_CACHE, (scheduler, "_WORTH_SAMPLING", -1e30), (scheduler, "_ENOUGH_TO_SAMPLE", 0)],
         kinds=("scalars",),
         first=UPDATE,
     ),
     "direct updates": strategy("direct updates", 1, kinds=(*SHARED, "shared_row")),
     "direct updates fetched ahead": strategy(
-        "direct updates", 1, lambda each: each.fetches_ahead, patches=[(planner.Demand, "is_far", lambda *_: True)]
+        "direct updates", 1, lambda each: each.fetches_ahead, patches=[(scheduler.Demand, "is_far", lambda *_: True)]
     ),
     "private copies": strategy("private copies", kinds=(*SHARED, "shared_row")),
     "interleaved copies": strategy(

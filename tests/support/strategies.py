@@ -1,28 +1,28 @@
-"""Makes the planner choose a strategy wherever that is legal, whatever it would cost."""
+"""Makes the scheduler choose a strategy wherever that is legal, whatever it would cost."""
 
 from dataclasses import replace
 
-from fetchadd._backends.cpu import planner
+from fetchadd._backends.cpu import scheduler
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
+from fetchadd._backends.cpu.passes.strategies.reservations import Reservations
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
-from fetchadd._backends.cpu.passes.strategies.tickets import Tickets
 
-KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Owners, Tables, Tickets)}
+KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Owners, Tables, Reservations)}
 
 
 def force(monkeypatch, name, threads):
-    offer, options = KINDS[name].offer, planner._Job.options
+    offer, options = KINDS[name].offer, scheduler._Job.options
 
     def cheaply(*arguments):
         offered = offer(*arguments)
         return offered and replace(offered, cost=offered.cost - 1e12)
 
     monkeypatch.setattr(KINDS[name], "offer", cheaply)
-    monkeypatch.setattr(planner._Job, "options", lambda job, _: options(job, min(threads, job.most_threads)))
-    monkeypatch.setattr(planner, "SMALL_WORK", 0)
+    monkeypatch.setattr(scheduler._Job, "options", lambda job, _: options(job, min(threads, job.most_threads)))
+    monkeypatch.setattr(scheduler, "SMALL_WORK", 0)
     monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
 
 

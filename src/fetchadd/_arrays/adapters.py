@@ -57,7 +57,7 @@ def _has_private_base(array: HostArray) -> bool:
         if base.flags.owndata:
             return True
         base = base.base
-    return base.is_private if type(base) is Owner else (_for_type(type(base)) or NUMPY).is_private(base)
+    return base.is_private if type(base) is Owner else (_for_type(base.__class__) or NUMPY).is_private(base)
 
 
 def is_complex_array(value: Foreign) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, borrow, bounds, is_contiguous
 from fetchadd._native.builtins import MIGHT_OVERLAP, UNCLASSIFIED, native
-from fetchadd._plan.symbols import HostSymbol
+from fetchadd._plan.symbols import is_new
 from fetchadd._plan.tracing import formula, has_flags, observe
 
 
@@ -34,7 +34,7 @@ def overlap(a: AnyArray, b: object) -> bool:
         return (low - end) * (start - high) > 0 and observe(_share_device_memory, a, b)
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return False
-    if a.flags.owndata and b.flags.owndata and a is not b and any(type(e) is HostSymbol and e.is_new for e in (a, b)):
+    if a.flags.owndata and b.flags.owndata and a is not b and (is_new(a) or is_new(b)):
         return False
     return observe(_share_memory, a, b)
 

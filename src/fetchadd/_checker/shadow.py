@@ -46,9 +46,9 @@ class Cell:
             shared = ITEM if kind.level is None or earlier.level is None else min(kind.level, earlier.level)
             if shared == DEVICE or history.teams[shared] is clock.teams[shared]:
                 continue
-            situation = clock.known, clock.teams[GROUP].span
+            ordering = clock.known, clock.teams[GROUP].span
             if isinstance(history.cleared, tuple) and all(
-                a is b for a, b in zip(history.cleared, situation, strict=True)
+                a is b for a, b in zip(history.cleared, ordering, strict=True)
             ):
                 continue
             acquired, personal = False, False
@@ -65,7 +65,7 @@ class Cell:
                     yield earlier, touch
                     break
             else:
-                history.cleared = None if personal else situation
+                history.cleared = None if personal else ordering
                 if acquired:
                     yield earlier, None
 

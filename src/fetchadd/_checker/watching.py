@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fetchadd._backends.interpreter.executor import Executor
 from fetchadd._backends.interpreter.item import Fault, Item, Observer
-from fetchadd._backends.interpreter.machine import Machine
 from fetchadd._backends.interpreter.memory import Buffer
 from fetchadd._checker import clocks
 from fetchadd._checker.shadow import Cell, Kind
@@ -72,7 +72,7 @@ class Watcher(Observer):
         self.steps, self.in_order = 0, False
 
     def watch(self, program: s.Program, grid: Grid, values: Sequence[Any], lanes: int, seed: int) -> Report:
-        machine, self.waits = Machine(program, grid, values, lanes, seed, self), waits(program.body)
+        machine, self.waits = Executor(program, grid, values, lanes, seed, self), waits(program.body)
         self.in_order = program.in_order
         for mine in machine.arrays.values():  # views of different types meet at the size of the smallest
             near = (

@@ -91,7 +91,7 @@ def readable(context: Context, target: View, value: Value) -> Value:
     # With the same axes it is the same row, or one apart.
     if any(e.storage is target.storage and not (whole and e.axes == target.axes) for e in formulas.sources(value)):
         return v.copied(context, value)
-    return formulas.vouched(context, value)
+    return formulas.unwatched_view(context, value)
 
 
 def assign(context: Context, target: View | Records, value: Value, op: str = "", gathered: bool = False) -> None:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.log import Log
 from fetchadd._frontend.values import Complex, Dynamic, Method, Other, Rejected, Scalar, Value, describe, rebuilt
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
 from fetchadd._ir.statements import Guard, Require
 from fetchadd._model.dtypes import FLOAT64, INT64, DType
-
-if TYPE_CHECKING:
-    from fetchadd._frontend.messages import Log
 
 Axis = tuple[str, int]  # an argument's name, and one of its axes
 Handler = Callable[..., Value]  # takes the context, then the arguments of the function that it stands for

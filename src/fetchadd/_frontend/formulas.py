@@ -108,7 +108,7 @@ def sources(view: View) -> list[View]:
     return [each if view.locate is tuple else replace(each, axes=()) for each in view.storage.sources]
 
 
-def vouched(context: Context, view: View) -> View:
+def unwatched_view(context: Context, view: View) -> View:
     """For one loop, whose writes are known not to change what it has yet to read."""
     if not isinstance(view.storage, Formula):
         return view

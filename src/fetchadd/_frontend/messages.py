@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context
 from fetchadd._frontend.groups import flat_id
+from fetchadd._frontend.log import LINE_LIMIT, Log, Reader
 from fetchadd._frontend.values import (
     Dynamic,
     Function,
@@ -30,12 +31,9 @@ from fetchadd._frontend.values import (
     rebuilt,
 )
 from fetchadd._ir.builder import element
-from fetchadd._ir.expressions import Array, Expr, const
+from fetchadd._ir.expressions import Expr, const
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import BOOL, INT64
-
-LINE_LIMIT = 10_000  # for one launch
-Reader = Callable[[Iterator[int]], Any]  # makes a Python value from the next words
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,25 +43,6 @@ class Text(Dynamic):
 
     def describe(self) -> str:
         return "a string with run-time values"
-
-
-@dataclass
-class Log:
-    """A hidden argument. Its first word counts lines. Each later row has a line's kind, its work-item and its words."""
-
-    array: Array = field(default_factory=lambda: Array("<print>", INT64, 2))
-    readers: list[Reader] = field(default_factory=list)
-    width: int = 2
-
-    def blank(self) -> Any:
-        return np.zeros((LINE_LIMIT + 1, self.width), np.int64)
-
-    def text(self, rows: Any) -> str:
-        """In the order of the work-items."""
-        count = int(rows[0, 0])
-        lines = sorted(rows[1 : count + 1].tolist(), key=lambda row: row[1])
-        rest = f"... and {count - LINE_LIMIT:,} more lines\n" * (count > LINE_LIMIT)
-        return "".join(self.readers[kind](iter(words)) for kind, _, *words in lines) + rest
 
 
 def _recorded(context: Context, value: Value) -> Text:

@@ -11,7 +11,7 @@ from fetchadd._frontend.aliasing import check_aliases, in_registers
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.context import Again, Axis, Dialect, Findings
 from fetchadd._frontend.joins import close_gaps
-from fetchadd._frontend.messages import Log
+from fetchadd._frontend.log import Log
 from fetchadd._frontend.nan_indices import check_nan_indices
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements

@@ -10,6 +10,7 @@ from fetchadd._arrays.adapters import as_pairs, is_complex_array
 from fetchadd._arrays.views import restrided
 from fetchadd._kernel.arguments import as_array
 from fetchadd._ops.groups.functions import named
+from fetchadd._ops.reducers import Gradient, reducer_named
 from fetchadd._ops.shapes import checked_axis
 
 
@@ -22,7 +23,7 @@ def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: b
         return _grouped(function, given)
     if "weights" in given:
         return _weighted(function, given)
-    if given.get("reduce", "sum") not in ("sum", "mean"):
+    if reducer_named(given.get("reduce", "sum")).gradient is not Gradient.LINEAR:
         raise TypeError(f"a complex 'target' takes the reductions 'sum' and 'mean', not {given['reduce']!r}")
     if _package(given["target"]) in ("jax", "dask"):  # which are not changed in place
         target, values = given["target"], _with_parts(given["values"])

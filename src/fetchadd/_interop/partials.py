@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.ledger import Ledger
+from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.site import HOST
-from fetchadd._model.dtypes import FLOAT64, INT64, accumulator, as_dtype
+from fetchadd._model.dtypes import FLOAT64, INT64, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import reducing, scatter, shapes
+from fetchadd._ops.reducers import Reducer, reducer_named
+from fetchadd._ops.scatter_kernels import finisher
 
 
 def summed(call: Callable[..., Any], exact: bool, *arguments: Any) -> Any:
@@ -61,7 +64,7 @@ class Scatter:
 
     def _apply(self, target: Any, indices: Any, values: Any, reduce: str, exact: Any = False) -> Any:
         index = indices[0] if self.elementwise else tuple(indices)
-        how = reducing.How(self.elementwise, reduce, self.axis, True, self.mode, exact, self.device)
+        how = reducing.ScatterOptions(self.elementwise, reduce, self.axis, True, self.mode, exact, self.device)
         return scatter.scatter(target, index, values, how)
 
     def check(self, indices: list[Any], values: Any, literal: bool) -> Shape:
@@ -90,11 +93,15 @@ class Scatter:
 
     @property
     def _step(self) -> str:
-        return "sum" if self.reduce == "mean" else self.reduce
+        return "sum" if self._reducer.averages else self.reduce
+
+    @property
+    def _reducer(self) -> Reducer:
+        return reducer_named(self.reduce)
 
     def _totals(self, values: Any, place: Callable[[Any, Any, Any], Any]) -> tuple[Any, Any]:
         dtype = as_dtype(self.dtype)
-        if self.reduce == "mean" and not dtype.is_float:
+        if self._reducer.averages and not dtype.is_float:
             reducing.require_fit(HOST, values, dtype)
             values = values.astype(np.uint64 if dtype.kind == "u" else np.int64)
             low, high = (
@@ -102,18 +109,20 @@ class Scatter:
             )
             return low, high
         exact = self.exact and dtype.is_float and self._step == "sum"
-        wide = dtype if exact and self.reduce == "sum" else accumulator(dtype)
+        wide = dtype if exact and self.reduce == "sum" else self._reducer.total_type(dtype)
         wide = FLOAT64 if exact and reducing.too_narrow(dtype, self.terms) else wide
-        start = np.full(self.shape, reducing.identity(reducing.operation(self.reduce, dtype), wide), wide.numpy)
+        start = np.full(self.shape, self._reducer.zero(wide), wide.numpy)
         return summed(lambda exact: place(start, values, exact), exact), None
 
     def reduce_block(self, values: Any, *indices: Any) -> tuple[Any, ...]:
         totals = self._totals(values, lambda start, terms, exact: self._apply(start, indices, terms, self._step, exact))
-        counted = self.reduce == "mean" or not self.include_self
+        counted = self._reducer.averages or not self.include_self
         return *totals, self._apply(np.zeros(self.shape, INT64.numpy), indices, 1, "sum") if counted else None
 
     def _combine(self, start: Any, other: Any, exact: Any = False) -> Any:
-        return scatter.scatter(start[None], [0], other[None], reducing.How(False, self._step, exact=exact))[0]
+        return scatter.scatter(start[None], [0], other[None], reducing.ScatterOptions(False, self._step, exact=exact))[
+            0
+        ]
 
     def merge(self, *parts: tuple[Any, ...]) -> tuple[Any, ...]:
         totals, *others = zip(*parts, strict=True)
@@ -133,12 +142,8 @@ class Scatter:
             total,
             self.reduce == "sum" and reducing.too_narrow(as_dtype(self.dtype), self.terms) and self.dtype != np.float64,
         )
-        if self.reduce == "mean":
-            divisors = np.maximum(counts + self.include_self, 1)
-            total = (
-                total / divisors.astype(total.dtype)
-                if high is None
-                else ((high.astype(object) << 32) + total) // divisors
-            )
-        total = total.astype(self.dtype) if high is not None else HOST.copy(total, np.empty_like(target, order="C"))
-        return total if counts is None else np.where(counts > 0, total, target)
+        if counts is None:
+            return HOST.copy(total, np.empty_like(target, order="C"))
+        result = np.array(target, order="C")
+        finisher(self._reducer, self.include_self, 0).launch(launch_size(result.shape), result, total, high, counts)
+        return result

@@ -167,7 +167,10 @@ class _Exact:
                 count = limbs.shape[0]
                 if piece:
                     count = max(min(step, target.size - piece * step), 0)
-                    limbs, flags = (None if each is None else sliced(each, [slice(count)]) for each in (limbs, flags))
+                    limbs, flags = (
+                        sliced(limbs, [slice(count)]),
+                        None if flags is None else sliced(flags, [slice(count)]),
+                    )
                 _begin.launch(count, limbs, flags, target, piece * step, *window.numbers, device=space.device)
                 rows.append((count, limbs, flags, target, piece * step, *window.numbers[:2]))
                 extra += [
@@ -180,7 +183,13 @@ class _Exact:
             run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
             for arguments in rows:
                 if hasattr(how.__class__, "enter"):
-                    how.enter(window, space.fetch(limbs), space.fetch(flags), piece * step, target.size)
+                    how.enter(
+                        window,
+                        space.fetch(limbs),
+                        None if flags is None else space.fetch(flags),
+                        piece * step,
+                        target.size,
+                    )
                 else:
                     round_rows.launch(*arguments, how is TO_ODD, device=space.device)
 

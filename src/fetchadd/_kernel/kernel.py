@@ -1,5 +1,6 @@
 """What users get from `@kernel`."""
 
+import importlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from fetchadd import _targets
-from fetchadd._arrays.views import Foreign
+from fetchadd._arrays.views import AnyArray, Foreign
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
@@ -54,6 +55,19 @@ class Kernel(Launcher):
         from fetchadd._kernel.exact import launch_exactly
 
         return launch_exactly(device, kernel, grid, values, how)
+
+    def _record(self, size: Size, args: tuple[Foreign, ...], device: Device, exact: bool, written: list[str]) -> None:
+        """Tells autograd of a launch that is about to run."""
+        from fetchadd._kernel.backward import BackwardPass
+
+        recording, arguments = importlib.import_module("fetchadd._interop.torch.recording"), self._bind(args)
+        recording.record(arguments, written, partial(BackwardPass, self, size, arguments, device, exact))
+
+    @staticmethod
+    def _pointers_rise(pointers: AnyArray) -> bool:
+        from fetchadd._kernel.pointers import rises
+
+        return rises(pointers)
 
     def backward(
         self,

@@ -1,6 +1,5 @@
 """Specialises a Python function for its arguments' types, and launches it."""
 
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -14,13 +13,13 @@ from typing import Any, Self
 import numpy as np
 
 from fetchadd._arrays.adapters import adapter_of
-from fetchadd._arrays.views import Foreign, HostArray
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import warn
 from fetchadd._frontend.context import Dialect
-from fetchadd._frontend.messages import Log
+from fetchadd._frontend.log import Log
 from fetchadd._frontend.source import snapshot
 from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
 from fetchadd._ir.statements import Options
@@ -52,7 +51,7 @@ class Purpose(Enum):
 
 
 class Launcher:
-    """A kernel with no exact launches, as those that exact launches are made of."""
+    """A kernel without what is itself made of kernels: exact sums, gradients, and the test of pointers."""
 
     def __init__(self, function: Callable[..., None], options: Options = Options()) -> None:  # noqa: B008
         if not isinstance(function, FunctionType):
@@ -161,11 +160,11 @@ class Launcher:
         return False
 
     def _record(self, size: Size, args: tuple[Foreign, ...], device: Device, exact: bool, written: list[str]) -> None:
-        """Tells autograd of a launch that is about to run."""
-        from fetchadd._kernel.backward import BackwardPass  # whose own kernels are launchers
+        raise TypeError("fetchadd's own kernels take no tensor that needs a gradient")
 
-        recording, arguments = importlib.import_module("fetchadd._interop.torch.recording"), self._bind(args)
-        recording.record(arguments, written, partial(BackwardPass, self, size, arguments, device, exact))
+    @staticmethod
+    def _pointers_rise(pointers: AnyArray) -> bool:
+        return False
 
     def _complete(
         self, args: tuple[Any, ...], keywords: dict[str, Any], where: str = "after the size"
@@ -201,7 +200,13 @@ class Launcher:
                 self._note_change(versions.translation.constants.changed)
                 del known[at : at + 1]
                 break
-        versions = Versions(self._translate(arguments, target, rank, purpose), options, target, list(arguments.types))
+        versions = Versions(
+            self._translate(arguments, target, rank, purpose),
+            options,
+            target,
+            list(arguments.types),
+            self._pointers_rise,
+        )
         known[:] = versions, *known[:_REMEMBERED]
         if versions.fits:
             versions.fits(size, None, arguments.all)  # which refuses arrays that overlap
@@ -234,8 +239,10 @@ class Launcher:
 
     def _choose_translation(self, arguments: Arguments, target: Target, rank: int) -> Versions:
         """As `_versions`, in a plan."""
-        serves = partial(self._translation_serves, arguments=arguments, rank=rank)
-        return choose(lambda: self._versions(arguments.of_this_call(), target, rank), serves)
+        return choose(
+            lambda: self._versions(arguments.of_this_call(), target, rank),
+            lambda versions: self._translation_serves(versions, arguments, rank),
+        )
 
     def _translation_serves(self, versions: Versions, arguments: Arguments, rank: int) -> bool:
         if not (self._is_ours or observe(versions.translation.constants.unchanged)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -145,7 +145,8 @@ class Site(NamedTuple):
 
     def read(self, array: AnyArray, at: int = 0) -> int:
         """Reads one integer back."""
-        return opaque(np.ndarray.item, self.fetch(array), at)
+        number: int = opaque(np.ndarray.item, self.fetch(array), at)
+        return number
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -158,7 +159,7 @@ class Site(NamedTuple):
             return
         gate = self.queue.gate
         word = step(gate.state)[0]
-        word = restrided(self.zeros((1,), INT32), (), ()) if word is None else word
+        word = cast(DeviceArray, restrided(self.zeros((1,), INT32), (), ())) if word is None else word
         do(gate.set, word, Role.CLOSES)
         yield
         do(gate.set, word, Role.HEEDS)

@@ -54,5 +54,5 @@ def _copied(value: Foreign) -> Foreign:
     if adapter.holds_columns(value):
         return np.array(value) if isinstance(value, memoryview) else deepcopy(value)
     array = as_array("an argument", as_pairs("an argument", value) if is_complex_array(value) else value)[0]
-    twin = Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
-    return twin if not is_complex_array(value) else HOST.fetch(twin).view(f"c{2 * twin.itemsize}")[..., 0]
+    own = Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
+    return own if not is_complex_array(value) else HOST.fetch(own).view(f"c{2 * own.itemsize}")[..., 0]

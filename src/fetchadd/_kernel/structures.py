@@ -46,14 +46,14 @@ class Unpacked:
             return Form("structure", kind, self._parts(name, zip(kind._fields, value, strict=True), depth))
         elif is_dataclass(kind) and not isinstance(value, type) and not hasattr(value, "dtype"):
             names = [each.name for each in fields(kind)]
-            own = observe(tuple, attribute(value, "__dict__")) if kind.__dictoffset__ else ()
+            own: tuple[str, ...] = observe(tuple, attribute(value, "__dict__")) if "__dict__" in dir(kind) else ()
             names += [key for key in own if hasattr(kind, key) and key not in names]  # these hide the class's
             return Form("structure", kind, self._parts(name, [(each, attribute(value, each)) for each in names], depth))
         elif isinstance(value, complex | np.complex64):
             return Form("complex", None, self._parts(name, (("real", value.real), ("imag", value.imag)), depth))
         elif isinstance(value, np.ndarray | np.void) and value.dtype.names and not hasattr(kind, "mask"):
             records = value if kind is np.ndarray else host_array(np.asarray, value)
-            parts = [(each, self._aligned(records[each])) for each in records.dtype.names]
+            parts = [(each, self._aligned(records[each])) for each in records.dtype.names or ()]
             return Form("records", records.ndim, self._parts(name, parts, depth))
         elif isinstance(value, _FUNCTIONS) or is_dispatcher(value) or (depth and isinstance(value, str)):
             return Form("constant", pinned(value))

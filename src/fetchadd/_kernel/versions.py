@@ -25,6 +25,7 @@ from fetchadd._targets.rules import Target
 
 _REMEMBERED = 64  # decisions
 Pairs = frozenset[tuple[Array, Array]]
+Rises = Callable[[AnyArray], bool]  # tests the pointers of a sparse matrix
 _APART: tuple[Pairs, Pairs] = frozenset(), frozenset()
 
 
@@ -38,9 +39,11 @@ class Version:
 
 
 class Versions:
-    def __init__(self, translation: Translation, options: Options, target: Target, names: Sequence[str]) -> None:
+    def __init__(
+        self, translation: Translation, options: Options, target: Target, names: Sequence[str], rises: Rises
+    ) -> None:
         """`names` are those of the arguments, among which some may be None, and so no parameters."""
-        self.translation, self.options, self.target = translation, options, target
+        self.translation, self.options, self.target, self._rises = translation, options, target, rises
         self.program = replace(translation.program, body=remove_dead_code(translation.program.body))
         self.places = {each: names.index(each.name) for each in self.program.parameters if each.name in names}
         self.arrays = [each for each in self.places if isinstance(each, Array)]
@@ -145,7 +148,7 @@ class Versions:
             if isinstance(pointers, DeviceArray) and not (may_wait or pointers.queue.synchronous):
                 return False
             if place not in tested:
-                tested[place] = _rises(pointers)
+                tested[place] = self._rises(pointers)
             return tested[place]
 
         shapes = {array: view.shape for array, view in views.items()}
@@ -156,7 +159,7 @@ class Versions:
         decision = decide(self.program, launch, on_cpu)
         views.clear()  # the decision is kept, and must not keep the arrays alive
         tests = [decision.symbols.test(decision.grounds.conditions, self.places)] if decision.grounds.conditions else []
-        tests += [_pointer_test(tested)] if tested else []
+        tests += [_pointer_test(tested, self._rises)] if tested else []
         return Version(self._kernel(decision), decision, aliases, _all_of(tests))
 
     def _first_names(self, same: Pairs) -> dict[Array, Array]:
@@ -167,15 +170,7 @@ class Versions:
         return first
 
 
-def _rises(pointers: AnyArray) -> bool:
-    from fetchadd._kernel.pointers import rises  # which is itself a kernel
-
-    return rises(pointers)
-
-
-def _pointer_test(expected: Mapping[int, bool]) -> Test:
-    from fetchadd._kernel.pointers import rises
-
+def _pointer_test(expected: Mapping[int, bool], rises: Rises) -> Test:
     def test(size: Shape, group: Shape | None, args: Sequence[AnyArray]) -> bool:
         return all([rises(args[place]) == truth for place, truth in expected.items()])  # noqa: C419
 

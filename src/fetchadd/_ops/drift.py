@@ -90,7 +90,7 @@ def precision(site: Site, slots: Slots) -> Precision:
     count_sample, list_hubs = _surveyors(slots.axis, slots.elementwise, slots.drop)
     survey = (sightings := space.zeros((samples,), INT32)), *shape, *slots.indices
     count_sample.launch(samples, *survey, device=space.device)
-    if not site.queue and opaque(_greatest, sightings) < _SIGHTINGS:
+    if not site.queue and opaque(_greatest, HOST.fetch(sightings)) < _SIGHTINGS:
         return Precision()
     if is_small:
         return Precision(all_wide=True)

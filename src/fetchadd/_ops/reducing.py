@@ -9,24 +9,20 @@ import numpy as np
 from fetchadd._arrays.views import AnyArray, DeviceArray, restrided, sliced
 from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.site import HOST, TO_ODD, Site
-from fetchadd._model.dtypes import BOOL, FLOAT32, INT32, INT64, DType, accumulator, as_dtype
+from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
 from fetchadd._ops.extremes import extremes, integer_extremes
+from fetchadd._ops.reducers import Reducer, reducer_named
 from fetchadd._plan.tracing import do
 
-OPERATIONS = {
-    "sum": "add", "prod": "mul", "mean": "add", "min": "min", "max": "max", "amin": "min", "amax": "max",
-    "and": "and_", "or": "or_", "xor": "xor",
-}  # fmt: skip
-_ON_BOOLS = {"add": "or_", "max": "or_", "mul": "and_", "min": "and_"}
 _LEAST_PIECE = 24_000_000  # bytes
 _MOST_COUNTED = (1 << 31) - 1  # in int32
 Window = tuple[int, int]
 
 
-class How(NamedTuple):
+class ScatterOptions(NamedTuple):
     """All of a scatter's arguments but its arrays."""
 
     elementwise: bool
@@ -37,6 +33,15 @@ class How(NamedTuple):
     exact: Any = False
     device: Any = None
     disposable: bool = False  # nobody will see the target after an error
+
+    @property
+    def reducer(self) -> Reducer:
+        return reducer_named(self.reduce)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the result depends on how many terms an element gets."""
+        return self.reducer.averages or not self.include_self
 
 
 class Updates(NamedTuple):
@@ -63,13 +68,6 @@ class Updates(NamedTuple):
         )
 
 
-def identity(op: str, dtype: DType) -> Any:
-    if dtype.is_float:
-        return {"add": -0.0, "mul": 1, "min": np.inf, "max": -np.inf}[op]
-    low, high = dtype.limits
-    return {"mul": 1, "min": high, "max": low, "and_": -1 if low else high}.get(op, 0)
-
-
 def too_narrow(dtype: DType, terms: Any) -> bool:
     """Whether a float type would round some values of the NumPy type `terms`."""
     given = as_dtype(terms)
@@ -94,32 +92,25 @@ def require_fit(site: Site, values: Any, dtype: DType) -> None:
             raise ValueError(f"'values' holds an integer that does not fit in {dtype}, the type of 'target'")
 
 
-def operation(reduce: Any, dtype: DType) -> str:
-    if not isinstance(reduce, str) or reduce not in OPERATIONS:
-        raise ValueError(f"unknown reduce {reduce!r}; use one of {', '.join(map(repr, OPERATIONS))}")
-    if (dtype.is_float and reduce in ("and", "or", "xor")) or (dtype is BOOL and reduce == "mean"):
-        raise TypeError(f"reduce={reduce!r} does not work on 'target', which holds {dtype}")
-    return _ON_BOOLS.get(OPERATIONS[reduce], OPERATIONS[reduce]) if dtype is BOOL else OPERATIONS[reduce]
-
-
-def apply(site: Site, target: Any, updates: Updates, how: How, alone: bool) -> None:
+def apply(site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool) -> None:
     """After a bad index the target is as it was. `alone` says that no one else can be updating it."""
     dtype, count = as_dtype(target.dtype), math.prod(updates.shape)
-    op, exact = operation(how.reduce, dtype), how.exact
+    reducer, exact = options.reducer, options.exact
+    op = reducer.operation(dtype)
     if exact and op == "mul" and dtype.is_float:
         raise ValueError("exact=True cannot make a product of floats exact; it covers reduce='sum' and 'mean'")
     if exact and not hasattr(exact.__class__, "enter") and op == "add" and too_narrow(dtype, updates.values.dtype):
         if dtype is not site.float:
             wider = site.copy(target, site.empty(target.shape, site.float))
-            apply(site, wider, updates, how._replace(exact=TO_ODD if how.reduce == "sum" else True), True)
+            apply(site, wider, updates, options._replace(exact=True if reducer.averages else TO_ODD), True)
             site.copy(wider, target)
             return
-    kind = accumulator(dtype) if dtype.is_float else INT64
+    kind = reducer.total_type(dtype) if dtype.is_float else INT64
     hubs = None
     if kind is FLOAT32 and op == "add" and count and not exact:
         precision = drift.precision(site, updates.slots(target))
-        in_place = dtype is FLOAT32 and how.reduce == "sum" and how.include_self
-        in_scratch = how.reduce == "mean" and _needed(target, updates, how, kind) <= _room(target)
+        in_place = dtype is FLOAT32 and not options.is_counted
+        in_scratch = reducer.averages and _needed(target, updates, options, kind) <= _room(target)
         if precision.hubs and (in_scratch or in_place):
             hubs = precision.hubs
         elif precision.drifts:
@@ -127,52 +118,56 @@ def apply(site: Site, target: Any, updates: Updates, how: How, alone: bool) -> N
     try:
         if not count:
             _validate(site, target, updates)
-        elif how.reduce == "mean" or (dtype.is_float and kind is not dtype and op in ("add", "mul") and not exact):
-            if not _apply_by_proxy(site, target, updates, how, kind):
-                _apply_widely(site, target, updates, how, kind, hubs)
-        elif not how.include_self:
-            _apply_afresh(site, target, updates, how, alone)
+        elif reducer.averages or (reducer.rounds(dtype) and kind is not dtype and not exact):
+            if not _apply_by_proxy(site, target, updates, options, kind):
+                _apply_widely(site, target, updates, options, kind, hubs)
+        elif not options.include_self:
+            _apply_afresh(site, target, updates, options, alone)
         else:
-            _apply_in_place(site, target, updates, how, alone, hubs)
+            _apply_in_place(site, target, updates, options, alone, hubs)
     except IndexError:
         if not updates.drop:  # or it is an earlier launch's
             _name_stray(site, target, updates)
         raise
 
 
-def _apply_in_place(site: Site, target: Any, updates: Updates, how: How, alone: bool, hubs: drift.Hubs | None) -> None:
+def _apply_in_place(
+    site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool, hubs: drift.Hubs | None
+) -> None:
     backup = None
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
-    if how.disposable and not site.device:
+    if options.disposable and not site.device:
         pass
     elif alone and not (updates.drop or site.device) and target.size <= updates.indices[0].size // 2 + 4096:
         backup = target.copy()
     else:
         _validate(site, target, updates)
     try:
-        if hubs and not how.disposable and (site.queue or not alone):  # so others' updates could be overwritten
+        if hubs and not options.disposable and (site.queue or not alone):  # so others' updates could be overwritten
             add = kernels.adder_but_for_hubs(updates.axis, updates.elementwise, updates.drop)
             arguments = target, updates.values, hubs.numbers, hubs.positions, *updates.indices
             add.launch(launch_size(updates.shape), *arguments, device=site.device)
             drift.add_hubs(site, target, hubs, kernels.term_at, updates.values)
         else:
             with drift.resum(site, target, hubs, kernels.term_at, updates.values):
-                updates.launch(site, operation(how.reduce, as_dtype(target.dtype)), target, updates.values, how.exact)
+                updates.launch(
+                    site, options.reducer.operation(as_dtype(target.dtype)), target, updates.values, options.exact
+                )
     except BaseException:
         if backup is not None:
             target[...] = backup
         raise
 
 
-def _apply_afresh(site: Site, target: Any, updates: Updates, how: How, alone: bool) -> None:
+def _apply_afresh(site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool) -> None:
     """The elements that are hit start from the identity. They do so elsewhere, so that the target never shows it."""
     dtype = as_dtype(target.dtype)
-    op, results = operation(how.reduce, dtype), site.empty(target.shape, dtype)
+    op, results = options.reducer.operation(dtype), site.empty(target.shape, dtype)
     if whole := alone and target.size <= 4 * math.prod(updates.shape):
         site.copy(target, results)
     with _checking(site, updates):
-        updates.launch(site, "store", results, dtype.numpy.type(identity(op, dtype)))
-    updates.launch(site, op, results, updates.values, how.exact)
+        updates.launch(site, "store", results, dtype.numpy.type(options.reducer.zero(dtype)))
+    updates.launch(site, op, results, updates.values, options.exact)
     if whole:
         site.copy(results, target)
     else:
@@ -184,25 +179,25 @@ def _room(target: Any) -> int:
     return max(_LEAST_PIECE, target.size * target.itemsize - 52_000_000)
 
 
-def _needed(target: AnyArray, updates: Updates, how: How, kind: DType) -> int:
+def _needed(target: AnyArray, updates: Updates, options: ScatterOptions, kind: DType) -> int:
     """The bytes that `_apply_widely` would take for the whole target at once."""
     totals = target.size * kind.size * (2 if kind is INT64 and target.itemsize == 8 else 1)
-    if how.reduce != "mean" and how.include_self:
+    if not options.is_counted:
         return totals
     count_size = 4 if updates.elementwise and math.prod(updates.shape) < _MOST_COUNTED else 8
     return totals + count_size * math.prod(target.shape[updates.slots(target).axes])
 
 
-def _apply_by_proxy(site: Site, target: Any, updates: Updates, how: How, kind: DType) -> bool:
+def _apply_by_proxy(site: Site, target: Any, updates: Updates, options: ScatterOptions, kind: DType) -> bool:
     """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
     (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
-    plain = how.include_self and how.reduce != "mean" and not others and index.ndim == 1 and index.shape[0] < 1 << 31
+    plain = not options.is_counted and not others and index.ndim == 1 and index.shape[0] < 1 << 31
     if not plain or (elementwise and target.ndim > 1) or target.size < max(4 * count, 1024):
         return False
     if 4 * target.shape[axis] + count * kind.size > _room(target):
         return False
-    elect, scatter, finish = kernels.by_proxy(op := operation(how.reduce, kind), axis, drop)
-    proxies, wide = site.empty((target.shape[axis],), INT32), site.full(shape, kind, identity(op, kind))
+    elect, scatter, finish = kernels.by_proxy(options.reducer, axis, drop)
+    proxies, wide = site.empty((target.shape[axis],), INT32), site.full(shape, kind, options.reducer.zero(kind))
     with _checking(site, updates):
         elect.launch(index.shape[0], proxies, index, device=site.device)
     scatter.launch(launch_size(shape), wide, values, proxies, index, device=site.device)
@@ -210,49 +205,63 @@ def _apply_by_proxy(site: Site, target: Any, updates: Updates, how: How, kind: D
     return True
 
 
-def _apply_widely(site: Site, target: Any, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None) -> None:
+def _apply_widely(
+    site: Site, target: Any, updates: Updates, options: ScatterOptions, kind: DType, hubs: drift.Hubs | None
+) -> None:
     """Forms the totals in the type `kind`, and then brings each into the target."""
     if kind is INT64 and math.prod(updates.shape) >= _MOST_COUNTED:
         raise ValueError("'values' has 2**31 elements or more, which is past the limit for a mean of integers")
-    needed, room = _needed(target, updates, how, kind), _room(target)
+    needed, room = _needed(target, updates, options, kind), _room(target)
     if needed <= room:
-        return _apply_to_piece(site, target, updates, how, kind, hubs, None)
+        return _apply_to_piece(site, target, updates, options, kind, hubs, None)
     _validate(site, target, updates)
-    return do(_apply_in_pieces, site, target, updates, how, kind, max(room * target.shape[updates.axis] // needed, 1))
+    return do(
+        _apply_in_pieces, site, target, updates, options, kind, max(room * target.shape[updates.axis] // needed, 1)
+    )
 
 
-def _apply_in_pieces(site: Site, target: AnyArray, updates: Updates, how: How, kind: DType, length: int) -> None:
+def _apply_in_pieces(
+    site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, kind: DType, length: int
+) -> None:
     """This is one step, so that each piece's scratch is freed before the next is allocated."""
     whole = target.shape[updates.axis]
     for start in range(0, whole, length):
         piece = sliced(target, [*[slice(None)] * updates.axis, slice(start, start + length)])
-        _apply_to_piece(site, piece, updates, how, kind, None, (start, whole))
+        _apply_to_piece(site, piece, updates, options, kind, None, (start, whole))
 
 
 def _apply_to_piece(
-    site: Site, piece: AnyArray, updates: Updates, how: How, kind: DType, hubs: drift.Hubs | None, window: Window | None
+    site: Site,
+    piece: AnyArray,
+    updates: Updates,
+    options: ScatterOptions,
+    kind: DType,
+    hubs: drift.Hubs | None,
+    window: Window | None,
 ) -> None:
     """With a `window`, the indices have been checked, and `piece` starts there on an axis of that length."""
     dtype, (shape, indices, values, axis, elementwise, drop) = as_dtype(piece.dtype), updates
-    op, mean, bounds = operation(how.reduce, dtype), how.reduce == "mean", window or (None, None)
-    split, counted = kind is INT64 and dtype.bits == 64, mean or not how.include_self
-    widens = mean and how.include_self and bool(split or how.exact)
-    wide = site.full(piece.shape, kind, identity(op, kind))
+    op, mean, bounds = options.reducer.operation(dtype), options.reducer.averages, window or (None, None)
+    split = kind is INT64 and dtype.bits == 64
+    widens = mean and options.include_self and bool(split or options.exact)
+    wide = site.full(piece.shape, kind, options.reducer.zero(kind))
     high = site.zeros(piece.shape, INT64) if split else None
     if widens:
         kernels.widen.launch(launch_size(piece.shape), wide, high, piece, device=site.device)
     first, picked = (0, piece.shape) if elementwise else (axis, piece.shape[axis : axis + len(indices)])
-    counts = site.zeros(picked, INT64 if math.prod(shape) >= _MOST_COUNTED else INT32) if counted else None
-    along = counts if len(picked) == piece.ndim and not (split or how.exact) else None
+    counts = site.zeros(picked, INT64 if math.prod(shape) >= _MOST_COUNTED else INT32) if options.is_counted else None
+    along = counts if len(picked) == piece.ndim and not (split or options.exact) else None
     with drift.resum(site, wide, hubs, kernels.term_at, values), nullcontext() if window else _checking(site, updates):
         for part, sums in (("low", wide), ("high", high)) if split else (("", wide),):
             arguments = sums, values, along, *bounds, *indices
             scatter = kernels.updater(op, axis, elementwise, drop, part)
-            scatter.launch(launch_size(shape), *arguments, device=site.device, exact=how.exact)
+            scatter.launch(launch_size(shape), *arguments, device=site.device, exact=options.exact)
     if counts is not along:
         count = kernels.updater("add", axis - first, elementwise, drop, "count")
         count.launch(launch_size(indices[0].shape), counts, 0, None, *bounds, *indices, device=site.device)
-    finish = kernels.finisher(op, mean, how.include_self, first, mean and how.include_self and not widens)
+    finish = kernels.finisher(
+        options.reducer, options.include_self, first, mean and options.include_self and not widens
+    )
     finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=site.device)
 
 

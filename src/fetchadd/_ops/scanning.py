@@ -9,7 +9,7 @@ from fetchadd._kernel.site import Site
 from fetchadd._language.core import barrier, global_id, group_size, local_array, local_id
 from fetchadd._model.dtypes import INT64
 
-AT_ONCE = 1 << 15  # counts that one launch scans
+ONE_LAUNCH = 1 << 15  # counts that one launch scans
 _GROUP = 256
 
 
@@ -57,7 +57,7 @@ def scan(site: Site, counts: Any) -> Any:
 
     There must be at least one. It never waits for the device.
     """
-    if counts.shape[0] > AT_ONCE:
+    if counts.shape[0] > ONE_LAUNCH:
         length = 4096 if site.on_cores else 64
         sums = site.empty((-(-counts.shape[0] // length),), INT64)
         _sum_parts.launch(sums.shape[0], sums, counts, length, device=site.device)

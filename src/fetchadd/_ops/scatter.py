@@ -18,7 +18,7 @@ from fetchadd._ops import reducing
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.operands import give, integers, operands
-from fetchadd._ops.reducing import How
+from fetchadd._ops.reducing import ScatterOptions
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
 from fetchadd._plan.cache import planned
@@ -41,7 +41,7 @@ def scatter_add(
     >>> fa.scatter_add(np.zeros(3), [2, 0, 2], [1.0, 2.0, 4.0])
     array([2., 0., 5.])
     """
-    return scatter(target, index, values, How(True, "sum", axis, True, mode, exact, device))
+    return scatter(target, index, values, ScatterOptions(True, "sum", axis, True, mode, exact, device))
 
 
 def scatter_reduce(
@@ -64,7 +64,7 @@ def scatter_reduce(
     >>> fa.scatter_reduce(np.full(3, 9.0), [0, 0, 2], [2.0, 6.0, 5.0], "mean", include_self=False)
     array([4., 9., 5.])
     """
-    return scatter(target, index, values, How(True, reduce, axis, include_self, mode, exact, device))
+    return scatter(target, index, values, ScatterOptions(True, reduce, axis, include_self, mode, exact, device))
 
 
 def index_add(
@@ -81,7 +81,7 @@ def index_add(
     array([[5, 6],
            [4, 6]])
     """
-    return scatter(target, index, values, How(False, "sum", axis, True, mode, exact, device))
+    return scatter(target, index, values, ScatterOptions(False, "sum", axis, True, mode, exact, device))
 
 
 def index_reduce(
@@ -105,57 +105,58 @@ def index_reduce(
     array([[0, 7],
            [0, 0]])
     """
-    return scatter(target, index, values, How(False, reduce, axis, include_self, mode, exact, device))
+    return scatter(target, index, values, ScatterOptions(False, reduce, axis, include_self, mode, exact, device))
 
 
 @planned
-def scatter(target: T, index: Foreign, values: Foreign, how: How) -> T:
+def scatter(target: T, index: Foreign, values: Foreign, options: ScatterOptions) -> T:
     """Does the work of all four."""
-    how = How(*how)
-    how = how._replace(elementwise=bool(how.elementwise), include_self=bool(how.include_self))
-    if how.mode not in ("raise", "drop"):
-        raise ValueError(f"unknown mode {how.mode!r}; use 'raise' or 'drop'")
+    options = ScatterOptions(*options)
+    options = options._replace(elementwise=bool(options.elementwise), include_self=bool(options.include_self))
+    if options.mode not in ("raise", "drop"):
+        raise ValueError(f"unknown mode {options.mode!r}; use 'raise' or 'drop'")
     if target is None or index is None or values is None:
         raise TypeError("'target', 'index' and 'values' must not be None")
-    several = not how.elementwise and index.__class__ is tuple
+    several = not options.elementwise and index.__class__ is tuple
     parts = tuple(index) if several else (index,)
     named = {f"index[{k}]" if several else "index": each for k, each in enumerate(parts) if not is_basic(each)}
-    site, arrays, obstacle = operands(how.device, target=target, values=values, **named)
+    site, arrays, obstacle = operands(options.device, target=target, values=values, **named)
     for name, each in (("target", target), ("values", values)):
         refuse_gradient(name, each, "fetchadd.torch")
-    if how.reduce in ("min", "max", "amin", "amax"):
+    if options.reducer.picks:
         require_plain_order("values", values)
     work, adapter = arrays[0], adapter_of(target)
     if adapter.is_immutable:
         arrays[0] = work = site.copy(work, site.result(work.shape, as_dtype(work.dtype)))
         with site.guarded():
-            _update(site, arrays, parts, values, how, True)
+            _update(site, arrays, parts, values, options, True)
         return cast(T, give(site, work))
     _require_writable(target, work, obstacle)
     adapter.changed(target)
     swapped = work is not target and isinstance(target, np.ndarray) and bool(obstacle)
     with hold([target if swapped else work, *arrays[1:]], (0,)) as alone, site.guarded():
         if swapped:  # the work is done on a clean copy, which must be a current one
-            do(np.copyto, work, target)
-        _update(site, arrays, parts, values, how, alone and belongs_to_process(work))
+            do(np.copyto, work, cast(HostArray, target))
+        _update(site, arrays, parts, values, options, alone and belongs_to_process(work))
         if swapped:
-            do(np.copyto, target, work)
+            do(np.copyto, cast(HostArray, target), work)
     return target
 
 
-def _update(site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: Any, how: How, alone: bool) -> None:
+def _update(
+    site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: Any, options: ScatterOptions, alone: bool
+) -> None:
     work, terms, *arrays = given
     if terms.dtype != work.dtype:
         terms = _convertible(site, work, terms, values)
-        # Integers may wrap on their way into a sum, but not into a comparison or a mean.
-        if as_dtype(work.dtype).is_integer and how.reduce not in ("sum", "prod", "and", "or", "xor"):
+        if as_dtype(work.dtype).is_integer and not options.reducer.wraps:
             reducing.require_fit(site, terms, as_dtype(work.dtype))
     if not work.ndim:
         work = restrided(work, (1,), (work.itemsize,))
-    axis, kinds = checked_axis(how.axis, work.ndim), "iu" if how.elementwise else "iub"
+    axis, kinds = checked_axis(options.axis, work.ndim), "iu" if options.elementwise else "iub"
     indices = [each if is_basic(each) else integers("index", arrays.pop(0), each, kinds) for each in parts]
     if any(is_basic(each) or is_mask(each) for each in indices):
-        if how.elementwise:
+        if options.elementwise:
             raise TypeError("'index' must be an array of integers; index_add and index_reduce take slices")
         work, indices, axis = select(work, spell_out(indices, work.shape, axis, partial(coordinates, site)))
     indices = [integers("index", each, each) for each in indices]
@@ -165,15 +166,17 @@ def _update(site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: A
         terms = terms[()]  # a scalar travels with the launch, where an array would have to be copied
     elif not is_apart and overlap(work, terms):
         terms = site.copy(terms)
-    arrange = arrange_elements if how.elementwise else arrange_slices
-    updates = reducing.Updates(*arrange(work.shape, indices, terms, axis), axis, how.elementwise, how.mode == "drop")
+    arrange = arrange_elements if options.elementwise else arrange_slices
+    updates = reducing.Updates(
+        *arrange(work.shape, indices, terms, axis), axis, options.elementwise, options.mode == "drop"
+    )
     work, updates = as_rows(work, updates)
-    if how.reduce == "prod":
+    if options.reducer.op == "mul":
         if site.repeatable and as_dtype(work.dtype).is_float:
             cannot_repeat(PRODUCTS_VARY)
-    elif not how.exact and sums_exactly(site, updates.indices[0].size):
-        how = how._replace(exact=True)
-    reducing.apply(site, work, updates, how, alone)
+    elif not options.exact and sums_exactly(site, updates.indices[0].size):
+        options = options._replace(exact=True)
+    reducing.apply(site, work, updates, options, alone)
 
 
 def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updates]:

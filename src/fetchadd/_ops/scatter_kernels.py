@@ -1,5 +1,6 @@
 """The kernels of the four scatters."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,8 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here
 from fetchadd._language.core import global_id, require
 from fetchadd._language.intrinsic import Array, Index, Scalar
+from fetchadd._model.dtypes import FLOAT64
+from fetchadd._ops.reducers import Reducer
 
 _LOW = 0xFFFF_FFFF
 
@@ -103,16 +106,16 @@ def find_stray(found: Any, index: Any, size: int) -> None:
         atomic.store(found, 0, 1)
 
 
-def _join(target: Any, at: Any, total: Any, op: str) -> None:
-    """The old value joins in last, so that the result is rounded once."""
-    if (total != 0 or not np.signbit(total)) if op == "add" else total != 1:
-        atomic.update(target, at, lambda old: old + total if op == "add" else old * total)
+def _join(target: Array, at: Index, total: Scalar, plain: Callable[[Scalar, Scalar], Scalar], zero: float) -> None:
+    """Takes the old value in last, so that the result is rounded once."""
+    if total != zero or np.signbit(total) != np.signbit(zero):
+        atomic.update(target, at, lambda old: plain(old, total))
 
 
 @cache
-def by_proxy(op: str, axis: int, drop: bool) -> tuple[Kernel, Kernel, Kernel]:
+def by_proxy(reducer: Reducer, axis: int, drop: bool) -> tuple[Kernel, Kernel, Kernel]:
     """For few updates of a large target. The totals of each slice are formed at one of the positions that pick it."""
-    combine = getattr(atomic, op)
+    combine, plain, zero = getattr(atomic, reducer.op), reducer.plain, reducer.zero(FLOAT64)
 
     @kernel
     def elect(target: Any, index: Any) -> None:
@@ -131,32 +134,37 @@ def by_proxy(op: str, axis: int, drop: bool) -> tuple[Kernel, Kernel, Kernel]:
         at = here(wide.shape)
         k = index[at[axis]]
         if (not drop or _within((k,), proxies.shape)) and proxies[k] == at[axis]:
-            _join(target, (*at[:axis], k, *at[axis + 1 :]), wide[at], op)
+            _join(target, (*at[:axis], k, *at[axis + 1 :]), wide[at], plain, zero)
 
     return elect, scatter, finish
 
 
 @cache
-def finisher(op: str, mean: bool, include_self: bool, axis: int, adds_old: bool) -> Kernel:
-    """The axes of `counts` are the target's from `axis` on. With `adds_old`, a mean's total lacks the old value."""
+def finisher(reducer: Reducer, include_self: bool, axis: int, adds_old: bool = False, clears: bool = False) -> Kernel:
+    """Makes the kernel that brings totals into the target. The axes of `counts` are the target's from `axis` on.
 
-    @kernel
-    def finish(target: Any, wide: Any, high: Any, counts: Any) -> None:
+    With `adds_old`, the totals lack the old value. If it `clears`, an element with no terms becomes 0.
+    """
+    finish_total, plain, zero = reducer.finish, reducer.plain, reducer.zero(FLOAT64) if reducer.takes_floats else 0
+
+    @kernel(bounds_check=False)
+    def finish(target: Array, wide: Array, high: Array, counts: Array) -> None:
+        """If `wide` is None, the totals are in the target. `high` has the sums of integers' upper halves."""
         at = here(target.shape)
-        total = wide[at]
+        total = (target if wide is None else wide)[at]
         if counts is None:
-            _join(target, at, total, op)
+            _join(target, at, total, plain, zero)
         elif counts[at[axis : axis + counts.ndim]]:
             count = np.int64(counts[at[axis : axis + counts.ndim]]) + include_self
             if adds_old:
-                total += wide.dtype.type(target[at])
-            if high is not None:
-                upper, rest = divmod(high[at], count)
-                target[at] = np.uint64(upper << 32) + (np.uint64(rest << 32) + np.uint64(total)) // np.uint64(count)
-            elif mean:
-                target[at] = total // count if wide.dtype == np.int64 else total / wide.dtype.type(count)
+                total += total.dtype.type(target[at])
+            if high is None:
+                target[at] = finish_total(total, count)
             else:
-                target[at] = total
+                upper, rest = divmod(high[at], count)
+                target[at] = np.uint64(upper << 32) + finish_total(np.uint64(rest << 32) + np.uint64(total), count)
+        elif clears:
+            target[at] = 0
 
     return finish
 

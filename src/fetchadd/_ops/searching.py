@@ -14,7 +14,7 @@ from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id, popcount, trailing_zeros
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.operands import give, operands
-from fetchadd._ops.scanning import AT_ONCE, scan
+from fetchadd._ops.scanning import ONE_LAUNCH, scan
 
 _WORD = 32
 
@@ -115,7 +115,7 @@ def _positions(site: Site, x: Any, by_axis: bool) -> Any:
         size = pieces = width and -(-rows // max(length // width, 1)) * -(-width // length)
     else:
         count, write, lanes = _count_together, _write_together, site.lanes
-        length = lanes * max(-(-x.size // (lanes * AT_ONCE)), min(x.size // lanes // 4 + 1, 8))
+        length = lanes * max(-(-x.size // (lanes * ONE_LAUNCH)), min(x.size // lanes // 4 + 1, 8))
         where["group_size"] = group = max(site.group(4 * lanes if x.size > 4096 else lanes), lanes)
         size = -(-x.size // length) * lanes
         size += -size % group

@@ -218,4 +218,4 @@ def nms(
     arguments = kept, sort(site, keys)[1], boxes, classes, scores, floor, threshold, most, *table
     _in_tiles.launch(group, *arguments, group_size=group, device=site.device)
     found = site.read(sliced(kept, [slice(count, None)]))
-    return give(site, sliced(kept, [slice(found)]) if site.queue else kept[:found].copy())
+    return give(site, sliced(kept, [slice(found)]) if site.queue else site.fetch(kept)[:found].copy())

@@ -115,6 +115,6 @@ def planned(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **keywords: P.kwargs) -> T:
-        return run((*args, *keywords.values()), (*keywords,)) if keywords else run(args)  # type: ignore[return-value]
+        return run((*args, *keywords.values()), tuple(keywords)) if keywords else run(args)  # type: ignore[return-value]
 
     return call

@@ -29,7 +29,8 @@ def report(action: str, shape: Shape | None = None, dtype: object = None) -> Non
 def listening() -> Iterator[list[str]]:
     """Meanwhile this thread runs the code that plans are traced from, in place of the plans."""
     marker = object()
-    outer, _thread.heard = _thread.heard, (heard := [])
+    heard: list[str] = []
+    outer, _thread.heard = _thread.heard, heard
     try:
         under_way.add(marker)
         yield heard

@@ -238,6 +238,11 @@ def is_symbol(value: object) -> bool:
     return type(value) is Symbol or type(value) is HostSymbol
 
 
+def is_new(array: object) -> bool:
+    """Tells whether the plan itself allocated an array."""
+    return type(array) is HostSymbol and array.is_new
+
+
 def holds_symbols(value: object) -> bool:
     """Looks into tuples, lists, dictionaries and records."""
     if is_symbol(value):
@@ -329,7 +334,7 @@ def pin(symbol: Symbol) -> object:
 def _items(trace: Trace, whole: Named, is_shape: bool) -> tuple[Symbol, ...]:
     items = []
     for k in range(len(whole.value)):  # type: ignore[arg-type]
-        item = trace.formula(Expression(f"{{}}[{k}]", (whole,)), partial(operator.getitem, whole.value, k))  # type: ignore[call-overload]
+        item = trace.formula(Expression(f"{{}}[{k}]", (whole,)), partial(operator.getitem, whole.value, k))
         if is_shape:
             trace.bounds.setdefault(item.name, bounds.EXTENT)
         items.append(Symbol(trace, item))

@@ -60,7 +60,8 @@ class Trace:
         self.done, self.error = done, cast(BaseException | None, done.pop("error", None))
         self.is_complete = self.error is None  # so that its steps may be kept. None records a caught exception.
         self.resources = [each for each in done.values() if isinstance(each, Resource)]
-        self._last, self._outcome = root, None
+        self._last = root
+        self._outcome: object = None  # of the last step, if that was a guard
         self._graft: tuple[Step, object, Step] | None = None  # where the new steps leave the tree, and the first one
         self.holds_claim = False  # on its arrays, for this thread alone
         self.bounds: dict[str, Bounds] = {}  # of integers, by name

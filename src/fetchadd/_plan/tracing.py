@@ -7,7 +7,7 @@ an effect, a look at anything that could differ in the next call, or a cache.
 import operator
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import ParamSpec, SupportsIndex, TypeVar, cast
+from typing import Any, ParamSpec, SupportsIndex, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +74,7 @@ def ask(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
 def observe(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
     """Asks once in each call, and has the plan serve only calls that get the same answer."""
     answer = ask(function, *args, **keywords)
-    return cast(T, symbols.pin(answer)) if type(answer) is Symbol else answer
+    return cast(T, symbols.pin(cast(Symbol, answer))) if symbols.is_symbol(answer) else answer
 
 
 def once(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
@@ -99,7 +99,7 @@ def choose(find: Callable[[], T], serves: Callable[[T], bool]) -> T:
             return found
 
 
-def attribute(thing: object, name: str) -> object:
+def attribute(thing: object, name: str) -> Any:
     """As `getattr`, for a name that a user chose."""
     if (trace := this_thread.trace) and symbols.is_symbol(thing):
         return symbols.lift(trace, trace.formula(*call(getattr, thing, name)))
@@ -108,7 +108,7 @@ def attribute(thing: object, name: str) -> object:
 
 def as_integer(value: SupportsIndex) -> int:
     """As `operator.index`, without tying the plan to the value."""
-    return cast(int, value) if value.__class__ is int else formula(operator.index, value)
+    return value if value.__class__ is int else formula(operator.index, value)
 
 
 def has_flags(key: bytes, mask: int) -> bool:
@@ -128,7 +128,7 @@ def pinned(thing: T) -> T:
     if not holds_symbols(thing):
         return thing
     if thing.__class__ in (tuple, list):
-        return cast(T, thing.__class__(map(pinned, thing)))  # type: ignore[call-overload,call-arg]
+        return thing.__class__(map(pinned, thing))  # type: ignore[call-overload,call-arg]
     if isinstance(thing, tuple):
         return thing.__class__(*map(pinned, thing))
     return cast(T, symbols.pin(cast(Symbol, thing)))
@@ -140,27 +140,25 @@ def pinned_by_text(thing: T) -> T:
     return cast(T, value_of(thing))
 
 
-def host_array(make: Callable[P, NDArray[np.generic]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[np.generic]:
+def host_array(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[Any]:
     """As `step`, for a function that always gives a NumPy array."""
     if trace := this_thread.trace:
         made = trace.run(Kind.EFFECT, *call(make, *args, **keywords))
-        return cast(NDArray[np.generic], symbols.lift_array(trace, made))
+        return cast(NDArray[Any], symbols.lift_array(trace, made))
     return make(*args, **keywords)
 
 
-def host_view(make: Callable[P, NDArray[np.generic]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[np.generic]:
+def host_view(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[Any]:
     """As `host_array`, for a view, which is made only once in a call however often it is asked for."""
     if trace := this_thread.trace:
         made = trace.formula(*call(make, *args, **keywords), Kind.EFFECT)
-        return cast(NDArray[np.generic], symbols.lift_array(trace, made))
+        return cast(NDArray[Any], symbols.lift_array(trace, made))
     return make(*args, **keywords)
 
 
-def allocate(
-    make: Callable[..., NDArray[np.generic]], shape: tuple[int, ...], dtype: np.dtype[np.generic]
-) -> NDArray[np.generic]:
+def allocate(make: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> NDArray[Any]:
     """Allocates in the host's memory, with `np.empty` or `np.zeros`."""
     if not (trace := this_thread.trace):
         return make(shape, dtype)
     made = trace.run(Kind.EFFECT, *call(make, shape[0] if len(shape) == 1 else shape, dtype))
-    return cast(NDArray[np.generic], HostSymbol(trace, made, tuple(shape)))
+    return cast(NDArray[Any], HostSymbol(trace, made, tuple(shape)))

@@ -1,1 +1,1 @@
-"""The processor: strategies and vector lanes, the planner that picks them, and the thread pool."""
+"""The processor: strategies and vector lanes, the scheduler that picks them, and the thread pool."""

@@ -22,8 +22,8 @@ class CpuBackend(Backend):
         machine = llvm.host() if target is host_target() else BASELINES[target.name]
         variant = Variant(len(grid.size), grid.group)
         if values is not None:
-            runner, _, plan = runner_of(kernel).plan(grid, values)
-            kernel, variant = runner.kernel, plan.variant
+            runner, _, schedule = runner_of(kernel).schedule(grid, values)
+            kernel, variant = runner.kernel, schedule.variant
         task = make_task(kernel.program, kernel.options, variant, processor_of(machine))
         text, assembly, binary = llvm.emit(write_module(task, target, machine), machine, "llvm", "assembly", "object")
         return Code(kernel, text.decode(), assembly.decode(), binary)

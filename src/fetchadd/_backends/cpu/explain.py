@@ -8,8 +8,8 @@ from fetchadd._backends.cpu.lowering import processor_of
 from fetchadd._backends.cpu.passes.pipeline import Effort, make_task
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink
-from fetchadd._backends.cpu.planner import Facts, Plan
 from fetchadd._backends.cpu.runner import runner_of
+from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
 from fetchadd._ir import statements as s
@@ -18,13 +18,18 @@ from fetchadd._model.grid import Grid
 
 
 def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
-    runner, facts, plan = runner_of(kernel).plan(grid, values)
-    kernel, variant = runner.kernel, plan.variant
+    runner, facts, schedule = runner_of(kernel).schedule(grid, values)
+    kernel, variant = runner.kernel, schedule.variant
     task = list(_hot(make_task(kernel.program, kernel.options, variant, processor_of(llvm.host())).body))
-    where = f", on {plan.threads} threads" if plan.threads > 1 else ", on the caller's thread"
-    if plan.threads > 1 and facts.guess.open_ended and facts.slowness is None and runner.tries_first(plan, facts.grid):
-        where = f", on the caller's thread at first, and on up to {plan.threads} if its loops prove long"
-    lines = [where, f"plan: {_describe_code(facts, plan, task)}"]
+    where = f", on {schedule.threads} threads" if schedule.threads > 1 else ", on the caller's thread"
+    if (
+        schedule.threads > 1
+        and facts.guess.open_ended
+        and facts.slowness is None
+        and runner.tries_first(schedule, facts.grid)
+    ):
+        where = f", on the caller's thread at first, and on up to {schedule.threads} if its loops prove long"
+    lines = [where, f"plan: {_describe_code(facts, schedule, task)}"]
     checks = {each.guard.at.line: each.guard.at for each in task if isinstance(each, s.Fail)}
     lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
     if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:
@@ -45,7 +50,7 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
             first, *more = strategy.words()
             if isinstance(strategy, Sink):
                 more += ["runs of equal indices are merged in vector registers"] * (atomic.at in batched)
-            elif obstacle := plan.notes.get(strategy.array):
+            elif obstacle := schedule.notes.get(strategy.array):
                 more.append(not_combined(obstacle))
             if not facts.exclusive and not kernel.may_wait and not isinstance(strategy, Atomics):
                 more.append("the array itself is updated atomically, since another process may share its memory")
@@ -53,8 +58,8 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
     return Explanation(kernel, "\n  ".join(lines), notes)
 
 
-def _describe_code(facts: Facts, plan: Plan, task: list[s.Statement]) -> str:
-    variant = plan.variant
+def _describe_code(facts: Facts, schedule: CpuSchedule, task: list[s.Statement]) -> str:
+    variant = schedule.variant
     if variant.effort is Effort.LEAST:
         return "one plain loop, since the launch is too small for anything else to pay"
     lanes = [each.hint.removeprefix("lanes") for each in task if isinstance(each, s.For) and "lanes" in each.hint]
@@ -62,7 +67,7 @@ def _describe_code(facts: Facts, plan: Plan, task: list[s.Statement]) -> str:
         f"{lanes[0]} work-items at a time in vector lanes" if lanes else "one work-item after another",
         *[f"in rows of {facts.grid.size[-1]:,}"] * variant.rows,
         *["fetching the rows of a large target ahead"] * bool(variant.fetches_rows),
-        *["chosen by a sample of the indices"] * plan.wants_sample,
+        *["chosen by a sample of the indices"] * schedule.wants_sample,
     ]
     return ", ".join(parts)
 

@@ -13,7 +13,7 @@ from fetchadd._plan.settings import THREAD_LIMIT, processors
 _RECORD = 16  # words in the pool's header, and in each worker
 
 
-class Task(NamedTuple):
+class CompiledTask(NamedTuple):
     address: int
     words: int
 
@@ -76,7 +76,7 @@ def is_busy() -> bool:
     return bool(_pool().memory[0])
 
 
-def run(task: Task, values: tuple[Any, ...], spans: Sequence[Span]) -> bytes | None:
+def run(task: CompiledTask, values: tuple[Any, ...], spans: Sequence[Span]) -> bytes | None:
     """One after another, in one call, so that an interrupt can come only between slices. Returns any fault."""
     wanted, address, helpers = max([span.threads for span in spans]) - 1, 0, 0
     if wanted:

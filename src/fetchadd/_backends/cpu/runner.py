@@ -1,4 +1,4 @@
-"""Runs one specialisation on the CPU: arguments, then facts, then a plan, then its steps on the pool."""
+"""Runs one specialisation on the CPU: arguments, then facts, then a schedule, then its steps on the pool."""
 
 import math
 import struct
@@ -17,19 +17,19 @@ from fetchadd._arrays.claims import hold, is_first, running
 from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.cpu import pool, tasks
 from fetchadd._backends.cpu.launch import UNEVEN, Launch
-from fetchadd._backends.cpu.passes.costs import WAKING, Machine
+from fetchadd._backends.cpu.passes.costs import WAKING, Cores
 from fetchadd._backends.cpu.passes.pipeline import Variant
 from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
-from fetchadd._backends.cpu.planner import SMALL_WORK, Facts, Plan, Planner
-from fetchadd._backends.cpu.pool import Span, Task
+from fetchadd._backends.cpu.pool import CompiledTask, Span
+from fetchadd._backends.cpu.scheduler import SMALL_WORK, CpuSchedule, Facts, Scheduler
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._native.builtins import UNCLASSIFIED, native
 from fetchadd._plan.settings import get_num_threads, own_cache
 from fetchadd._plan.tracing import formula
 
-_REMEMBERED = 512  # plans
+_REMEMBERED = 512  # schedules
 _BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
 _SHORT = 8 * WAKING  # if one thread is the best of two for this, it will do however many are allowed later
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
@@ -39,28 +39,28 @@ _BUSY = 1  # from `alone`, when another launch is under way
 @dataclass(slots=True)
 class _Entry:
     facts: Facts
-    plan: Plan
-    task: Task | None = None
+    schedule: CpuSchedule
+    task: CompiledTask | None = None
     keeps_gil: bool = False
     slices: tuple[int, ...] = ()
 
 
 class Runner:
     def __init__(self, kernel: Specialization) -> None:
-        self.kernel, self.planner = kernel, Planner(kernel)
-        parameters, proof = kernel.program.parameters, self.planner.proof
+        self.kernel, self.scheduler = kernel, Scheduler(kernel)
+        parameters, proof = kernel.program.parameters, self.scheduler.proof
         # What one work-item after another updates must be this launch's alone, as must what it updates without atomics.
-        claimed = kernel.written if kernel.program.in_order else [target.array for target in self.planner.targets]
+        claimed = kernel.written if kernel.program.in_order else [target.array for target in self.scheduler.targets]
         self.targets = sorted({kernel.positions[array] for array in claimed})
-        sizing = kernel.sizing | {target.array for target in self.planner.targets}
+        sizing = kernel.sizing | {target.array for target in self.scheduler.targets}
         self.sizing = sum(1 << at for at, each in enumerate(parameters[:62]) if each in sizing)
         self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
         self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
-        # By the class of a launch; and unless nothing else could change the plan, by its circumstances too.
-        self.plans: dict[object, _Entry] = {}
+        # By the class of a launch; and unless nothing else could change the schedule, by its circumstances too.
+        self.schedules: dict[object, _Entry] = {}
         self.slowness: dict[bytes, float] = {}
-        self.tasks: dict[Variant, Task] = {}
-        self.samplers: dict[int, Task | None] = {}
+        self.tasks: dict[Variant, CompiledTask] = {}
+        self.samplers: dict[int, CompiledTask | None] = {}
         self._alone = native().alone
 
     def classify(self, size: Shape, values: Values) -> bytes:
@@ -70,8 +70,8 @@ class Runner:
         )
 
     def run(self, key: bytes, size: int | Shape, values: Values, rivals: object) -> None:
-        """Launches with no groups, on this process's own memory. A short launch of a known class is not planned."""
-        entry, fault = self.plans.get(key), _BUSY
+        """Launches with no groups, on this process's own memory. A short launch of a known class is not scheduled."""
+        entry, fault = self.schedules.get(key), _BUSY
         if entry and (task := entry.task):
             if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
                 return
@@ -98,12 +98,12 @@ class Runner:
         if fault:
             raise self._failure(fault, values)
 
-    def plan(self, grid: Grid, values: tuple[Any, ...]) -> tuple["Runner", Facts, Plan]:
+    def schedule(self, grid: Grid, values: tuple[Any, ...]) -> tuple["Runner", Facts, CpuSchedule]:
         """What a launch would do now. An array on a device counts as one of zeros."""
         values = tuple(np.zeros(each.shape, each.dtype) if type(each) is DeviceArray else each for each in values)
         runner, grid, key = self._reshaped(grid, values, b"")
         entry = runner._entry(grid, values, key, True)
-        return runner, entry.facts, runner._fitted(entry, grid, values).plan
+        return runner, entry.facts, runner._fitted(entry, grid, values).schedule
 
     @cached_property
     def _as_rows(self) -> tuple["Runner", Callable[[tuple[Any, ...]], int]] | None:
@@ -125,44 +125,46 @@ class Runner:
         if threads > 1 and pool.is_busy():
             threads = 1
         whole = (key, grid.group, exclusive, threads, *overlaps)
-        if entry := self.plans.get(whole):
+        if entry := self.schedules.get(whole):
             return entry
-        machine, slowness = Machine(threads, own_cache()), self.slowness.get(key)
+        machine, slowness = Cores(threads, own_cache()), self.slowness.get(key)
         facts = Facts(grid, kernel.shapes(values), kernel.guess(grid, values), overlaps, exclusive, machine, slowness)
-        entry = _Entry(facts, plan := self.planner.plan(facts))
-        if len(self.plans) >= _REMEMBERED:
-            self.plans.clear()
+        entry = _Entry(facts, schedule := self.scheduler.schedule(facts))
+        if len(self.schedules) >= _REMEMBERED:
+            self.schedules.clear()
         if key[-1] < UNCLASSIFIED:
-            self.plans[whole] = entry
-        simple = plan.threads == 1 and not (grid.group or any(each.parameters for each in plan.variant.strategies))
+            self.schedules[whole] = entry
+        simple = schedule.threads == 1 and not (
+            grid.group or any(each.parameters for each in schedule.variant.strategies)
+        )
         simple = simple and (grid.total == 1 or not kernel.may_wait)
         open_ended = facts.guess.open_ended
-        short = plan.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
+        short = schedule.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
         if simple and (short or grid.total == 1) and alone and private and not key[-1]:
-            entry.keeps_gil = _HAS_GIL and plan.time < _BRIEF and not (open_ended or kernel.may_wait)
+            entry.keeps_gil = _HAS_GIL and schedule.time < _BRIEF and not (open_ended or kernel.may_wait)
             if open_ended and kernel.options.interruptible:  # it may be far longer another time
                 entry.slices = UNEVEN
-            if not (entry.slices and plan.variant.rows):
-                self.plans[key] = entry
+            if not (entry.slices and schedule.variant.rows):
+                self.schedules[key] = entry
         return entry
 
-    def _task(self, variant: Variant) -> Task:
+    def _task(self, variant: Variant) -> CompiledTask:
         return self.tasks.get(variant) or self.tasks.setdefault(variant, tasks.for_kernel(self.kernel, variant))
 
     def _fitted(self, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> Launch:
-        """With a plan for these very arguments, where that for their class will not do."""
-        plan = entry.plan
+        """With a schedule for these very arguments, where that for their class will not do."""
+        schedule = entry.schedule
         if (
-            not plan.wants_sample
-            and (run := Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)).fits()
+            not schedule.wants_sample
+            and (run := Launch(self.kernel, schedule, grid, values, entry.facts.guess.open_ended)).fits()
         ):
             return run
         facts = entry.facts._replace(grid=grid, shapes=self.kernel.shapes(values))
-        plan = self.planner.plan(facts, self._samples(facts, values) if plan.wants_sample else None)
-        return Launch(self.kernel, plan, grid, values, entry.facts.guess.open_ended)
+        schedule = self.scheduler.schedule(facts, self._samples(facts, values) if schedule.wants_sample else None)
+        return Launch(self.kernel, schedule, grid, values, entry.facts.guess.open_ended)
 
     def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
-        size, targets = facts.grid.size, self.planner.targets
+        size, targets = facts.grid.size, self.scheduler.targets
         if len(size) not in self.samplers:
             self.samplers[len(size)] = tasks.for_sample(self.kernel, [each.reduction for each in targets], len(size))
         if not (task := self.samplers[len(size)]):
@@ -174,16 +176,16 @@ class Runner:
 
     def _run(self, key: bytes, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> bytes | None:
         run = self._fitted(entry, grid, values)
-        plan = run.plan
-        task = (plan is entry.plan and entry.task) or self._task(plan.variant)
-        entry.task = task if plan is entry.plan else entry.task
+        schedule = run.schedule
+        task = (schedule is entry.schedule and entry.task) or self._task(schedule.variant)
+        entry.task = task if schedule is entry.schedule else entry.task
         try:
             arguments = run.arguments()
             before, main, after = run.spans()
             if not entry.facts.guess.open_ended:
                 return pool.run(task, arguments, [*before, main, *after])
             start = perf_counter_ns()
-            if entry.facts.slowness is None and self.tries_first(plan, grid):
+            if entry.facts.slowness is None and self.tries_first(schedule, grid):
                 trial = max(run.items // (16 * main.threads), 1) * run.row
                 if fault := pool.run(task, arguments, [main._replace(last=trial, threads=1)]):
                     return fault
@@ -197,19 +199,23 @@ class Runner:
         finally:
             run.release()
 
-    def tries_first(self, plan: Plan, grid: Grid) -> bool:
+    def tries_first(self, schedule: CpuSchedule, grid: Grid) -> bool:
         """Whether a part of a launch of unknown length can be timed before any other thread is woken."""
-        divisible = not any(each.in_parts or isinstance(each, Owners) for each in plan.variant.strategies)
-        enough = grid.total >= 8 * plan.threads * math.prod(grid.group or grid.size[-1:] * plan.variant.rows)
-        return plan.threads > 1 and divisible and enough and not self.kernel.may_wait
+        divisible = not any(each.in_parts or isinstance(each, Owners) for each in schedule.variant.strategies)
+        enough = grid.total >= 8 * schedule.threads * math.prod(grid.group or grid.size[-1:] * schedule.variant.rows)
+        return schedule.threads > 1 and divisible and enough and not self.kernel.may_wait
 
     def _learn(self, key: bytes, entry: _Entry, work: float) -> None:
-        """Plans afresh if a launch whose loops depend on its data took much more or less work than was thought."""
-        known, ratio = entry.facts.slowness, work / (entry.plan.time * entry.plan.threads + 1)
-        if known is None or (ratio > 6 and entry.plan.threads == 1) or (ratio < 1 / 6 and entry.plan.threads > 1):
+        """Schedules afresh if a launch whose loops depend on its data took much more or less work than was thought."""
+        known, ratio = entry.facts.slowness, work / (entry.schedule.time * entry.schedule.threads + 1)
+        if (
+            known is None
+            or (ratio > 6 and entry.schedule.threads == 1)
+            or (ratio < 1 / 6 and entry.schedule.threads > 1)
+        ):
             self.slowness[key] = (known or 1) * ratio
-            for stale in [each for each, other in self.plans.copy().items() if other is entry]:
-                self.plans.pop(stale, None)
+            for stale in [each for each, other in self.schedules.copy().items() if other is entry]:
+                self.schedules.pop(stale, None)
 
     def _failure(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
         number, value = struct.unpack("qq", fault)

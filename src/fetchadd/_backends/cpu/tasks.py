@@ -6,7 +6,7 @@ from functools import cache
 from fetchadd._backends.cpu.lowering import processor_of, write_module
 from fetchadd._backends.cpu.passes.pipeline import Variant, make_task
 from fetchadd._backends.cpu.passes.sampling import make_sampler
-from fetchadd._backends.cpu.pool import Task
+from fetchadd._backends.cpu.pool import CompiledTask
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
 from fetchadd._codegen.cache import cached
@@ -18,7 +18,7 @@ from fetchadd._passes.combining import Reduction
 from fetchadd._targets.cpu import AARCH64, AARCH64_WITHOUT_LSE, X86_64
 from fetchadd._targets.rules import Target
 
-_loaded: dict[str, Task] = {}
+_loaded: dict[str, CompiledTask] = {}
 
 
 @cache
@@ -31,7 +31,7 @@ def host_target() -> Target:
     return AARCH64 if llvm.host().has("lse") or "apple" in llvm.host().triple else AARCH64_WITHOUT_LSE
 
 
-def for_kernel(kernel: Specialization, variant: Variant) -> Task:
+def for_kernel(kernel: Specialization, variant: Variant) -> CompiledTask:
     extra = [each for strategy in variant.strategies for each in strategy.parameters]
     words = sum(map(words_of, (*kernel.program.parameters, *extra))) + variant.rank
     places = [kernel.positions[strategy.array] for strategy in variant.strategies]
@@ -42,16 +42,16 @@ def for_kernel(kernel: Specialization, variant: Variant) -> Task:
     return _compile(build, words, kernel.text, kernel.program.own_maths, kernel.options.bounds_check, variant, places)
 
 
-def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> Task | None:
+def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> CompiledTask | None:
     if (program := make_sampler(kernel.program, targets, rank)) is None:
         return None
     return _compile(lambda: program, sum(map(words_of, program.parameters)), show(program))
 
 
-def _compile(build: Callable[[], Program], words: int, *key: object) -> Task:
+def _compile(build: Callable[[], Program], words: int, *key: object) -> CompiledTask:
     def generate() -> bytes:
         return llvm.emit(write_module(build(), host_target(), llvm.host()), llvm.host(), "object")[0]
 
     if (name := repr(key)) not in _loaded:
-        _loaded[name] = Task(llvm.link(cached(generate, llvm.host(), name), "task")[0], words)
+        _loaded[name] = CompiledTask(llvm.link(cached(generate, llvm.host(), name), "task")[0], words)
     return _loaded[name]

@@ -7,7 +7,7 @@ from fetchadd._backends.backend import Backend, Code, Explanation
 from fetchadd._backends.gpu.passes.pipeline import Task, make_task, sinks_of
 from fetchadd._backends.gpu.passes.sinks import Sink
 from fetchadd._backends.gpu.passes.tactics import Choice
-from fetchadd._backends.gpu.schedule import plain_launch, plan_launch, reshaped
+from fetchadd._backends.gpu.schedule import plain_launch, reshaped, schedule_launch
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Atomic, Statement
@@ -30,7 +30,7 @@ class GpuBackend(Backend):
         schedule = plain_launch(grid, kernel.target._group_limit)
         if values is not None:
             kernel, grid = reshaped(kernel, grid, values)
-            schedule = plan_launch(kernel, grid, values, self.fine_arrays(kernel, values))
+            schedule = schedule_launch(kernel, grid, values, self.fine_arrays(kernel, values))
         task = make_task(kernel.program, kernel.operations, kernel.options, schedule.variant, kernel.target)
         text, assembly, binary = self.generate(task, "llvm", "assembly", "object")
         return Code(kernel, text.decode(), assembly.decode(), binary)
@@ -40,7 +40,7 @@ class GpuBackend(Backend):
             return super().explain(kernel, grid, values)
         kernel, grid = reshaped(kernel, grid, values)
         places = self.fine_arrays(kernel, values)
-        schedule = plan_launch(kernel, grid, values, places)
+        schedule = schedule_launch(kernel, grid, values, places)
         variant, text = schedule.variant, ""
         if variant.width > 1:
             text += f"\n  plan: {variant.width} work-items at a time in each thread"

@@ -15,7 +15,7 @@ from fetchadd._backends.gpu import faults
 from fetchadd._backends.gpu.backend import GpuBackend
 from fetchadd._backends.gpu.passes.pipeline import Variant, make_task, sinks_of
 from fetchadd._backends.gpu.queue import Function, Queue
-from fetchadd._backends.gpu.schedule import Schedule, plain_launch, plan_launch, reshaped
+from fetchadd._backends.gpu.schedule import Schedule, plain_launch, reshaped, schedule_launch
 from fetchadd._backends.gpu.staging import Staging
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen.cache import cached
@@ -97,7 +97,7 @@ class Gpu(Device):
         """Chooses the variant and its blocks, and launches it. Each test of a size here becomes a guard."""
         queue = pinned(queue)
         kernel, grid = reshaped(kernel, Grid(tuple(size), group), values)
-        schedule = plan_launch(kernel, grid, values, self._backend.fine_arrays(kernel, values))
+        schedule = schedule_launch(kernel, grid, values, self._backend.fine_arrays(kernel, values))
         code, recording = once(self._code, queue, kernel, schedule.variant), queue.is_recording()
         lock, record = queue.fault_arrays(recording)
         word, role = step(queue.gate.state) if recording else (None, Role.NONE)

@@ -14,7 +14,7 @@ from fetchadd._backends.gpu.passes.pipeline import Variant
 from fetchadd._backends.gpu.passes.tactics import THREADS, Choice, choose
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Var
+from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import contains, find, size
 from fetchadd._model.dtypes import accumulator
 from fetchadd._model.grid import Grid, Shape
@@ -100,7 +100,7 @@ def _remembered_proof(kernel: Specialization, grid: Grid, sizes: Shape, values: 
     return proof
 
 
-def _sizes(kernel: Specialization, values: Values, among: Container[Array | Var]) -> Shape:
+def _sizes(kernel: Specialization, values: Values, among: Container[object]) -> Shape:
     """Lists the extents and the integers of some parameters."""
     found: list[int] = []
     for parameter, value in zip(kernel.program.parameters, values, strict=True):
@@ -111,7 +111,9 @@ def _sizes(kernel: Specialization, values: Values, among: Container[Array | Var]
     return tuple(found)
 
 
-def plan_launch(kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()) -> Schedule:
+def schedule_launch(
+    kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()
+) -> Schedule:
     prove, guess = cache(lambda: _prove(kernel, grid, values)), _guess(kernel, grid, values)
     target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
     # Small launches all share one variant, whatever could be proven about each.

@@ -10,8 +10,6 @@ from ctypes import byref, c_int, c_uint64, c_void_p
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.queues import STREAM_PER_THREAD
 from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds
@@ -265,8 +263,10 @@ class Stream(Queue):
                     words += (value.address, *value.shape, *value.strides)
                 elif _struct_code(parameter) == "d" or value.__class__ is int:
                     words.append(value)
+                elif isinstance(parameter, Var) and parameter.dtype.is_float:
+                    words.append(formula(scalar_bits, parameter, value))
                 else:
-                    words.append(formula(scalar_bits if parameter.dtype.is_float else _integer, parameter, value))
+                    words.append(formula(int, value))
             memory = opaque(layout)
             at = formula(ctypes.addressof, memory)
             # The driver's list of extras, the size that it points to, and the argument words.
@@ -283,10 +283,6 @@ def _struct_code(parameter: Array | Var) -> str:
     if isinstance(parameter, Array):
         return "Q" + "qq" * parameter.ndim
     return "d" if parameter.dtype is FLOAT64 else "q" if parameter.dtype.kind == "i" else "Q"
-
-
-def _integer(parameter: Var, value: np.integer) -> int:
-    return int(value)
 
 
 class _Lease:

@@ -8,7 +8,7 @@ import numpy as np
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.views import Values
 from fetchadd._backends.device import Device
-from fetchadd._backends.interpreter.machine import Fault, Machine
+from fetchadd._backends.interpreter.executor import Executor, Fault
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.statements import Program
@@ -50,7 +50,7 @@ class Interpreter(Device):
             totals = [each.astype(np.float32).flatten() for each in targets]
             program = self._program(kernel, tables)
             try:
-                Machine(program, grid.grouped(), (*values, *totals), self.target._lanes, self._seed).run()
+                Executor(program, grid.grouped(), (*values, *totals), self.target._lanes, self._seed).run()
             except Fault as fault:
                 raise kernel.fault(fault.guard.number, fault.value, kernel.shapes(values)) from None
             for target, total in zip(targets, totals, strict=True):

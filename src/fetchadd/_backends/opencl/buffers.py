@@ -24,6 +24,7 @@ POOL_LIMIT = 256 << 20  # bytes that a queue keeps for reuse
 
 
 class BufferQueue(Queue):
+    device: Gpu
     synchronous = True
     most_threads = 1 << 30
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from fetchadd._arrays.views import DeviceArray
-from fetchadd._interop.jax.tasks import Task
+from fetchadd._interop.jax.callbacks import Callback
 from fetchadd._interop.jobs import Job, placeholder, take_apart, with_own_constants
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.site import Site
@@ -35,7 +35,9 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         own = dict(zip(written, outputs, strict=True))
         job.forward(size, [own.get(at, each) for at, each in enumerate(inputs)], ())
 
-    forward = Task(repr(kernel), work, tuple(layouts[at] for at in written), {at: k for k, at in enumerate(written)})
+    forward = Callback(
+        repr(kernel), work, tuple(layouts[at] for at in written), {at: k for k, at in enumerate(written)}
+    )
 
     def there(*primals: Any) -> tuple[list[Any], Any]:
         values = [each.value for each in primals]
@@ -55,7 +57,7 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         # JAX's cotangent of a complex number is the conjugate of the gradients of its parts.
         starts = [jnp.conj(given[at]) if at in given else jnp.zeros_like(values[at]) for at in places]
         aliases = {len(values) + k: k for k in range(len(places))}
-        backward = Task(f"backward of {kernel!r}", work, tuple(layouts[at] for at in places), aliases)
+        backward = Callback(f"backward of {kernel!r}", work, tuple(layouts[at] for at in places), aliases)
         found = dict(zip(places, backward(*values, *starts), strict=True))
         return tuple(jnp.conj(found[at]) if at in found else None for at in range(len(values)))
 

@@ -13,13 +13,13 @@ from fetchadd._backends import devices
 from fetchadd._backends.null import Null, null_device
 from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
+from fetchadd._interop.jax.callbacks import Callback, leading
 from fetchadd._interop.jax.scatters import traced
-from fetchadd._interop.jax.tasks import Task, leading
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
 from fetchadd._ops.operands import require_fit
-from fetchadd._ops.reducing import How
+from fetchadd._ops.reducing import ScatterOptions
 
 _SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
 _NUMBERS = ("size", "fill_value", "ddof", "q", "axis")  # which the host reads
@@ -55,7 +55,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     loose = {path[:-1] for path, leaf in placed if traced(leaf) and not leaf.ndim}
     null = null_device(devices.device(arguments["device"] or "cpu").target)
     trial = rebuild(
-        [_stand_in(null, *placed[at], loose) for at in places],
+        [_stand_in(null, placed[at][0], placed[at][1], loose) for at in places],
         [e if e is None else _stand_in(null, path, e, loose) for (path, _), e in zip(placed, fixed, strict=True)],
     )
     if is_scatter and not isinstance(trial["target"], DeviceArray):
@@ -74,7 +74,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             return
         start, index, values = (given.pop(each) for each in ("target", "index", "values"))
         target = outputs[0] if aliases else np.array(start)
-        operations.scatter(target, index, values, How(elementwise, **given, disposable=True))
+        operations.scatter(target, index, values, ScatterOptions(elementwise, **given, disposable=True))
         if not aliases:
             _hand_over(space, target, outputs[0])
 
@@ -89,11 +89,11 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         return [] if result is None else [result]
 
     layouts = tuple(jax.ShapeDtypeStruct(e.shape, jax.dtypes.canonicalize_dtype(e.dtype)) for e in models)
-    task = Task(name, work, layouts, aliases, batched if is_scatter else None)
+    callback = Callback(name, work, layouts, aliases, batched if is_scatter else None)
 
     @jax.custom_jvp
     def call(*arrays: Any) -> Any:
-        return jax.tree.unflatten(form, task(*arrays))
+        return jax.tree.unflatten(form, callback(*arrays))
 
     @call.defjvp
     def derivative(primals: Any, tangents: Any) -> Any:

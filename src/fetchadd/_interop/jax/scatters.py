@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fetchadd._interop.jax.tasks import leading
+from fetchadd._interop.jax.callbacks import leading
 from fetchadd._ops import shapes
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
+from fetchadd._ops.reducers import SUM, Gradient, reducer_named
 
 
 def traced(value: Any) -> bool:
@@ -46,8 +47,8 @@ def _narrowed(index: Any, size: int) -> Any:
 
 def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any], result: Any, add: Any) -> Any:
     """In JAX's own scatter, which transposes to a gather. `add` is ours, for the counts. Ties share the gradient."""
-    reduce, shape, result = given.get("reduce", "sum"), result.shape, jnp.atleast_1d(result)
-    if reduce == "prod":
+    reducer, shape, result = reducer_named(given.get("reduce", "sum")), result.shape, jnp.atleast_1d(result)
+    if reducer.gradient is Gradient.PRODUCT:
         raise TypeError("a product has no gradient in JAX here; add logarithms instead")
     parts, axis = _indices(elementwise, result.shape, given["index"], given["axis"])
     indices = [_narrowed(each, result.shape[at]) for at, each in enumerate(parts, axis)]
@@ -69,15 +70,15 @@ def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any]
         return add(jnp.zeros(result.shape, int), index, jnp.asarray(flags, int), axis, mode=given["mode"])
 
     of_target, of_values = jnp.asarray(changes["target"], wide).reshape(result.shape), spread(changes["values"], wide)
-    hits: Any = None if reduce == "sum" and given.get("include_self", True) else count(1)
+    hits: Any = None if reducer is SUM and given.get("include_self", True) else count(1)
     takes_part = True if given.get("include_self", True) else hits == 0
-    if reduce not in ("sum", "mean"):
+    if reducer.picks:
         found = result.at[where].get(mode="fill", wrap_negative_indices=wraps)
         wins = spread(given["values"], result.dtype) == found
         takes_part &= jnp.asarray(given["target"], result.dtype).reshape(result.shape) == result
         hits, of_values = count(wins), jnp.where(wins, of_values, 0)
     total = jnp.where(takes_part, of_target, 0).at[where].add(of_values, mode="drop", wrap_negative_indices=wraps)
-    return (total if reduce == "sum" else total / jnp.maximum(hits + takes_part, 1)).astype(result.dtype).reshape(shape)
+    return (total if reducer is SUM else total / jnp.maximum(hits + takes_part, 1)).astype(result.dtype).reshape(shape)
 
 
 class Batch:

@@ -6,27 +6,34 @@ import torch
 from torch import Tensor
 
 from fetchadd._arrays.torch_internals import is_transformed
-from fetchadd._ops.reducing import How
+from fetchadd._ops.reducers import Gradient
+from fetchadd._ops.reducing import ScatterOptions
 
 
-def spread(how: How, target: Tensor, index: Tensor, values: Tensor) -> Tensor:
+def spread(options: ScatterOptions, target: Tensor, index: Tensor, values: Tensor) -> Tensor:
     """With one element for each update."""
-    if how.elementwise:
+    if options.elementwise:
         shape = index.shape or (1,)
         return values[tuple(slice(each) for each in shape)] if values.ndim else values.expand(shape)
-    axis = how.axis % max(target.ndim, 1)
+    axis = options.axis % max(target.ndim, 1)
     whole = (*target.shape[:axis], *index.shape, *target.shape[axis + 1 :])
     return values.reshape(whole) if values.ndim > len(whole) else values.expand(whole)
 
 
 def gradients(
-    scatter: Callable[..., Tensor], how: How, grad: Tensor, index: Tensor, target: Tensor, given: Tensor, result: Tensor
+    scatter: Callable[..., Tensor],
+    options: ScatterOptions,
+    grad: Tensor,
+    index: Tensor,
+    target: Tensor,
+    given: Tensor,
+    result: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """For `target` and the values. As in PyTorch, ties for a minimum or maximum share the gradient evenly."""
     if not target.numel():
         return grad, torch.zeros_like(given)
-    elementwise, reduce, axis, include_self, mode = how[:5]
-    shape, values = target.shape, spread(how, target, index, given)
+    (elementwise, _, axis, include_self, mode), reducer = options[:5], options.reducer
+    shape, values = target.shape, spread(options, target, index, given)
     grad, target, result = (each.reshape(shape or (1,)) for each in (grad, target, result))
     axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
     size, after, whole = target.shape[axis], target.shape[axis + 1 :], values.shape
@@ -42,14 +49,14 @@ def gradients(
         return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
 
     def gather(start: Tensor, terms: Tensor, reduce: str = "sum") -> Tensor:
-        return scatter(start, index, terms, How(elementwise, reduce, axis, True, mode))
+        return scatter(start, index, terms, ScatterOptions(elementwise, reduce, axis, True, mode))
 
     def count(flags: Tensor) -> Tensor:
         return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
 
-    hits = count(index.new_ones(())) if reduce == "mean" or not include_self else None
+    hits = count(index.new_ones(())) if options.is_counted else None
     takes_part = torch.ones_like(target, dtype=torch.bool) if include_self or hits is None else hits == 0
-    if reduce == "prod":
+    if reducer.gradient is Gradient.PRODUCT:
         zeros = count(values == 0) + (takes_part & (target == 0))
         rest = grad * gather(
             torch.where(takes_part & (target != 0), target, 1), torch.where(values != 0, values, 1), "prod"
@@ -64,8 +71,8 @@ def gradients(
             lone = gather(torch.where(takes_part & (target == 0), target, 0), torch.where(values == 0, values, 0))
             to_target = to_target + _beside_a_zero(target, zeros, rest, lone)
             to_values = to_values + _beside_a_zero(values, pick(zeros), pick(rest), pick(lone))
-    elif reduce in ("sum", "mean"):
-        to_target = grad / (hits + takes_part) if hits is not None and reduce == "mean" else grad
+    elif reducer.gradient is Gradient.LINEAR:
+        to_target = grad / (hits + takes_part) if hits is not None and reducer.averages else grad
         to_values = pick(to_target)
     else:
         wins, takes_part = values == pick(result), takes_part & (target == result)
@@ -80,9 +87,7 @@ def gradients(
             to_values, [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
         )
     to_values = to_values.reshape(given.shape) if given.ndim > to_values.ndim else to_values.sum_to_size(given.shape)
-    to_target = (
-        to_target if include_self and reduce in ("sum", "mean", "prod") else torch.where(takes_part, to_target, 0)
-    )
+    to_target = to_target if include_self and not reducer.picks else torch.where(takes_part, to_target, 0)
     return to_target.reshape(shape).to(narrow), to_values.to(given.dtype)
 
 

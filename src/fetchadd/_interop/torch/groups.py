@@ -12,7 +12,8 @@ from fetchadd._interop.torch import scatters
 from fetchadd._interop.torch.gradients import gradients
 from fetchadd._interop.torch.operators import Derivative, call, define, is_plain
 from fetchadd._ops.graphs import indexed, segments
-from fetchadd._ops.reducing import How
+from fetchadd._ops.reducers import REDUCERS, Gradient
+from fetchadd._ops.reducing import ScatterOptions
 
 Gradients = Sequence[Tensor | None]
 
@@ -45,12 +46,12 @@ def _by_index(function: Callable[..., Any], tensors: list[Tensor], index: Tensor
 
     if type(found) is not tuple:
         return restored(found)
-    return restored(found[0]), restored(found[1]) if rest[-1] in ("min", "max") else found[1]
+    return restored(found[0]), restored(found[1]) if REDUCERS[rest[-1]].picks else found[1]
 
 
 def _fake_reduction(src: Tensor, dim: int, size: Any, how: str) -> tuple[Tensor, Tensor]:
     shape = _resized(src, dim, size)
-    return src.new_empty(shape), src.new_empty(shape if how in ("min", "max") else [0], dtype=torch.int64)
+    return src.new_empty(shape), src.new_empty(shape if REDUCERS[how].picks else [0], dtype=torch.int64)
 
 
 def _expanded(index: Tensor, like: Tensor, dim: int) -> Tensor:
@@ -87,27 +88,27 @@ class _Reduce(Derivative):
     wants_zeros = False
 
     def __init__(self, src: Tensor, index: Tensor, dim: int, size: int, how: str) -> None:
-        self.dim, self.size, self.how, self.length = dim, size, how, src.shape[dim]
+        self.dim, self.size, self.reducer, self.length = dim, size, REDUCERS[how], src.shape[dim]
 
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        return tensors[1], tensors[0] if self.how == "prod" else outputs[1]
+        return tensors[1], tensors[0] if self.reducer.gradient is Gradient.PRODUCT else outputs[1]
 
     def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (index, other), grad, dim = saved, grads[0], self.dim
-        if self.how == "prod":
-            ones, how = torch.ones_like(grad), How(True, "prod", dim)
+        if self.reducer.gradient is Gradient.PRODUCT:
+            ones, how = torch.ones_like(grad), ScatterOptions(True, self.reducer.name, dim)
             return gradients(scatters.apply, how, grad, _expanded(index, other, dim), ones, other, ones)[1], None
-        if self.how in ("sum", "mean"):
-            grad = divided(grad, counts(index, dim, self.size, grad.ndim)) if self.how == "mean" else grad
+        if self.reducer.gradient is Gradient.LINEAR:
+            grad = divided(grad, counts(index, dim, self.size, grad.ndim)) if self.reducer.averages else grad
             return call(gather, grad, index, dim), None
         if _is_final(grad):
             return call(_route, grad, other, index, dim), None
         return _to_positions(grad, other, dim, self.length), None
 
     def forward(self, saved: Any, *tangents: Tensor) -> Any:
-        if self.how not in ("sum", "mean"):
+        if self.reducer.gradient is not Gradient.LINEAR:
             return super().forward(saved, *tangents)
-        return reduce(tangents[0], saved[0], self.dim, self.size, self.how)[0], None
+        return reduce(tangents[0], saved[0], self.dim, self.size, self.reducer.name)[0], None
 
 
 class _Gather(Derivative):
@@ -185,16 +186,16 @@ class _Segments(Derivative):
     wants_zeros = False
 
     def __init__(self, src: Tensor, indptr: Tensor, how: str) -> None:
-        self.how, self.length = how, src.shape[indptr.ndim - 1]
+        self.reducer, self.length = REDUCERS[how], src.shape[indptr.ndim - 1]
 
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1], outputs[1]
 
     def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (indptr, positions), grad = saved, grads[0]
-        if self.how in ("min", "max"):
+        if self.reducer.picks:
             return _to_positions(grad, positions, indptr.ndim - 1, self.length), None
-        if self.how == "mean":
+        if self.reducer.averages:
             grad = divided(grad, indptr.diff()[(..., *[None] * (grad.ndim - indptr.ndim))])
         return call(spread, grad, indptr, self.length), None
 

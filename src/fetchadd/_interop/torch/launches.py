@@ -18,7 +18,7 @@ from fetchadd._interop.torch.operators import Derivative, define, is_plain
 from fetchadd._kernel.kernel import BY_TOKEN, Kernel
 from fetchadd._plan.tracing import pinned
 
-Number = int | float | torch.SymInt | torch.SymFloat
+Number = int | float  # or PyTorch's symbol for one
 _jobs: "WeakValueDictionary[str, Job]" = WeakValueDictionary()
 _compiled: list[Job] = []  # which graphs may ask for at any time
 _ARGUMENTS = "str job, SymInt[] size, Tensor[] arrays, Scalar[] numbers"

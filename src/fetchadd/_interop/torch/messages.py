@@ -10,6 +10,7 @@ from fetchadd._interop.torch.groups import counts, divided
 from fetchadd._interop.torch.operators import Derivative, call, define
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.graphs import messages
+from fetchadd._ops.reducers import reducer_named
 from fetchadd._plan.cache import planned
 
 
@@ -28,18 +29,19 @@ def _fake(x: Tensor, source: Tensor, target: Tensor, size: Any, weights: Any, re
 class _Propagate(Derivative):
     def __init__(self, x: Tensor, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> None:
         self.nodes, self.size, self.reduce, self.exact = x.shape[0], size, reduce, exact
+        self.reducer = reducer_named(reduce)
         self.weighted = weights is not None
 
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         x, source, target, weights = (*tensors, None)[:4]
-        return x if self.weighted or self.reduce in ("min", "max") else None, source, target, weights
+        return x if self.weighted or self.reducer.picks else None, source, target, weights
 
     def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         (x, source, target, weights), grad, to_x, to_weights = saved, grads[0], None, None
-        if self.reduce in ("min", "max"):
+        if self.reducer.picks:
             to_x, to_weights = call(_extremes, grad, x.to(grad.dtype), source, target, weights, self.reduce)
         else:
-            if self.reduce == "mean":
+            if self.reducer.averages:
                 grad = divided(grad, counts(target, 0, self.size, grad.ndim))
             grad = grad.contiguous()
             if needed[0]:
@@ -51,7 +53,7 @@ class _Propagate(Derivative):
 
     def forward(self, saved: Any, *tangents: Tensor) -> Any:
         (x, source, target, weights), how = saved, (self.reduce, self.exact)
-        if self.reduce in ("min", "max"):
+        if self.reducer.picks:
             return super().forward(saved, *tangents)
         pairs = [(tangents[0], weights), *([(x, tangents[3])] if self.weighted and tangents[3] is not None else [])]
         return sum(propagate(a, source, target, self.size, b, *how) for a, b in pairs if a is not None)

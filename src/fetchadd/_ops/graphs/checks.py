@@ -9,7 +9,7 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
-from fetchadd._ops.extremes import extremes
+from fetchadd._ops.extremes import integer_extremes
 from fetchadd._ops.operands import integers
 
 _DISORDER = "the pointers are out of order or out of range"
@@ -34,7 +34,7 @@ def require_indices(site: Site, name: str, index: Any, size: int) -> None:
         with site.checking():
             _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=site.device)
     except IndexError:
-        low, high = extremes(site, index)
+        low, high = integer_extremes(site, index)
         if low >= 0 and high < size:  # it was an earlier launch's
             raise
         raise IndexError(f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}") from None

@@ -17,15 +17,14 @@ from fetchadd._ops import drift, reducing
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.graphs.messages import finish
 from fetchadd._ops.operands import give, operands
-from fetchadd._ops.reducing import How, Updates, identity
+from fetchadd._ops.reducers import REDUCERS, SUM
+from fetchadd._ops.reducing import ScatterOptions, Updates
 from fetchadd._plan.cache import planned
 from fetchadd._plan.tracing import pinned
 
 
 class _Kernels(NamedTuple):
     gather: Kernel
-    least: Kernel
-    most: Kernel
     find: Kernel
     route: Kernel
     exponentials: Kernel
@@ -34,43 +33,48 @@ class _Kernels(NamedTuple):
     unnormalise: Kernel
 
 
+def _places(values: Array, index: Array, axis: int) -> tuple[Index, Index]:
+    """Finds this work-item's value, and its group."""
+    at = here(values.shape)
+    return at, (*at[:axis], np.uint64(index[at[axis] if index.ndim == 1 else at]), *at[axis + 1 :])
+
+
+@cache
+def _scatterer(axis: int, op: str) -> Kernel:
+    combine = getattr(atomic, op)
+
+    @kernel(bounds_check=False)
+    def scatter(best: Array, values: Array, index: Array) -> None:
+        at, group = _places(values, index, axis)
+        combine(best, group, best.dtype.type(values[at]))
+
+    return scatter
+
+
 @cache
 def _kernels(axis: int, log: bool = False) -> _Kernels:
-    def places(values: Any, index: Any) -> Any:
-        """Of this work-item's value, and of its group."""
-        at = here(values.shape)
-        return at, (*at[:axis], np.uint64(index[at[axis] if index.ndim == 1 else at]), *at[axis + 1 :])
-
     def gather(out: Any, table: Any, index: Any) -> None:
-        at, group = places(out, index)
+        at, group = _places(out, index, axis)
         out[at] = table[group]
 
-    def least(best: Any, values: Any, index: Any) -> None:
-        at, group = places(values, index)
-        atomic.min(best, group, best.dtype.type(values[at]))
-
-    def most(best: Any, values: Any, index: Any) -> None:
-        at, group = places(values, index)
-        atomic.max(best, group, best.dtype.type(values[at]))
-
     def find(positions: Any, best: Any, values: Any, index: Any, none: int) -> None:
-        at, group = places(values, index)
+        at, group = _places(values, index, axis)
         wins = (values[at] == best[group]) | (values[at] != values[at])
         atomic.min(positions, group, at[axis] if wins else none)
 
     def route(out: Any, grad: Any, positions: Any, index: Any) -> None:
-        at, group = places(out, index)
+        at, group = _places(out, index, axis)
         out[at] = np.where(positions[group] == at[axis], grad[group], 0)
 
     def exponentials(sums: Any, out: Any, best: Any, values: Any, index: Any) -> None:
-        at, group = places(values, index)
+        at, group = _places(values, index, axis)
         term = _exponential(at, group, values, best)
         atomic.add(sums, group, term)
         if out is not None:
             out[at] = term
 
     def normalise(out: Any, sums: Any, best: Any, values: Any, index: Any, eps: float) -> None:
-        at, group = places(out, index)
+        at, group = _places(out, index, axis)
         if values is None:
             out[at] /= out.dtype.type(sums[group])
         else:
@@ -78,15 +82,15 @@ def _kernels(axis: int, log: bool = False) -> _Kernels:
             out[at] = centred - np.log(total + eps) if log else np.exp(centred) / total
 
     def weigh(sums: Any, grad: Any, result: Any, index: Any) -> None:
-        at, group = places(grad, index)
+        at, group = _places(grad, index, axis)
         atomic.add(sums, group, sums.dtype.type(grad[at]) * (1 if log else result[at]))
 
     def unnormalise(out: Any, sums: Any, grad: Any, result: Any, index: Any) -> None:
-        at, group = places(out, index)
+        at, group = _places(out, index, axis)
         g, y = sums.dtype.type(grad[at]), sums.dtype.type(result[at])
         out[at] = g - np.exp(y) * sums[group] if log else y * (g - sums[group])
 
-    functions: Any = gather, least, most, find, route, exponentials, normalise, weigh, unnormalise
+    functions: Any = gather, find, route, exponentials, normalise, weigh, unnormalise
     return _Kernels(*map(kernel(bounds_check=False), functions))
 
 
@@ -105,30 +109,37 @@ def reduce(values: Any, index: Any, axis: int, size: int, how: str) -> tuple[Any
     """With the lowest position of each minimum or maximum. An empty group has 0, or 1 as a product, and no position."""
     axis = pinned(axis)
     site, (values, index), _ = operands(None, src=values, index=index)
+    reducer = REDUCERS[how]
     shape, dtype, items = _with(values, axis, size), as_dtype(values.dtype), launch_size(values.shape)
     with site.guarded():
         require_indices(site, "index", index, size)
-        if how in ("min", "max"):
+        if reducer.picks:
             out, positions, none = site.result(shape, dtype), site.result(shape, INT64), values.shape[axis]
-            site.fill(out, identity(how, dtype))
+            site.fill(out, reducer.zero(dtype))
             site.fill(positions, none)
             kernels = _kernels(axis)
-            (kernels.least if how == "min" else kernels.most).launch(items, out, values, index, device=site.device)
+            _scatterer(axis, reducer.op).launch(items, out, values, index, device=site.device)
             kernels.find.launch(items, positions, out, values, index, none, device=site.device)
             _zero_the_empty.launch(launch_size(shape), out, positions, none, device=site.device)
             return give(site, out), give(site, positions)
         out = site.totals(shape, dtype)
-        if how == "prod":
-            site.fill(out, 1)
+        if reducer.empty:
+            site.fill(out, reducer.empty)
         updates = Updates(values.shape, (index,), values, axis, index.ndim > 1, False)
-        if site.repeatable and how == "prod" and dtype.is_float:
+        if site.repeatable and reducer.op == "mul" and dtype.is_float:
             cannot_repeat(PRODUCTS_VARY)
-        exact = site.repeatable and how != "prod"
-        divides = how == "mean" and dtype.is_float and not (dtype.is_half or axis) and index.ndim == 1
-        way = "sum" if divides else how
-        reducing.apply(site, out, updates, How(False, way, axis, way != "mean", exact=exact, disposable=True), True)
+        exact = site.repeatable and reducer.op != "mul"
+        divides = reducer.averages and dtype.is_float and not (dtype.is_half or axis) and index.ndim == 1
+        way = SUM if divides else reducer
+        reducing.apply(
+            site,
+            out,
+            updates,
+            ScatterOptions(False, way.name, axis, not way.averages, exact=exact, disposable=True),
+            True,
+        )
         if divides:  # in place, which the library's mean cannot do
-            finish(site, out, out, index, how)
+            finish(site, out, out, index, reducer)
     return give(site, out), give(site, site.result((0,), INT64))
 
 
@@ -180,7 +191,7 @@ def softmax(values: Any, index: Any, axis: int, size: int, log: bool, eps: float
     best, keeps = site.full(sums.shape, accumulator(dtype), -np.inf), not (log or dtype.is_half)
     with site.guarded():
         require_indices(site, "index", index, size)
-        kernels.most.launch(items, best, values, index, device=site.device)
+        _scatterer(axis, "max").launch(items, best, values, index, device=site.device)
         arguments = sums, out if keeps else None, best, values, index
         with drift.resum(site, sums, hubs, _exponential, values, best):
             kernels.exponentials.launch(items, *arguments, device=site.device, exact=site.repeatable)

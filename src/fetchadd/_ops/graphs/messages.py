@@ -7,21 +7,28 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._language.intrinsic import Array, Index, Scalar
-from fetchadd._model.dtypes import FLOAT32, INT64, UINT64, DType, accumulator, as_dtype
+from fetchadd._model.dtypes import FLOAT32, INT64, DType, accumulator, as_dtype
 from fetchadd._ops import drift
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.operands import give, integers, operands
-from fetchadd._ops.reducing import identity
+from fetchadd._ops.reducers import REDUCERS, Gradient, Reducer
+from fetchadd._ops.scatter_kernels import finisher
 from fetchadd._plan.cache import planned
 from fetchadd._plan.tracing import as_integer
 
-OPERATIONS = {"sum": "add", "mean": "add", "min": "min", "max": "max"}
+# Those whose gradient needs no stored messages.
+_REDUCERS = [
+    name
+    for name, each in REDUCERS.items()
+    if name == each.name and each.gradient in (Gradient.LINEAR, Gradient.WINNERS)
+]
 
 
 def _message(kind: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
@@ -54,25 +61,6 @@ def _count(degrees: Any, target: Any) -> None:
     atomic.add(degrees, np.uint64(target[global_id()]), 1)
 
 
-def average(total: Any, count: Any) -> Any:
-    count = total.dtype.type(max(count, 1))
-    return total // count if total.dtype.kind in "iu" else total / count
-
-
-@cache
-def _finisher(mean: bool) -> Kernel:
-    @kernel(bounds_check=False)
-    def finish(out: Any, totals: Any, degrees: Any) -> None:
-        at = here(out.shape)
-        total, degree = (out if totals is None else totals)[at], 1 if degrees is None else degrees[at[0]]
-        if mean:
-            out[at] = average(total, degree)
-        else:
-            out[at] = total if degree else total.dtype.type(0)
-
-    return finish
-
-
 @kernel(bounds_check=False, fastmath=True)
 def _dots(out: Any, x: Any, y: Any, source: Any, target: Any) -> None:
     edge = global_id()
@@ -94,8 +82,8 @@ def result_type(x: DType, weights: DType | None) -> DType:
 
 
 def require_shapes(x: Any, source: Any, target: Any, weights: Any, reduce: Any) -> None:
-    if not isinstance(reduce, str) or reduce not in OPERATIONS:
-        raise ValueError(f"unknown reduce {reduce!r}; use 'sum', 'mean', 'min' or 'max'")
+    if not isinstance(reduce, str) or reduce not in _REDUCERS:
+        raise ValueError(f"unknown reduce {reduce!r}; use one of {', '.join(map(repr, _REDUCERS))}")
     if not x.ndim:
         raise ValueError("'x' must have an axis of nodes")
     if source.ndim != 1 or source.shape != target.shape:
@@ -118,14 +106,17 @@ def _job(site: Site, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel,
     return _sender(op, by_edge), edges if by_edge else launch_size((edges, *row))
 
 
-def finish(site: Site, out: Any, totals: Any, target: Any, reduce: str) -> None:
-    """Brings the rows' totals into `out`, which may be the same array."""
-    degrees = None if reduce == "sum" else site.zeros((out.shape[0],), INT64)
-    if degrees is not None:
-        _count.launch(target.shape[0], degrees, target, device=site.device)
-    if degrees is not None or totals is not out:
-        apart = None if totals is out else totals
-        _finisher(reduce == "mean").launch(launch_size(out.shape), out, apart, degrees, device=site.device)
+def finish(site: Site, out: AnyArray, totals: AnyArray, target: AnyArray, reducer: Reducer) -> None:
+    """Brings the rows' totals into `out`, which may be the same array. A row that no edge reaches becomes 0."""
+    if reducer.empty == 0:
+        if totals is not out:
+            site.copy(totals, out)
+        return
+    _count.launch(target.shape[0], degrees := site.zeros(out.shape[:1], INT64), target, device=site.device)
+    apart = None if totals is out else totals
+    finisher(reducer, False, 0, clears=True).launch(
+        launch_size(out.shape), out, apart, None, degrees, device=site.device
+    )
 
 
 def propagate(
@@ -159,8 +150,8 @@ def propagate(
     if (size := x.shape[0] if size is None else as_integer(size)) < 0:
         raise ValueError(f"'size' is {size}, but it must not be negative")
     dtype = result_type(as_dtype(x.dtype), None if weights is None else as_dtype(weights.dtype))
-    op, row, shape = OPERATIONS[reduce], _row(x, weights), (size, *x.shape[1:])
-    wide = accumulator(dtype) if dtype.is_float else dtype if reduce != "mean" else UINT64 if dtype is UINT64 else INT64
+    reducer, row, shape = REDUCERS[reduce], _row(x, weights), (size, *x.shape[1:])
+    op, wide = reducer.op, reducer.total_type(dtype)
     exact = exact or drift.sums_exactly(site, target.shape[0])
     slots, precision = drift.Slots((size, *row), (target,)), drift.Precision()
     if wide is FLOAT32 and op == "add" and not exact:
@@ -173,12 +164,12 @@ def propagate(
         out = site.reshaped(result, (size, *row))
         totals = out if wide is dtype else site.zeros(out.shape, wide)
         if op != "add":
-            site.fill(totals, identity(op, wide))
+            site.fill(totals, reducer.zero(wide))
         send, items = _job(site, op, source.shape[0], row)
         arguments = totals, site.reshaped(x, (x.shape[0], *row)), source, target, weights
         with drift.resum(site, totals, precision.hubs, _message_at, arguments[1], source, weights):
             send.launch(items, *arguments, device=site.device, exact=exact)
-        finish(site, out, totals, target, reduce)
+        finish(site, out, totals, target, reducer)
     return give(site, result)
 
 
@@ -207,11 +198,11 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
     drifts = wide is FLOAT32 and drift.precision(site, drift.Slots(x.shape, (source,))).drifts
     to_x = site.zeros(x.shape, site.float) if drifts else site.totals(x.shape, wide)
     to_weights = site.totals((0,) if weights is None else weights.shape, wide)
-    out = site.full((grad.shape[0], *row), wide, identity(reduce, wide))
+    out = site.full((grad.shape[0], *row), wide, REDUCERS[reduce].zero(wide))
     incoming = site.copy(site.reshaped(grad, out.shape), site.empty(out.shape, wide))
     shape = (x.shape[0], *row)
     gradients = {"out": incoming, "x": site.reshaped(to_x, shape), "weights": None if weights is None else to_weights}
-    send, items = _job(site, reduce, source.shape[0], row)
+    send, items = _job(site, REDUCERS[reduce].op, source.shape[0], row)
     arguments = out, site.reshaped(x, shape), source, target, weights
     with site.guarded():
         recheck_indices(site, "source", source, x.shape[0])

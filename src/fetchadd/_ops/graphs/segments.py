@@ -1,5 +1,6 @@
 """Reductions and gathers by pointers. Values have the axes batch, row and column; pointers have batch and segment."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id, private_array
-from fetchadd._language.intrinsic import Array
-from fetchadd._model.dtypes import INT64, UINT64, DType, accumulator, as_dtype
+from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops.drift import SAFE_TERMS
 from fetchadd._ops.graphs.checks import require_pointers
-from fetchadd._ops.graphs.messages import average
 from fetchadd._ops.operands import give, operands
+from fetchadd._ops.reducers import REDUCERS, Reducer
 from fetchadd._plan.cache import planned
 
 _WIDE = 8  # columns that fill a vector
@@ -24,11 +25,13 @@ def _segment(pointers: Any) -> Any:
     return batch, segment, np.int64(pointers[batch, segment]), np.int64(pointers[batch, segment + 1])
 
 
-def _beats(new: Any, old: Any, how: str) -> Any:
-    return (new < old if how == "min" else new > old) | ((new != new) & (old == old))
+def _beats(new: Any, old: Any, op: str) -> Any:
+    return (new < old if op == "min" else new > old) | ((new != new) & (old == old))
 
 
-def _reduce_widely(found: Array, rows: Array, start: int, stop: int, how: str) -> None:
+def _reduce_widely(
+    found: Array, rows: Array, start: int, stop: int, finish: Callable[[Scalar, Scalar], Scalar]
+) -> None:
     """A long sum or mean, in float64, for a block of columns at a time."""
     totals = private_array(_BLOCK, np.float64)
     for first in range(0, len(found), _BLOCK):
@@ -38,19 +41,20 @@ def _reduce_widely(found: Array, rows: Array, start: int, stop: int, how: str) -
             for k in range(columns):
                 totals[k] += rows[np.uint64(at), np.uint64(first + k)]
         for k in range(columns):
-            found[first + k] = average(totals[k], stop - start) if how == "mean" else totals[k]
+            found[first + k] = finish(totals[k], stop - start)
 
 
 @cache
-def _by_rows(how: str) -> Kernel:
+def _by_rows(reducer: Reducer) -> Kernel:
     """A work-item has a whole segment, and goes along its rows. `out` starts as zeros."""
+    op, finish, averages = reducer.op, reducer.finish, reducer.averages
 
     @kernel(bounds_check=False)
     def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
         batch, segment, start, stop = _segment(pointers)
         found = out[batch, segment]
         if positions is None and found.dtype == np.float32 and stop - start > SAFE_TERMS:
-            _reduce_widely(found, values[batch], start, stop, how)
+            _reduce_widely(found, values[batch], start, stop, finish)
             return
         if positions is not None:
             positions[batch, segment] = start if start < stop else values.shape[1]
@@ -59,19 +63,19 @@ def _by_rows(how: str) -> Kernel:
                 if positions is None:
                     found[k] += new
                 else:
-                    wins = (at == start) | _beats(new, found[k], how)
+                    wins = (at == start) | _beats(new, found[k], op)
                     found[k] = np.where(wins, new, found[k])
                     positions[batch, segment, k] = np.where(wins, at, positions[batch, segment, k])
-        for k in range(len(found) if how == "mean" else 0):
-            found[k] = average(found[k], stop - start)
+        for k in range(len(found) if averages else 0):
+            found[k] = finish(found[k], stop - start)
 
     return reduce
 
 
 @cache
-def _by_columns(how: str, wide: DType) -> Kernel:
+def _by_columns(reducer: Reducer, wide: DType) -> Kernel:
     """A work-item has one column of a segment."""
-    kind = wide.numpy.type
+    kind, op, finish = wide.numpy.type, reducer.op, reducer.finish
 
     @kernel(bounds_check=False)
     def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
@@ -81,9 +85,9 @@ def _by_columns(how: str, wide: DType) -> Kernel:
             new = kind(values[batch, np.uint64(at), k])
             if positions is None:
                 found += new
-            elif at == start or _beats(new, found, how):
+            elif at == start or _beats(new, found, op):
                 found, where = new, at
-        out[batch, segment, k] = average(found, stop - start) if how == "mean" else found
+        out[batch, segment, k] = finish(found, stop - start)
         if positions is not None:
             positions[batch, segment, k] = where
 
@@ -106,21 +110,19 @@ def _spreader(whole_rows: bool) -> Kernel:
 def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
     """As `indexed.reduce`."""
     site, (values, pointers), _ = operands(None, src=values, indptr=pointers)
-    (batches, rows, columns), dtype, finds = values.shape, as_dtype(values.dtype), how in ("min", "max")
+    reducer = REDUCERS[how]
+    (batches, rows, columns), dtype, finds = values.shape, as_dtype(values.dtype), reducer.picks
     shape = batches, max(pointers.shape[1] - 1, 0), columns
     by_rows = site.on_cores and columns >= _WIDE
     out, positions = site.totals(shape, dtype), site.result(shape if finds else (0,), INT64)
-    if finds:
-        wide = dtype
-    elif dtype.is_float:
-        wide = site.float if not by_rows and (site.on_cores or rows > SAFE_TERMS) else accumulator(dtype)
-    else:
-        wide = UINT64 if dtype is UINT64 else INT64
+    # Along rows, float32 is widened only for the segments that are long.
+    is_wide = not dtype.is_float or (not by_rows and (site.on_cores or rows > SAFE_TERMS))
+    wide = reducer.total_type(dtype, site.float if is_wide else None)
     with site.guarded():
         require_pointers(site, pointers, rows)
         totals = site.zeros(shape, wide) if by_rows and wide is not dtype else out
-        reducer, size = (_by_rows(how), shape[:2]) if by_rows else (_by_columns(how, wide), shape)
-        reducer.launch(size, totals, positions if finds else None, values, pointers, device=site.device)
+        walk, size = (_by_rows(reducer), shape[:2]) if by_rows else (_by_columns(reducer, wide), shape)
+        walk.launch(size, totals, positions if finds else None, values, pointers, device=site.device)
         if totals is not out:
             site.copy(totals, out)
     return give(site, out), give(site, positions)

@@ -216,5 +216,5 @@ def _levels(q: Foreign) -> tuple[tuple[int, ...], tuple[float, ...]]:
 def _given(site: Site, result: Any, dtype: Any, order: str) -> Any:
     if dtype.kind in "Mm":
         result = site.fetch(result).view(dtype)
-        return host_array(np.asarray, result, order=order)
+        return host_array(np.asfortranarray, result) if order == "F" else result
     return give(site, host_array(np.asfortranarray, result) if order == "F" and not site.queue else result)

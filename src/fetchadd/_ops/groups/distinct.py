@@ -120,7 +120,7 @@ def _renumber(site: Site, codes: Any, order: Any) -> None:
 def _with_gaps(site: Site, codes: Any, valid: Any) -> Any:
     if valid is None:
         return codes
-    whole = HOST.full(valid.shape, INT64, -1)
+    whole = HOST.fetch(HOST.full(valid.shape, INT64, -1))
     whole[valid] = site.fetch(codes)
     return whole
 
@@ -151,6 +151,9 @@ def unique(
         values = site.reshaped(values, (values.size,))
     keys = keys_of(as_dtype(values.dtype), time is not None)
     arguments = site, keys, values, return_index, None if inverse is None else flattened(inverse), return_counts
+    found: AnyArray
+    index: Foreign
+    counts: Foreign
     if not values.shape[0]:
         found, index, counts = site.result((0,), as_dtype(values.dtype)), site.result((0,)), site.result((0,))
     elif values.shape[0] <= FEW_ROWS and not (site.device or return_index or return_inverse):
@@ -173,7 +176,7 @@ def _count_few(keys: Keys, values: HostArray, is_counted: bool) -> tuple[HostArr
     found, tallies = HOST.empty((rows,), as_dtype(values.dtype)), HOST.empty((1, 2 * rows), INT64)
     _few_counter(keys).launch(1, found, tallies, HOST.empty((2, rows), UINT64), values)
     count = HOST.read(tallies, -1)
-    return found[:count].copy(), tallies[0, :count].copy() if is_counted else None
+    return HOST.fetch(found)[:count].copy(), HOST.fetch(tallies)[0, :count].copy() if is_counted else None
 
 
 @cache

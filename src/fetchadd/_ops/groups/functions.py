@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._model.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, as_dtype
+from fetchadd._model.dtypes import BOOL, FLOAT64, INT64, DType, as_dtype
 from fetchadd._ops.groups import statistics as st
 from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, keys_of
 from fetchadd._ops.groups.statistics import Kind, Statistic
+from fetchadd._ops.reducers import REDUCERS, Reducer, average
 
 RUNNING = {"cumsum": "sum", "cumprod": "prod", "cummin": "min", "cummax": "max"}
 UNMERGEABLE = ("median", "quantile", "nunique", *RUNNING)
@@ -29,7 +30,8 @@ _ALIASES = {
     "amin": "min", "amax": "max", "minimum": "min", "maximum": "max", "fmin": "nanmin", "fmax": "nanmax",
     "and": "all", "or": "any", "logical_and": "all", "logical_or": "any", "logaddexp": "logsumexp",
 }  # fmt: skip
-_FILLS = {"sum": 0, "sumofsquares": 0, "prod": 1, "len": 0, "nunique": 0, "argmin": -1, "argmax": -1}
+_FILLS = {name: each.empty for name, each in REDUCERS.items() if each.empty is not None}
+_FILLS |= {"sumofsquares": 0, "len": 0, "nunique": 0, "argmin": -1, "argmax": -1}
 _FILLS |= dict.fromkeys(_TRUTHS, 0)
 _CANCELLED = 1024  # a sum of squares this many times the variance's has lost ten bits
 
@@ -44,6 +46,11 @@ def named(func: Any) -> tuple[str, bool]:
     raise (ValueError if isinstance(func, str) else TypeError)(
         f"unknown func {func!r}; use one of {', '.join(_NAMES)}, a 'nan' form such as nansum, or NumPy's function"
     )
+
+
+def reducer_of(name: str) -> Reducer | None:
+    """Finds a function in the table that the scatters use too. The others are made of several statistics."""
+    return REDUCERS.get("sum" if name == "sumofsquares" else name)
 
 
 def result_type(name: str, values: Any, rows: int, wanted: Any, wide: DType) -> Any:
@@ -119,23 +126,28 @@ class Formula(NamedTuple):
 
 def is_own_fill(name: str, fill: Any) -> bool:
     """Whether the formula gives that for an empty group anyway, so that it need not count."""
-    return name in RUNNING or (name in ("sum", "prod", "sumofsquares") and bool(fill == _FILLS[name]))
+    reducer = reducer_of(name)
+    return name in RUNNING or bool(reducer and reducer.empty is not None and fill == reducer.empty)
 
 
 @cache
 def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
     """`floats` says whether the result is one."""
     name, keys = RUNNING.get(name, name), kind.keys
-    if name in ("sum", "prod", "sumofsquares"):
-        wide = kind.wide if floats or kind.dtype.is_float else UINT64 if kind.dtype.kind == "u" else INT64
-        total = st.total(kind, wide, name)
-        if counts:
-            return _or_not_a_time(kind, Formula((total, st.count(kind)), lambda s, n, ddof: (n[0] > 0, s[0])))
-        return _or_not_a_time(kind, Formula((total,), lambda s, ddof: (True, s[0])))
     if name == "mean" and kind.dates:
         return _or_not_a_time(kind, Formula((st.halves(kind), st.count(kind)), _mean_time))
-    if name == "mean":
-        return Formula((st.total(kind, kind.wide), st.count(kind)), lambda s, n, ddof: (n[0] > 0, _over(s[0], n[0])))
+    reducer = reducer_of(name)
+    if reducer and not reducer.picks:
+        wide, finish = (
+            kind.wide if floats or reducer.averages else reducer.total_type(kind.dtype, kind.wide),
+            reducer.finish,
+        )
+        total = st.total(kind, wide, reducer, name == "sumofsquares")
+        if counts:
+            return _or_not_a_time(
+                kind, Formula((total, st.count(kind)), lambda s, n, ddof: (n[0] > 0, finish(s[0], n[0])))
+            )
+        return _or_not_a_time(kind, Formula((total,), lambda s, ddof: (True, s[0])))
     if name in ("var", "std"):
         return Formula((st.spread(kind),), _variance if name == "var" else _deviation, _has_not_cancelled)
     if name == "len":
@@ -152,22 +164,18 @@ def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
     if name == "logsumexp":
         wide_keys = keys_of(kind.wide)
         return Formula((st.exponentials(kind),), lambda s, ddof: (s[0] != 0, wide_keys.value(s[0]) + np.log(s[1])))
-    turn = st.reversal(keys, name == "min")
-    pick = st.extreme(kind, name == "min") if name in ("min", "max") else st.end(kind, name == "last")
+    turn = st.reversal(keys, is_least := bool(reducer and reducer.op == "min"))
+    pick = st.extreme(kind, is_least) if reducer else st.end(kind, name == "last")
     return Formula((pick,), lambda s, ddof: (s[-1] != 0, keys.value(turn(s[0]))))
-
-
-def _over(total: Any, n: Any) -> Any:
-    return total / total.dtype.type(n)
 
 
 def _squares(s: Any) -> Any:
     """About the mean."""
-    return np.maximum(s[3] - s[2] * _over(s[2], s[0]), 0)
+    return np.maximum(s[3] - s[2] * average(s[2], s[0]), 0)
 
 
 def _variance(s: Any, ddof: Any) -> Any:
-    return s[0] > max(ddof, 0), _over(_squares(s), s[0] - ddof)
+    return s[0] > max(ddof, 0), _squares(s) / s[3].dtype.type(s[0] - ddof)
 
 
 def _deviation(s: Any, ddof: Any) -> Any:

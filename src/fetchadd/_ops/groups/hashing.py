@@ -178,7 +178,7 @@ def of_few(keys: Keys, values: Any, keeps_missing: bool) -> tuple[Any, Any]:
     bits, codes, firsts, count = rows.bit_length() + 1, *(HOST.empty((each,), INT64) for each in (rows, rows, 1))
     slots = HOST.zeros((1 << bits, 2), INT64)
     _in_turn(keys, keeps_missing)[0].launch(1, count, codes, slots, firsts, values, 64 - bits)
-    return codes, firsts[: HOST.read(count)]
+    return codes, sliced(firsts, [slice(HOST.read(count))])
 
 
 def _room(bits: int) -> int:

@@ -12,6 +12,7 @@ from fetchadd._language.core import bitcast
 from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT64, DType
 from fetchadd._ops.groups.keys import ONE, ZERO, Keys, keys_of, never
+from fetchadd._ops.reducers import REDUCERS, SUM, Reducer
 
 Function = Callable[..., Any]
 
@@ -72,7 +73,7 @@ class Statistic:
         return (*self.first, *self.second)[self.helpers :]
 
 
-_PLAIN = {atomic.add: lambda a, b: a + b, atomic.mul: lambda a, b: a * b, atomic.max: lambda a, b: max(a, b)}
+_PLAIN = {getattr(atomic, each.op): each.plain for each in REDUCERS.values()}
 
 
 def term_of(total: Total, x: Any, *rest: Any) -> Any:
@@ -100,11 +101,10 @@ def count(kind: Kind) -> Statistic:
 
 
 @cache
-def total(kind: Kind, wide: DType, of: str = "sum") -> Statistic:
+def total(kind: Kind, wide: DType, reducer: Reducer = SUM, squares: bool = False) -> Statistic:
     number = wide.numpy.type
-    if of == "prod":
-        return _simple(kind, atomic.mul, number(1), lambda x, i: x)
-    return _simple(kind, atomic.add, number(0), (lambda x, i: x) if of == "sum" else lambda x, i: number(x) * number(x))
+    term = (lambda x, i: number(x) * number(x)) if squares else lambda x, i: x
+    return _simple(kind, getattr(atomic, reducer.op), number(reducer.zero(wide) + 0), term)  # 0.0 for -0.0
 
 
 @cache

@@ -126,7 +126,7 @@ class Tally:
             self._walk_all.launch(
                 copies, table, needs, labels, values, size, -(-rows // copies), 8 * table.shape[1] > own_cache() // 2
             )
-        return table, HOST.read(needs) if copies == 1 else formula(int, needs.max())
+        return table, HOST.read(needs) if copies == 1 else formula(int, HOST.fetch(needs).max())
 
     @cached_property
     def _walk_all(self) -> Kernel:

@@ -26,7 +26,7 @@ def _refusal(statement: s.Statement, what: str, advice: str) -> CompileError:
     return CompileError(statement.at.describe(f"{what} cannot be differentiated", advice))
 
 
-def essence(program: s.Program, given: Collection[Thing]) -> s.Body:
+def relevant_code(program: s.Program, given: Collection[Thing]) -> s.Body:
     """The code that the arrays with gradients depend on, with one plain form for each kind of access."""
     written = written_arrays(program.body)
 

@@ -12,7 +12,7 @@ from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import INT32, INT64, DType, accumulator
 from fetchadd._passes.dependence.analysis import Dependences
 from fetchadd._passes.emulation import unshare
-from fetchadd._passes.gradients.activity import Thing, active, essence
+from fetchadd._passes.gradients.activity import Thing, active, relevant_code
 from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.reversal import Reversal
 
@@ -27,7 +27,7 @@ class Adjoint:
 
     def __init__(self, program: s.Program, given: Mapping[Thing, Array], rank: int, apart: bool) -> None:
         """`apart` says that no two gradients overlap."""
-        self.program, body = replace(program, in_order=False, is_adjoint=True), essence(program, given)
+        self.program, body = replace(program, in_order=False, is_adjoint=True), relevant_code(program, given)
         self.used = {each.place.array for each in accesses(body)}
         things = active(body, given)
         self.gradients = dict(given)

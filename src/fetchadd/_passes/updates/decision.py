@@ -214,7 +214,7 @@ def _is_gather(touch: Touch) -> bool:
     return from_data and isinstance(touch.access, s.Load)
 
 
-def _follows(index: Term, ticket: Term | None) -> bool:
-    """Whether the index rises or falls with the ticket, so that each ticket has its own place."""
+def _follows(index: Term, count: Term | None) -> bool:
+    """Whether the index rises or falls with the count, so that each count has its own place."""
     is_linear = index.op in ("add", "subtract", "multiply", "cast")
-    return index is ticket or (is_linear and any(_follows(each, ticket) for each in index.args))
+    return index is count or (is_linear and any(_follows(each, count) for each in index.args))

@@ -14,7 +14,7 @@ ARRANGING = 25_000.0  # of scratch memory, and a step of its own
 FIRST_CACHE = 32 << 10
 
 
-class Machine(NamedTuple):
+class Cores(NamedTuple):
     threads: int  # that the launch may use
     own_cache: int = 1 << 20  # bytes for each core
     shared_cache: int = 8 << 20  # bytes that a launch can count on
@@ -51,7 +51,7 @@ class Demand(NamedTuple):
         """The time of the updates if none misses a cache. Those of a lone slot are merged in registers."""
         return self.updates * UPDATE * self.ease * (0.1 if self.slots == 1 else 1)
 
-    def misses(self, machine: Machine, size: int) -> float:
+    def misses(self, machine: Cores, size: int) -> float:
         """The time lost to caches by all updates, in a table whose slots take `size` bytes."""
         if not self.sample:
             return self.touches * machine.miss(self.slots * size)
@@ -59,7 +59,7 @@ class Demand(NamedTuple):
         nearby, fresh = cold * machine.miss(min(span, self.slots) * size), min(jumps * (span * size / 64 + 1), 1)
         return self.touches * max(nearby, fresh * machine.miss(self.slots * size))
 
-    def is_far(self, machine: Machine, size: int) -> bool:
+    def is_far(self, machine: Cores, size: int) -> bool:
         """Whether enough updates miss the core's caches for prefetching to pay."""
         return self.misses(machine, size) > 0.45 * self.touches
 
@@ -67,7 +67,7 @@ class Demand(NamedTuple):
 class Terms(NamedTuple):
     """What a strategy has to work with."""
 
-    machine: Machine
+    machine: Cores
     threads: int
     items: int
     exclusive: bool  # no other launch or process touches the arrays

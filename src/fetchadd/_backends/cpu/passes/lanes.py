@@ -62,12 +62,12 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
     loop = replace(loop, body=_with_lane_axes(loop.body, own, lanes))
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
-    plan = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
-    scalar, vector = plan.costs(loop.body)
-    if vector + toll > _MARGIN * scalar or not _keeps_apart(loop, plan):
+    schedule = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
+    scalar, vector = schedule.costs(loop.body)
+    if vector + toll > _MARGIN * scalar or not _keeps_apart(loop, schedule):
         return None
     uses = read(loop.body) + assigned(loop.body)
-    passed_on = {each: _passed_on(each, uses) for each in plan.serial}
+    passed_on = {each: _passed_on(each, uses) for each in schedule.serial}
     divergence = Divergence(loop, [var for each in passed_on.values() for var in each])
 
     def change(body: s.Body) -> s.Body:
@@ -94,18 +94,18 @@ def _with_lane_axes(body: s.Body, arrays: Iterable[Array], lanes: int) -> s.Body
     return rewrite(body, change)
 
 
-def _keeps_apart(loop: s.For, plan: "_Plan") -> bool:
+def _keeps_apart(loop: s.For, schedule: "_Plan") -> bool:
     """Whether each work-item reads back only what is its own. `a[k[i]] += 1` races, but should do so as a loop does."""
     written = written_arrays(loop.body)
     shared: dict[Array, list[s.Access]] = {}
-    inside = {each for statement in plan.serial for each in walk([statement])}
+    inside = {each for statement in schedule.serial for each in walk([statement])}
     for each in accesses(loop.body):
         if each.place.array in written and each.place.array.memory is Memory.GLOBAL:
             shared.setdefault(each.place.array, []).append(each)
     return all(
         not any(isinstance(each, s.Load) and each not in inside for each in uses)
         or not any(isinstance(each, s.Store) for each in uses)
-        or all(loop.counter in map(plan.origin, each.place.indices) for each in uses)
+        or all(loop.counter in map(schedule.origin, each.place.indices) for each in uses)
         for uses in shared.values()
     )
 

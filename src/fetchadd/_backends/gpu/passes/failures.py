@@ -21,15 +21,19 @@ from fetchadd._passes.uniformity import Level, Uniformity
 class Failures:
     """A work-item remembers its failure and reports it at the end.
 
-    The first to take `lock` fills `record` with the guard's number plus one, the ticket, and the value's two halves.
+    The first to take `lock` fills `record` with the guard's number plus one, the launch's, and the value's two halves.
     They are apart because the record may be in the host's memory, where atomics are not to be relied on.
     """
 
     def __init__(self, code: Builder, local_limit: int) -> None:
         self.code, self.local_limit = code, local_limit
-        self.lock, self.record, self.ticket = Array("lock", INT32, 0), Array("record", INT32, 0), Var("ticket", INT32)
+        self.lock, self.record, self.launch_number = (
+            Array("lock", INT32, 0),
+            Array("record", INT32, 0),
+            Var("launch_number", INT32),
+        )
         self.gate, self.role = Array("gate", INT32, 0), Var("role", INT32)
-        self.parameters = (self.lock, self.record, self.gate, self.role, self.ticket)
+        self.parameters = (self.lock, self.record, self.gate, self.role, self.launch_number)
         self.guard, self.value = code.variable(const(0, INT32), "guard"), code.variable(0, "culprit")
         self.possible = False
 
@@ -99,7 +103,7 @@ class Failures:
                 with code.when(self.role.eq(Role.CLOSES)):
                     code.atomic(Op.STORE, _word(self.gate, 0), const(1, INT32))
                 with code.when(code.fetch(Op.EXCHANGE, _word(self.lock, 0), const(1, INT32)).eq(0)):
-                    words: tuple[Expr, ...] = (self.guard, self.ticket, self.value, self.value >> 32)
+                    words: tuple[Expr, ...] = (self.guard, self.launch_number, self.value, self.value >> 32)
                     for at, value in enumerate(words):
                         code.store(_word(self.record, at), value.to(INT32))
 

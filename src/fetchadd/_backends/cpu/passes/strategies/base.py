@@ -1,4 +1,4 @@
-"""What the planner, the compiler and a launch each ask of a strategy."""
+"""What the scheduler, the compiler and a launch each ask of a strategy."""
 
 from __future__ import annotations
 

@@ -36,13 +36,13 @@ def counting(body: s.Body, array: Array) -> s.Body | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tickets(Strategy):
+class Reservations(Strategy):
     name = "reserved ranges"
     in_parts = True
     counts: Tables
 
     @classmethod
-    def offer(cls, array: Array, demand: Demand, terms: Terms, counting: float) -> Tickets | None:
+    def offer(cls, array: Array, demand: Demand, terms: Terms, counting: float) -> Reservations | None:
         """`counting` is the time that one thread would take to work out the updates."""
         counts = Tables.offer(Reduction(array, Op.ADD), demand, terms._replace(exclusive=False))
         if not (counts and terms.exclusive and terms.threads > 1):

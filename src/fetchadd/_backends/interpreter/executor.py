@@ -16,7 +16,7 @@ from fetchadd._ir.expressions import Array, Var
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._model.memory import Scope
 
-__all__ = ["Fault", "Machine"]
+__all__ = ["Executor", "Fault"]
 
 RESIDENT_GROUPS = 4
 # Steps before a switch. Short bursts break up a read and its write; long ones let a work-item run far ahead.
@@ -41,7 +41,7 @@ class _Thread:
     lane: int
 
 
-class Machine:
+class Executor:
     def __init__(
         self,
         program: s.Program,

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fetchadd._backends.cpu import scratch
-from fetchadd._backends.cpu.passes.costs import INSTRUCTION, WAKING, Demand, Machine, Sample, Terms
+from fetchadd._backends.cpu.passes.costs import INSTRUCTION, WAKING, Cores, Demand, Sample, Terms
 from fetchadd._backends.cpu.passes.pipeline import Effort, Variant, along_row
 from fetchadd._backends.cpu.passes.rows import prefetches
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
@@ -15,8 +15,8 @@ from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct, InOrder, Unrounded
 from fetchadd._backends.cpu.passes.strategies.owners import Owners, row_key
+from fetchadd._backends.cpu.passes.strategies.reservations import Reservations, counting
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
-from fetchadd._backends.cpu.passes.strategies.tickets import Tickets, counting
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, Var
@@ -29,6 +29,7 @@ from fetchadd._passes.combining import Reduction, combinable_columns
 from fetchadd._passes.ranges import SETTLING, Guess
 
 SMALL_WORK = 12_000  # instructions, a few µs: below this, compiling is all of the time, and one variant serves
+_TOLERATED_WASTE = 1.7  # times the least time of all cores together; beyond it, more threads count as slower
 _SHORT_ROW = 32  # work-items, too few for vector lanes or batches
 _LONGEST_ROW = 4096
 _WORTH_SAMPLING = 4e6  # nanoseconds
@@ -36,19 +37,19 @@ _ENOUGH_TO_SAMPLE = 1 << 15  # work-items
 
 
 class Facts(NamedTuple):
-    """What a plan is made from. It serves launches of similar sizes too, so these can only be the ground of guesses."""
+    """What a schedule is made from. It serves launches of similar sizes too, so these can only ground guesses."""
 
     grid: Grid
     shapes: Mapping[Array, Shape]
     guess: Guess
     overlaps: Mapping[Array, str]
     exclusive: bool  # no other launch or process touches the arrays that have atomics
-    machine: Machine
+    machine: Cores
     slowness: float | None = None  # the time that earlier launches took over what was guessed, if that was unsure
 
 
 @dataclass(frozen=True)
-class Plan:
+class CpuSchedule:
     variant: Variant
     threads: int
     time: float  # nanoseconds
@@ -81,7 +82,7 @@ def _is_loaded(body: s.Body, index: Expr) -> bool:
     return formula is not None and not loaded.isdisjoint(nodes(formula))
 
 
-class Planner:
+class Scheduler:
     def __init__(self, kernel: Specialization) -> None:
         self.kernel, self.body = kernel, kernel.program.body
         atomics = [each for each in accesses(self.body) if isinstance(each, s.Atomic | s.Update)]
@@ -126,7 +127,7 @@ class Planner:
         part = counting(self.body, array)
         return None if part is None else size(part) / size(self.body)
 
-    def plan(self, facts: Facts, samples: Mapping[Target, Sample] | None = None) -> Plan:
+    def schedule(self, facts: Facts, samples: Mapping[Target, Sample] | None = None) -> CpuSchedule:
         grid, guess, machine = facts.grid, facts.guess, facts.machine
         counts = tuple(a // b for a, b in zip(grid.size, grid.group, strict=True)) if grid.group else grid.size
         rank, notes = len(counts), dict(self.kernel.obstacles)
@@ -134,7 +135,7 @@ class Planner:
         if guess.work * grid.total < SMALL_WORK and not guess.open_ended:
             terms = Terms(machine, 1, grid.total, facts.exclusive, 0)
             plain = tuple(self._plainest(target, facts, terms) for target in self.targets)
-            return Plan(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
+            return CpuSchedule(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
         free = self.relaxed and not (facts.overlaps or self.kernel.program.in_order)
         divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < WAKING
@@ -147,9 +148,9 @@ class Planner:
         most = max(threads for _, threads, _ in options)
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
             options = [option for option in options if option[1] == most]
-        # Cores share their memory and may have other work, so a plan that wastes much of theirs must be much faster.
-        fair = 1.7 * min(time * threads for time, threads, _ in options if threads >= min(most, 2))
-        time, threads, strategies = min(options, key=lambda o: (o[0] * max(o[0] * o[1] / fair, 1), o[1]))
+        # Cores share their memory and may have other work, so a schedule that wastes theirs must be much faster.
+        budget = _TOLERATED_WASTE * min(time * threads for time, threads, _ in options if threads >= min(most, 2))
+        time, threads, strategies = min(options, key=lambda o: (o[0] * max(o[0] * o[1] / budget, 1), o[1]))
 
         largest = max((math.prod(facts.shapes[t.array]) * t.array.dtype.size for t in self.targets), default=0)
         loops = enumerate(find(self.body, s.For) if grid.group else ())
@@ -171,7 +172,7 @@ class Planner:
         )
         uncertain = largest > machine.own_cache // 2 and most > 1 and not (rows or grid.group)
         worth_sampling = uncertain and time > _WORTH_SAMPLING and items >= _ENOUGH_TO_SAMPLE
-        return Plan(variant, threads, time, notes, bool(samples) or worth_sampling)
+        return CpuSchedule(variant, threads, time, notes, bool(samples) or worth_sampling)
 
     def _plainest(self, target: Target, facts: Facts, terms: Terms) -> Strategy:
         array, column = target.array, target.reduction.column
@@ -184,13 +185,13 @@ class _Job:
     """The costs of one launch."""
 
     def __init__(
-        self, planner: Planner, facts: Facts, items: int, rows: bool, free: bool, samples: Mapping[Target, Sample]
+        self, scheduler: Scheduler, facts: Facts, items: int, rows: bool, free: bool, samples: Mapping[Target, Sample]
     ) -> None:
-        self.planner, self.facts, self.items, self.rows, self.free = planner, facts, items, rows, free
-        self.most_threads = 1 if planner.kernel.program.in_order else items
+        self.scheduler, self.facts, self.items, self.rows, self.free = scheduler, facts, items, rows, free
+        self.most_threads = 1 if scheduler.kernel.program.in_order else items
         self.ease = max(8 / facts.grid.size[-1], 0.25) if rows and facts.grid.size[-1] > 8 else 1
         self.work = facts.guess.work * facts.grid.total * (facts.slowness or 1) * INSTRUCTION * self.ease
-        self.demands = {target: self._demand(target, samples.get(target)) for target in planner.targets}
+        self.demands = {target: self._demand(target, samples.get(target)) for target in scheduler.targets}
         targets = sum(demand.slots * target.array.dtype.size for target, demand in self.demands.items())
         self.room = min(max(scratch.LIMIT, targets), 256 << 20)
 
@@ -213,12 +214,12 @@ class _Job:
             locked,
             sample,
             self.ease,
-            self.planner.streams,
+            self.scheduler.streams,
         )
 
     def options(self, threads: int) -> Iterator[tuple[float, int, tuple[Strategy, ...]]]:
         """Each has its time, its threads and its strategies."""
-        facts, planner = self.facts, self.planner
+        facts, scheduler = self.facts, self.scheduler
         room = self.room // max(sum(target.combines for target in self.demands), 1)
         terms = Terms(facts.machine, threads, self.items, facts.exclusive, room)
         base = self.work / threads + (WAKING + 500 * threads) * (threads > 1)
@@ -229,7 +230,7 @@ class _Job:
         yield base + sum(each.cost for each in best), threads, best
         if threads == 1 or not self.free or facts.grid.group:
             return
-        unowned = planner.pinned | {target.array for target in self.demands if target.must_widen(facts)}
+        unowned = scheduler.pinned | {target.array for target in self.demands if target.must_widen(facts)}
         for array in dict.fromkeys(target.array for target in self.demands if target.array not in unowned):
             parts = [demand for target, demand in self.demands.items() if target.array is array]
             whole = parts[0]._replace(
@@ -238,7 +239,7 @@ class _Job:
                 touches=sum(each.touches for each in parts),
             )
             owners = array.ndim and Owners.offer(array, facts.shapes[array][0], whole, terms._replace(room=room // 2))
-            if owners and planner._has_key(array, len(facts.grid.size), self.rows):
+            if owners and scheduler._has_key(array, len(facts.grid.size), self.rows):
                 others = (next(e for e in offers[t] if not e.in_parts) for t in offers if t.array is not array)
                 # Nothing is known of the time that an open-ended item takes.
                 longest = 256 if facts.guess.open_ended else max(int(2e7 * self.items / (self.work + 1)), 16)
@@ -252,23 +253,23 @@ class _Job:
         return best
 
     def _offers(self, target: Target, terms: Terms) -> Iterator[Strategy]:
-        planner, facts, array, demand = self.planner, self.facts, target.array, self.demands[target]
-        pinned, reduction = array in planner.pinned, target.reduction
+        scheduler, facts, array, demand = self.scheduler, self.facts, target.array, self.demands[target]
+        pinned, reduction = array in scheduler.pinned, target.reduction
         if target.must_widen(facts):
             yield from filter(None, (kind.offer(reduction, demand, terms) for kind in (Unrounded, Tables)))
             return
-        looks_first = planner.relaxed and planner.kernel.options.privatize
+        looks_first = scheduler.relaxed and scheduler.kernel.options.privatize
         yield Atomics.offer(array, reduction.column, demand, terms, looks_first)
         offers: list[Strategy | None] = []
         if target.combines and array not in facts.overlaps:
             # A class of sizes spans a factor of two on each axis.
-            narrow = planner.proof.fits_32_bits(array, reduction.op, facts.grid.total << len(facts.grid.size))
+            narrow = scheduler.proof.fits_32_bits(array, reduction.op, facts.grid.total << len(facts.grid.size))
             reduction, windows = replace(reduction, narrow=narrow), Tables.windows_for(demand, terms.threads)
             offers += [kind.offer(reduction, demand, terms) for kind in (Direct, Tables, Buckets)]
             offers.append(None if windows is None else Tables.offer(reduction, demand, terms, windows))
         elif self.free and not (pinned or facts.grid.group) and reduction.column is None and terms.threads > 1:
-            if (share := planner._counting_share(array)) is not None:
-                offers.append(Tickets.offer(array, demand, terms, share * self.work))
+            if (share := scheduler._counting_share(array)) is not None:
+                offers.append(Reservations.offer(array, demand, terms, share * self.work))
         if not pinned:
             offers.append(InOrder.offer(array, reduction.column, demand, terms))
         yield from filter(None, offers)

@@ -1,4 +1,4 @@
-"""What the planner chooses by itself, and how often it compiles."""
+"""What the scheduler chooses by itself, and how often it compiles."""
 
 import itertools
 import tracemalloc

@@ -19,7 +19,7 @@ _DRIVERS = {"cpu": None, "cuda": "cuda", "rocm": "hip"}
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Callback:
     name: str
     work: ffi.Work
     results: tuple[Any, ...]  # each has a shape and a dtype
@@ -30,14 +30,14 @@ class Task:
         return self.name
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        return _PRIMITIVE.bind(*inputs, task=self)  # type: ignore[no-any-return]
+        return _PRIMITIVE.bind(*inputs, callback=self)  # type: ignore[no-any-return]
 
 
-def _lower(context: Any, *inputs: Any, task: Task) -> Any:
-    work, number = partial(task.work), int.from_bytes(os.urandom(7))
+def _lower(context: Any, *inputs: Any, callback: Callback) -> Any:
+    work, number = partial(callback.work), int.from_bytes(os.urandom(7))
     ffi.WORK[number] = work
     context.module_context.add_host_callback(work)  # which XLA keeps alive for as long as it may run, but never calls
-    lowering = jax.ffi.ffi_lowering("fetchadd", operand_output_aliases=task.aliases)
+    lowering = jax.ffi.ffi_lowering("fetchadd", operand_output_aliases=callback.aliases)
     return lowering(context, *inputs, work=np.int64(number))
 
 
@@ -45,20 +45,20 @@ def _item(array: AnyArray, at: int) -> AnyArray:
     return restrided(sliced(array, [slice(at, at + 1)]), array.shape[1:], array.strides[1:])
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], task: Task) -> tuple[Sequence[Any], list[int]]:
+def _batch(inputs: Sequence[Any], axes: Sequence[int | None], callback: Callback) -> tuple[Sequence[Any], list[int]]:
     size = next(each.shape[axis] for each, axis in zip(inputs, axes, strict=True) if axis is not None)
-    if task.batched and (results := task.batched(size, inputs, axes)):
+    if callback.batched and (results := callback.batched(size, inputs, axes)):
         return results, [0] * len(results)
-    moved = [at for at, axis in enumerate(axes) if axis is not None or at in task.aliases]
+    moved = [at for at, axis in enumerate(axes) if axis is not None or at in callback.aliases]
 
     def work(inputs: list[AnyArray], outputs: list[AnyArray]) -> None:
         for k in range(size):
             own = [_item(each, k) if at in moved else each for at, each in enumerate(inputs)]
-            task.work(own, [_item(each, k) for each in outputs])
+            callback.work(own, [_item(each, k) for each in outputs])
 
-    layouts = tuple(jax.ShapeDtypeStruct((size, *each.shape), each.dtype) for each in task.results)
+    layouts = tuple(jax.ShapeDtypeStruct((size, *each.shape), each.dtype) for each in callback.results)
     whole = [leading(each, axes[at], size) if at in moved else each for at, each in enumerate(inputs)]
-    return replace(task, work=work, results=layouts, batched=None)(*whole), [0] * len(layouts)
+    return replace(callback, work=work, results=layouts, batched=None)(*whole), [0] * len(layouts)
 
 
 def leading(array: Any, axis: int | None, size: int) -> Any:
@@ -67,14 +67,14 @@ def leading(array: Any, axis: int | None, size: int) -> Any:
     return space.broadcast_to(array, (size, *array.shape)) if axis is None else space.moveaxis(array, axis, 0)
 
 
-def _no_derivative(*_: Any, task: Task) -> None:
+def _no_derivative(*_: Any, callback: Callback) -> None:
     raise NotImplementedError("fetchadd.jax.launch has first derivatives only, in reverse mode")
 
 
 _PRIMITIVE = Primitive("fetchadd")
 _PRIMITIVE.multiple_results = True
-_PRIMITIVE.def_abstract_eval(lambda *_, task: [jax.core.ShapedArray(e.shape, e.dtype) for e in task.results])
-_PRIMITIVE.def_impl(lambda *inputs, task: _at_once(task, inputs))
+_PRIMITIVE.def_abstract_eval(lambda *_, callback: [jax.core.ShapedArray(e.shape, e.dtype) for e in callback.results])
+_PRIMITIVE.def_impl(lambda *inputs, callback: _run_eagerly(callback, inputs))
 batching.primitive_batchers[_PRIMITIVE] = _batch
 ad.primitive_jvps[_PRIMITIVE] = _no_derivative
 _HANDLERS = {platform: ffi.handler(driver) for platform, driver in _DRIVERS.items()}
@@ -84,15 +84,15 @@ for _platform, _handler in _HANDLERS.items():
     jax.ffi.register_ffi_target("fetchadd", jax.ffi.pycapsule(_handler), _name)
 
 
-def _at_once(task: Task, inputs: Sequence[Any]) -> list[Any]:
+def _run_eagerly(callback: Callback, inputs: Sequence[Any]) -> list[Any]:
     """Outside `jit`, where compiling each call with XLA would take far longer than making it."""
     like = next((each for each in inputs if isinstance(each, jax.Array)), None)
     if like is not None and next(iter(like.devices())).platform != "cpu":
         with jax.disable_jit(False):
-            return jax.jit(task)(*inputs)  # type: ignore[no-any-return]
+            return jax.jit(callback)(*inputs)  # type: ignore[no-any-return]
     arrays: list[Any] = [*map(np.asarray, inputs)]
-    outputs: list[Any] = [np.empty(each.shape, each.dtype) for each in task.results]
-    for source, result in task.aliases.items():
+    outputs: list[Any] = [np.empty(each.shape, each.dtype) for each in callback.results]
+    for source, result in callback.aliases.items():
         arrays[source] = outputs[result] = arrays[source].copy()
-    task.work(arrays, outputs)
+    callback.work(arrays, outputs)
     return [jax.device_put(each, None if like is None else next(iter(like.devices()))) for each in outputs]
