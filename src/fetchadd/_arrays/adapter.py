@@ -17,6 +17,10 @@ class Adapter:
     is_traceable = False  # so a plan reads an array's address and layout itself, with no Python in between
     is_immutable = False  # a scatter returns a new array
 
+    def serves(self, kind: type) -> bool:
+        """Tells whether a type from its package is one of its arrays."""
+        return True
+
     def view(self, value: Foreign) -> AnyArray:
         """Shows the memory of `value`, with no copy if it can."""
         if hasattr(value, "nnz"):
@@ -57,7 +61,7 @@ class Adapter:
     def is_complex(self, value: Foreign) -> bool:
         """Tells whether it holds complex64 or complex128."""
         if self.is_traceable or isinstance(value, np.ndarray | DeviceArray):
-            return _is_complex_type(value.dtype)
+            return _is_complex_type(getattr(value, "dtype", None))
         return (
             isinstance(value, np.complexfloating) if isinstance(value, np.generic) else observe(_holds_complex, value)
         )

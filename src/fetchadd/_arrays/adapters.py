@@ -33,7 +33,7 @@ def adapter_of(value: Foreign) -> Adapter:
 def _for_type(kind: type) -> Adapter | None:
     for ancestor in kind.__mro__:
         if module := _BY_PACKAGE.get(ancestor.__module__.partition(".")[0]):
-            return _loaded(module)
+            return adapter if (adapter := _loaded(module)).serves(kind) else NUMPY
     for protocol, module in _BY_PROTOCOL.items():
         if hasattr(kind, protocol):
             return _loaded(module)

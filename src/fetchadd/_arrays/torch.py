@@ -18,6 +18,9 @@ from fetchadd._plan.tracing import do, observe, opaque, pinned, step
 class Torch(Numeric):
     is_traceable = True
 
+    def serves(self, kind: type) -> bool:
+        return issubclass(kind, Tensor)
+
     def view(self, value: Tensor) -> AnyArray:
         dtype, layout = numpy_type(pinned(value.dtype)), pinned(value.layout)
         if layout is not torch.strided or not (value.is_cpu or value.is_cuda):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.determinism import cannot_repeat
-from fetchadd._arrays.views import flattened, is_contiguous, sliced
+from fetchadd._arrays.views import Foreign, flattened, is_contiguous, sliced
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import Error, UnsupportedError
@@ -17,14 +17,15 @@ from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Options, Program
-from fetchadd._kernel.launcher import Launcher
+from fetchadd._kernel.launcher import Exactness, Launcher
 from fetchadd._kernel.positions import unravel
 from fetchadd._kernel.site import TO_ODD, Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT32, INT64
-from fetchadd._model.grid import Grid
+from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.exact import rewriting, terms
-from fetchadd._plan.tracing import formula, pinned
+from fetchadd._plan.cache import Plans
+from fetchadd._plan.tracing import do, formula, pinned
 
 ROWS_LIMIT = 680 << 20  # bytes of limbs at a time, which with a contention strategy's own stay under 1 GB
 _unchecked = partial(Launcher, options=Options(bounds_check=False))
@@ -103,7 +104,8 @@ def launch_exactly(device: Device, original: Specialization, grid: Grid, values:
         return False
     if exact.summed and grid.total:
         with hold(values, [original.positions[array] for array in original.written]):
-            exact.launch(device, grid, values, how)
+            # A plan of its own, whose limbs are freed when it ends.
+            do(exact.plans.run, (device, grid.size, grid.group, how, *values))
     return bool(exact.summed)
 
 
@@ -114,8 +116,10 @@ class _Exact:
         self.rereads = [original.positions[array] for array in rewriting.rereads(self.program)]
         self.repeats = rewriting.repeats_itself(self.program)
         self.variants: dict[object, Specialization] = {}
+        self.plans = Plans(self._launch)
 
-    def launch(self, device: Device, grid: Grid, values: tuple[Any, ...], how: Any) -> None:
+    def _launch(self, device: Device, size: Shape, group: Shape | None, how: Exactness, *values: Foreign) -> None:
+        device, grid = pinned(device), Grid(tuple(size), pinned(group))
         space = Site.beside(device, values)
         targets = [values[self.original.positions[array]] for array in self.summed]
         targets = [flattened(each) if is_contiguous(each) else each for each in targets]

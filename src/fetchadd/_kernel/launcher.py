@@ -3,14 +3,13 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, Self, TypeVar, cast
 
 from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray
@@ -32,9 +31,10 @@ from fetchadd._plan.cache import Plans
 from fetchadd._plan.settings import native_floats_allowed
 from fetchadd._plan.symbols import value_of
 from fetchadd._plan.trace import under_way
-from fetchadd._plan.tracing import choose, do, formula, host_array, is_tracing, observe, pinned
+from fetchadd._plan.tracing import as_integer, choose, do, host_array, is_tracing, observe, outside, pinned
 from fetchadd._targets.rules import Target
 
+T = TypeVar("T")
 Size = int | tuple[int, ...]
 Exactness = Any
 
@@ -120,7 +120,7 @@ class Launcher:
                 return flat._launch(size, group_size, where, exact, *unpacked.leaves.values())
         arguments = self._bind(args)
         device = choose_device(arguments.arrays, where)
-        grid = as_grid(with_plain_integers(size), pinned(group_size), device.target._group_limit)
+        grid = as_grid(with_plain_integers(size), pinned(with_plain_integers(group_size)), device.target._group_limit)
         adapters = [adapter_of(each) for each in args]
         is_repeatable = any(each.wants_repeatable_sums() for each in adapters)
         purpose = Purpose.EXACT if exact or is_repeatable else Purpose.LAUNCH
@@ -176,7 +176,9 @@ class Launcher:
                 f"{self._function.__name__}({', '.join(self._names)}) was given {len(args) + len(keywords)} arguments "
                 f"{where}: {error}"
             ) from None
-        bound.apply_defaults()
+        for name, parameter in self._signature.parameters.items():
+            if name not in bound.arguments and parameter.default is not parameter.empty:
+                bound.arguments[name] = outside(parameter.default)
         return bound.args
 
     def _named(self, args: tuple[Any, ...], where: str) -> tuple[tuple[str, ...], tuple[Any, ...]]:
@@ -277,11 +279,17 @@ def with_log(kernel: Specialization, values: tuple[Any, ...]) -> tuple[Any, ...]
     return (*values, host_array(kernel.translation.log.blank)) if kernel.translation.log else values
 
 
-def with_plain_integers(size: Size) -> Size:
-    """Turns NumPy's integers into Python's, without tying a plan to their values."""
+def with_plain_integers(size: T) -> T:
+    """Turns other libraries' integers into Python's, without tying a plan to their values."""
     if isinstance(size, tuple | list):
-        return tuple([formula(int, each) if isinstance(each, np.integer) else each for each in size])
-    return formula(int, size) if isinstance(size, np.integer) else size
+        return cast(T, tuple(map(_plain_integer, size)))
+    return cast(T, _plain_integer(size))
+
+
+def _plain_integer(value: Foreign) -> Foreign:
+    with suppress(TypeError):  # `as_grid` has better words for it
+        return as_integer(value) if hasattr(value.__class__, "__index__") else value
+    return value
 
 
 def _print(log: Log, rows: HostArray) -> None:

@@ -14,7 +14,7 @@ from fetchadd._arrays.adapters import NUMPY
 from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, is_contiguous, reshaped, restrided
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
-from fetchadd._backends.gpu.queue import Queue
+from fetchadd._backends.gpu.queue import Gated, Queue
 from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.positions import here, launch_size
@@ -166,12 +166,12 @@ class Site(NamedTuple):
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        is_captured = self.capturing
+        gated = opaque(Gated, self.queue.gate) if self.queue and self.capturing else None
         try:
             yield
         finally:
-            if self.queue and is_captured:
-                do(self.queue.gate.set, None, Role.NONE)
+            if gated is not None:
+                do(Gated.release, gated)
 
 
 HOST = Site()

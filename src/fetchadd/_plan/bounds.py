@@ -12,17 +12,22 @@ _TESTS: dict[str, Callable[[float, float], bool]] = {"<": lambda a, b: a < b, "<
 
 def after(sign: str, left: Bounds, right: Bounds) -> Bounds:
     """Bounds the result of an operation."""
-    (a, b), (c, d) = left, right
+    (a, b), (c, d) = left, right = _modest(left), _modest(right)
     if sign == "+":
         return a + c, b + d
     if sign == "-":
         return a - d, b - c
-    if not all(map(math.isfinite, (a, b, c, d))):
+    if math.inf in (-a, b, -c, d):
         return ANY
     if sign == "*" or (sign == "//" and c > 0):
         corners = [x * y if sign == "*" else x // y for x in left for y in right]
         return min(corners), max(corners)
     return (0, d - 1) if sign == "%" and c > 0 else ANY
+
+
+def _modest(bounds: Bounds) -> Bounds:
+    """Gives up bounds that are too large to help, before they overflow beside an infinite one."""
+    return bounds[0] if abs(bounds[0]) < 1 << 200 else -math.inf, bounds[1] if abs(bounds[1]) < 1 << 200 else math.inf
 
 
 def decided(sign: str, left: Bounds, right: Bounds) -> bool | None:

@@ -10,7 +10,7 @@ from fetchadd._plan.reports import is_explaining
 from fetchadd._plan.runner import Run, compile_plan, parameter
 from fetchadd._plan.steps import Kind, Step, beginning
 from fetchadd._plan.symbols import apply, holds_symbols, lift
-from fetchadd._plan.trace import Named, Trace, this_thread, tracing, under_way
+from fetchadd._plan.trace import Named, Trace, release_all, this_thread, tracing, under_way
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,8 +80,7 @@ class _Plan:
                 raise trace.take_error()
         finally:
             under_way.discard(trace)
-            for each in trace.resources:  # an interrupt may have come in place of the step that gives one back
-                each.release()
+            release_all(trace.resources)
         if trace.is_complete:
             self._keep(root, trace)
         return result

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
 from fetchadd._plan.steps import Kind, Step
+from fetchadd._plan.trace import release_all
 
 Run = Callable[[tuple[object, ...]], object]
 Resume = Callable[[dict[str, object]], object]
@@ -12,11 +13,15 @@ _FRAME = """\
 def plan(arguments):
     [{parameters}] = arguments
     try:
-        while True:
+        try:
+            while True:
 {body}
-    except BaseException as error:
+        except BaseException as error:
+            return resume(locals())
         return resume(locals())
-    return resume(locals())
+    except BaseException:
+        release_all(locals())
+        raise
 """
 
 
@@ -26,8 +31,8 @@ def parameter(position: int) -> str:
 
 def compile_plan(root: Step, arguments: int, resume: Resume) -> Run:
     """If a guard meets a new value or a step raises, `resume` gets the values so far and finishes the call."""
-    namespace: dict[str, object] = {"resume": resume}
-    body = "\n".join(_lines(root, {}, namespace, " " * 12))
+    namespace: dict[str, object] = {"resume": resume, "release_all": release_all}
+    body = "\n".join(_lines(root, {}, namespace, " " * 16))
     source = _FRAME.format(parameters=", ".join(map(parameter, range(arguments))), body=body)
     exec(compile(source, "<plan>", "exec"), namespace)
     return cast(Run, namespace.pop("plan"))

@@ -67,7 +67,7 @@ class Symbol:
         found = trace.formula(Expression(f"{{}}.{name}", (self._named,)), lambda: getattr(value, name))
         if name in _LAYOUTS:
             return _layout(trace, found, name == "shape")
-        # What native code computes for an attribute is always of one kind, unless it is None or an array.
+        # An extension's attribute, such as a tensor's `dtype`, is always of one type, so that needs no guard.
         is_native = type(getattr(type(value), name, None)) is GetSetDescriptorType
         return lift(trace, found, is_native and not isinstance(found.value, np.ndarray | dict | None))
 
@@ -99,6 +99,8 @@ class Symbol:
         return guard(self._trace, call(len, self))  # type: ignore[return-value]
 
     def __iter__(self) -> Iterator[object]:
+        if not isinstance(self, tuple | list | np.ndarray):  # whose indices may be labels
+            return iter(lift_result(self._trace, self._trace.run(Kind.EFFECT, *call(tuple, self))))
         return (self[k] for k in range(len(self)))
 
     def __getitem__(self, key: object) -> Any:
@@ -326,6 +328,8 @@ def pin(symbol: Symbol) -> object:
     """Returns its value, and has the plan serve only calls that have that value."""
     if isinstance(symbol, float | complex | np.generic):  # since -0.0 equals 0.0, and NaN nothing
         repr(symbol)
+    elif hasattr(symbol.__class__, "__array__"):  # it may change, and would still equal itself
+        symbol._trace.is_complete = False
     else:
         guard(symbol._trace, apply("{}", lambda value: value, symbol))
     return symbol._named.value

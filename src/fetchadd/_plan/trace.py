@@ -1,13 +1,17 @@
-"""Follows one call through a plan's tree, and records the steps from where the call leaves it."""
+"""Follows one call through a plan's tree, and records the steps from where the call leaves it.
+
+A step is named by its number along its path. So the variables of a plan's code, if that began the call, are the values
+of the steps that the trace comes to, one after another.
+"""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from types import BuiltinMethodType, MethodType
 from typing import NamedTuple, cast
 
 from fetchadd._plan.bounds import Bounds
-from fetchadd._plan.steps import Kind, Step, beginning
+from fetchadd._plan.steps import Kind, Step
 
 
 class Expression(NamedTuple):
@@ -33,14 +37,19 @@ class Resource:
         """Gives it back, if it is still held."""
 
 
+def release_all(values: Mapping[str, object]) -> None:
+    """For the end of a call, where an interrupt may have come in the place of a step that gives something back."""
+    for each in values.values():
+        if isinstance(each, Resource):
+            each.release()
+
+
 class _Thread(threading.local):
     trace: "Trace | None" = None
 
 
 this_thread = _Thread()
-under_way: set[object] = (
-    set()
-)  # traces and explanations in any thread; testing this is quicker than asking `this_thread`
+under_way: set[object] = set()  # traces and explanations in any thread; testing this is quicker than `this_thread`
 
 
 @contextmanager
@@ -55,17 +64,19 @@ def tracing(trace: "Trace | None") -> Iterator[None]:
 
 class Trace:
     def __init__(self, root: Step, done: dict[str, object]) -> None:
-        """If a plan's code began the call, `done` has the values of the steps that it ran, and any "error"."""
+        """If a plan's code began the call, `done` has its variables, and any "error" that stopped it."""
         # No variable keeps the error, since its traceback would then keep the arguments alive in a cycle.
-        self.done, self.error = done, cast(BaseException | None, done.pop("error", None))
+        self.error = cast(BaseException | None, done.pop("error", None))
         self.is_complete = self.error is None  # so that its steps may be kept. None records a caught exception.
-        self.resources = [each for each in done.values() if isinstance(each, Resource)]
-        self._last = root
-        self._outcome: object = None  # of the last step, if that was a guard
-        self._graft: tuple[Step, object, Step] | None = None  # where the new steps leave the tree, and the first one
+        self.is_in_tree = True  # an earlier call has taken every step so far
+        self.resources: dict[str, object] = {}
         self.holds_claim = False  # on its arrays, for this thread alone
         self.bounds: dict[str, Bounds] = {}  # of integers, by name
-        self._count = 0
+        self._done = done
+        self._reached = max((int(name[1:]) for name in done if name[0] == "v"), default=0)  # by the plan's code
+        self._count, self._last = 0, root
+        self._outcome: object = None  # of the last step, if that was a guard
+        self._graft: tuple[Step, object, Step] | None = None  # where the new steps leave the tree, and the first one
         self._known: dict[Hashable, Named] = {}  # formulas and guards, so that each is recorded once
         self._kept: list[object] = []  # whose ids are in those keys
 
@@ -78,10 +89,12 @@ class Trace:
 
     def run(self, kind: Kind, expression: Expression, compute: Callable[[], object]) -> Named:
         """Records a step, and computes it unless the plan's code has done so."""
-        step, is_new = self._advance(kind, expression)
-        if step.name in self.done:
-            value = self.done[step.name]
-        elif kind is Kind.CHOICE and not is_new:
+        step = self._advance(kind, expression)
+        if self.is_in_tree and step.name in self._done:
+            value = self._done[step.name]
+        elif self.is_in_tree and kind is Kind.GUARD and self._count < self._reached:
+            value = step.branches[0][0]  # the only one that the code knew. An effect may have changed the answer since.
+        elif self.is_in_tree and kind is Kind.CHOICE:
             value = step.chosen
         else:
             value = self._compute(kind, compute)
@@ -90,13 +103,8 @@ class Trace:
         elif kind is Kind.CHOICE:
             step.chosen = value
         if isinstance(value, Resource):
-            self.resources.append(value)
+            self.resources[step.name] = value
         return Named(step.name, value)
-
-    @property
-    def is_recording(self) -> bool:
-        """Whether the call has left the tree, so that its latest step was a new one."""
-        return self._graft is not None
 
     def keep(self) -> bool:
         """Adds the new steps to the tree. Returns whether there were any."""
@@ -107,6 +115,11 @@ class Trace:
             last.branches.append((outcome, first))
         return True
 
+    def take_error(self) -> BaseException:
+        error, self.error = self.error, None
+        assert error
+        return error
+
     def _compute(self, kind: Kind, compute: Callable[[], object]) -> object:
         this_thread.trace = None
         try:
@@ -115,37 +128,28 @@ class Trace:
             return compute()
         except BaseException:
             # What follows is the function's handling of the error, which is no part of the tree.
-            self.is_complete, self.error = False, None
-            self._last = beginning()
-            self._graft = self._last, None, self._last
+            self.is_complete, self.is_in_tree, self.error = False, False, None
             raise
         finally:
             this_thread.trace = self
 
-    def take_error(self) -> BaseException:
-        error, self.error = self.error, None
-        assert error
-        return error
-
-    def _advance(self, kind: Kind, expression: Expression) -> tuple[Step, bool]:
+    def _advance(self, kind: Kind, expression: Expression) -> Step:
+        """Goes on to the tree's next step, or makes a new one."""
         self._count += 1
-        step = None if self._graft else self._last.after(self._outcome)
-        is_new = step is None
-        if step is None:
-            names, constants = [], {}
-            for each in expression.operands:
-                names.append(each.name if type(each) is Named else f"c{id(each):x}")
-                if type(each) is not Named:
-                    constants[names[-1]] = each
+        if step := self.is_in_tree and self._last.after(self._outcome):
+            if (step.kind, step.template) != (kind, expression.template):
+                raise AssertionError(f"a traced function depends on something that no guard tests: {expression}")
+        else:
+            names = [each.name if type(each) is Named else f"c{id(each):x}" for each in expression.operands]
+            constants = {name: e for name, e in zip(names, expression.operands, strict=True) if type(e) is not Named}
             step = Step(kind, f"v{self._count}", expression.template, tuple(names), constants)
-            if self._graft:
+            if self.is_in_tree:
+                assert self._count > self._reached, "a trace left the way that its plan's code took"
+                self.is_in_tree, self._graft = False, (self._last, self._outcome, step)
+            elif self.is_complete:
                 self._last.branches.append((self._outcome, step))
-            else:
-                self._graft = self._last, self._outcome, step
-        elif (step.kind, step.template) != (kind, expression.template):
-            raise AssertionError(f"a traced function depends on something that no guard tests, before {expression}")
         self._last, self._outcome = step, None
-        return step, is_new
+        return step
 
     def _identity(self, operand: object) -> Hashable:
         if type(operand) is Named:

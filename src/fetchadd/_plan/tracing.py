@@ -91,12 +91,19 @@ def choose(find: Callable[[], T], serves: Callable[[T], bool]) -> T:
         found = once(find)
         if not (trace := this_thread.trace):
             return found
-        is_new = trace.is_recording
+        is_new = not trace.is_in_tree
         if serves(found):
             return found
         if is_new:  # what it depends on is changing all the time
             trace.is_complete = False
             return found
+
+
+def outside(thing: T) -> T:
+    """Makes a stand-in for an object that is no argument, but may change between calls, such as a default."""
+    if (trace := this_thread.trace) and not isinstance(thing, int | float | str | None):
+        return cast(T, symbols.lift(trace, trace.formula(Expression("{}", (thing,)), lambda: thing)))
+    return thing
 
 
 def attribute(thing: object, name: str) -> Any:
@@ -108,7 +115,7 @@ def attribute(thing: object, name: str) -> Any:
 
 def as_integer(value: SupportsIndex) -> int:
     """As `operator.index`, without tying the plan to the value."""
-    return value if value.__class__ is int else formula(operator.index, value)
+    return value if value.__class__ is int else ask(operator.index, value)
 
 
 def has_flags(key: bytes, mask: int) -> bool:
@@ -127,15 +134,18 @@ def pinned(thing: T) -> T:
     """Gives the value of a stand-in, or of a sequence of them, and has the plan serve only calls that have it."""
     if not holds_symbols(thing):
         return thing
-    if thing.__class__ in (tuple, list):
-        return thing.__class__(map(pinned, thing))  # type: ignore[call-overload,call-arg]
-    if isinstance(thing, tuple):
-        return thing.__class__(*map(pinned, thing))
+    if isinstance(thing, tuple | list):
+        kind, parts = thing.__class__, map(pinned, thing)
+        return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
     return cast(T, symbols.pin(cast(Symbol, thing)))
 
 
 def pinned_by_text(thing: T) -> T:
     """As `pinned`, for a value of any kind, which may be mutable or unequal to itself."""
+    if isinstance(thing, np.ndarray) and not thing.ndim:
+        thing = thing[()]
+    if symbols.is_symbol(thing) and hasattr(thing.__class__, "shape") and not isinstance(thing, np.generic):
+        return pinned(thing)  # since its text is rounded
     repr(thing)
     return cast(T, value_of(thing))
 

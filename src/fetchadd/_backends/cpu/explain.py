@@ -29,7 +29,7 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
         and runner.tries_first(schedule, facts.grid)
     ):
         where = f", on the caller's thread at first, and on up to {schedule.threads} if its loops prove long"
-    lines = [where, f"plan: {_describe_code(facts, schedule, task)}"]
+    lines = [where, f"schedule: {_describe_code(facts, schedule, task)}"]
     checks = {each.guard.at.line: each.guard.at for each in task if isinstance(each, s.Fail)}
     lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
     if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:

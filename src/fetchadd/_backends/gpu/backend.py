@@ -43,7 +43,7 @@ class GpuBackend(Backend):
         schedule = schedule_launch(kernel, grid, values, places)
         variant, text = schedule.variant, ""
         if variant.width > 1:
-            text += f"\n  plan: {variant.width} work-items at a time in each thread"
+            text += f"\n  schedule: {variant.width} work-items at a time in each thread"
         if variant.aligned:
             text += ", with wide loads"
         if variant.packs:

@@ -59,6 +59,17 @@ class Gate(threading.local):
         self.word, self.role = word, role
 
 
+class Gated(Resource):
+    """The part of a call in which the gate may be used."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.gates = [gate]
+
+    def release(self) -> None:
+        if self.gates:
+            self.gates.pop().set(None, Role.NONE)
+
+
 class _Visit(Resource):
     """The time between a queue's `enter` and its `leave`."""
 

@@ -52,6 +52,15 @@ def factorize(keys: Any, sort: bool = False, *, device: Where = None) -> tuple[A
     if valid is not None:
         arrays = [site.fetch(each)[valid] for each in arrays]
     kinds = [keys_of(as_dtype(array.dtype), each.time is not None) for array, each in zip(arrays, columns, strict=True)]
+    # As one step, a long job frees each column's scratch before it takes the next one's.
+    work = _code_columns if arrays[0].shape[0] <= FEW_ROWS else as_step(_code_columns)
+    codes, firsts = work(site, kinds, arrays, bool(sort))
+    uniques = [_keys_given(site, taken(site, e, firsts), each) for e, each in zip(arrays, columns, strict=True)]
+    return give(site, _with_gaps(site, codes, valid)), tuple(uniques) if several else uniques[0]
+
+
+def _code_columns(site: Site, kinds: list[Keys], arrays: list[AnyArray], sort: bool) -> tuple[AnyArray, AnyArray]:
+    """As `coded`, for keys that have several columns."""
     codes, firsts = coded(site, kinds[0], arrays[0])
     for kind, array in zip(kinds[1:], arrays[1:], strict=True):
         codes, firsts = paired(site, codes, firsts.shape[0], *coded(site, kind, array))
@@ -61,8 +70,7 @@ def factorize(keys: Any, sort: bool = False, *, device: Where = None) -> tuple[A
             step = in_order(site, kind, taken(site, array, firsts))[1]
             firsts, order = taken(site, firsts, step), step if order is None else taken(site, order, step)
         _renumber(site, codes, order)
-    uniques = [_keys_given(site, taken(site, e, firsts), each) for e, each in zip(arrays, columns, strict=True)]
-    return give(site, _with_gaps(site, codes, valid)), tuple(uniques) if several else uniques[0]
+    return codes, firsts
 
 
 def _keys_given(site: Site, keys: AnyArray, source: Column) -> Foreign:
