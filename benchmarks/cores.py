@@ -1,4 +1,4 @@
-"""Plans for many threads, replayed on one: their total work over the two-thread plan's. These are not timings."""
+"""Schedules for many threads, replayed on one: their total work over the two-thread one's. These are not timings."""
 
 import heapq
 import time

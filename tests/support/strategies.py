@@ -6,11 +6,12 @@ from fetchadd._backends.cpu import scheduler
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct
+from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.passes.strategies.reservations import Reservations
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
 
-KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Owners, Tables, Reservations)}
+KINDS = {kind.name: kind for kind in (Atomics, Buckets, Direct, Ordered, Owners, Tables, Reservations)}
 
 
 def force(monkeypatch, name, threads):
@@ -21,7 +22,7 @@ def force(monkeypatch, name, threads):
         return offered and replace(offered, cost=offered.cost - 1e12)
 
     monkeypatch.setattr(KINDS[name], "offer", cheaply)
-    monkeypatch.setattr(scheduler._Job, "options", lambda job, _: options(job, min(threads, job.most_threads)))
+    monkeypatch.setattr(scheduler._Job, "options", lambda job, _: options(job, min(threads, job.items)))
     monkeypatch.setattr(scheduler, "SMALL_WORK", 0)
     monkeypatch.setenv("FETCHADD_NUM_THREADS", str(threads))
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from fetchadd._arrays.views import Values
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.specialization import Specialization
-from fetchadd._ir.statements import Atomic, Update
+from fetchadd._ir.statements import Atomic, Store, Update
 from fetchadd._model.grid import Grid
 from fetchadd._model.memory import Order, Scope
 from fetchadd._plan.reports import is_explaining, report
@@ -70,7 +70,8 @@ def _describe(kernel: Specialization, grid: Grid, values: Values) -> str:
     """Gives the gist of what a kernel's own `explain` says."""
     _, schedule, contention, _ = backend_of(kernel.target).explain(kernel, grid, values)
     lines = [f"launch {kernel.program.name.lstrip('_')}: {grid.total:,} work-items{schedule}".splitlines()[0]]
-    for access, note in contention.items():
-        if isinstance(access, Atomic | Update):
-            lines.append(f"   '{access.place.array.name}': {note.splitlines()[0].partition(':')[0]}")
+    atomics = [each for each in contention if isinstance(each, Atomic | Update)]
+    ordered = [each for each in contention if isinstance(each, Store) and kernel.program.in_order]
+    for access in (*ordered, *atomics):
+        lines.append(f"   '{access.place.array.name}': {contention[access].splitlines()[0].partition(':')[0]}")
     return "\n".join(dict.fromkeys(lines))

@@ -13,7 +13,7 @@ from fetchadd._frontend.log import Log
 from fetchadd._frontend.values import Complex, Dynamic, Method, Other, Rejected, Scalar, Value, describe, rebuilt
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
-from fetchadd._ir.statements import Guard, Require
+from fetchadd._ir.statements import Guard, Reducer, Require
 from fetchadd._model.dtypes import FLOAT64, INT64, DType
 
 Axis = tuple[str, int]  # an argument's name, and one of its axes
@@ -47,6 +47,7 @@ class Again(Exception):
 
 class Context:
     log: Log | None = None
+    reducer: Reducer | None = None
     discarded = False  # nothing takes the result of the call being made
 
     def __init__(self, dialect: Dialect, findings: Findings) -> None:

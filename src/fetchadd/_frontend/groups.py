@@ -11,7 +11,7 @@ from fetchadd._frontend.memory import choice
 from fetchadd._frontend.values import Rejected, Scalar, Strength, Value
 from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import POSITIONS, Array, Expr, Memory, Position, Var, ravel
+from fetchadd._ir.expressions import POSITIONS, Array, Expr, Memory, Position, Var, const, ravel
 from fetchadd._language import core
 from fetchadd._model.dtypes import BOOL, INT64, UINT64
 from fetchadd._model.memory import Order, Scope
@@ -57,6 +57,15 @@ def _prefetch(context: Context, array: Any, index: Any) -> None:
     context.code.emit(s.Prefetch(s.Place(array.storage.array, indices), write=False))
 
 
+def _reducer(context: Context, states: View, zero: tuple[Value, ...], merge: Value, settles: bool) -> None:
+    earlier, later = (tuple(Var("cell", UINT64) for _ in zero) for _ in range(2))
+    with context.code.aside() as body:
+        merged = context.apply(merge, tuple(map(Scalar, earlier)), tuple(map(Scalar, later)))
+        cells = tuple(n.cast(context, each, UINT64) for each in merged)
+    zeros = tuple(const(each, UINT64) for each in zero)
+    context.reducer = s.Reducer(states.storage.array, zeros, earlier, later, tuple(body), cells, settles)
+
+
 def _fence(context: Context, order: Any = "seq_cst", scope: Any = "device") -> None:
     order = choice(Order, order, "order")
     if order is Order.relaxed:
@@ -88,6 +97,7 @@ HANDLERS: dict[Any, Handler] = {getattr(core, kind): partial(_position, kind) fo
     core.barrier: _barrier,
     core.fence: _fence,
     core.prefetch: _prefetch,
+    core.reducer: _reducer,
     core.global_ids: _global_ids,
     core.require: lambda context, condition, problem: context.require(
         n.cast(context, condition, BOOL), ValueError, problem

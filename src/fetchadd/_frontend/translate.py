@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -107,6 +107,8 @@ def translate(
     parameters += [walker.log.array] if walker.log else []
     body = check_nan_indices(walker, in_registers(body, walker.small))
     program = Program(function.__name__, tuple(parameters), body, tuple(walker.guards))
+    if reducer := walker.reducer:
+        program = replace(program, in_order=True, reducer=replace(reducer, body=close_gaps(reducer.body)))
     verify(program)
     return Translation(
         program,

@@ -38,6 +38,11 @@ class _Printer:
         self.lines.append(f"kernel {program.name}({self.typed(*program.parameters)}):")
         if program.in_order:
             self.lines.append("  in order")
+        if reducer := program.reducer:
+            self.lines.append(f"  reducer of {self.name(reducer.array)} from {self.expr(*reducer.zero)}")
+            self.lines.append(f"  merge{' seldom' * reducer.settles} ({self.typed(*reducer.earlier, *reducer.later)}):")
+            self.body(reducer.body, "    ")
+            self.lines.append(f"    yield {self.expr(*reducer.merged)}")
         self.lines.extend(f"  unaliased {self.name(array)}" for array in program.unaliased)
         self.lines.extend(f"  {array.memory} {self.typed(array)}" for array in declared_arrays(program.body))
         self.body(program.body, "  ")

@@ -209,6 +209,23 @@ Access = Load | Store | Atomic | Update
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Reducer:
+    """Says that each row of an array of uint64 is a state, which the kernel steps, and that states can be merged.
+
+    Stepping through some work-items from `zero`, and merging that into an earlier state, is as stepping on from it.
+    The pure `body` computes the `merged` state from an `earlier` and a `later` one.
+    """
+
+    array: Array
+    zero: tuple[Expr, ...]
+    earlier: tuple[Var, ...]
+    later: tuple[Var, ...]
+    body: Body
+    merged: tuple[Expr, ...]
+    settles: bool  # most steps change nothing, as for a maximum
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Program:
     """What one work-item does."""
 
@@ -220,6 +237,7 @@ class Program:
     own_maths: bool | None = None  # whether a CPU inlines the common maths functions; many would compile slowly
     in_order: bool = False  # work-items must run one after another, since they share elements with no atomics
     is_adjoint: bool = False
+    reducer: Reducer | None = None
 
 
 @dataclass(frozen=True, slots=True)

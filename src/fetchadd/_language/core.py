@@ -4,9 +4,10 @@ Work-items are numbered with the last axis running fastest, as the elements of a
 the launch does not have, ids are 0 and sizes are 1.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from fetchadd._language.intrinsic import Array, Scalar, outside_kernel
+from fetchadd._language.intrinsic import Array, Index, Scalar, outside_kernel
 from fetchadd._model.memory import Order, Scope
 
 
@@ -100,3 +101,11 @@ def require(condition: Any, problem: str) -> None:
 def prefetch(array: Any, index: Any) -> None:
     """Private. Starts to bring an element of a whole array into a CPU's cache. It may lie past the array's end."""
     raise outside_kernel("prefetch")
+
+
+def reducer(states: Array, zero: tuple[int, ...], merge: Callable[[Index, Index], Index], settles: bool) -> None:
+    """Private. Declares the rows of `states` to be those of an IR's `Reducer`, which the kernel steps in order.
+
+    It may index `states` only by an unsigned row that is in range, and a constant column.
+    """
+    raise outside_kernel("reducer")

@@ -100,7 +100,8 @@ class Symbol:
 
     def __iter__(self) -> Iterator[object]:
         if not isinstance(self, tuple | list | np.ndarray):  # whose indices may be labels
-            return iter(lift_result(self._trace, self._trace.run(Kind.EFFECT, *call(tuple, self))))
+            items: tuple[object, ...] = lift_result(self._trace, self._trace.run(Kind.EFFECT, *call(tuple, self)))
+            return iter(items)
         return (self[k] for k in range(len(self)))
 
     def __getitem__(self, key: object) -> Any:

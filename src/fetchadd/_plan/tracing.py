@@ -136,14 +136,14 @@ def pinned(thing: T) -> T:
         return thing
     if isinstance(thing, tuple | list):
         kind, parts = thing.__class__, map(pinned, thing)
-        return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+        return cast(T, kind(*parts) if hasattr(kind, "_fields") else kind(parts))
     return cast(T, symbols.pin(cast(Symbol, thing)))
 
 
 def pinned_by_text(thing: T) -> T:
     """As `pinned`, for a value of any kind, which may be mutable or unequal to itself."""
     if isinstance(thing, np.ndarray) and not thing.ndim:
-        thing = thing[()]
+        thing = cast(T, thing[()])
     if symbols.is_symbol(thing) and hasattr(thing.__class__, "shape") and not isinstance(thing, np.generic):
         return pinned(thing)  # since its text is rounded
     repr(thing)

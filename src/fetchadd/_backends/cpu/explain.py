@@ -8,6 +8,7 @@ from fetchadd._backends.cpu.lowering import processor_of
 from fetchadd._backends.cpu.passes.pipeline import Effort, make_task
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink
+from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
 from fetchadd._backends.cpu.runner import runner_of
 from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
 from fetchadd._backends.specialization import Specialization
@@ -30,6 +31,7 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
     ):
         where = f", on the caller's thread at first, and on up to {schedule.threads} if its loops prove long"
     lines = [where, f"schedule: {_describe_code(facts, schedule, task)}"]
+    lines += [f"{each.name}: {each.words()[0]}" for each in variant.strategies if isinstance(each, Ordered)]
     checks = {each.guard.at.line: each.guard.at for each in task if isinstance(each, s.Fail)}
     lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
     if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:

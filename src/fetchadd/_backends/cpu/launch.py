@@ -6,7 +6,6 @@ from typing import Any
 from fetchadd._backends.cpu.passes.batches import BATCH
 from fetchadd._backends.cpu.passes.lanes import WIDEST
 from fetchadd._backends.cpu.passes.strategies.base import Step
-from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.pool import Span
 from fetchadd._backends.cpu.scheduler import CpuSchedule
 from fetchadd._backends.cpu.scratch import Scratch
@@ -53,8 +52,8 @@ class Launch:
         self.main = Step(
             self.items * self.row, chunk * self.row, threads, in_parts, (least * self.row, most * self.row)
         )
-        if self.strategies and isinstance(owners := self.strategies[0], Owners):
-            self.main = owners.main_step(self, (least, most))
+        if self.strategies:
+            self.main = self.strategies[0].main_step(self, (least, most)) or self.main
 
     def fits(self) -> bool:
         return all([each.fits(self) for each in self.strategies])  # noqa: C419

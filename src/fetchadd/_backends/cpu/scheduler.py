@@ -14,7 +14,8 @@ from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct, InOrder, Unrounded
-from fetchadd._backends.cpu.passes.strategies.owners import Owners, row_key
+from fetchadd._backends.cpu.passes.strategies.ordered import Ordered, keyed
+from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.passes.strategies.reservations import Reservations, counting
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._backends.specialization import Specialization
@@ -27,6 +28,7 @@ from fetchadd._model.grid import Grid, Shape
 from fetchadd._model.memory import Order, Scope
 from fetchadd._passes.combining import Reduction, combinable_columns
 from fetchadd._passes.ranges import SETTLING, Guess
+from fetchadd._passes.row_keys import row_key
 
 SMALL_WORK = 12_000  # instructions, a few µs: below this, compiling is all of the time, and one variant serves
 _TOLERATED_WASTE = 1.7  # times the least time of all cores together; beyond it, more threads count as slower
@@ -107,6 +109,8 @@ class Scheduler:
         # Rows that are picked by a loaded index lie apart in any order of the work-items.
         rows = [each.place.indices[0] for each in find(self.body, s.Load) if each.place.array.ndim > 1]
         self.streams = not rows or not all(_is_loaded(self.body, each) for each in rows)
+        is_keyed = kernel.program.in_order and self.relaxed and kernel.options.privatize and not kernel.uses_groups
+        self.keyed = keyed(kernel.program, kernel.operations) if is_keyed else None
         self._row_bodies: dict[int, s.Body] = {}
 
     def _along_rows(self, rank: int) -> s.Body:
@@ -120,7 +124,7 @@ class Scheduler:
 
     @cache  # noqa: B019
     def _has_key(self, array: Array, rank: int, rows: bool) -> bool:
-        return row_key(self._along_rows(rank) if rows else self.body, array) is not None
+        return row_key(self._along_rows(rank) if rows else self.body, [array]) is not None
 
     @cache  # noqa: B019
     def _counting_share(self, array: Array) -> float | None:
@@ -143,7 +147,7 @@ class Scheduler:
         rows = rows and (counts[-1] < _SHORT_ROW or (free and self._goes_along_rows(rank, True)))
         items = math.prod(counts) // (counts[-1] if rows else 1)
         job = _Job(self, facts, items, rows, free, samples or {})
-        most = min(machine.threads, job.most_threads)
+        most = min(machine.threads, items)
         options = [option for threads in {max(most >> k, 1) for k in range(11)} for option in job.options(threads)]
         most = max(threads for _, threads, _ in options)
         if guess.open_ended and facts.slowness is None:  # it may be very long, which the launch itself will show
@@ -164,7 +168,7 @@ class Scheduler:
             rank,
             grid.group,
             strategies,
-            Effort.FULL if free else Effort.IN_ORDER,
+            Effort.FULL if free or any(isinstance(each, Ordered) for each in strategies) else Effort.IN_ORDER,
             rows,
             fetches_rows=machine.own_cache * fetches,
             wide=any(math.prod(facts.shapes[t.array]) << t.array.ndim >= 1 << 32 for t in self.targets),
@@ -188,7 +192,6 @@ class _Job:
         self, scheduler: Scheduler, facts: Facts, items: int, rows: bool, free: bool, samples: Mapping[Target, Sample]
     ) -> None:
         self.scheduler, self.facts, self.items, self.rows, self.free = scheduler, facts, items, rows, free
-        self.most_threads = 1 if scheduler.kernel.program.in_order else items
         self.ease = max(8 / facts.grid.size[-1], 0.25) if rows and facts.grid.size[-1] > 8 else 1
         self.work = facts.guess.work * facts.grid.total * (facts.slowness or 1) * INSTRUCTION * self.ease
         self.demands = {target: self._demand(target, samples.get(target)) for target in scheduler.targets}
@@ -221,13 +224,23 @@ class _Job:
         """Each has its time, its threads and its strategies."""
         facts, scheduler = self.facts, self.scheduler
         room = self.room // max(sum(target.combines for target in self.demands), 1)
-        terms = Terms(facts.machine, threads, self.items, facts.exclusive, room)
+        terms, ordered, delay = Terms(facts.machine, threads, self.items, facts.exclusive, room), None, 0.0
+        if scheduler.keyed and len(facts.grid.size) == 1 and not facts.overlaps:
+            ordered = Ordered.offer(scheduler.keyed, scheduler.kernel.program.reducer, facts.shapes, terms)
+            delay = Ordered.cost_without(scheduler.keyed, facts.shapes, terms)
+        if scheduler.kernel.program.in_order and not ordered:
+            threads, terms = 1, terms._replace(threads=1)
         base = self.work / threads + (WAKING + 500 * threads) * (threads > 1)
         offers = {target: sorted(self._offers(target, terms), key=lambda each: each.cost) for target in self.demands}
         if not all(offers.values()):
             return
         best = tuple(map(self._explained, offers.values()))
-        yield base + sum(each.cost for each in best), threads, best
+        chosen: tuple[Strategy, ...]
+        if ordered:
+            chosen = (ordered, *(next(e for e in each if not e.in_parts) for each in offers.values()))
+            yield base + sum(each.cost for each in chosen), threads, chosen
+        if threads == 1 or not ordered:
+            yield base + delay + sum(each.cost for each in best), threads, best
         if threads == 1 or not self.free or facts.grid.group:
             return
         unowned = scheduler.pinned | {target.array for target in self.demands if target.must_widen(facts)}

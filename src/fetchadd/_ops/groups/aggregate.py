@@ -136,9 +136,10 @@ def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any
     if tally.steps and not (site.device or exact):
         try:
             if size is None:  # a guess spares a pass over the labels
-                table, size = tally.on_cores(labels, values, opaque(_guessed_size, labels), int(drops))
+                known = opaque(_sampled_size, labels)
+                table, size = tally.on_cores(labels, values, known + (known >> 6) + 16, known, int(drops))
             else:
-                table = tally.on_cores(labels, values, size, 2 * drops)[0]
+                table = tally.on_cores(labels, values, size, size, 2 * drops)[0]
             return finish((table,), rows.shape or (size,))
         except IndexError:
             if rows.shape is not None:
@@ -150,9 +151,8 @@ def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any
     return finish(tally.scatter(site, labels, values, rows.size or 0, exact), rows.shape)
 
 
-def _guessed_size(labels: HostArray) -> int:
-    greatest = max(int(labels[-1]), int(labels[:: -(len(labels) >> 10)].max()))
-    return max(greatest + (greatest >> 6) + 16, 0)
+def _sampled_size(labels: HostArray) -> int:
+    return max(int(labels[-1]), int(labels[:: -(len(labels) >> 10)].max()), -1) + 1
 
 
 def _merged(site: Site, request: Request, rows: Rows, ddof: float, exact: Any) -> list[Any]:

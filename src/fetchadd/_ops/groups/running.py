@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._kernel.site import Site
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id
-from fetchadd._model.dtypes import UINT64
+from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._ops.groups.ranks import by_label
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.tally import Tally, store
+from fetchadd._plan.settings import get_num_threads
+from fetchadd._plan.tracing import observe, pinned
 
+_LEAST_SHARE = 1 << 15  # rows that are worth a thread
 _PIECE = 64
 
 
@@ -22,16 +26,18 @@ def run(site: Site, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
     if not count:
         return
     if not site.device:
-        carry, walk = _on_cores(tally)
-        if (copies := tally.shares(count, size)[0] if in_pieces else 1) > 1:
-            carry.launch(size, table := tally.walk(labels, values, size, 2 * rows.drops)[0])
-        else:
-            table = tally.table(1, size)
-        walk.launch(copies, out, table, labels, values, size, fill, -(-count // copies))
+        threads = observe(get_num_threads) if in_pieces and count >= 2 * _LEAST_SHARE else 1
+        pieces = pinned(max(min(threads, count // _LEAST_SHARE, count // (4 * len(tally.zero) * size + 1)), 1))
+        table, length = tally.table(pieces * size), -(-count // pieces)
+        for piece in range(1, pieces):  # each starts from the states that the rows before it leave
+            own, before = table[piece * size : (piece + 1) * size], slice((piece - 1) * length, piece * length)
+            own[...] = table[(piece - 1) * size : piece * size]
+            tally.step_through(own, labels[before], values[before], 2, HOST.zeros((1,), INT64), size)
+        _in_pieces(tally).launch(pieces, out, table, labels, values, size, fill, length)
         return
     labels, order = by_label(site, labels, size)
     pieces, (walk, carry) = -(-count // _PIECE), _in_order(tally)
-    tails, other = (site.empty((pieces * len(tally.zero),), UINT64) for _ in range(2))
+    tails, other = (site.empty((pieces, len(tally.zero)), UINT64) for _ in range(2))
     walk.launch(pieces, None, tails, labels, order, values, size, fill, device=site.device)
     for level in range((pieces - 1).bit_length()):
         carry.launch(pieces, other, tails, labels, 1 << level, device=site.device)
@@ -40,29 +46,21 @@ def run(site: Site, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
 
 
 @cache
-def _on_cores(tally: Tally) -> tuple[Kernel, Kernel]:
-    zero, step, merge, load = tally.zero, tally.step, tally.merge, tally.load
-    result = tally.result(tally.formulas[0])
+def _in_pieces(tally: Tally) -> Kernel:
+    step, load, result = tally.step, tally.load, tally.result(tally.formulas[0])
 
     @kernel(bounds_check=False)
-    def carry(table: Any) -> None:
-        state = zero
-        for cells in table:
-            own = load(cells, global_id())
-            store(cells, global_id(), state)
-            state = merge(state, own)
-
-    @kernel(bounds_check=False)
-    def walk(out: Any, table: Any, labels: Any, values: Any, size: int, fill: Any, length: int) -> None:
+    def walk(out: Array, table: Array, labels: Array, values: Array, size: int, fill: Scalar, length: int) -> None:
+        """A work-item has a piece of the rows, and `size` states of its own."""
+        own = np.uint64(global_id() * size)
         for k in range(global_id() * length, min((global_id() + 1) * length, len(labels))):
             i, found = np.uint64(k), fill
             if (group := np.uint64(np.int64(labels[i]))) < np.uint64(size):
-                state = step(load(table[np.uint64(global_id())], group), values[i], i)
-                store(table[np.uint64(global_id())], group, state)
+                store(table, own + group, state := step(load(table, own + group), values[i], i))
                 found = result(out, state, fill, 0)
             out[i] = found
 
-    return carry, walk
+    return walk
 
 
 @cache

@@ -65,10 +65,6 @@ class Statistic:
     has_position: bool = False  # as its last number, inverted
 
     @property
-    def reads_few(self) -> bool:
-        return self.changes is _is_empty
-
-    @property
     def totals(self) -> tuple[Total, ...]:
         return (*self.first, *self.second)[self.helpers :]
 

@@ -1,7 +1,6 @@
 """Brings rows into their groups' states, and states into results.
 
-States are stored as a table with a row of cells for each copy, or as an array for each number of one copy or two.
-A copy has the rows that follow the last one's.
+States are stored as a table with a row of 64-bit cells for each group, or as an array for each of their numbers.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,26 +14,27 @@ from fetchadd import atomic
 from fetchadd._arrays.views import AnyArray, HostArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
-from fetchadd._language.core import bitcast, global_id, prefetch, private_array
+from fetchadd._language.core import bitcast, global_id, reducer
+from fetchadd._language.intrinsic import Array, Scalar
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
 from fetchadd._ops.groups.functions import Formula
-from fetchadd._ops.groups.keys import ONE, fitted
+from fetchadd._ops.groups.keys import fitted
 from fetchadd._ops.groups.statistics import Statistic, Total, term_of
-from fetchadd._plan.settings import get_num_threads, own_cache
-from fetchadd._plan.tracing import formula, host_array, observe
+from fetchadd._plan.reports import report
+from fetchadd._plan.tracing import allocate, host_array
 
-LEAST_SHARE = 1 << 15  # rows that are worth a thread
-_RUN, _BATCH, _AHEAD = 16, 512, 384  # rows
-_MOST_OWNERS = 8  # each reads all the labels of its copy
-_LINE, _PAGE = 8, 512  # cells
+_LARGE = 1 << 16  # rows
+_ALIGNED = 1 << 10  # groups
+State = tuple[Scalar, ...]
 
 
 def _to_cell(number: Any) -> Any:
     return bitcast(number, np.uint64) if number.dtype.itemsize == 8 else np.uint64(bitcast(number, np.uint32))
 
 
-def _from_cell(cell: Any, like: Any) -> Any:
-    return bitcast(cell if like.dtype.itemsize == 8 else np.uint32(cell), like.dtype.type)
+def from_cells(cells: Sequence[Scalar], like: State) -> State:
+    narrowed = [each if model.dtype.itemsize == 8 else np.uint32(each) for each, model in zip(cells, like)]  # noqa: B905
+    return tuple([bitcast(each, model.dtype.type) for each, model in zip(narrowed, like)])  # noqa: B905
 
 
 class Tally:
@@ -51,25 +51,8 @@ class Tally:
         parts: Any = tuple((each.step, each.merge, *span) for each, span in self.spans.items())
         self.step: Any = lambda a, x, i: tuple([e for f, _, lo, hi in parts for e in f(a[lo:hi], x, i)])
         self.merge: Any = lambda a, b: tuple([e for _, f, lo, hi in parts for e in f(a[lo:hi], b[lo:hi])])
-        self.load: Any = lambda cells, group: tuple(
-            [_from_cell(cells[np.uint64(group) * np.uint64(len(zero)) + np.uint64(k)], e) for k, e in enumerate(zero)]
-        )
-        self._cells = np.array([e.view(f"u{e.itemsize}") for e in zero], np.uint64) if any(zero) else None
-
-    @cached_property
-    def update(self) -> Callable[..., None]:
-        """Steps a state where it is stored, but leaves alone the parts that do not change."""
-        load, width = self.load, np.uint64(len(self.zero))
-        parts: Any = tuple((each.step, each.changes, *span) for each, span in self.spans.items())
-
-        def update(cells: Any, group: Any, values: Any, i: Any) -> None:
-            state = load(cells, group)
-            for step, changes, lo, hi in parts:
-                if changes is None or changes(state[lo:hi], values[i]):
-                    for k, number in enumerate(step(state[lo:hi], values[i], i)):
-                        cells[np.uint64(group) * width + np.uint64(lo + k)] = _to_cell(number)
-
-        return update
+        self.load: Any = lambda table, group: from_cells([table[np.uint64(group), k] for k in range(len(zero))], zero)
+        self._zero_cells = tuple(int(each.view(f"u{each.itemsize}")) for each in zero)
 
     def value(self, formula: Formula, function: Any) -> Callable[..., Any]:
         """One of the formula's functions, as a function of the whole state."""
@@ -86,138 +69,35 @@ class Tally:
 
         return result
 
-    def table(self, copies: int, size: int) -> Any:
-        """Of empty states in the host's memory. Copies share no page, and small states no line."""
-        if copies == 1 and size < LEAST_SHARE and self._cells is None:
-            return HOST.zeros((1, size * len(self.zero)), UINT64)
-        return host_array(self._padded_table, copies, size)
-
-    def _padded_table(self, copies: int, size: int) -> HostArray:
-        width = len(self.zero)
-        if copies == 1 and size < LEAST_SHARE:
-            table = np.zeros((1, size * width), np.uint64)
-        else:
-            size += _LINE - size % _LINE + _PAGE // width // _LINE * _LINE
-            cells = np.zeros(copies * size * width + _LINE, np.uint64)
-            table = cells[-cells.ctypes.data // 8 % _LINE :][: copies * size * width].reshape(copies, -1)
-        if self._cells is not None:
-            table.reshape(-1, width)[:] = self._cells
+    def table(self, size: int) -> HostArray:
+        """Makes empty states in the host's memory."""
+        shape = size, len(self.zero)
+        report("allocate zeros", shape, UINT64)
+        table = allocate(np.zeros, shape, UINT64.numpy) if size < _ALIGNED else host_array(_aligned_zeros, shape)
+        if any(self._zero_cells):
+            table[:] = self._zero_cells
         return table
 
-    def shares(self, rows: int, size: int) -> tuple[int, int]:
-        """How many copies of the table to make, and how many threads share the groups of each."""
-        if rows < 2 * LEAST_SHARE:
-            return 1, 1
-        threads = min(observe(get_num_threads), rows // LEAST_SHARE)
-        copies = max(min(threads, rows // (4 * len(self.zero) * size + 1)), 1)
-        return copies, min(threads // copies, _MOST_OWNERS)
-
-    def walk(self, labels: Any, values: Any, size: int, drops: int) -> tuple[Any, int]:
-        """A table, and how many groups the labels need, for the CPU.
+    def on_cores(
+        self, labels: HostArray, values: HostArray, size: int, known: int, drops: int
+    ) -> tuple[HostArray, int]:
+        """Gives the states, and how many groups the labels need, which is at least `known`.
 
         A label out of range raises IndexError, unless it is negative and `drops` is 1, or `drops` is 2.
         """
-        copies, owners = self.shares(rows := labels.shape[0], size)
-        table, needs = self.table(copies, size), HOST.empty((copies,), INT64)
-        if drops or owners > 1 or size > max(rows // (8 * copies), LEAST_SHARE):
-            arguments = table, needs, labels, values, size, -(-rows // copies), -(-size // owners), drops
-            self._walk_owned.launch((copies, owners), *arguments)
-        else:
-            self._walk_all.launch(
-                copies, table, needs, labels, values, size, -(-rows // copies), 8 * table.shape[1] > own_cache() // 2
-            )
-        return table, HOST.read(needs) if copies == 1 else formula(int, HOST.fetch(needs).max())
+        needs, (total, *others) = HOST.zeros((1,), INT64), self.totals
+        if others or self.statistics[0].second or labels.shape[0] < _LARGE:
+            self.step_through(states := self.table(size), labels, values, drops, needs, known)
+        else:  # the compiler has more ways to form a lone total
+            states = HOST.fetch(_started(HOST, total, size))
+            _lone(total, drops).launch(labels.shape[0], states, needs, labels, values)
+        return states, max(HOST.read(needs), known)
 
-    @cached_property
-    def _walk_all(self) -> Kernel:
-        zero, step, merge, load, width = self.zero, self.step, self.merge, self.load, len(self.zero)
-        update, reads_few = self.update, all(each.reads_few for each in self.statistics)
-        tests: Any = tuple((each.changes, *span) for each, span in self.spans.items())
-        seldom = all(each.changes for each in self.statistics)
-
-        def is_settled(state: Any, values: Any, start: int) -> Any:
-            changes = False
-            for k in range(_RUN):
-                for test, lo, hi in tests:
-                    changes |= test(state[lo:hi], values[np.uint64(start + k)])
-            return not changes
-
-        @kernel(bounds_check=False)
-        def walk(table: Any, needs: Any, labels: Any, values: Any, size: int, length: int, far: bool) -> None:
-            own, top = table[np.uint64(global_id())], np.uint64(0)
-            stop = min((global_id() + 1) * length, len(labels))
-            for start in range(global_id() * length, stop - _RUN + 1, _RUN):
-                fetch_ahead(labels, start, _RUN)
-                fetch_ahead(values, start, 0 if reads_few else _RUN)
-                groups = [np.uint64(np.int64(labels[np.uint64(start + k)])) for k in range(_RUN)]
-                low, high = min(groups), max(groups)
-                if high >= np.uint64(size):
-                    raise IndexError("a label is out of range")
-                top = max(top, high + ONE)
-                if low == high:  # spares a chain of loads and stores
-                    if seldom and is_settled(load(own, low), values, start):
-                        continue
-                    state = zero
-                    for k in range(_RUN):
-                        state = step(state, values[np.uint64(start + k)], start + k)
-                    store(own, low, merge(load(own, low), state))
-                    continue
-                if far and start + 4 * _RUN <= stop:
-                    for k in range(3 * _RUN, 4 * _RUN):
-                        prefetch(table, (global_id(), np.int64(labels[np.uint64(start + k)]) * width))
-                for k in range(_RUN):
-                    update(own, labels[np.uint64(start + k)], values, np.uint64(start + k))
-            for i in range(stop - max(stop - global_id() * length, 0) % _RUN, stop):
-                if (group := np.uint64(np.int64(labels[i]))) >= np.uint64(size):
-                    raise IndexError("a label is out of range")
-                top = max(top, group + ONE)
-                update(own, group, values, i)
-            needs[global_id()] = top
-
-        return walk
-
-    @cached_property
-    def _walk_owned(self) -> Kernel:
-        step, load, width = self.step, self.load, len(self.zero)
-
-        @kernel(bounds_check=False)
-        def walk(
-            table: Any, needs: Any, labels: Any, values: Any, size: int, length: int, share: int, drops: int
-        ) -> None:
-            copy, lowest, mine = global_id(0), np.uint64(global_id(1) * share), private_array(_BATCH, np.uint64)
-            own, top, stop = table[np.uint64(copy)], labels.dtype.type(0), min((copy + 1) * length, len(labels))
-            seen, span = False, np.uint64(max(min(share, size - global_id(1) * share), 0))
-            for start in range(copy * length, stop, _BATCH):
-                fetch_ahead(labels, start + _BATCH - _AHEAD, _BATCH)
-                found, low, high = 0, labels[start], labels[start]
-                for i in range(start, min(start + _BATCH, stop)):
-                    low, high = min(low, labels[np.uint64(i)]), max(high, labels[np.uint64(i)])
-                if (high >= 0 and np.uint64(high) >= np.uint64(size) and drops < 2) or (low < 0 and not drops):
-                    raise IndexError("a label is out of range")
-                top, seen = max(top, high), seen or high >= 0
-                if high < 0 or np.uint64(high) < lowest or np.int64(low) >= np.int64(lowest) + share:
-                    continue
-                fetch_ahead(values, start + _BATCH - _AHEAD, _BATCH)
-                for i in range(start, min(start + _BATCH, stop)):  # with no branch, which would be a guess
-                    mine[np.uint64(found)] = i
-                    found += int(np.uint64(np.int64(labels[np.uint64(i)])) - lowest < span)
-                for k in range(found):
-                    prefetch(table, (copy, np.int64(labels[mine[np.uint64(min(k + 24, found - 1))]]) * width))
-                    group = labels[mine[k]]
-                    store(own, group, step(load(own, group), values[mine[k]], mine[k]))
-            if global_id(1) == 0:
-                needs[copy] = np.int64(top) + int(seen)
-
-        return walk
-
-    def on_cores(self, labels: Any, values: Any, size: int, drops: int) -> tuple[Any, int]:
-        """As `walk`, but a lone total is left to the planner, which has more ways to form it."""
-        if len(self.totals) > 1 or self.statistics[0].second or labels.shape[0] < 2 * LEAST_SHARE:
-            return self.walk(labels, values, size, drops)
-        (total,), needs = self.totals, HOST.zeros((1,), INT64)
-        out = _started(HOST, total, size)
-        _lone(total, drops).launch(labels.shape[0], out, needs, labels, values)
-        return out, HOST.read(needs)
+    def step_through(
+        self, table: HostArray, labels: HostArray, values: HostArray, drops: int, needs: AnyArray, known: int
+    ) -> None:
+        """Takes rows into the states in a table."""
+        _stepper(self, drops).launch(labels.shape[0], table, needs, labels, values, known)
 
     def scatter(self, site: Site, labels: Any, values: Any, size: int, exact: Any) -> tuple[Any, ...]:
         """With atomics, on any device. Labels out of range are skipped."""
@@ -256,40 +136,69 @@ class Tally:
     @property
     def _merged(self) -> Callable[..., Any]:
         """Raises FloatingPointError for a table whose states are not precise enough."""
-        merge, load, width = self.merge, self.load, len(self.zero)
-        checks = tuple(self.value(each, each.is_sound) for each in self.formulas if each.is_sound)
+        merge, load, width, is_sound = self.merge, self.load, len(self.zero), self.is_sound
 
-        def fetch(table: Any, copy: Any, group: Any) -> Any:
-            state = load(table[copy], group)
-            for is_sound in checks:
-                if not is_sound(state):
-                    raise FloatingPointError("a variance has cancelled")
-            return state
-
-        def merged(group: Any, stored: Any) -> Any:
+        def merged(group: Scalar, stored: tuple[Array, ...]) -> State:
             if stored[0].ndim == 1:
                 numbers = tuple([each[group] for each in stored])
                 return numbers if len(stored) == width else merge(numbers[:width], numbers[width:])
-            state = fetch(stored[0], 0, group)
-            for copy in range(1, len(stored[0])):
-                state = merge(state, fetch(stored[0], copy, group))
+            state: State = load(stored[0], group)
+            if not is_sound(state):
+                raise FloatingPointError("a variance has cancelled")
             return state
 
         return merged
+
+    @cached_property
+    def is_sound(self) -> Callable[[State], bool]:
+        """For a kernel: whether a state that came from `step` is precise enough."""
+        checks = tuple(self.value(each, each.is_sound) for each in self.formulas if each.is_sound)
+        return lambda state: all([check(state) for check in checks])  # noqa: C419
 
 
 tally_of = cache(Tally)
 
 
-def store(cells: Any, group: Any, state: Any) -> None:
+def store(table: Array, group: Scalar, state: State, start: int = 0) -> None:
     for k, number in enumerate(state):
-        cells[np.uint64(group) * np.uint64(len(state)) + np.uint64(k)] = _to_cell(number)
+        table[np.uint64(group), start + k] = _to_cell(number)
 
 
-def fetch_ahead(column: Any, start: int, rows: int) -> None:
-    """For a loop that is about to read so many rows, and goes on in order."""
-    for k in range(0, rows, 64 // column.dtype.itemsize):
-        prefetch(column, start + k + _AHEAD)
+def _aligned_zeros(shape: tuple[int, int]) -> HostArray:
+    """Starts on a cache line, so that few states lie across two."""
+    cells = np.zeros(shape[0] * shape[1] + 8, np.uint64)
+    return cells[-cells.ctypes.data // 8 % 8 :][: shape[0] * shape[1]].reshape(shape)
+
+
+@cache
+def _stepper(tally: Tally, drops: int) -> Kernel:
+    zero, zero_cells, load, merge, is_sound = tally.zero, tally._zero_cells, tally.load, tally.merge, tally.is_sound
+    parts = tuple((each.step, each.changes, *span) for each, span in tally.spans.items() if each.step)
+    settles = all(each.changes for each in tally.statistics)
+
+    def merge_cells(earlier: State, later: State) -> State:
+        """A part that has lost its precision must not seem sound once it is merged."""
+        merged = merge(from_cells(earlier, zero), state := from_cells(later, zero))
+        sound = is_sound(state)
+        return tuple([_to_cell(np.where(sound, e, e.dtype.type(np.inf)) if e.dtype.kind == "f" else e) for e in merged])
+
+    @kernel(bounds_check=False)
+    def step_rows(table: Array, needs: Array, labels: Array, values: Array, known: int) -> None:
+        reducer(table, zero_cells, merge_cells, settles)
+        i = global_id()
+        group = np.uint64(np.int64(label := labels[i]))
+        if group >= np.uint64(known):  # so most labels take just one comparison
+            if group >= np.uint64(len(table)):
+                if not drops or (drops == 1 and label >= 0):
+                    raise IndexError("a label is out of range")
+                return
+            atomic.max(needs, 0, np.int64(group) + 1)
+        state = load(table, group)
+        for step, changes, lo, hi in parts:  # those that seldom change are stored only if they do
+            if changes is None or changes(state[lo:hi], values[i]):
+                store(table, group, step(state[lo:hi], values[i], i), lo)
+
+    return step_rows
 
 
 def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[Any]]) -> list[Any]:

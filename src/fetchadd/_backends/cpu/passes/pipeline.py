@@ -193,6 +193,16 @@ class TaskLoops:
         strategies = self.variant.strategies
         return self._finished(self._fetching(body, prefetches(body), count, item, strategies), strategies)
 
+    def by_hand(self, write: Callable[[Builder, Callable[[s.Body, Expr], None]], None]) -> s.Body:
+        code, strategies = Builder(), self.variant.strategies
+
+        def run(body: s.Body, number: Expr) -> None:
+            body = self._lowered(body, strategies)
+            code.emit(*self.one_item(renamed(body, assigned(body)), number))
+
+        write(code, run)
+        return self._finished(code.body, strategies)
+
     def _fetching(
         self,
         body: s.Body,

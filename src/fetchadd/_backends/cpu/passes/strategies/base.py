@@ -45,6 +45,11 @@ class Run(Protocol):
 class Loops(Protocol):
     """Writes loops over the work-items of the launch in hand."""
 
+    size: tuple[Var, ...]
+
+    def by_hand(self, write: Callable[[Builder, Callable[[s.Body, Expr], None]], None]) -> s.Body:
+        """Has `write` make the loops. It is given a function that runs a body as the work-item of a number."""
+
     def over_items(self, body: s.Body, strategies: Sequence[Strategy]) -> s.Body:
         """For the units from `FIRST` to `LAST`."""
 
@@ -98,6 +103,10 @@ class Strategy:
 
     def main(self, body: s.Body, loops: Loops) -> s.Body | None:
         """The kernel's own phase, if the strategy decides which thread runs which work-items."""
+        return None
+
+    def main_step(self, run: Run, slices: tuple[int, int]) -> Step | None:
+        """The step that runs `main`. `slices` count work-items."""
         return None
 
     def phases(self, body: s.Body, loops: Loops) -> tuple[list[s.Body], list[s.Body]]:

@@ -15,56 +15,17 @@ from fetchadd._backends.cpu.passes.items import FIRST, LAST
 from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Strategy, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var, const, extent, select
-from fetchadd._ir.rewrite import accesses, assigned, definitions, expressions, find, nodes, written_arrays
+from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Var, const, extent, select
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
 from fetchadd._model.once import kept
 from fetchadd._passes.emulation import unshare
-from fetchadd._passes.maths.inlining import LIBRARY
+from fetchadd._passes.row_keys import key_variables, row_key
 
 _SORTING = 5.0  # nanoseconds for each item
 _LIST = 512  # items that an owner collects before it runs them
 _LONGEST = 1 << 16  # items in a stretch that is sorted on its own
 _MOST_OWNERS = 1024
 _FETCHED = 256  # bytes that a core reads past what it is asked for
-
-
-def row_key(body: s.Body, array: Array) -> Expr | None:
-    """The first index of every access to `array`, as a formula of positions, arguments and arrays that stay the same.
-
-    Its loads are `Apply`s of "load" to an array's address and the indices.
-    """
-    counts, known, written = assigned(body), definitions(body), written_arrays(body)
-    loads = {each.result: each.place for each in find(body, s.Load) if counts[each.result] == 1}
-    made: dict[object, Expr] = {}
-    budget = 4000
-
-    def spell(node: Expr) -> Expr:
-        nonlocal budget
-        if (budget := budget - 1) < 0:
-            raise LookupError
-        if isinstance(node, Var) and node in loads:
-            place = loads[node]
-            if place.array in written or place.array.memory is not Memory.GLOBAL:
-                raise LookupError
-            node = Apply("load", (Layout("address", place.array), *place.indices), node.dtype)
-        elif isinstance(node, Var):
-            return spell(known[node]) if node in counts else node
-        if isinstance(node, Apply):
-            if node.op in LIBRARY:  # the kernel itself may round it another way
-                raise LookupError
-            args = tuple(map(spell, node.args))
-            return made.setdefault((node.op, node.dtype, args), Apply(node.op, args, node.dtype))
-        assert isinstance(node, Const | Layout | Position)
-        return made.setdefault((type(node), *map(node.__getattribute__, node.__slots__)), node)
-
-    try:
-        keys = {spell(each.place.indices[0]) for each in accesses(body) if each.place.array is array and array.ndim}
-    except LookupError:
-        return None
-    uses = [each for each in accesses(body) if each.place.array is array]
-    along = array.ndim == 1 and any(isinstance(each, s.Atomic) and each.width > 1 for each in uses)
-    return keys.pop() if len(keys) == 1 and not along else None
 
 
 def _evaluate(code: Builder, key: Expr, unknown: s.Label) -> Expr:
@@ -133,17 +94,11 @@ class Owners(Strategy):
         return [run.scratch((run.items,), UINT16), starts, length, grain]
 
     def repeated(self, body: s.Body) -> set[Expr]:
-        steps, found = find(body, s.Assign) + find(body, s.Load), set[Expr]()
-        sources = {each.result: each for each in steps}
-        pending = [each.place.indices[0] for each in accesses(body) if each.place.array is self.array]
-        while pending:
-            found.update(fresh := set(nodes(pending.pop())) - found)
-            pending += [value for node in fresh if node in sources for value in expressions(sources[node])]
-        return found
+        return key_variables(body, [self.array])
 
     def phases(self, body: s.Body, loops: Loops) -> tuple[list[s.Body], list[s.Body]]:
         """A counting sort of each stretch."""
-        code, (order, starts, length, grain), key = Builder(), self.parameters, row_key(body, self.array)
+        code, (order, starts, length, grain), key = Builder(), self.parameters, row_key(body, [self.array])
         assert key
         owners, count = extent(starts, 1) - 1, code.let(LAST - FIRST)
         found = Array("found", UINT16, 1, True, Memory.PRIVATE, (_LONGEST,))

@@ -1,0 +1,59 @@
+"""Which row of an array a work-item touches, as a formula that can be worked out ahead of the kernel."""
+
+from collections.abc import Collection
+
+from fetchadd._ir import statements as s
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var
+from fetchadd._ir.rewrite import accesses, assigned, definitions, expressions, find, nodes, written_arrays
+from fetchadd._passes.maths.inlining import LIBRARY
+
+
+def row_key(body: s.Body, arrays: Collection[Array]) -> Expr | None:
+    """Gives the first index of every access to the `arrays`, if that is one formula of what stays the same.
+
+    Its loads are `Apply`s of "load" to an array's address and the indices.
+    """
+    counts, known, written = assigned(body), definitions(body), written_arrays(body)
+    loads = {each.result: each.place for each in find(body, s.Load) if counts[each.result] == 1}
+    made: dict[object, Expr] = {}
+    budget = 4000
+
+    def spell(node: Expr) -> Expr:
+        nonlocal budget
+        if (budget := budget - 1) < 0:
+            raise LookupError
+        if isinstance(node, Var) and node in loads:
+            place = loads[node]
+            if place.array in written or place.array.memory is not Memory.GLOBAL:
+                raise LookupError
+            node = Apply("load", (Layout("address", place.array), *place.indices), node.dtype)
+        elif isinstance(node, Var):
+            return spell(known[node]) if node in counts else node
+        if isinstance(node, Apply):
+            if node.op in LIBRARY:  # the kernel itself may round it another way
+                raise LookupError
+            args = tuple(map(spell, node.args))
+            return made.setdefault((node.op, node.dtype, args), Apply(node.op, args, node.dtype))
+        assert isinstance(node, Const | Layout | Position)
+        return made.setdefault((type(node), *map(node.__getattribute__, node.__slots__)), node)
+
+    uses = [each for each in accesses(body) if each.place.array in arrays]
+    for each in uses:  # a tuple of updates along one axis reaches several rows
+        if each.place.array.ndim < 1 + (isinstance(each, s.Atomic) and each.width > 1):
+            return None
+    try:
+        keys = {spell(each.place.indices[0]) for each in uses}
+    except LookupError:
+        return None
+    return keys.pop() if len(keys) == 1 else None
+
+
+def key_variables(body: s.Body, arrays: Collection[Array]) -> set[Expr]:
+    """Finds all that goes into those indices, which the kernel must then compute exactly as the key does."""
+    found: set[Expr] = set()
+    sources = {each.result: each for each in find(body, s.Assign) + find(body, s.Load)}
+    pending = [each.place.indices[0] for each in accesses(body) if each.place.array in arrays]
+    while pending:
+        found.update(fresh := set(nodes(pending.pop())) - found)
+        pending += [value for node in fresh if node in sources for value in expressions(sources[node])]
+    return found
