@@ -3,6 +3,7 @@
 import sys
 from collections import namedtuple
 from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +55,8 @@ ON_HOST = {
         lambda n, out, at, x, y: add.backward(n, out, at, x, gradients={"out": np.ones(10), "values": y}),
         14,
     ),
+    "a fill value": (lambda n, out, at, x, y: fa.aggregate(at, x, "max", fill_value=n / 3), 20),
+    "lists": (lambda n, out, at, x, y: fa.bincount([*range(n)], [0.5] * n), 80),
     "a median": (lambda n, out, at, x, y: fa.aggregate(at, x, "median"), 12),
     "a running sum": (lambda n, out, at, x, y: fa.aggregate(at, x, "cumsum"), 10),
     "factorize": (lambda n, out, at, x, y: fa.factorize(at), 8),
@@ -153,3 +156,18 @@ def test_explain_lists_the_steps_and_changes_nothing(device):
     assert "launch round_rows" in fa.explain(add_terms.launch, n, out, Terms(at, x), exact=True, device=device)
     for array, before in zip((out, y), arguments(40)[1::3], strict=True):
         assert_same(array, before)
+
+
+def test_explain_on_other_containers():
+    torch, scatter_sum = tools.module("torch"), tools.module("fetchadd.torch_scatter").scatter_sum
+    target = np.zeros(3)
+    for wrapped in (SimpleNamespace(__array_interface__=target.__array_interface__), memoryview(target)):
+        assert "launch scatter" in fa.explain(fa.index_add, wrapped, [0, 1], [1.0, 2.0])
+    assert "launch scatter" in fa.explain(fa.index_add, torch.from_numpy(target), [0, 1], [1.0, 2.0])
+    assert not target.any()
+    assert "launch scatter" in fa.explain(scatter_sum, torch.ones(2), torch.tensor([0, 1]))
+
+
+def test_an_exact_backward_pass_of_one_work_item():
+    add.backward(1, *arguments(5)[1:4], gradients={"out": np.ones(10), "values": (found := np.zeros(5))}, exact=True)
+    assert found.tolist() == [1, 0, 0, 0, 0]

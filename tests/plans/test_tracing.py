@@ -133,7 +133,7 @@ def test_a_full_plan_is_still_right(monkeypatch):
     assert [same(n) for n in range(200)] == [*range(200)]
     traces.clear()
     assert [same(500) for _ in range(100)] == [500] * 100
-    assert len(traces) <= 22
+    assert len(traces) <= 22  # the function runs until the plan has started afresh
 
 
 def test_what_no_step_records_is_never_kept():

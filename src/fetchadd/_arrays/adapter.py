@@ -79,6 +79,10 @@ class Adapter:
             return like.queue.empty(shape, dtype, like.origin)
         raise TypeError(f"cannot make a result like this {like.__class__.__name__}; pass it through CuPy or PyTorch")
 
+    def copy(self, value: Foreign) -> Foreign | None:
+        """Makes one that a call treats as it would `value`, if its library has to do that."""
+        return None
+
     def from_host(self, like: Foreign, array: HostArray) -> Foreign:
         """Turns `array` into one of this library, where `like` is in the host's memory."""
         return array
@@ -119,7 +123,7 @@ def _is_complex_type(dtype: Foreign) -> bool:
 def _holds_complex(value: Foreign) -> bool:
     while isinstance(value, list | tuple):
         if not value or not isinstance(value[0], list | tuple):
-            return any(isinstance(each, complex | np.complex64) for each in value)
+            return any(issubclass(kind, complex | np.complex64) for kind in set(map(type, value)))
         value = value[0]
     return _is_complex_type(getattr(value, "dtype", None))
 

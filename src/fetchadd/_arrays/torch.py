@@ -66,6 +66,9 @@ class Torch(Numeric):
     def empty(self, like: Tensor, shape: Shape, dtype: DType) -> Tensor:
         return _plain(like).new_empty(shape, dtype=getattr(torch, dtype.name))
 
+    def copy(self, value: Tensor) -> Tensor:
+        return value.detach().clone().requires_grad_(value.requires_grad) if value.is_leaf else value.clone()
+
     def from_host(self, like: Tensor, array: HostArray) -> Tensor:
         return opaque(_from_bfloat16 if array.dtype.kind == "V" else torch.from_numpy, array)
 

@@ -13,6 +13,8 @@ from fetchadd._ops.groups.functions import named
 from fetchadd._ops.reducers import Gradient, reducer_named
 from fetchadd._ops.shapes import checked_axis
 
+DECIDING = ("a", "target", "weights")  # the arguments that make a call complex
+
 
 def are_asked_for(given: dict[str, Any]) -> bool:
     return any(is_complex_array(given.get(name)) for name in (["a"] if "group_idx" in given else ["target", "weights"]))

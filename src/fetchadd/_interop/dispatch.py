@@ -20,6 +20,7 @@ from fetchadd._plan.cache import Plans, planned
 from fetchadd._plan.tracing import observe, opaque
 
 F = TypeVar("F", bound=Callable[..., object])
+_NUMBERS = {int, float, bool}
 _SEQUENCES = ("index", "group_idx", "sample", "keys", "bins", "range")  # these may be sequences of arrays
 
 
@@ -32,7 +33,9 @@ def _public(function: F) -> F:
         return given.arguments
 
     def enter(*args: Foreign, **keywords: Foreign) -> Foreign:
-        if any(map(_needs_translation, (*args, *keywords.values()))):
+        if any(
+            _needs_translation(*each) for each in (*zip(signature.parameters, args, strict=False), *keywords.items())
+        ):
             return opaque(translate, args, keywords)
         return function(*args, **keywords)
 
@@ -64,19 +67,21 @@ def _public(function: F) -> F:
     return cast(F, call)
 
 
-def _needs_translation(value: Foreign) -> bool:
+def _needs_translation(name: str, value: Foreign) -> bool:
     """Tells whether an argument is complex, lazy or labelled, or holds such an array."""
-    if value is None or isinstance(value, int | float | str):
-        return False
-    if value.__class__ in (list, tuple) and isinstance(value[0] if value else 0, str):  # names of functions
+    if value is None or isinstance(value, int | float | str) or name == "func":
         return False
     if isinstance(value, np.ndarray) or adapter_of(value).is_traceable:
-        return is_complex_array(value)
-    return observe(_is_special, value)
+        return name in complex_sums.DECIDING and is_complex_array(value)
+    return observe(_is_special, value, name in complex_sums.DECIDING)
 
 
-def _is_special(value: Foreign) -> bool:
-    return is_complex_array(value) or xarray.is_among([value]) or any(map(_waiting_on, _parts(value)))
+def _is_special(value: Foreign, may_be_complex: bool) -> bool:
+    if may_be_complex and is_complex_array(value):
+        return True
+    if type(value) in (list, tuple) and (len(value) > 64 or _NUMBERS.issuperset(map(type, value))):
+        return False
+    return xarray.is_among([value]) or any(map(_waiting_on, _parts(value)))
 
 
 def _lazy_package(given: dict[str, Foreign]) -> str:

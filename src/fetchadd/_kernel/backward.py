@@ -202,7 +202,13 @@ class _Passes:
         def launch(program: Program, grid: Grid, own: dict[Any, Any], sums: bool = False, fast: bool = False) -> None:
             variant, every = self.variant(program, fast), values | own
             given = tuple(every[each] for each in program.parameters)
-            if not (sums and (exact or repeatable) and launch_exactly(device, variant, grid, given, exact)):
+            # One work-item makes its sums in one order, and may do so with plain loads and stores.
+            if not (
+                sums
+                and (exact or repeatable)
+                and grid.total > 1
+                and launch_exactly(device, variant, grid, given, exact)
+            ):
                 device._run(variant, grid, given)
 
         for each, gradient in adjoint.gradients.items():

@@ -1,7 +1,7 @@
 """`fetchadd.explain`: the steps of a call's plan, in words."""
 
-from collections.abc import Callable
-from copy import copy, deepcopy
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import fields, is_dataclass
 
 import numpy as np
@@ -13,12 +13,13 @@ from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._plan.reports import listening
 
-_UNCHANGING = (list, range, str, Device, type(None))
+_UNCHANGING = (int, float, complex, np.generic, list, range, str, Device, type(None))
 
 
 def explain(function: Callable[..., object], /, *args: Foreign, **keywords: Foreign) -> str:
-    """Lists the steps of a call: what it allocates, fills, launches and waits for. It runs on copies of the arrays.
+    """Lists the steps of a call: what it allocates, fills, launches and waits for.
 
+    The call is made on copies of the arrays, which do not overlap even if the arrays do.
     `function` is one of the library's, such as `fetchadd.index_add`, or a kernel's `launch` or `backward`.
 
     >>> import numpy as np, fetchadd as fa
@@ -37,7 +38,7 @@ def explain(function: Callable[..., object], /, *args: Foreign, **keywords: Fore
 
 def _copied(value: Foreign) -> Foreign:
     """Copies every array in it that a call could change."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {name: _copied(each) for name, each in value.items()}
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(_copied, value))
@@ -51,8 +52,16 @@ def _copied(value: Foreign) -> Foreign:
     adapter = adapter_of(value)
     if adapter.is_immutable or adapter.waiting_on(value) or isinstance(value, _UNCHANGING) or callable(value):
         return value
-    if adapter.holds_columns(value):
-        return np.array(value) if isinstance(value, memoryview) else deepcopy(value)
-    array = as_array("an argument", as_pairs("an argument", value) if is_complex_array(value) else value)[0]
+    if (own := adapter.copy(value)) is not None:
+        return own
+    is_complex = is_complex_array(value)
+    try:
+        array, obstacle = as_array("", as_pairs("", value) if is_complex else value)
+    except TypeError:  # so no call can write it either
+        return value
+    if obstacle:
+        return value
+    if hasattr(value, "dims"):  # xarray's names matter
+        return value.copy()
     own = Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
-    return own if not is_complex_array(value) else HOST.fetch(own).view(f"c{2 * own.itemsize}")[..., 0]
+    return HOST.fetch(own).view(f"c{2 * own.itemsize}")[..., 0] if is_complex else own

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 from weakref import WeakSet
 
 from fetchadd._native.builtins import native
@@ -10,7 +10,7 @@ from fetchadd._plan.reports import is_explaining
 from fetchadd._plan.runner import Run, compile_plan, parameter
 from fetchadd._plan.steps import Kind, Step, beginning
 from fetchadd._plan.symbols import apply, holds_symbols, lift
-from fetchadd._plan.trace import Named, Trace, release_all, this_thread, tracing, under_way
+from fetchadd._plan.trace import Named, Trace, has_effects, release_all, this_thread, tracing, under_way
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class _Plan:
         self._clear()
 
     def _clear(self) -> None:
-        root = beginning()
+        self.root = root = beginning()
         self.paths = self.misses = 0
         self.run: Run = lambda arguments: self._trace(root, arguments, {})
 
@@ -86,14 +86,18 @@ class _Plan:
         return result
 
     def _keep(self, root: Step, trace: Trace) -> None:
-        if self.paths >= _MOST_PATHS:
-            self.misses += 1
-            if self.misses > _PATIENCE:
-                self._clear()
+        if self.paths >= _MOST_PATHS or root is not self.root:
             return
 
         def resume(done: dict[str, object]) -> object:
-            return self._trace(root, done["arguments"], done)  # type: ignore[arg-type]
+            arguments = cast(tuple[object, ...], done["arguments"])
+            if self.paths >= _MOST_PATHS:
+                self.misses += 1
+                if self.misses > _PATIENCE:
+                    self._clear()
+                if not has_effects(done):  # then the function itself is far quicker than a trace that is not kept
+                    return self.plans.call(arguments, self.names)
+            return self._trace(root, arguments, done)
 
         self.paths += trace.keep()
         self.run = compile_plan(root, len(self.types), resume)

@@ -57,7 +57,7 @@ def _lines(step: Step, waiting: Mapping[str, Step], namespace: dict[str, object]
         if step.kind is Kind.RESULT:
             yield f"{indent}return {step.code}"
             return
-        if step.kind is Kind.EFFECT:
+        if step.kind in (Kind.EFFECT, Kind.QUERY):
             yield f"{indent}{step.name} = {step.code}"
         (outcome, following), *others = step.branches
         if step.kind is Kind.GUARD and not others:

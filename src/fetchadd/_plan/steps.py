@@ -8,7 +8,8 @@ from enum import Enum, auto
 
 class Kind(Enum):
     FORMULA = auto()  # has no effect, so it is worked out only where it is needed
-    EFFECT = auto()  # allocates, fills, launches, checks or reads back
+    EFFECT = auto()  # fills, launches, checks or reads back
+    QUERY = auto()  # changes nothing that the caller has, but must run where it stands, as an allocation must
     GUARD = auto()  # its value selects the next step
     CHOICE = auto()  # was made once, while tracing, and is kept with the plan
     RESULT = auto()

@@ -1,7 +1,7 @@
 """Follows one call through a plan's tree, and records the steps from where the call leaves it.
 
-A step is named by its number along its path. So the variables of a plan's code, if that began the call, are the values
-of the steps that the trace comes to, one after another.
+A step is named by its number along its path, after an "e" for an effect or else a "v". So the variables of a
+plan's code, if that began the call, are the values of the steps that the trace comes to, one after another.
 """
 
 import threading
@@ -44,6 +44,11 @@ def release_all(values: Mapping[str, object]) -> None:
             each.release()
 
 
+def has_effects(done: Mapping[str, object]) -> bool:
+    """Tells whether a plan's code got as far as an effect, or an "error"."""
+    return any(name[0] == "e" for name in done)
+
+
 class _Thread(threading.local):
     trace: "Trace | None" = None
 
@@ -73,7 +78,7 @@ class Trace:
         self.holds_claim = False  # on its arrays, for this thread alone
         self.bounds: dict[str, Bounds] = {}  # of integers, by name
         self._done = done
-        self._reached = max((int(name[1:]) for name in done if name[0] == "v"), default=0)  # by the plan's code
+        self._reached = max((int(name[1:]) for name in done if name[0] in "ev"), default=0)  # by the plan's code
         self._count, self._last = 0, root
         self._outcome: object = None  # of the last step, if that was a guard
         self._graft: tuple[Step, object, Step] | None = None  # where the new steps leave the tree, and the first one
@@ -123,7 +128,7 @@ class Trace:
     def _compute(self, kind: Kind, compute: Callable[[], object]) -> object:
         this_thread.trace = None
         try:
-            if self.error and kind is Kind.EFFECT:
+            if self.error and kind in (Kind.EFFECT, Kind.QUERY):
                 raise self.take_error()
             return compute()
         except BaseException:
@@ -142,7 +147,13 @@ class Trace:
         else:
             names = [each.name if type(each) is Named else f"c{id(each):x}" for each in expression.operands]
             constants = {name: e for name, e in zip(names, expression.operands, strict=True) if type(e) is not Named}
-            step = Step(kind, f"v{self._count}", expression.template, tuple(names), constants)
+            step = Step(
+                kind,
+                f"{'e' if kind is Kind.EFFECT else 'v'}{self._count}",
+                expression.template,
+                tuple(names),
+                constants,
+            )
             if self.is_in_tree:
                 assert self._count > self._reached, "a trace left the way that its plan's code took"
                 self.is_in_tree, self._graft = False, (self._last, self._outcome, step)

@@ -67,7 +67,7 @@ def formula(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) ->
 def ask(function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
     """As `opaque`, for a question whose answer stays the same throughout a call, so that it is asked once."""
     if trace := this_thread.trace:
-        return cast(T, Symbol(trace, trace.formula(*call(function, *args, **keywords), Kind.EFFECT)))
+        return cast(T, Symbol(trace, trace.formula(*call(function, *args, **keywords), Kind.QUERY)))
     return function(*args, **keywords)
 
 
@@ -140,16 +140,6 @@ def pinned(thing: T) -> T:
     return cast(T, symbols.pin(cast(Symbol, thing)))
 
 
-def pinned_by_text(thing: T) -> T:
-    """As `pinned`, for a value of any kind, which may be mutable or unequal to itself."""
-    if isinstance(thing, np.ndarray) and not thing.ndim:
-        thing = cast(T, thing[()])
-    if symbols.is_symbol(thing) and hasattr(thing.__class__, "shape") and not isinstance(thing, np.generic):
-        return pinned(thing)  # since its text is rounded
-    repr(thing)
-    return cast(T, value_of(thing))
-
-
 def host_array(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[Any]:
     """As `step`, for a function that always gives a NumPy array."""
     if trace := this_thread.trace:
@@ -161,7 +151,7 @@ def host_array(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.
 def host_view(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[Any]:
     """As `host_array`, for a view, which is made only once in a call however often it is asked for."""
     if trace := this_thread.trace:
-        made = trace.formula(*call(make, *args, **keywords), Kind.EFFECT)
+        made = trace.formula(*call(make, *args, **keywords), Kind.QUERY)
         return cast(NDArray[Any], symbols.lift_array(trace, made))
     return make(*args, **keywords)
 
@@ -170,5 +160,5 @@ def allocate(make: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: n
     """Allocates in the host's memory, with `np.empty` or `np.zeros`."""
     if not (trace := this_thread.trace):
         return make(shape, dtype)
-    made = trace.run(Kind.EFFECT, *call(make, shape[0] if len(shape) == 1 else shape, dtype))
+    made = trace.run(Kind.QUERY, *call(make, shape[0] if len(shape) == 1 else shape, dtype))
     return cast(NDArray[Any], HostSymbol(trace, made, tuple(shape)))

@@ -1,5 +1,6 @@
 """What a call of `aggregate` asks for, apart from its data."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fetchadd._ops.groups import functions
 from fetchadd._ops.groups.functions import RUNNING, UNMERGEABLE
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.groups.tally import Tally, tally_of
-from fetchadd._plan.tracing import pinned, pinned_by_text
+from fetchadd._plan.tracing import observe, pinned, step
 
 
 class Output(NamedTuple):
@@ -39,16 +40,17 @@ def request_for(
     funcs = pinned(tuple(func) if isinstance(func, list | tuple) else (func,))
     if not funcs:
         raise ValueError("'func' is an empty list")
-    dtype, fill_value = pinned(dtype), pinned_by_text(fill_value)
-    outputs = []
+    dtype, outputs = pinned(dtype), []
+    # A given fill value may be new in each call, so the plan works with it.
+    ask, convert = (operator.call, operator.call) if fill_value is None else (observe, step)
     for name, skips in map(functions.named, funcs):
         kind, result = functions.kind_of(held, skips, wide), functions.result_type(name, held, rows, dtype, wide)
-        if dtype is None and name in ("sum", "prod", "sumofsquares") and not functions.holds(result, fill_value):
+        if dtype is None and name in ("sum", "prod", "sumofsquares") and not ask(functions.holds, result, fill_value):
             result = wide.numpy
-        stored, fill = functions.stored(result), functions.fill_of(name, result, fill_value)
+        stored, fill = functions.stored(result), convert(functions.fill_of, name, result, fill_value)
         formula = None
         if name in RUNNING or name not in UNMERGEABLE:
-            formula = functions.formula(name, kind, stored.is_float, not functions.is_own_fill(name, fill))
+            formula = functions.formula(name, kind, stored.is_float, not ask(functions.is_own_fill, name, fill))
         outputs.append(Output(name, kind, result, stored, fill, formula))
     merged = tuple(each for each in outputs if each.name not in UNMERGEABLE)
     final = functions.stored(held) if dtype is None else outputs[0].stored
