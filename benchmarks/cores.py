@@ -58,7 +58,7 @@ def replay(kernel: fa.Kernel, size: int, *arguments: Any, threads: int) -> Repla
     """
     run, shares = pool.run, []
 
-    def in_turns(task: pool.Task, values: Any, spans: Sequence[pool.Span]) -> None:
+    def in_turns(task: pool.CompiledTask, values: Any, spans: Sequence[pool.Span]) -> None:
         for span in spans:
             starts, times = range(span.first, span.last, span.chunk), {}
             for thread in range(span.threads):

@@ -24,4 +24,4 @@ def test_one_failing_contest_does_not_end_the_run(monkeypatch, tmp_path):
 def test_tensors_on_a_driver_that_does_nothing():
     tools.module("torch")
     printed = run_python("-m", "benchmarks.host", 1).splitlines()
-    assert all(line.endswith("1 launches, 0 fills, 0 waits") for line in printed[:4:3]) and len(printed) == 11
+    assert all(line.endswith("1 launches, 0 fills, 0 waits") for line in printed[:4:3]) and len(printed) == 15

@@ -12,7 +12,7 @@ from tests.support import tools
 from tests.support.programs import kernel_of
 
 jax, launch = tools.module("jax"), tools.module("fetchadd.jax").launch
-ffi, tasks = (tools.module(f"fetchadd._interop.jax.{each}") for each in ("ffi", "tasks"))
+ffi, callbacks = (tools.module(f"fetchadd._interop.jax.{each}") for each in ("ffi", "callbacks"))
 jnp, RANDOM = jax.numpy, np.random.default_rng(0)
 
 
@@ -128,7 +128,7 @@ def test_the_structures_match_the_header(tmp_path):
 def test_a_call_on_a_gpu_uses_the_buffers_and_stream_that_it_is_given(driver, call):
     x, stream = np.float32([1, 2, 7]), driver.new_stream()
     equation = jax.make_jaxpr(call)(x).eqns[-1].params["call_jaxpr"].eqns[-1]
-    task, kept = equation.params["task"], []
+    callback, kept = equation.params["callback"], []
 
     def arguments(arrays):
         shapes = [(ctypes.c_int64 * each.host.ndim)(*each.host.shape) for each in arrays]
@@ -140,18 +140,20 @@ def test_a_call_on_a_gpu_uses_the_buffers_and_stream_that_it_is_given(driver, ca
         kept.append(errors.append(ffi.Error.from_address(address).message))
 
     inputs, errors = [Resident(driver, x) for _ in equation.invars], []
-    outputs = [inputs[0]] if task.aliases else [Resident(driver, np.zeros(e.shape, e.dtype)) for e in task.results]
+    outputs = (
+        [inputs[0]] if callback.aliases else [Resident(driver, np.zeros(e.shape, e.dtype)) for e in callback.results]
+    )
     api = ffi.Api(
         XLA_FFI_Stream_Get=ffi._FUNCTION(lambda at: setattr(ffi.Stream.from_address(at), "stream", stream)),
         XLA_FFI_DeviceOrdinal_Get=ffi._FUNCTION(lambda at: None),
         XLA_FFI_Error_Create=ffi._FUNCTION(fail),
     )
-    ffi.WORK[1] = task.work
+    ffi.WORK[1] = callback.work
     attrs = ffi.Attrs(
         0, None, 1, None, None, ctypes.pointer(ctypes.pointer(ffi.Scalar(5, ctypes.pointer(ctypes.c_int64(1)))))
     )
     frame = ffi.Frame(0, None, ctypes.pointer(api), None, 3, arguments(inputs), arguments(outputs), attrs)
-    tasks._HANDLERS["rocm" if driver.END else "cuda"](ctypes.addressof(frame))
+    callbacks._HANDLERS["rocm" if driver.END else "cuda"](ctypes.addressof(frame))
     assert not errors and (outputs[0].get() == call(x.copy())).all()
 
 

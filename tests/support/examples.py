@@ -8,6 +8,7 @@ import pytest
 import fetchadd as fa
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._plan.reports import listening
+from fetchadd._plan.tracing import is_tracing, step
 
 NAMES = [
     "hough",
@@ -34,6 +35,11 @@ def launches(work):
     found, launch = {}, Launcher._launch
 
     def record(kernel, size, group_size, where, exact, /, *args, **named):
+        if is_tracing():  # in a thread of the work's own
+            return step(note, kernel, size, group_size, where, exact, *args, **named)
+        return note(kernel, size, group_size, where, exact, *args, **named)
+
+    def note(kernel, size, group_size, where, exact, /, *args, **named):
         args = kernel._complete(args, named) if named else args
         if not kernel._unpack(args):  # or its parts come next
             copies = tuple(each.copy() if isinstance(each, np.ndarray) else each for each in args)

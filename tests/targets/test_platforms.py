@@ -57,7 +57,7 @@ def test_on_a_mac_every_module_needs_only_the_system_library(monkeypatch, tmp_pa
         needed |= undefined(kernel.compile(*args, target="aarch64", size=size, group_size=group).binary)
     assert {"hypotf", "malloc"} <= needed <= LIB_SYSTEM
     text = native.source(MAC)
-    given = {"ndarray", "int", "none", "tuple", *re.findall(r"@(_?Py\w+)", text)}
+    given = {"ndarray", "int", "none", "tuple", "new_array", "set_base", *re.findall(r"@(_?Py\w+)", text)}
     assert undefined(llvm.emit(text, MAC, "object", optimize=False)[0]) - given <= LIB_SYSTEM
 
 

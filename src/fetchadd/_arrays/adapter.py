@@ -73,6 +73,24 @@ class Adapter:
         part = np.dtype(f"f{value.itemsize // 2}")
         return replace(value, shape=(*value.shape, 2), strides=(*value.strides, part.itemsize), dtype=part)
 
+    def joined(self, real: Foreign, imag: Foreign) -> Foreign:
+        """Makes a complex array of its parts. Adding 1j times the one to the other would turn infinities into NaN."""
+        whole = real.astype(np.result_type(real.dtype, np.complex64))
+        whole.imag = imag
+        return whole
+
+    def where(self, condition: Foreign, chosen: float, otherwise: Foreign) -> Foreign:
+        """As `np.where`."""
+        return (np.ma.where if np.ma.isMaskedArray(otherwise) else np.where)(condition, chosen, otherwise)
+
+    def converted(self, values: Foreign, like: Foreign) -> Foreign:
+        """Makes an array of `values` with the type and the device of `like`, which is complex."""
+        return np.asarray(values, getattr(like, "dtype", complex))
+
+    def broadcast(self, value: Foreign, shape: Shape) -> Foreign:
+        """As `np.broadcast_to`."""
+        return np.broadcast_to(value, shape)
+
     def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
         """Makes an array of this library, on the device of `like`."""
         if isinstance(like, DeviceArray):

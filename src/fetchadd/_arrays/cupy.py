@@ -19,6 +19,12 @@ class Cupy(Numeric):
         queue = queues.stream(kind, ordinal, observe(_current_stream, ordinal))
         return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, queue, value, origin=value)
 
+    def converted(self, values: object, like: Foreign) -> Foreign:
+        return sys.modules["cupy"].asarray(values, dtype=like.dtype)
+
+    def broadcast(self, value: Foreign, shape: Shape) -> Foreign:
+        return sys.modules["cupy"].broadcast_to(value, shape)
+
     def lend(self, like: Foreign, size: int, is_recording: bool) -> tuple[int, object] | None:
         """Lends nothing under capture, since the pool would hand the memory out again while the graph uses it."""
         if is_recording:

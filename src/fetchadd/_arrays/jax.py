@@ -24,6 +24,12 @@ class Jax(Dlpack):
         array.writable = False
         return array
 
+    def joined(self, real: Foreign, imag: Foreign) -> Foreign:
+        return jax.lax.complex(real, imag)
+
+    def where(self, condition: Foreign, chosen: float, otherwise: Foreign) -> Foreign:
+        return jax.numpy.where(condition, chosen, otherwise)
+
     def result_type(self, dtype: DType) -> DType:
         return as_dtype(observe(jax.dtypes.canonicalize_dtype, dtype.numpy))
 

@@ -55,6 +55,18 @@ class Torch(Numeric):
             raise TypeError(f"'{name}' is a lazily conjugated tensor; pass {name}.resolve_conj()")
         return step(torch.view_as_real, value)
 
+    def joined(self, real: Tensor, imag: Tensor) -> Tensor:
+        return torch.complex(real, imag)
+
+    def where(self, condition: Tensor, chosen: float, otherwise: Tensor) -> Tensor:
+        return torch.where(condition, chosen, otherwise)
+
+    def converted(self, values: object, like: Tensor) -> Tensor:
+        return torch.asarray(values, dtype=like.dtype, device=like.device)
+
+    def broadcast(self, value: Tensor, shape: Shape) -> Tensor:
+        return torch.broadcast_to(value, shape)
+
     def lend(self, like: Tensor, size: int, is_recording: bool) -> tuple[int, object] | None:
         """Lends under capture too, since PyTorch keeps what is allocated then for the graph."""
         try:

@@ -1,12 +1,11 @@
 """Complex sums, means and weights, as real ones of both parts."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.adapters import as_pairs, is_complex_array
+from fetchadd._arrays.adapters import adapter_of, as_pairs, is_complex_array
 from fetchadd._arrays.views import restrided
 from fetchadd._kernel.arguments import as_array
 from fetchadd._ops.groups.functions import named
@@ -27,15 +26,12 @@ def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: b
         return _weighted(function, given)
     if reducer_named(given.get("reduce", "sum")).gradient is not Gradient.LINEAR:
         raise TypeError(f"a complex 'target' takes the reductions 'sum' and 'mean', not {given['reduce']!r}")
-    if _package(given["target"]) in ("jax", "dask"):  # which are not changed in place
+    adapter = adapter_of(given["target"])
+    if adapter.is_immutable or adapter.waiting_on(given["target"]):  # it is not changed in place
         target, values = given["target"], _with_parts(given["values"])
         pairs = (target.real, values.real), (target.imag, values.imag)
         return _joined(*(function(**given | {"target": a, "values": b}) for a, b in pairs))
     return _scatter(function, given, elementwise)
-
-
-def _package(array: Any) -> str:
-    return type(array).__module__.partition(".")[0].replace("jaxlib", "jax")
 
 
 def _with_parts(values: Any) -> Any:
@@ -43,14 +39,7 @@ def _with_parts(values: Any) -> Any:
 
 
 def _joined(real: Any, imag: Any) -> Any:
-    """Adding 1j times the one to the other would turn infinities into NaN."""
-    if (package := _package(real)) == "dask":
-        return real.map_blocks(_joined, imag, dtype=np.result_type(real.dtype, np.complex64))
-    if package in ("torch", "jax"):
-        return sys.modules[package.replace("jax", "jax.lax")].complex(real, imag)
-    whole = real.astype(np.result_type(real.dtype, np.complex64))
-    whole.imag = imag
-    return whole
+    return adapter_of(real).joined(real, imag)
 
 
 def _weighted(function: Callable[..., Any], given: dict[str, Any]) -> Any:
@@ -70,9 +59,7 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     a, spreads = _with_parts(given["a"]), name in ("var", "std")
     parts = [a.real, a.imag]
     if skips:  # a value is missing if either part is
-        package = {"torch": "torch", "jax": "jax.numpy"}.get(_package(a), "numpy")
-        where = np.ma.where if np.ma.isMaskedArray(a) else sys.modules[package].where
-        parts = [where(a != a, np.nan, part) for part in parts]
+        parts = [adapter_of(a).where(a != a, np.nan, part) for part in parts]
     if dtype is not None and not spreads:
         if np.dtype(dtype).kind != "c":
             raise TypeError(f"'dtype' is {np.dtype(dtype)}, which cannot hold a complex {name}")
@@ -91,17 +78,15 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
 def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
     """In one call, with the parts as a last axis, so that all that is promised of a real target holds."""
     target, index, values = given["target"], given["index"], given["values"]
-    package = _package(target) if _package(target) in ("torch", "cupy") else "numpy"
-    module, pairs = sys.modules[package], as_pairs("target", target)
+    adapter, pairs = adapter_of(target), as_pairs("target", target)
     if not (is_complex_array(values) and getattr(values, "shape", None)):
-        place = {"device": target.device} if package == "torch" else {}
-        values = module.asarray(values, dtype=getattr(target, "dtype", complex), **place)
+        values = adapter.converted(values, target)
     pairs, axis = pairs if pairs.ndim > 1 else pairs[None], checked_axis(given["axis"], max(pairs.ndim - 1, 1))
     if elementwise:
         clean = as_array("index", index)[0]
-        values = values if values.ndim else module.broadcast_to(values, clean.shape)
+        values = values if values.ndim else adapter_of(values).broadcast(values, clean.shape)
         index = restrided(clean, (*clean.shape, 2), (*clean.strides, 0))
-        index = np.asarray(index).tolist() if isinstance(given["index"], list) and package != "numpy" else index
+        index = np.asarray(index).tolist() if isinstance(given["index"], list) and adapter.is_traceable else index
     elif index is ... or (type(index) is tuple and any(each is ... for each in index)):
         index = (*(index if type(index) is tuple else (index,)), slice(None))
     function(**given | {"target": pairs, "index": index, "values": as_pairs("values", values), "axis": axis})

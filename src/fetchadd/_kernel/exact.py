@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._arrays.claims import hold
-from fetchadd._arrays.determinism import cannot_repeat
+from fetchadd._arrays.torch_determinism import cannot_repeat
 from fetchadd._arrays.views import Foreign, flattened, is_contiguous, sliced
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization

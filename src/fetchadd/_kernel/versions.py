@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from fetchadd._arrays.determinism import cannot_repeat
 from fetchadd._arrays.overlap import overlap, overlaps_itself
+from fetchadd._arrays.torch_determinism import cannot_repeat
 from fetchadd._arrays.views import AnyArray, DeviceArray, is_same_view
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.specialization import Specialization

@@ -7,10 +7,10 @@ import numpy as np
 
 from fetchadd._arrays.adapters import adapter_of, belongs_to_process
 from fetchadd._arrays.claims import hold
-from fetchadd._arrays.determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.frames import require_plain_order
 from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, restrided, sliced
+from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
+from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, restrided, sliced
 from fetchadd._kernel.arguments import Where, refuse_gradient, require_writable
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import accumulator, as_dtype
@@ -158,7 +158,8 @@ def _update(
     if any(is_basic(each) or is_mask(each) for each in indices):
         if options.elementwise:
             raise TypeError("'index' must be an array of integers; index_add and index_reduce take slices")
-        work, indices, axis = select(work, spell_out(indices, work.shape, axis, partial(coordinates, site)))
+        spelt = spell_out(indices, work.shape, axis, partial(_true_places, site))
+        work, indices, axis = select(work, spelt)
     indices = [integers("index", each, each) for each in indices]
     is_apart = not might_overlap([work], [terms, *indices])
     indices = [each if is_apart or not overlap(work, each) else site.copy(each) for each in indices]
@@ -177,6 +178,11 @@ def _update(
     elif not options.exact and sums_exactly(site, updates.indices[0].size):
         options = options._replace(exact=True)
     reducing.apply(site, work, updates, options, alone)
+
+
+def _true_places(site: Site, mask: AnyArray) -> list[AnyArray]:
+    """Finds a mask's coordinates. One in the host's memory is read there, so that nothing waits for a device."""
+    return [*coordinates(site if isinstance(mask, DeviceArray) else HOST, mask)]
 
 
 def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updates]:

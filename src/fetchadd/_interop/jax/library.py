@@ -145,4 +145,6 @@ def _stand_in(null: Null, path: Foreign, leaf: Foreign, loose: set[Foreign]) -> 
         return np.broadcast_to(np.arange(leaf.shape[-1], dtype=leaf.dtype), leaf.shape)
     if path[0].key in _NUMBERS:
         return np.zeros(leaf.shape, leaf.dtype) if traced(leaf) else np.asarray(leaf)
+    if not leaf.ndim and len(path) > 1:  # a number in a list, which becomes an array on the host
+        return np.zeros((), leaf.dtype)
     return null.empty(leaf.shape, as_dtype(leaf.dtype))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.determinism import PRODUCTS_VARY, cannot_repeat
+from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.views import AnyArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._arrays.determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.frames import require_plain_order
+from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened, sliced
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.arguments import Where, refuse_gradient
