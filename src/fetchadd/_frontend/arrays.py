@@ -19,12 +19,14 @@ from fetchadd._frontend.values import (
     Complex,
     Element,
     Rejected,
+    Result,
     Scalar,
     Value,
     describe,
     is_complex,
     is_number,
     is_static,
+    known_number,
 )
 from fetchadd._frontend.views import Indices, Length, Records, View
 from fetchadd._ir.expressions import Var, index, unravel
@@ -32,29 +34,30 @@ from fetchadd._ir.expressions import Var, index, unravel
 _UNROLLED = 16  # elements of arrays in memory
 
 
-def elementwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
+def elementwise(context: Context, function: Callable[..., Value], *values: Value) -> Result:
     """`function` of numbers, over arrays that broadcast."""
     if not any(map(v.is_array, values)):
         return function(*values)
     given = [v.as_view(context, each) if v.is_array(each) else each for each in values]
     if formulas.are_long(context, given):
         return formulas.over(context, function, given)
-    shapes = {at: v.known_shape(context, each) for at, each in enumerate(given) if isinstance(each, View)}
+    views = {at: each for at, each in enumerate(given) if isinstance(each, View)}
+    shapes = {at: v.known_shape(context, each) for at, each in views.items()}
     shape = v.broadcast_shapes(*shapes.values())
-    Small(context, shape, given[min(shapes)].element)
+    Small(context, shape, views[min(views)].element)
     columns = [[each] * math.prod(shape) for each in given]
     for at, own in shapes.items():
-        cells = v.cells(context, given[at], own)
+        cells = v.cells(context, views[at], own)
         columns[at] = [cells[k] for k in np.broadcast_to(np.arange(len(cells)).reshape(own), shape).flat]
     results = [function(*operands) for operands in zip(*columns, strict=True)]
     with context.code.aside():
         ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in given]
         element = c.element_of(context, *results[:1] or [function(*ones)])
-    turned = any(given[at].turned for at in shapes)
+    turned = any(each.turned for each in views.values())
     return v.settled(context, replace(v.small(context, shape, element, results), turned=turned))
 
 
-def arithmetic(context: Context, op: str, *values: Value) -> Value:
+def arithmetic(context: Context, op: str, *values: Value) -> Result:
     """As an operator, for which a tuple or a list is an array only beside one."""
     function = partial(c.arithmetic, context, op)
     return elementwise(context, function, *values) if View in map(type, values) else function(*values)
@@ -82,7 +85,7 @@ def reader(context: Context, value: Value, shape: Sequence[Length]) -> Callable[
     return partial(v.broadcast_to(context, v.as_view(context, value), shape).load, context)
 
 
-def readable(context: Context, target: View, value: Value) -> Value:
+def readable(context: Context, target: View, value: Value) -> Result:
     """`value`, such that writing some of the target does not change the rest of it."""
     if not v.is_array(value):
         return context.freeze(value)
@@ -103,7 +106,7 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
     value = readable(context, target, value)
     operand, shape = reader(context, value, target.shape), target.shape
 
-    def new(at: Indices) -> Value:
+    def new(at: Indices) -> Result:
         if not op:  # one array is cast to another's type as by `astype`
             return c.cast(context, operand(at), target.element) if isinstance(value, View) else operand(at)
         return _in_place(context, op, target, c.arithmetic(context, op, target.load(context, at), operand(at)))
@@ -127,7 +130,7 @@ def keep_apart(context: Context, target: View, value: Value) -> None:
         context.apart.add((target.storage.array, value.storage.array))
 
 
-def _in_place(context: Context, op: str, target: View, result: Value) -> Value:
+def _in_place(context: Context, op: str, target: View, result: Value) -> Result:
     given, wanted = result.element if isinstance(result, View) else c.element_of(context, result), target.element
     if not (wanted.dtype.is_float or np.can_cast(given.numpy, wanted.numpy, "same_kind")):
         problem = f"the result of {op} is {given}, which an array of {wanted} cannot take in place"
@@ -144,7 +147,7 @@ def _assign_records(context: Context, target: Records, value: Value, op: str) ->
         assign(context, field, part)
 
 
-def constant(context: Context, name: str, array: Any) -> Value:
+def constant(context: Context, name: str, array: Any) -> Result:
     """A NumPy array from outside the kernel."""
     view = v.small(context, array.shape, c.static_element(context, array.dtype.newbyteorder("=")), list(array.flat))
     assert isinstance(view.storage, Small)
@@ -166,7 +169,7 @@ def _shape(context: Context, shape: Value) -> tuple[int, ...]:
     )
 
 
-def _array(context: Context, object: Value, dtype: Value = None) -> Value:
+def _array(context: Context, object: Value, dtype: Value = None) -> Result:
     element = _element(context, dtype)
     return v.copied(context, object, element) if isinstance(object, View) else v.as_view(context, object, element)
 
@@ -194,7 +197,8 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
     given = [each if is_static(each) else context.integer(each, "an argument of arange") for each in bounds]
     if not (1 <= len(given) <= 3 and all(map(is_number, given)) and given[2:] != [0]):
         raise Rejected("arange takes a stop, or a start, a stop and a step that is not zero", "Give constants.")
-    start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+    numbers = [known_number(each) for each in given]
+    start, stop, step = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     element = _element(context, dtype) or c.element_of(context, np.int64(0), *given)
     Small(context, (max(math.ceil(min((stop - start) / step, 1e18)), 0),), element)
     values = np.arange(start, stop, step, dtype=element.numpy)
@@ -283,7 +287,7 @@ def standing_for(context: Context, copy: View, *originals: View) -> View:
     return copy
 
 
-def part_of(context: Context, val: Value, part: int) -> Value:
+def part_of(context: Context, val: Value, part: int) -> Result:
     """`.real` or `.imag`."""
     if isinstance(val, View) and val.element.complex:
         return replace(val, part=part)
@@ -292,7 +296,7 @@ def part_of(context: Context, val: Value, part: int) -> Value:
     return elementwise(context, partial((c.real_part, c.imaginary_part)[part], context), val)
 
 
-def _astype(context: Context, x: Value, dtype: Value) -> Value:
+def _astype(context: Context, x: Value, dtype: Value) -> Result:
     element = c.static_element(context, dtype)
     if isinstance(x, View) and formulas.are_long(context, [x]):
         return formulas.over(context, lambda each: c.cast(context, each, element), [x])
@@ -312,7 +316,7 @@ def accumulators(context: Context, values: Sequence[Value]) -> list[Value]:
 def update(context: Context, variables: Sequence[Value], values: Sequence[Value]) -> None:
     for variable, value in zip(variables, values, strict=True):
         for slot, part in zip(c.split(variable), c.split(value), strict=True):
-            assert isinstance(slot.expr, Var)
+            assert isinstance(slot, Scalar) and isinstance(slot.expr, Var)
             context.code.assign(slot.expr, n.cast(context, part, slot.expr.dtype))
 
 

@@ -12,7 +12,7 @@ from fetchadd._frontend import arrays, indexing, memory, random_numbers
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Builtin, Listed, Method, Rejected, Structure, Value, describe
+from fetchadd._frontend.values import Builtin, Listed, Method, Rejected, Result, Structure, Value, describe
 from fetchadd._frontend.views import Records, View
 
 # Each is the NumPy function of the same name, with the array as its first argument.
@@ -49,12 +49,12 @@ def _of_numbers(context: Context, owner: Value) -> dict[str, Any]:
     )
 
 
-def attribute(context: Context, owner: Value, name: str) -> Value:
+def attribute(context: Context, owner: Value, name: str) -> Result:
     """Of a value that exists only at run time, or of a list or a named tuple."""
     known: dict[str, Any] = {}
-    if isinstance(owner, Structure) or hasattr(owner, "_fields"):
+    if isinstance(owner, Structure) or (isinstance(owner, tuple) and hasattr(owner, "_fields")):
         kind = owner.kind if isinstance(owner, Structure) else type(owner)
-        fields = owner.fields if isinstance(owner, Structure) else dict(zip(owner._fields, owner, strict=True))
+        fields = owner.fields if isinstance(owner, Structure) else dict(zip(kind._fields, owner, strict=True))  # type: ignore[attr-defined]
         if name in fields:
             return fields[name]
         if (member := getattr_static(kind, name, None)) is not None:

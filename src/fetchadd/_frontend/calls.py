@@ -32,7 +32,7 @@ from fetchadd._frontend.expressions import Expressions
 from fetchadd._frontend.joins import Binding
 from fetchadd._frontend.memory import Reference
 from fetchadd._frontend.numba_rules import Dispatcher
-from fetchadd._frontend.values import Builtin, Function, Listed, Method, Rejected, Value, describe, is_complex
+from fetchadd._frontend.values import Builtin, Function, Listed, Method, Rejected, Result, Value, describe, is_complex
 from fetchadd._frontend.variables import Frame
 
 CALL_LIMIT = 32  # calls within calls, which bounds recursion
@@ -89,7 +89,7 @@ class Calls(Expressions):
     snapshot: source.Text | None = None
     unused: ast.AST | None = None  # the expression that is a statement of its own
 
-    def on_Call(self, node: ast.Call) -> Value:
+    def on_Call(self, node: ast.Call) -> Result:
         function = self.visit(node.func)
         if any(keyword.arg is None for keyword in node.keywords):
             raise Rejected("** arguments are not supported in a kernel", "Name each argument.")
@@ -122,7 +122,7 @@ class Calls(Expressions):
             return scalar_functions.from_ml_dtypes().get(function)
         return _HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
 
-    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         if function in (abs, len) and arguments and (own := attributes.special(self, arguments[0], function.__name__)):
             function, arguments = own, arguments[1:]
         if isinstance(function, Method):
@@ -145,7 +145,7 @@ class Calls(Expressions):
         advice = "A kernel can call plain Python functions, and those of math and NumPy that the manual lists."
         raise Rejected(f"{describe(function)} cannot be called in a kernel", advice)
 
-    def builtin(self, function: Value, handler: Handler, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def builtin(self, function: Value, handler: Handler, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         lasting = not isinstance(function, Reference | Builtin)
         try:
             signature = _signature(handler) if lasting else inspect.signature(handler)
@@ -157,7 +157,7 @@ class Calls(Expressions):
         if not lasting or (function not in _OF_NUMBERS and not isinstance(function, type)):
             return handler(self, *arguments, **keywords)
 
-        def of_numbers(*values: Value) -> Value:
+        def of_numbers(*values: Value) -> Result:
             chosen = c.OVERLOADS.get(function, handler) if any(map(is_complex, values)) else handler
             return chosen(self, *values[: len(arguments)], **dict(zip(keywords, values[len(arguments) :], strict=True)))
 
@@ -173,7 +173,7 @@ class Calls(Expressions):
             return tuple(arrays.arithmetic(self, op, *values) for op in ("floor_divide", "remainder"))
         return of_numbers(*(v.settled(self, each) for each in values))
 
-    def named_tuple(self, kind: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def named_tuple(self, kind: Any, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         if any("__new__" in vars(each) and "_fields" not in vars(each) for each in kind.__mro__[:-2]):
             raise Rejected(f"{describe(kind)} has a constructor of its own", "Use a plain named tuple.")
         try:
@@ -199,7 +199,7 @@ class Calls(Expressions):
         arguments: list[Value],
         keywords: dict[str, Value],
         helper: Dispatcher | None = None,
-    ) -> Value:
+    ) -> Result:
         """`helper` is what `numba.njit` made of the function, if that is what was called."""
         at, outside = self.code.at, isinstance(function, FunctionType)
         own = outside and (function.__module__ or "").startswith("fetchadd._frontend.")
@@ -226,14 +226,14 @@ class Calls(Expressions):
         result = numba_rules.converted(self, result, declared.return_type) if declared else result
         return numba_rules.as_python(self, result) if helper and not self.in_numba else result
 
-    def within(self, frame: Frame, walk: Any) -> Value:
+    def within(self, frame: Frame, walk: Any) -> Result:
         caller, self.frame = self.frame, frame
         try:
             return walk()
         finally:
             self.frame = caller
 
-    def enter(self, arguments: dict[str, Value]) -> Value:
+    def enter(self, arguments: dict[str, Value]) -> Result:
         raise NotImplementedError
 
     def assign(self, target: ast.expr, value: Value) -> None:
@@ -253,7 +253,7 @@ class Calls(Expressions):
         frame.comprehends = True
         return frame
 
-    def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Value:
+    def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Result:
         found, first = [], self.visit(node.generators[0].iter)
 
         def go_through(depth: int) -> None:
@@ -275,7 +275,7 @@ class Calls(Expressions):
         self.within(self.scope("def comprehension(): pass", node), partial(go_through, 0))
         return Listed(found)
 
-    def fold(self, function: Any, generator: ast.GeneratorExp, start: list[Value]) -> Value:
+    def fold(self, function: Any, generator: ast.GeneratorExp, start: list[Value]) -> Result:
         frame = self.scope(_FOLDS[function], generator)
         node = frame.function.node
         assert isinstance(node, ast.FunctionDef) and isinstance(node.body[0], ast.For)

@@ -15,6 +15,7 @@ from fetchadd._frontend.values import (
     Complex,
     Element,
     Rejected,
+    Result,
     Scalar,
     Strength,
     Type,
@@ -22,6 +23,7 @@ from fetchadd._frontend.values import (
     describe,
     is_complex,
     is_static,
+    known_number,
     static_dtype,
 )
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, accumulator
@@ -64,7 +66,7 @@ def unified(context: Context, *values: Value) -> list[Complex]:
     return [_pair(context, value, kind) for value in values]
 
 
-def cast(context: Context, value: Value, element: Element, checked: bool = False) -> Value:
+def cast(context: Context, value: Value, element: Element, checked: bool = False) -> Result:
     """As `astype`, or if `checked` as a store."""
     if element.complex:
         return _pair(context, value, Type(element.dtype))
@@ -76,7 +78,7 @@ def cast(context: Context, value: Value, element: Element, checked: bool = False
     return Scalar(n.stored(context, value, dtype) if checked else n.cast(context, value, dtype))
 
 
-def choose(context: Context, condition: Value, yes: Value, no: Value) -> Value:
+def choose(context: Context, condition: Value, yes: Value, no: Value) -> Result:
     if not (is_complex(yes) or is_complex(no)):
         return n.choose(context, condition, yes, no)
     a, b = unified(context, yes, no)
@@ -90,7 +92,7 @@ def _by(formula: Formula, context: Context, *values: Value) -> Complex:
 
 def _value_of(formula: Formula, context: Context, numbers: list[Complex]) -> Complex:
     kind = n.type_of(context, numbers[0].real)
-    strong = [Scalar(part.expr) for number in numbers for part in split(number)]
+    strong = [Scalar(part.expr) for number in numbers for part in (number.real, number.imag)]
     return Complex(*(Scalar(n.cast(context, x, kind.dtype), kind.strength) for x in context.apply(formula, *strong)))
 
 
@@ -113,7 +115,7 @@ def _with_derivative(context: Context, formula: Formula, result: Complex, number
     return Complex(*map(partial(n.with_gradient_of, context), split(result), split(model)))
 
 
-def arithmetic(context: Context, op: str, *values: Value) -> Value:
+def arithmetic(context: Context, op: str, *values: Value) -> Result:
     if not any(map(is_complex, values)):
         return n.arithmetic(context, op, *values)
     if (folded := n.fold(op, values)) is not None:
@@ -135,10 +137,10 @@ def arithmetic(context: Context, op: str, *values: Value) -> Value:
     raise Rejected(f"{op} does not take complex numbers", "Take the .real, the .imag or the abs first.")
 
 
-def _power(context: Context, base: Value, exponent: Value) -> Value:
+def _power(context: Context, base: Value, exponent: Value) -> Result:
     if not (is_static(exponent) and exponent in range(-99, 100)):
         return _by(formulas.power, context, base, exponent)
-    square, whole = unified(context, base, exponent)[0], int(exponent.real)
+    square, whole = unified(context, base, exponent)[0], int(known_number(split(exponent)[0]))
     result = None
     for bit in range(abs(whole).bit_length()):
         square = arithmetic(context, "multiply", square, square) if bit else square
@@ -148,7 +150,7 @@ def _power(context: Context, base: Value, exponent: Value) -> Value:
     return arithmetic(context, "divide", 1, result) if whole < 0 else result
 
 
-def compare(context: Context, op: str, left: Value, right: Value) -> Value:
+def compare(context: Context, op: str, left: Value, right: Value) -> Result:
     if not (is_complex(left) or is_complex(right)):
         return n.compare(context, op, left, right)
     if op not in ("eq", "ne"):
@@ -158,7 +160,7 @@ def compare(context: Context, op: str, left: Value, right: Value) -> Value:
     return n.arithmetic(context, "bitwise_and" if op == "eq" else "bitwise_or", *sides)
 
 
-def _strong(context: Context, value: Value) -> Value:
+def _strong(context: Context, value: Value) -> Result:
     return cast(context, value, element_of(context, value))
 
 
@@ -166,31 +168,31 @@ def _python(context: Context, value: Value) -> Complex:
     return _pair(context, value, Type(context.dialect.float, Strength.WEAK))
 
 
-def real_part(context: Context, val: Value) -> Value:
+def real_part(context: Context, val: Value) -> Result:
     element_of(context, val)
     return split(val)[0]
 
 
-def imaginary_part(context: Context, val: Value) -> Value:
+def imaginary_part(context: Context, val: Value) -> Result:
     kind = n.type_of(context, split(val)[0])
     return val.imag if is_complex(val) else Scalar(n.cast(context, 0, kind.dtype), kind.strength)
 
 
-def conjugate(context: Context, x: Value) -> Value:
+def conjugate(context: Context, x: Value) -> Result:
     if not is_complex(x):
         return real_part(context, x)
     (z,) = unified(context, x)
     return Complex(z.real, n.arithmetic(context, "negative", z.imag))
 
 
-def _angle(context: Context, z: Value, deg: Value = False) -> Value:
+def _angle(context: Context, z: Value, deg: Value = False) -> Result:
     radians = context.apply(np.arctan2, imaginary_part(context, z), real_part(context, z))
     if not is_static(deg):
         raise Rejected(f"deg must be a constant, not {describe(deg)}", "Write True or False.", "deg")
     return n.arithmetic(context, "multiply", radians, 180 / math.pi) if deg else radians
 
 
-def _make(context: Context, real: Value = 0.0, imag: Value = None) -> Value:
+def _make(context: Context, real: Value = 0.0, imag: Value = None) -> Result:
     if imag is None:
         return _python(context, real)
     if is_complex(real) or is_complex(imag):
@@ -198,19 +200,19 @@ def _make(context: Context, real: Value = 0.0, imag: Value = None) -> Value:
     return Complex(*(_python(context, part).real for part in (real, imag)))
 
 
-def _typed(element: Element, context: Context, real: Value = 0.0, imag: Value = None) -> Value:
+def _typed(element: Element, context: Context, real: Value = 0.0, imag: Value = None) -> Result:
     return cast(context, real if imag is None else _make(context, real, imag), element)
 
 
-def _in_numpy(op: str, context: Context, *values: Value) -> Value:
+def _in_numpy(op: str, context: Context, *values: Value) -> Result:
     return _strong(context, arithmetic(context, op, *values))
 
 
-def _classify(function: Any, op: str, context: Context, x: Value) -> Value:
+def _classify(function: Any, op: str, context: Context, x: Value) -> Result:
     return n.arithmetic(context, op, *(context.apply(function, part) for part in split(x)))
 
 
-def _function(formula: Any, prepare: Handler, context: Context, z: Value) -> Value:
+def _function(formula: Any, prepare: Handler, context: Context, z: Value) -> Result:
     return _by(formula, context, prepare(context, z))
 
 

@@ -10,7 +10,18 @@ import numpy as np
 
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.log import Log
-from fetchadd._frontend.values import Complex, Dynamic, Method, Other, Rejected, Scalar, Value, describe, rebuilt
+from fetchadd._frontend.values import (
+    Complex,
+    Dynamic,
+    Method,
+    Other,
+    Rejected,
+    Result,
+    Scalar,
+    Value,
+    describe,
+    rebuilt,
+)
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
 from fetchadd._ir.statements import Guard, Reducer, Require
@@ -82,7 +93,7 @@ class Context:
         guard = self.guard(True, error=error, problem=problem.replace("{", "{{").replace("}", "}}"), advice=advice)
         self.code.emit(Require(condition.to(INT64), 1, 1, guard, at=self.code.at))
 
-    def freeze(self, value: Value, name: str = "") -> Value:
+    def freeze(self, value: Value, name: str = "") -> Result:
         """`value` as it is now, whatever is assigned later."""
         if isinstance(value, tuple) and any(isinstance(part, Dynamic | tuple) for part in value):
             frozen = tuple(self.freeze(part) for part in value)
@@ -126,12 +137,12 @@ class Context:
             raise Rejected(f"{what} must be a constant integer, not {describe(value)}", advice, argument)
         return known
 
-    def static(self, owner: Any, name: str) -> Value:
+    def static(self, owner: Any, name: str) -> Result:
         """An attribute of something outside the kernel."""
         raise NotImplementedError
 
-    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         raise NotImplementedError
 
-    def apply(self, function: Value, *arguments: Value) -> Value:
+    def apply(self, function: Value, *arguments: Value) -> Result:
         return self.call(function, list(arguments), {})

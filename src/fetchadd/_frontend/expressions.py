@@ -21,6 +21,7 @@ from fetchadd._frontend.values import (
     Function,
     Listed,
     Rejected,
+    Result,
     Scalar,
     Strength,
     Value,
@@ -28,6 +29,7 @@ from fetchadd._frontend.values import (
     is_complex,
     is_number,
     is_static,
+    known_number,
     rebuilt,
 )
 from fetchadd._frontend.variables import Variables
@@ -85,7 +87,7 @@ def special_name(op: ast.AST) -> str:
 class Expressions(Variables):
     depth = size = visits = 0
 
-    def visit(self, node: ast.AST) -> Value:
+    def visit(self, node: ast.AST) -> Result:
         outer, self.code.at = self.code.at, self.frame.function.text.locate(node)
         self.depth += 1
         self.size += 1
@@ -111,18 +113,18 @@ class Expressions(Variables):
     def error(self, node: ast.AST, rejection: Rejected) -> CompileError:
         return CompileError(self.frame.function.text.locate(node).describe(rejection.problem, rejection.advice))
 
-    def on_Constant(self, node: ast.Constant) -> Value:
+    def on_Constant(self, node: ast.Constant) -> Result:
         if isinstance(node.value, bytes):
             raise Rejected(f"{node.value!r} is not supported in a kernel", "Use numbers and strings.")
         return node.value
 
-    def on_Name(self, node: ast.Name) -> Value:
+    def on_Name(self, node: ast.Name) -> Result:
         return self.look_up(node.id)
 
-    def on_Tuple(self, node: ast.Tuple) -> Value:
+    def on_Tuple(self, node: ast.Tuple) -> Result:
         return tuple(self.spread(node.elts))
 
-    def on_List(self, node: ast.List) -> Value:
+    def on_List(self, node: ast.List) -> Result:
         return Listed(self.spread(node.elts))
 
     def spread(self, nodes: list[ast.expr]) -> list[Value]:
@@ -132,19 +134,19 @@ class Expressions(Variables):
             values += sequences.items(self, self.visit(node.value)) if starred else [self.visit(node)]  # type: ignore[attr-defined]
         return values
 
-    def on_NamedExpr(self, node: ast.NamedExpr) -> Value:
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Result:
         if self.frame.comprehends:
             raise Rejected("the := operator is not supported in a comprehension", "Write a `for` loop.")
         self.bind(node.target.id, self.visit(node.value))
         return self.look_up(node.target.id)
 
-    def on_Slice(self, node: ast.Slice) -> Value:
+    def on_Slice(self, node: ast.Slice) -> Result:
         return Slice(*(self.visit(part) if part else None for part in (node.lower, node.upper, node.step)))
 
-    def on_JoinedStr(self, node: ast.JoinedStr) -> Value:
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Result:
         return messages.text_of(self, [self.visit(part) for part in node.values], lambda *parts: "".join(parts))
 
-    def on_FormattedValue(self, node: ast.FormattedValue) -> Value:
+    def on_FormattedValue(self, node: ast.FormattedValue) -> Result:
         spell = _SPELLINGS.get(node.conversion, lambda value: value)
         parts = [self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""]
         return messages.text_of(self, parts, lambda value, how: format(spell(value), how))
@@ -159,21 +161,21 @@ class Expressions(Variables):
         defaults = {argument.arg: self.freeze(self.visit(value)) for argument, value in pairs if value}
         return Function(node, self.frame.function.text, self.frame, defaults)
 
-    def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Result:
         if isinstance(node.op, ast.Not):
             return n.negation(self, self.test(node.operand))
         if method := attributes.special(self, value := self.visit(node.operand), special_name(node.op)):
             return self.apply(method)
         return self.arithmetic(node.op, value)
 
-    def arithmetic(self, op: ast.operator | ast.unaryop, *values: Value) -> Value:
+    def arithmetic(self, op: ast.operator | ast.unaryop, *values: Value) -> Result:
         function = getattr(operator, f"__{special_name(op)}__")
         return self.typed(function, partial(arrays.arithmetic, self, OPERATORS[type(op)]), *values)
 
-    def on_BinOp(self, node: ast.BinOp) -> Value:
+    def on_BinOp(self, node: ast.BinOp) -> Result:
         return self.operate(node.op, self.visit(node.left), self.visit(node.right))
 
-    def operate(self, op: ast.operator, left: Value, right: Value) -> Value:
+    def operate(self, op: ast.operator, left: Value, right: Value) -> Result:
         if method := attributes.special(self, left, special_name(op)):
             return self.apply(method, right)
         if not isinstance(left, View) and (method := attributes.special(self, right, f"r{special_name(op)}")):
@@ -190,7 +192,7 @@ class Expressions(Variables):
                 return (Listed if isinstance(parts, Listed) else tuple)(tuple(parts) * min(count, SIZE_LIMIT))
         return self.arithmetic(op, left, right)
 
-    def test(self, node: ast.expr) -> Value:
+    def test(self, node: ast.expr) -> Result:
         """An expression of which only the truth matters, so that the sides of `and` and `or` need no common type."""
         if isinstance(node, ast.BoolOp):
             return self.short_circuit(node.op, [lambda part=part: self.test(part) for part in node.values])  # type: ignore[misc]
@@ -200,21 +202,21 @@ class Expressions(Variables):
             raise self.error(node, rejection) from None
         return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
-    def on_BoolOp(self, node: ast.BoolOp) -> Value:
+    def on_BoolOp(self, node: ast.BoolOp) -> Result:
         return self.short_circuit(node.op, [lambda part=part: self.visit(part) for part in node.values])  # type: ignore[misc]
 
-    def short_circuit(self, op: ast.boolop, parts: list[Callable[[], Value]]) -> Value:
+    def short_circuit(self, op: ast.boolop, parts: list[Callable[[], Value]]) -> Result:
         value = parts[0]()
         for part in parts[1:]:
             sides = (part, lambda value=value: value)
             value = self.either(n.truth(self, value), *(sides if isinstance(op, ast.And) else reversed(sides)))
         return value
 
-    def on_IfExp(self, node: ast.IfExp) -> Value:
+    def on_IfExp(self, node: ast.IfExp) -> Result:
         condition = n.truth(self, self.test(node.test))
         return self.either(condition, lambda: self.visit(node.body), lambda: self.visit(node.orelse))
 
-    def either(self, condition: Expr | bool, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+    def either(self, condition: Expr | bool, yes: Callable[[], Value], no: Callable[[], Value]) -> Result:
         """Evaluates only the side that is chosen."""
         if isinstance(condition, bool):
             return yes() if condition else no()
@@ -237,8 +239,8 @@ class Expressions(Variables):
         self.code.emit(s.If(condition, branches[0], branches[1], at=self.code.at))
         return merged
 
-    def on_Compare(self, node: ast.Compare) -> Value:
-        def chain(left: Value, step: int) -> Value:
+    def on_Compare(self, node: ast.Compare) -> Result:
+        def chain(left: Value, step: int) -> Result:
             right = self.visit(node.comparators[step])
             holds = self.compare(node.ops[step], left, right)
             if step + 1 == len(node.ops):
@@ -247,7 +249,7 @@ class Expressions(Variables):
 
         return chain(self.visit(node.left), 0)
 
-    def compare(self, op: ast.cmpop, left: Value, right: Value) -> Value:
+    def compare(self, op: ast.cmpop, left: Value, right: Value) -> Result:
         if isinstance(op, ast.IsNot | ast.NotIn):
             return n.negation(self, self.compare(ast.Is() if isinstance(op, ast.IsNot) else ast.In(), left, right))
         if isinstance(op, ast.Is):
@@ -282,7 +284,7 @@ class Expressions(Variables):
                 return equal if isinstance(op, ast.Eq) else n.negation(self, equal)
         return self.typed(getattr(operator, name), compare, left, right)
 
-    def on_Attribute(self, node: ast.Attribute) -> Value:
+    def on_Attribute(self, node: ast.Attribute) -> Result:
         owner = self.visit(node.value)
         if isinstance(owner, Dynamic | Listed | np.number) or (isinstance(owner, tuple) and hasattr(owner, "_fields")):
             return attributes.attribute(self, owner, node.attr)
@@ -290,7 +292,7 @@ class Expressions(Variables):
             return attributes.attribute(self, owner, node.attr)
         return self.static(owner, node.attr)
 
-    def static(self, owner: Any, name: str) -> Value:
+    def static(self, owner: Any, name: str) -> Result:
         # What belongs to these modules stays put, and watching it would cost every launch.
         fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
         try:
@@ -298,7 +300,7 @@ class Expressions(Variables):
         except (LookupError, AttributeError):
             raise Rejected(f"{describe(owner)} has no attribute '{name}'", "Check the spelling.") from None
 
-    def on_Subscript(self, node: ast.Subscript) -> Value:
+    def on_Subscript(self, node: ast.Subscript) -> Result:
         owner = self.visit(node.value)
         if method := attributes.special(self, owner, "getitem"):
             return self.apply(method, self.visit(node.slice))
@@ -308,7 +310,7 @@ class Expressions(Variables):
             raise Rejected(f"{describe(owner)} cannot be indexed", "Only arrays, tuples and lists can.")
         return indexing.subscript(self, owner, self.visit(node.slice))
 
-    def pick(self, items: tuple[Value, ...], index: Value) -> Value:
+    def pick(self, items: tuple[Value, ...], index: Value) -> Result:
         if isinstance(index, Slice):
             parts = (index.start, index.stop, index.step)
             start, stop, step = (None if p is None else self.integer(p, "a slice of a tuple") for p in parts)
@@ -317,21 +319,22 @@ class Expressions(Variables):
             return (Listed if isinstance(items, Listed) else tuple)(items[start:stop:step])
         count = len(items)
         position = Scalar(n.integer(self, index, "an index"))
-        if not count or (is_static(index) and not -count <= index < count):
+        if not count or not (isinstance(index, Scalar) or -count <= known_number(index) < count):
             raise Rejected(f"index {describe(index)} is out of range for a tuple of {count}", "Check the index.")
-        if is_static(index):
-            return items[int(index)]
+        if not isinstance(index, Scalar):
+            return items[int(known_number(index))]
         self.size += count
         signed = index.expr.dtype.is_signed
         guard = self.guard(signed, problem=f"index {{}} is out of range for a tuple of {count}")
         self.code.emit(s.Require(position.expr, -count if signed else 0, count - 1, guard, at=self.code.at))
         position = n.arithmetic(self, "remainder", position, count)
 
-        def among(items: tuple[Value, ...]) -> Value:
-            if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
-                return rebuilt(items[0], map(among, zip(*items, strict=True)))
+        def among(items: tuple[Value, ...]) -> Result:
+            tuples = [item for item in items if isinstance(item, tuple)]
+            if len(tuples) == len(items) and len({*map(len, tuples)}) == 1:
+                return rebuilt(tuples[0], map(among, zip(*tuples, strict=True)))
 
-            def choose(*numbers: Value) -> Value:
+            def choose(*numbers: Value) -> Result:
                 chosen = numbers[0]
                 for at, item in enumerate(numbers[1:], 1):
                     chosen = either(self, n.compare(self, "eq", position, at), item, chosen)
@@ -340,6 +343,6 @@ class Expressions(Variables):
             views = [item for item in items if isinstance(item, View)]
             if len(views) < len(items) or len({v.known_shape(self, each) for each in views}) > 1:
                 return choose(*items)
-            return arrays.standing_for(self, arrays.elementwise(self, choose, *items), *items)
+            return arrays.standing_for(self, arrays.elementwise(self, choose, *views), *views)
 
         return among(items)

@@ -9,7 +9,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context
 from fetchadd._frontend.storage import SMALL_LIMIT, Index, Mark, Storage
-from fetchadd._frontend.values import Rejected, Scalar, Value
+from fetchadd._frontend.values import Rejected, Result, Scalar, Value
 from fetchadd._frontend.views import Length, View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Layout, Memory
@@ -39,14 +39,14 @@ class Formula(Storage):
         problem = f"an array past the limit of {SMALL_LIMIT} elements, or of a run-time length, cannot be written"
         raise Rejected(problem, "Assign it to a row of an argument or of fa.private_array, and write that.")
 
-    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+    def load(self, context: Context, indices: Sequence[Index]) -> Result:
         with context.code.aside() as body:
             context.code.emit(Mark("read", self.array, at=context.code.at))
             found = self.compute(context, indices)
         context.code.emit(*rewrite(tuple(body), lambda e: () if isinstance(e, Mark) and not self.watched else None))
         return found
 
-    def compute(self, context: Context, indices: Sequence[Index]) -> Value:
+    def compute(self, context: Context, indices: Sequence[Index]) -> Result:
         values = [each.load(context, indices) if isinstance(each, View) else each for each in self.operands]
         return c.cast(context, self.function(*values), self.element)
 
@@ -93,7 +93,7 @@ def over(
     return View(formula, tuple(shape), (None,) * len(shape))
 
 
-def also_reading(context: Context, result: Value, view: View) -> Value:
+def also_reading(context: Context, result: Value, view: View) -> Result:
     """Tells a result that is a formula of an array which its function reads, beside its operands."""
     if isinstance(result, View) and isinstance(formula := result.storage, Formula):
         formula.sources += [replace(each, axes=()) for each in sources(view)]

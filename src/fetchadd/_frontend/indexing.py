@@ -11,7 +11,7 @@ import numpy as np
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
 from fetchadd._frontend.storage import Index
-from fetchadd._frontend.values import Dynamic, Rejected, Scalar, Strength, Value, describe
+from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar, Strength, Value, describe, known_number
 from fetchadd._frontend.views import (
     Indices,
     Length,
@@ -45,14 +45,15 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
     """An index that the user gave."""
     length, own, code = view.shape[axis], view.axes[axis], context.code
     given = n.integer(context, context.freeze(value), "an index", "index")
-    signed, constant = n.type_of(context, value).dtype.is_signed, not isinstance(value, Scalar)
+    signed = n.type_of(context, value).dtype.is_signed
+    constant = None if isinstance(value, Scalar) else int(known_number(value))
     if n.type_of(context, value).dtype is BOOL:
         raise Rejected(
             "a bool is no index: NumPy takes it as a mask", "Write int(...) to pick element 0 or 1.", "index"
         )
     if own is not None:
-        if constant and isinstance(length, int) and -length <= value < length:
-            return Index(int(value) % length)
+        if constant is not None and isinstance(length, int) and -length <= constant < length:
+            return Index(constant % length)
         return Index(given, context.guard(signed, array=view.storage.array, axis=own))
     if isinstance(length, Scalar):
         at = code.let(select(given < 0, given + length.expr, given)) if signed else given
@@ -60,10 +61,10 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
             context.fail(given, signed, problem="index {} is out of range for this slice")
         return Index(at, sure=False)
     problem = f"index {{}} is out of range for an axis of {length}"
-    if constant and not -length <= value < length:
-        raise Rejected(problem.format(value), "Check the index.", "index")
-    if constant:
-        return Index(int(value) % length)
+    if constant is not None:
+        if not -length <= constant < length:
+            raise Rejected(problem.format(constant), "Check the index.", "index")
+        return Index(constant % length)
     guard = context.guard(signed, problem=problem)
     code.emit(s.Require(given, -length * signed, length - 1, guard, at=code.at))
     return Index(code.let(select(given < 0, given + length, given)) if signed else given, sure=False)
@@ -86,7 +87,7 @@ def _clipped(context: Context, part: Slice, length: Length) -> tuple[int | Expr,
     if isinstance(step, Const) and not step.bits:
         raise Rejected("a slice cannot have a step of zero", "Use another step.")
     if isinstance(length, int) and not any(isinstance(each, Scalar) for each in given):
-        kept = range(length)[slice(*given)]
+        kept = range(length)[slice(*(None if each is None else int(known_number(each)) for each in given))]
         return kept.start, len(kept), kept.step
     size = expression(length)
 
@@ -123,7 +124,7 @@ def _stepped(first: int | Expr, step: int | Expr, sure: bool, at: Index) -> Inde
 
 def indexed(context: Context, view: View, key: Value) -> tuple[View, bool]:
     """`view[key]` with nothing read yet, and whether arrays of indices gather it, so that NumPy would copy it."""
-    parts = list(key) if type(key) is tuple or hasattr(key, "_fields") else [key]
+    parts = list(key) if isinstance(key, tuple) and not isinstance(key, Listed) else [key]
     parts = [as_view(context, each) if isinstance(each, tuple) else settled(context, each) for each in parts]
     count = sum(each is not None and each is not ... for each in parts)
     if count > view.ndim or sum(each is ... for each in parts) > 1:
@@ -185,7 +186,7 @@ def narrowed(context: Context, owner: View | Records, key: Value) -> tuple[View 
     return Records(fields, owner.ndim - sum(not isinstance(each, Slice) for each in parts)), False
 
 
-def subscript(context: Context, owner: View | Records, key: Value) -> Value:
+def subscript(context: Context, owner: View | Records, key: Value) -> Result:
     found, gathered = narrowed(context, owner, key)
     if gathered and isinstance(found, View):
         return replace(copied(context, found), turned=True)

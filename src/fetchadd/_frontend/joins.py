@@ -19,6 +19,7 @@ from fetchadd._frontend.values import (
     Complex,
     Other,
     Rejected,
+    Result,
     Scalar,
     Strength,
     Type,
@@ -72,15 +73,17 @@ class Mismatch(Exception):
         self.first, self.second = map(describe, values)
 
 
-def holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Value:
+def holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Result:
     """New variables that can hold any of `values`. What all agree on needs none, except a number at a loop's `head`."""
     first = values[0]
     if not head and all(same(first, each) for each in values):
         return first
-    if all(isinstance(each, tuple) for each in values) and len({(len(e), type(rebuilt(e, ()))) for e in values}) == 1:
-        return rebuilt(first, [holder(context, name, parts, head) for parts in zip(*values, strict=True)])
-    if all(isinstance(each, View) for each in values) and not all(each is first for each in values):
-        return _array_holder(context, name, values, head)
+    tuples = [each for each in values if isinstance(each, tuple)]
+    if len(tuples) == len(values) and len({(len(each), type(rebuilt(each, ()))) for each in tuples}) == 1:
+        return rebuilt(tuples[0], [holder(context, name, parts, head) for parts in zip(*tuples, strict=True)])
+    views = [each for each in values if isinstance(each, View)]
+    if len(views) == len(values) and not all(each is first for each in values):
+        return _array_holder(context, name, views, head)
     if any(map(is_complex, values)) and all(is_complex(each) or is_number(each) for each in values):
         with context.code.aside():
             part = c.unified(context, *values)[0].real
@@ -105,18 +108,18 @@ def _number_holder(context: Context, name: str, values: Sequence[Value], head: o
         return Scalar(variable(n.promote(context, *(Type(n.type_of(context, each).dtype) for each in values)).dtype))
     (dtype, strength), other = _shared_type(context, values), None
     if dtype.is_float:
-        exact = [each.other.value if _is_other(each) and each.other.value else each for each in values]
+        exact = [second.value if (second := _other(each)) and second.value else each for each in values]
         changed = [each for each in exact if n.can_change(context, each, dtype)]
         if changed and (kind := n.common_type(context, *changed)).dtype is not dtype:
             other = Other(variable(BOOL), Scalar(variable(kind.dtype), kind.strength))
     is_narrow = strength is Strength.STRONG and dtype not in (BOOL, INT64, context.dialect.float)
-    if not other and is_narrow and any(_is_other(each) or _is_python(context, each) for each in values):
+    if not other and is_narrow and any(_other(each) or _is_python(context, each) for each in values):
         other = Other(variable(BOOL))
     return Scalar(variable(dtype), strength, other=other)
 
 
-def _is_other(value: Value) -> bool:
-    return isinstance(value, Scalar) and value.other is not None
+def _other(value: Value) -> Other | None:
+    return value.other if isinstance(value, Scalar) else None
 
 
 def _is_python(context: Context, value: Value) -> bool:
@@ -126,13 +129,14 @@ def _is_python(context: Context, value: Value) -> bool:
 
 def _contents(context: Context, holder: Scalar, value: Value, taken: Expr = TRUE) -> list[Expr]:
     """What each of the holder's variables gets for a number. It fails the launch if one is `taken` and would change."""
-    dtype, when, exact = holder.expr.dtype, TRUE, value
-    if _is_other(value):
-        when, exact = value.other.when, value.other.value
+    dtype, exact = holder.expr.dtype, value
+    when: Expr = TRUE
+    if other := _other(value):
+        when, exact = other.when, other.value
     if not (holder.other and holder.other.value):
         if exact is not None and not context.in_numba:
             n.require_kept(context, exact, dtype, taken if when is TRUE else taken & when)
-        is_python = when if _is_other(value) or _is_python(context, value) else FALSE
+        is_python = when if other or _is_python(context, value) else FALSE
         return [n.cast(context, value, dtype), *([is_python] if holder.other else [])]
     wide = holder.other.value.expr.dtype
     if exact is None or not n.can_change(context, exact, dtype):
@@ -148,7 +152,7 @@ def _variables(holder: Scalar) -> list[Expr]:
     return [holder.expr, *([other.when] if other else []), *([other.value.expr] if other and other.value else [])]
 
 
-def either(context: Context, condition: Scalar, yes: Value, no: Value) -> Value:
+def either(context: Context, condition: Scalar, yes: Value, no: Value) -> Result:
     """One of two numbers that have both been computed, as Python picks one: with no promotion that could show."""
     if is_complex(yes) or is_complex(no):
         return c.choose(context, condition, yes, no)
@@ -192,28 +196,27 @@ def _shared_type(context: Context, values: Sequence[Value]) -> Type:
 
 
 def same_types(a: Value, b: Value) -> bool:
-    """Of two holders for one name."""
-    if isinstance(a, tuple):
+    """Tells whether two holders for one name have the same types."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
         return all(map(same_types, a, b))
-    if isinstance(a, View):
+    if isinstance(a, View) and isinstance(b, View):
         heads = [getattr(each.storage, "head", None) for each in (a, b)]
         return a is b or (heads[0] is heads[1] and a.element == b.element)
     if isinstance(b, Complex):
         return isinstance(a, Complex) and same_types(a.real, b.real)
-    if not isinstance(a, Scalar):
+    if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
         return True
     return a.strength is b.strength and [e.dtype for e in _variables(a)] == [e.dtype for e in _variables(b)]
 
 
-def next_guess(last: Value, wanted: Value) -> Value:
+def next_guess(last: Value, wanted: Value) -> Result:
     """The type for the head of a loop at its next walk. What a number of an outgrown type needed is forgotten."""
-    if isinstance(last, tuple):
+    if isinstance(last, tuple) and isinstance(wanted, tuple):
         return rebuilt(wanted, map(next_guess, last, wanted))
-    is_outgrown = isinstance(wanted, Scalar) and (last.expr.dtype, last.strength) != (
-        wanted.expr.dtype,
-        wanted.strength,
-    )
-    return replace(wanted, other=None) if is_outgrown else wanted
+    if isinstance(last, Scalar) and isinstance(wanted, Scalar):
+        if (last.expr.dtype, last.strength) != (wanted.expr.dtype, wanted.strength):
+            return replace(wanted, other=None)
+    return wanted
 
 
 def deliver(context: Context, variables: Value, paths: Sequence[Path]) -> None:
@@ -221,13 +224,14 @@ def deliver(context: Context, variables: Value, paths: Sequence[Path]) -> None:
 
     def assign(variable: Value, value: Value) -> None:
         if isinstance(variable, tuple):
+            assert isinstance(value, tuple)
             for pair in zip(variable, value, strict=True):
                 assign(*pair)
         elif variable is not value and isinstance(variable, Complex):
             assign(c.split(variable), (*c.split(value), 0)[:2])
         elif variable is not value and isinstance(variable, View):
             storage = variable.storage
-            assert isinstance(storage, Small) and storage.cells is not None
+            assert isinstance(storage, Small) and storage.cells is not None and isinstance(value, View)
             assign(tuple(storage.cells), context.freeze(tuple(v.cells(context, value, v.known_shape(context, value)))))
             storage.fill(context, storage.cells)
             context.code.emit(Mark("stands", storage.array, value.storage.array, at=context.code.at))

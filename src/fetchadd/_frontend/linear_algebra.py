@@ -15,7 +15,7 @@ from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.indexing import Slice
 from fetchadd._frontend.reductions import Terms
 from fetchadd._frontend.storage import Index
-from fetchadd._frontend.values import Element, Rejected, Scalar, Value, describe, is_static
+from fetchadd._frontend.values import Element, Rejected, Result, Scalar, Value, describe, is_static
 from fetchadd._frontend.views import Indices, View
 from fetchadd._model.dtypes import BOOL, accumulator
 
@@ -29,7 +29,7 @@ def _common(context: Context, *views: View) -> Element:
         return c.element_of(context, *(c.cast(context, 1, each.element) for each in views))
 
 
-def matmul(context: Context, x1: Value, x2: Value) -> Value:
+def matmul(context: Context, x1: Value, x2: Value) -> Result:
     a, b = v.as_view(context, x1), v.as_view(context, x2)
     if not (a.ndim and b.ndim):
         raise Rejected("a matrix product needs two arrays", "Use * to multiply by a number.")
@@ -42,13 +42,13 @@ def matmul(context: Context, x1: Value, x2: Value) -> Value:
     wide = element._replace(dtype=accumulator(element.dtype))
     brief, sure = arrays.is_brief([inner], a, b), all(isinstance(each.shape[-1], int) for each in (a, b))
 
-    def cell(at: tuple[int, ...]) -> Value:
-        def load(view: View, own: tuple[int, ...], last: int, k: Index) -> Value:
+    def cell(at: tuple[int, ...]) -> Result:
+        def load(view: View, own: tuple[int, ...], last: int, k: Index) -> Result:
             lead = [min(each, size - 1) for each, size in zip(at[: len(batch)][::-1], own[-2::-1], strict=False)]
             indices = [*map(Index, [*lead[::-1], at[last]] if own else []), k._replace(sure=sure)]
             return c.cast(context, view.load(context, indices), wide)
 
-        def product(k: Indices) -> Value:
+        def product(k: Indices) -> Result:
             return c.arithmetic(context, "multiply", load(a, left, len(batch), k[0]), load(b, right, -1, k[0]))
 
         return c.cast(context, Terms(context, [inner], wide, product, brief).total(wide), element)
@@ -57,23 +57,23 @@ def matmul(context: Context, x1: Value, x2: Value) -> Value:
     return reductions.tabulate(context, shape, cell, shape)
 
 
-def _dot(context: Context, a: Value, b: Value) -> Value:
+def _dot(context: Context, a: Value, b: Value) -> Result:
     a, b = v.as_view(context, a), v.as_view(context, b)
     if min(a.ndim, b.ndim) > 1 and b.ndim > 2:
         raise Rejected("np.dot cannot take a second array of more than two axes", "Use @ for stacks of matrices.")
     return matmul(context, a, b) if a.ndim and b.ndim else arrays.arithmetic(context, "multiply", a, b)
 
 
-def _outer(context: Context, a: Value, b: Value) -> Value:
+def _outer(context: Context, a: Value, b: Value) -> Result:
     return arrays.arithmetic(context, "multiply", arrays.reshape(context, a, -1, 1), arrays.reshape(context, b, -1))
 
 
-def _cross(context: Context, a: Value, b: Value) -> Value:
+def _cross(context: Context, a: Value, b: Value) -> Result:
     pair = [v.copied(context, v.as_view(context, each)) for each in (a, b)]
     if {each.shape[-1:] for each in pair} not in ({(2,)}, {(3,)}):
         raise Rejected("a cross product takes two vectors of 3 elements, or two of 2", "Check the shapes.")
 
-    def minor(i: Value, j: Value) -> Value:
+    def minor(i: Value, j: Value) -> Result:
         left, right = (
             arrays.arithmetic(
                 context, "multiply", *(indexing.subscript(context, x, (..., k)) for x, k in zip(pair, at, strict=True))
@@ -103,14 +103,14 @@ def _floating(context: Context, element: Element) -> Element:
     return element if element.dtype.is_float else Element(context.dialect.float)
 
 
-def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
-    def norm(terms: Terms) -> Value:
+def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Result:
+    def norm(terms: Terms) -> Result:
         element, get = _floating(context, terms.element), terms.get
         usual = (None, "fro") if len(terms.shape) == 2 else (None, 2, 1, math.inf) if len(terms.shape) == 1 else (None,)
         if not is_static(ord) or ord not in usual:
             raise Rejected(f"this norm cannot have ord={describe(ord)}", f"Use one of {usual}.", "ord")
 
-        def term(at: Indices) -> Value:
+        def term(at: Indices) -> Result:
             value = c.cast(context, get(at), element)
             if ord in (1, math.inf):
                 return c.arithmetic(context, "absolute", value)
@@ -150,7 +150,7 @@ def _square(context: Context, a: Value, *others: View) -> tuple[Rows, Element]:
     return _rows(context, view, element), element
 
 
-def _det(context: Context, a: Value) -> Value:
+def _det(context: Context, a: Value) -> Result:
     """Elimination takes out what the rows have in common, which would cancel. Minors then do the rest, since their
     gradient is right for a singular matrix too."""
     rows, element = _square(context, a)
@@ -164,7 +164,7 @@ def _det(context: Context, a: Value) -> Value:
             row[:] = [compute("subtract", x, compute("multiply", factor, y)) for x, y in zip(row, rows[k], strict=True)]
     minors: dict[tuple[int, ...], Value] = {(k,): each for k, each in enumerate(rows[-1])}
 
-    def minor(columns: tuple[int, ...]) -> Value:
+    def minor(columns: tuple[int, ...]) -> Result:
         if columns not in minors:
             for at, k in enumerate(columns):
                 term = compute("multiply", rows[-len(columns)][k], minor(columns[:at] + columns[at + 1 :]))
@@ -180,7 +180,7 @@ def _det(context: Context, a: Value) -> Value:
 def _pivot(context: Context, rows: Rows, k: int, first: int) -> list[Value]:
     """Brings up the row with the largest element of column `k`, from column `first` on. Returns the swaps."""
 
-    def weight(value: Value) -> Value:
+    def weight(value: Value) -> Result:
         parts = [c.arithmetic(context, "absolute", part) for part in c.split(value)]
         return c.arithmetic(context, "add", *parts) if len(parts) > 1 else parts[0]
 

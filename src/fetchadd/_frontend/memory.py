@@ -11,7 +11,7 @@ from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.storage import Small
-from fetchadd._frontend.values import Complex, Dynamic, Listed, Rejected, Scalar, Value, describe
+from fetchadd._frontend.values import Complex, Dynamic, Listed, Rejected, Result, Scalar, Value, describe
 from fetchadd._frontend.views import Indices, View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr, Var
@@ -112,7 +112,7 @@ def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
 
 def _perform(
     context: Context, op: Op, target: View, values: dict[str, Value], order: Value, scope: Value, failure: Value = None
-) -> Value:
+) -> Result:
     element, name = target.element, target.storage.array.name
     if element.dtype not in types_of(op) or (element.complex and op not in (Op.ADD, Op.SUB)):
         takes = ", ".join(map(str, types_of(op)))
@@ -150,7 +150,7 @@ def _perform(
             given[argument] = v.copied(context, v.broadcast_to(context, value, shape))
     readers = {argument: arrays.reader(context, value, shape) for argument, value in given.items()}
 
-    def one(at: Indices) -> Value:
+    def one(at: Indices) -> Result:
         places, named = target.places(context, at), [(argument, read(at)) for argument, read in readers.items()]
         if not element.complex:
             return (*emit(places[0], named), None)[0]
@@ -178,11 +178,11 @@ def _perform(
 
 def _modify(
     op: Op, context: Context, array: Value, index: Value, value: Value, *, order: Any = "relaxed", scope: Any = "device"
-) -> Value:
+) -> Result:
     return _perform(context, op, locate(context, array, index), {"value": value}, order, scope)
 
 
-def _load(context: Context, array: Value, index: Value, *, order: Any = "relaxed", scope: Any = "device") -> Value:
+def _load(context: Context, array: Value, index: Value, *, order: Any = "relaxed", scope: Any = "device") -> Result:
     return _perform(context, Op.LOAD, locate(context, array, index), {}, order, scope)
 
 
@@ -196,14 +196,14 @@ def _compare_exchange(
     *,
     order: Any = "relaxed",
     scope: Any = "device",
-) -> Value:
+) -> Result:
     values = {"expected": expected, "desired": desired}
     return _perform(context, Op.COMPARE_EXCHANGE, locate(context, array, index), values, order, scope, failure_order)
 
 
 def _update(
     context: Context, array: Value, index: Value, function: Value, *, order: Any = "relaxed", scope: Any = "device"
-) -> Value:
+) -> Result:
     target = locate(context, array, index)
     order, scope, code = _order(Op.UPDATE, order), choice(Scope, scope, "scope"), context.code
     if target.element.complex:
@@ -226,7 +226,7 @@ def _update(
     return v.small(context, v.known_shape(context, target), target.element, olds) if wanted else None
 
 
-def _reference(context: Context, array: Value, index: Value, order: Any = "relaxed", scope: Any = "device") -> Value:
+def _reference(context: Context, array: Value, index: Value, order: Any = "relaxed", scope: Any = "device") -> Result:
     return Reference(locate(context, array, index), choice(Order, order, "order"), choice(Scope, scope, "scope"))
 
 
@@ -238,7 +238,7 @@ def reference_method(reference: Reference) -> Handler:
     if op is Op.STORE:
         default = {Order.acquire: Order.relaxed, Order.acq_rel: Order.release}.get(default, default)
 
-    def perform(context: Context, values: dict[str, Value], order: Any, scope: Any, failure: Any = None) -> Value:
+    def perform(context: Context, values: dict[str, Value], order: Any, scope: Any, failure: Any = None) -> Result:
         order, scope = default if order is None else order, reference.scope if scope is None else scope
         return _perform(context, op, reference.view, values, order, scope, failure)
 

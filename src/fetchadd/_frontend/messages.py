@@ -23,10 +23,10 @@ from fetchadd._frontend.values import (
     Function,
     Listed,
     Rejected,
+    Scalar,
     Value,
     describe,
     is_complex,
-    is_number,
     is_static,
     rebuilt,
 )
@@ -62,7 +62,7 @@ def _recorded(context: Context, value: Value) -> Text:
     if is_complex(value):
         kind = complex if n.type_of(context, value.real).weak else c.element_of(context, value).numpy.type
         return _joined([_recorded(context, each) for each in c.split(value)], lambda found: kind(complex(*found)))
-    if not is_number(value):
+    if not isinstance(value, Scalar):
         raise Rejected(f"{describe(value)} cannot be shown", "Show numbers, small arrays, tuples and strings.")
     dtype, weak = value.expr.dtype, n.type_of(context, value).weak
     shown = n.convert(context, value, dtype)

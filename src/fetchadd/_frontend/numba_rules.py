@@ -6,14 +6,14 @@ import importlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Element, Rejected, Value, is_complex, is_number, is_static, rebuilt
+from fetchadd._frontend.values import Element, Rejected, Result, Value, is_complex, is_number, is_static, rebuilt
 from fetchadd._frontend.views import View
 from fetchadd._model.dtypes import BOOL, UINT64
 
@@ -30,7 +30,7 @@ class Dispatcher(Protocol):
     _can_compile: bool  # false if its signatures were declared
 
 
-def is_dispatcher(value: object) -> bool:
+def is_dispatcher(value: object) -> TypeGuard[Dispatcher]:
     return value.__class__.__module__.startswith("numba.") and hasattr(value, "py_func")
 
 
@@ -63,7 +63,7 @@ def _element(context: Context, kind: NumbaType) -> Element | None:
     return c.static_element(context, {"float64": float, "complex128": complex}.get(kind.name, np.dtype(kind.name)))
 
 
-def converted(context: Context, value: Value, kind: NumbaType) -> Value:
+def converted(context: Context, value: Value, kind: NumbaType) -> Result:
     """The number, array or tuple as that type, where there is such a conversion."""
     if isinstance(value, tuple) and len(getattr(kind, "types", ())) == len(value):
         return rebuilt(value, [converted(context, *pair) for pair in zip(value, kind.types, strict=True)])
@@ -86,7 +86,7 @@ def _signature(context: Context, function: object, values: Sequence[Value]) -> N
 
 def apply(
     context: Context, helper: Dispatcher, function: object, compute: Callable[..., Value], values: Sequence[Value]
-) -> Value:
+) -> Result:
     """`compute(*values)`, with the operands and the result typed as Numba types them for `function`."""
     if is_static(tuple(values)) or not (signature := _signature(context, function, values)):
         return compute(*values)
@@ -114,7 +114,7 @@ def declared(context: Context, helper: Dispatcher, values: Sequence[Value]) -> N
     return signature
 
 
-def as_python(context: Context, value: Value) -> Value:
+def as_python(context: Context, value: Value) -> Result:
     """What a helper returns reaches Python as Python's own numbers. One of uint64 might not fit in a kernel's."""
     if isinstance(value, tuple):
         return rebuilt(value, [as_python(context, each) for each in value])

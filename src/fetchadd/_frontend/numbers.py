@@ -5,12 +5,24 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Other, Rejected, Scalar, Strength, Type, Value, describe, is_complex, is_number
+from fetchadd._frontend.values import (
+    Other,
+    Rejected,
+    Result,
+    Scalar,
+    Strength,
+    Type,
+    Value,
+    describe,
+    is_complex,
+    is_number,
+    known_number,
+)
 from fetchadd._ir.expressions import TRUE, Apply, Expr, const, select
 from fetchadd._ir.statements import Require
 from fetchadd._model import dtypes
@@ -44,7 +56,7 @@ _ON_BOOLS = {"add": "bitwise_or", "multiply": "bitwise_and", "invert": "invert"}
 _ON_BOOLS |= {"maximum": "bitwise_or", "fmax": "bitwise_or", "minimum": "bitwise_and", "fmin": "bitwise_and"}
 
 
-def is_python_number(value: Value) -> bool:
+def is_python_number(value: Value) -> TypeGuard[int | float]:
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
@@ -129,7 +141,7 @@ def convert(context: Context, value: Value, dtype: DType, storing: bool = False)
         low, high = dtype.limits
         advice = f"Widen the other operand, as in np.int64(x), or wrap this one with np.{dtype}(...)."
         if not isinstance(value, Scalar):
-            if not low <= value <= high:
+            if not low <= known_number(value) <= high:
                 raise Rejected(f"the integer {describe(value)} does not fit in {dtype}", advice)
         elif source.dtype is not dtype and (value.argument or not storing):
             what = f"the argument '{value.argument}' is {{}}, which" if value.argument else "the Python integer {}"
@@ -144,7 +156,7 @@ def can_change(context: Context, value: Value, dtype: DType) -> bool:
     """Whether converting it to `dtype`, which is a float type unless both are integers, can change it."""
     source = type_of(context, value).dtype
     if not isinstance(value, Scalar):
-        exact = value.item() if isinstance(value, np.generic) else value
+        exact = known_number(value)
         if not dtype.is_float:
             return not dtype.limits[0] <= exact <= dtype.limits[1]
         with np.errstate(over="ignore"):
@@ -213,13 +225,14 @@ def compute(context: Context, op: str, operands: list[Expr], result: DType | Non
     return context.code.let(value.to(result or dtype))
 
 
-def fold(op: str, values: tuple[Value, ...]) -> Value:
+def fold(op: str, values: tuple[Value, ...]) -> Result:
     """None, unless they are Python's own numbers."""
     if op not in _FOLDS or not all(is_python_number(each) or type(each) is complex for each in values):
         return None
-    if op in ("power", "left_shift", "multiply") and all(isinstance(value, int) for value in values):
-        bits = values[0].bit_length()
-        if {"power": (bits - 1) * values[1], "left_shift": values[1], "multiply": bits}[op] > 4096:
+    integers = [each for each in values if isinstance(each, int)]
+    if op in ("power", "left_shift", "multiply") and len(integers) == 2:
+        bits, amount = integers[0].bit_length(), integers[1]
+        if {"power": (bits - 1) * amount, "left_shift": amount, "multiply": bits}[op] > 4096:
             raise Rejected("this constant is far too large", "Integers have at most 64 bits.")
     try:
         result = _FOLDS[op](*values)
@@ -237,7 +250,7 @@ def _cases(context: Context, value: Value) -> tuple[Expr | None, Value, Value]:
     return value.other.when, value.other.value or Scalar(cast(context, usual, python), Strength.WEAK), usual
 
 
-def arithmetic(context: Context, op: str, *values: Value) -> Value:
+def arithmetic(context: Context, op: str, *values: Value) -> Result:
     """The NumPy function `op` of one or two numbers."""
     if (folded := fold(op, values)) is not None:
         return folded
@@ -296,7 +309,7 @@ def _arithmetic(context: Context, op: str, *values: Value) -> Scalar:
     return Scalar(compute(context, _ON_BOOLS[op] if dtype is BOOL else op, operands), strength)
 
 
-def compare(context: Context, op: str, left: Value, right: Value) -> Value:
+def compare(context: Context, op: str, left: Value, right: Value) -> Result:
     """`op` is the name of a comparison in the `operator` module. Integers of any types compare exactly."""
     if op in ("gt", "ge"):
         return compare(context, "l" + op[1], right, left)
@@ -344,7 +357,7 @@ def truth(context: Context, value: Value) -> Expr | bool:
     return bool(value)
 
 
-def negation(context: Context, value: Value) -> Value:
+def negation(context: Context, value: Value) -> Result:
     condition = truth(context, value)
     return not condition if isinstance(condition, bool) else Scalar(context.code.let(~condition), Strength.WEAK)
 
@@ -367,4 +380,6 @@ def integer(context: Context, value: Value, what: str, argument: str = "") -> Ex
     """An index or a count, as int64."""
     if not is_number(value) or type_of(context, value).dtype.is_float:
         raise Rejected(f"{what} must be an integer, not {describe(value)}", "Convert it with int(...).", argument)
-    return cast(context, value, INT64) if isinstance(value, Scalar) else convert(context, int(value), INT64)
+    if isinstance(value, Scalar):
+        return cast(context, value, INT64)
+    return convert(context, int(known_number(value)), INT64)

@@ -19,6 +19,7 @@ from fetchadd._frontend.values import (
     Dynamic,
     Element,
     Rejected,
+    Result,
     Scalar,
     Strength,
     Value,
@@ -130,7 +131,7 @@ class _Draws(formulas.Formula):
         for at in arrays.each_index(context, self.shape, False):
             super().compute(context, at)
 
-    def compute(self, context: Context, indices: Sequence[Index]) -> Value:
+    def compute(self, context: Context, indices: Sequence[Index]) -> Result:
         code, lengths = context.code, tuple(map(v.expression, self.shape))
         wanted = code.let(index(v.flat_position(indices, self.shape)) + 1)
         present = [code.variable(each) for each in self.state]
@@ -149,7 +150,9 @@ def _copy_state(context: Context, variables: Sequence[Var], values: Sequence[Exp
         context.code.assign(variable, value)
 
 
-def _many(context: Context, generator: Generator, size: Value, draw: Callable[..., Value], *parameters: Value) -> Value:
+def _many(
+    context: Context, generator: Generator, size: Value, draw: Callable[..., Value], *parameters: Value
+) -> Result:
     views = [v.as_view(context, each) if v.is_array(each) else each for each in parameters]
     if size is None and View in map(type, views) and formulas.are_long(context, views):
         draws = formulas.over(context, draw, views, _Draws)
@@ -169,11 +172,11 @@ def _float_type(context: Context, dtype: Value) -> DType:
     return element.dtype
 
 
-def _random(context: Context, self: Generator, size: Value = None, dtype: Value = np.float64) -> Value:
+def _random(context: Context, self: Generator, size: Value = None, dtype: Value = np.float64) -> Result:
     return _many(context, self, size, partial(self.fraction, context, _float_type(context, dtype)))
 
 
-def _scaled(context: Context, start: Value, scale: Value, value: Value, problem: str) -> Value:
+def _scaled(context: Context, start: Value, scale: Value, value: Value, problem: str) -> Result:
     scale = context.apply(float, scale)
     negative = n.compare(context, "lt", scale, 0)
     if negative is not False:
@@ -181,8 +184,8 @@ def _scaled(context: Context, start: Value, scale: Value, value: Value, problem:
     return n.arithmetic(context, "add", context.apply(float, start), n.arithmetic(context, "multiply", scale, value))
 
 
-def _uniform(context: Context, self: Generator, low: Value = 0.0, high: Value = 1.0, size: Value = None) -> Value:
-    def draw(low: Value, high: Value) -> Value:
+def _uniform(context: Context, self: Generator, low: Value = 0.0, high: Value = 1.0, size: Value = None) -> Result:
+    def draw(low: Value, high: Value) -> Result:
         span = n.arithmetic(context, "subtract", context.apply(float, high), context.apply(float, low))
         return _scaled(context, low, span, self.fraction(context, FLOAT64), "uniform needs low <= high")
 
@@ -198,23 +201,23 @@ def _gaussian(first: float, second: float) -> float:
     return math.sqrt(2 * _waiting_time(first)) * math.cos(2 * math.pi * second)
 
 
-def _standard_normal(context: Context, self: Generator, size: Value = None, dtype: Value = np.float64) -> Value:
-    def draw() -> Value:
+def _standard_normal(context: Context, self: Generator, size: Value = None, dtype: Value = np.float64) -> Result:
+    def draw() -> Result:
         value = context.apply(_gaussian, self.fraction(context, FLOAT64), self.fraction(context, FLOAT64))
         return c.cast(context, value, Element(FLOAT32)) if _float_type(context, dtype) is FLOAT32 else value
 
     return _many(context, self, size, draw)
 
 
-def _normal(context: Context, self: Generator, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Value:
-    def draw(loc: Value, scale: Value) -> Value:
+def _normal(context: Context, self: Generator, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Result:
+    def draw(loc: Value, scale: Value) -> Result:
         return _scaled(context, loc, scale, _standard_normal(context, self), "the scale cannot be negative")
 
     return _many(context, self, size, draw, loc, scale)
 
 
-def _exponential(context: Context, self: Generator, scale: Value = 1.0, size: Value = None) -> Value:
-    def draw(scale: Value) -> Value:
+def _exponential(context: Context, self: Generator, scale: Value = 1.0, size: Value = None) -> Result:
+    def draw(scale: Value) -> Result:
         time = context.apply(_waiting_time, self.fraction(context, FLOAT64))
         return _scaled(context, 0.0, scale, time, "the scale cannot be negative")
 
@@ -229,12 +232,12 @@ def _integers(
     size: Value = None,
     dtype: Value = np.int64,
     endpoint: Value = False,
-) -> Value:
+) -> Result:
     element = c.static_element(context, dtype)
     if element.dtype.is_float or not is_static(endpoint):
         raise Rejected("integers takes an integer type, and a constant for endpoint", "Check the arguments.")
 
-    def draw(low: Value, high: Value) -> Value:
+    def draw(low: Value, high: Value) -> Result:
         least, most = element.dtype.limits
         if any(n.type_of(context, each).dtype.is_float for each in (low, high)):
             raise Rejected("the bounds of integers must be integers", "Convert them with int(...).")

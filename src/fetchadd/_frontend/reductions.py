@@ -13,7 +13,7 @@ from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.storage import Index, Small
-from fetchadd._frontend.values import Element, Rejected, Scalar, Value, describe, is_static
+from fetchadd._frontend.values import Element, Rejected, Result, Scalar, Value, describe, is_static
 from fetchadd._frontend.views import Indices, Length, View
 from fetchadd._ir.expressions import index, select
 from fetchadd._model.dtypes import BOOL, INT64, UINT64, accumulator
@@ -41,7 +41,7 @@ class Terms:
                 arrays.update(self.context, state, step(*state, at))
         return state
 
-    def first(self, name: str) -> Value:
+    def first(self, name: str) -> Result:
         context, problem = self.context, f"an empty array has no {name}"
         if isinstance(size := v.size_of(context, self.shape), Scalar):
             context.require(size.expr > 0, ValueError, problem)
@@ -49,7 +49,7 @@ class Terms:
             raise Rejected(problem, "Check its shape.")
         return self.get([Index(0, sure=self.brief)] * len(self.shape))
 
-    def shared_by_ties(self, best: Value) -> Value:
+    def shared_by_ties(self, best: Value) -> Result:
         """A minimum or maximum, whose gradient goes in equal parts to the terms that equal it."""
         context = self.context
         zero = c.cast(context, 0, Element(accumulator(self.element.dtype)))
@@ -61,13 +61,13 @@ class Terms:
 
         return n.with_gradient_of(context, best, n.arithmetic(context, "divide", *self.fold([zero, zero], step)))
 
-    def total(self, element: Element, op: str = "add") -> Value:
+    def total(self, element: Element, op: str = "add") -> Result:
         context, dtype = self.context, element.dtype
         if dtype.is_float:  # a long sum in a narrow type would lose what NumPy's pairwise sum keeps
             dtype = accumulator(dtype) if self.brief or op != "add" else max(dtype, context.dialect.float, key=_size)
         wide, combine = Element(dtype, element.complex), partial(c.arithmetic, context, op)
 
-        def term(at: Indices) -> Value:
+        def term(at: Indices) -> Result:
             return c.cast(context, c.cast(context, self.get(at), element), wide)
 
         start = c.cast(context, op == "multiply", wide)
@@ -83,7 +83,7 @@ def _size(dtype: Any) -> int:
     return dtype.size  # type: ignore[no-any-return]
 
 
-def _pairwise(add: Callable[[Value, Value], Value], terms: list[Value]) -> Value:
+def _pairwise(add: Callable[[Value, Value], Value], terms: list[Value]) -> Result:
     """In eight running sums, so that no addition waits long for another."""
     if len(terms) < 8:
         return reduce(add, terms)
@@ -98,18 +98,18 @@ def summed_as(element: Element) -> Element:
     return element if element.dtype.is_float else Element(UINT64 if element.dtype.kind == "u" else INT64)
 
 
-def _total(op: str, terms: Terms, dtype: Element | None) -> Value:
+def _total(op: str, terms: Terms, dtype: Element | None) -> Result:
     return terms.total(dtype or summed_as(terms.element), op)
 
 
-def _mean(terms: Terms, dtype: Element | None) -> Value:
+def _mean(terms: Terms, dtype: Element | None) -> Result:
     context, own = terms.context, terms.element
     result = dtype or (own if own.dtype.is_float else Element(context.dialect.float))
     total = terms.total(result._replace(dtype=accumulator(result.dtype)))
     return c.cast(context, c.arithmetic(context, "divide", total, v.size_of(context, terms.shape)), result)
 
 
-def _truth(op: str, terms: Terms) -> Value:
+def _truth(op: str, terms: Terms) -> Result:
     context = terms.context
 
     def step(found: Value, at: Indices) -> list[Value]:
@@ -118,7 +118,7 @@ def _truth(op: str, terms: Terms) -> Value:
     return c.cast(context, terms.fold([np.bool_(op == "bitwise_and")], step)[0], Element(BOOL))
 
 
-def _extreme(op: str, terms: Terms) -> Value:
+def _extreme(op: str, terms: Terms) -> Result:
     context, first = terms.context, terms.first(op)
 
     def step(best: Value, at: Indices) -> list[Value]:
@@ -129,7 +129,7 @@ def _extreme(op: str, terms: Terms) -> Value:
     return terms.shared_by_ties(best) if context.dialect.gradients and terms.element.dtype.is_float else best
 
 
-def _position(op: str, terms: Terms) -> Value:
+def _position(op: str, terms: Terms) -> Result:
     """The first of equals, or the first NaN."""
     context = terms.context
 
@@ -144,7 +144,7 @@ def _position(op: str, terms: Terms) -> Value:
     return terms.fold([np.int64(0), terms.first("minimum" if op == "lt" else "maximum")], step)[0]
 
 
-def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: Value, keepdims: Value) -> Value:
+def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: Value, keepdims: Value) -> Result:
     view = v.as_view(context, a)
     if not is_static(keepdims):
         raise Rejected(f"keepdims must be a constant, not {describe(keepdims)}", "Write True or False.", "keepdims")
@@ -156,7 +156,7 @@ def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: 
     turned = view.transposed([*kept, *gone])
     shape = v.known_shape(context, turned.through(turned.shape[: len(kept)], (), tuple))
 
-    def result(at: tuple[int, ...]) -> Value:
+    def result(at: tuple[int, ...]) -> Result:
         rest = slice(len(kept), None)
         part = turned.through(turned.shape[rest], turned.axes[rest], lambda inner: [*map(Index, at), *inner])
         return function(Terms.of(context, part))
@@ -167,7 +167,7 @@ def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: 
 
 def tabulate(
     context: Context, shape: tuple[int, ...], cell: Callable[[tuple[int, ...]], Value], final: tuple[int, ...]
-) -> Value:
+) -> Result:
     Small(context, shape, Element(BOOL))
     if not math.prod(shape):
         raise Rejected(f"the result would be empty, with the shape {shape}", "Check the shapes.")
@@ -178,7 +178,7 @@ def tabulate(
 def _typed(function: Callable[[Terms, Element | None], Value]) -> Handler:
     def handler(
         context: Context, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False
-    ) -> Value:
+    ) -> Result:
         element = None if dtype is None else c.static_element(context, dtype)
         return along(context, lambda terms: function(terms, element), a, axis, keepdims)
 
@@ -189,12 +189,12 @@ def _plain(function: Callable[[str, Terms], Value], op: str) -> Handler:
     return lambda context, a, axis=None, *, keepdims=False: along(context, partial(function, op), a, axis, keepdims)
 
 
-def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Value:
+def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Result:
     table, code = context.freeze(v.as_view(context, a)), context.code
     if table.ndim != 1 or side not in ("left", "right"):
         raise Rejected("searchsorted takes an array of one axis, and 'left' or 'right'", "Pass a row, as in a[i].")
 
-    def find(value: Value) -> Value:
+    def find(value: Value) -> Result:
         value = c.cast(context, value, c.element_of(context, value))  # NumPy makes an array of it, so it is not weak
         low, high = code.variable(0), code.variable(v.expression(table.shape[0]))
         with code.loop() as done:

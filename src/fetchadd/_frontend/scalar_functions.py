@@ -11,7 +11,7 @@ import numpy as np
 from fetchadd._frontend import joins
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.values import Other, Rejected, Scalar, Strength, Type, Value, describe, static_dtype
+from fetchadd._frontend.values import Other, Rejected, Result, Scalar, Strength, Type, Value, describe, static_dtype
 from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, select
 from fetchadd._ir.statements import Require
 from fetchadd._language import core, intrinsic
@@ -27,7 +27,7 @@ def _strong(context: Context, value: Value) -> Scalar:
     return Scalar((n.convert if isinstance(value, Scalar) else n.cast)(context, value, dtype))
 
 
-def _cast(dtype: DType, context: Context, x: Value = 0) -> Value:
+def _cast(dtype: DType, context: Context, x: Value = 0) -> Result:
     if isinstance(x, str) and dtype.is_float:
         x = _float(context, x)
     if isinstance(x, int) and dtype.is_integer:
@@ -36,7 +36,7 @@ def _cast(dtype: DType, context: Context, x: Value = 0) -> Value:
     return Scalar((n.to_python_int if is_python_float else n.cast)(context, x, dtype))
 
 
-def _int(context: Context, x: Value = 0) -> Value:
+def _int(context: Context, x: Value = 0) -> Result:
     if n.is_python_number(x) and (isinstance(x, int) or math.isfinite(x)):
         return int(x)
     if isinstance(x, np.integer):
@@ -52,7 +52,7 @@ def _int(context: Context, x: Value = 0) -> Value:
     return Scalar(n.to_python_int(context, x), source.strength if source.weak else Strength.WEAK)
 
 
-def _float(context: Context, x: Value = 0.0) -> Value:
+def _float(context: Context, x: Value = 0.0) -> Result:
     if isinstance(x, str) or n.is_python_number(x):
         try:
             return float(x)
@@ -61,13 +61,13 @@ def _float(context: Context, x: Value = 0.0) -> Value:
     return Scalar(n.cast(context, x, context.dialect.float), Strength.WEAK)
 
 
-def _bool(context: Context, x: Value = False) -> Value:
+def _bool(context: Context, x: Value = False) -> Result:
     condition = n.truth(context, x)
     return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
 
-def _extreme(op: str, context: Context, *values: Value) -> Value:
-    def pick(best: Value, other: Value) -> Value:
+def _extreme(op: str, context: Context, *values: Value) -> Result:
+    def pick(best: Value, other: Value) -> Result:
         better = n.compare(context, op, other, best)
         return joins.either(context, better, other, best) if isinstance(better, Scalar) else other if better else best
 
@@ -77,7 +77,7 @@ def _extreme(op: str, context: Context, *values: Value) -> Value:
     return reduce(pick, items)
 
 
-def _to_integer(op: str, context: Context, x: Value) -> Value:
+def _to_integer(op: str, context: Context, x: Value) -> Result:
     if n.is_python_number(x) and (isinstance(x, int) or math.isfinite(x)):
         return round(x) if op == "rint" else getattr(math, op)(x)
     if not (dtype := dtypes.accumulator(n.type_of(context, x).dtype)).is_float:
@@ -89,7 +89,7 @@ def _to_integer(op: str, context: Context, x: Value) -> Value:
     return _int(context, rounded)
 
 
-def _round(context: Context, number: Value, ndigits: Value = None) -> Value:
+def _round(context: Context, number: Value, ndigits: Value = None) -> Result:
     if ndigits is None:
         return _to_integer("rint", context, number)
     rounded = _round_places(context, number, ndigits)
@@ -131,12 +131,12 @@ def _math(op: str, context: Context, *values: Value) -> Scalar:
     return Scalar(n.compute(context, op, operands), Strength.WEAK)
 
 
-def _log(context: Context, x: Value, base: Value = None) -> Value:
+def _log(context: Context, x: Value, base: Value = None) -> Result:
     natural = _math("log", context, x)
     return natural if base is None else n.arithmetic(context, "divide", natural, _math("log", context, base))
 
 
-def _hypot(context: Context, first: Value, *others: Value) -> Value:
+def _hypot(context: Context, first: Value, *others: Value) -> Result:
     return reduce(partial(_math, "hypot", context), others, _math("absolute", context, first))
 
 
@@ -164,7 +164,7 @@ def _numpy(op: str, context: Context, *values: Value) -> Scalar:
     return _strong(context, n.arithmetic(context, op, *(_strong(context, v) if weak else v for v in values)))
 
 
-def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Value:
+def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Result:
     dtype = n.type_of(context, a).dtype
     for op, bound in (("maximum", a_min), ("minimum", a_max)):
         if dtype.is_integer and type(bound) is int and not dtype.limits[0] <= bound <= dtype.limits[1]:
@@ -193,7 +193,7 @@ def _bitcast(context: Context, x: Value, dtype: Value) -> Scalar:
     return Scalar(context.code.let(value.to(wanted) if BOOL in (source, wanted) else value.view(wanted)))
 
 
-def _describe_type(function: Callable[[Any], Any], context: Context, dtype: Value) -> Value:
+def _describe_type(function: Callable[[Any], Any], context: Context, dtype: Value) -> Result:
     try:
         return function(static_dtype(dtype).numpy)
     except ValueError as error:
@@ -208,7 +208,7 @@ def _binary(handler: Handler, *bound: Any) -> Handler:
     return lambda context, x1, x2, /: handler(*bound, context, x1, x2)
 
 
-def _scale(factor: float, weak: bool, context: Context, x: Value) -> Value:
+def _scale(factor: float, weak: bool, context: Context, x: Value) -> Result:
     x = _float(context, x) if weak else Scalar(n.cast(context, x, _float_type(context, x)))
     return n.arithmetic(context, "multiply", x, factor)
 

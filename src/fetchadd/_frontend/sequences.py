@@ -14,7 +14,7 @@ from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.storage import SMALL_LIMIT
-from fetchadd._frontend.values import Dynamic, Listed, Rejected, Scalar, Strength, Value, describe, is_static
+from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar, Strength, Value, describe, is_static
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Expr, const, range_length
 from fetchadd._model.dtypes import UINT64
@@ -72,7 +72,7 @@ def _only_spelt_out(steps: Steps) -> Steps:
 def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Steps:
     inner, first = _only_spelt_out(steps_of(context, iterable)), context.freeze(start)
 
-    def item(k: Expr) -> Value:
+    def item(k: Expr) -> Result:
         number = Scalar(context.code.let(k - inner.loops[0][0]), Strength.WEAK)
         return number if first == 0 else n.arithmetic(context, "add", number, first), inner.item(k)
 
@@ -82,7 +82,7 @@ def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Steps:
 def _reversed(context: Context, sequence: Value, /) -> Steps:
     inner = _only_spelt_out(steps_of(context, sequence))
 
-    def item(k: Expr) -> Value:
+    def item(k: Expr) -> Result:
         ((start, stop),) = inner.loops
         return inner.item(context.code.let(stop - 1 - (k - start)))
 
@@ -176,11 +176,11 @@ def _range(context: Context, *bounds: Value) -> Steps:
     return replace(steps, loops=((const(0), count),), item=lambda k: Scalar(code.let(start + k * step), strength))
 
 
-def _collect(kind: type, context: Context, iterable: Value = (), /) -> Value:
+def _collect(kind: type, context: Context, iterable: Value = (), /) -> Result:
     return kind(items(context, iterable))
 
 
-def _len(context: Context, x: Value) -> Value:
+def _len(context: Context, x: Value) -> Result:
     if isinstance(x, tuple | str):
         return len(x)
     if not isinstance(x, View | Records) or not x.ndim:

@@ -12,7 +12,7 @@ from fetchadd._frontend.calls import Calls
 from fetchadd._frontend.expressions import OPERATORS, special_name
 from fetchadd._frontend.joins import Binding, Join, Mismatch
 from fetchadd._frontend.storage import SMALL_LIMIT
-from fetchadd._frontend.values import Listed, Rejected, Structure, Value, describe
+from fetchadd._frontend.values import Listed, Rejected, Result, Structure, Value, describe
 from fetchadd._frontend.variables import RESULT, Exit, Names
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir import statements as s
@@ -270,7 +270,7 @@ class Statements(Calls):
         if not last:
             self.code.leave(self.frame.end.label)
 
-    def enter(self, arguments: dict[str, Value]) -> Value:
+    def enter(self, arguments: dict[str, Value]) -> Result:
         frame = self.frame
         node = frame.function.node
         with self.code.aside() as body:

@@ -12,7 +12,7 @@ import numpy as np
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Complex, Element, Rejected, Scalar, Value
+from fetchadd._frontend.values import Complex, Element, Rejected, Result, Scalar, Value
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, const, index
 
@@ -60,7 +60,7 @@ class Storage:
             return [s.Place(self.array, (*values, const(part)), (*guards, None)) for part in (0, 1)]
         return [s.Place(self.array, values, guards)]
 
-    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+    def load(self, context: Context, indices: Sequence[Index]) -> Result:
         parts = [Scalar(context.code.load(place)) for place in self.places(context, indices)]
         return Complex(*parts) if self.element.complex else parts[0]
 
@@ -100,13 +100,13 @@ class Small(Storage):
         context.findings.in_memory.add(self.site)
         return super().places(context, indices)
 
-    def load(self, context: Context, indices: Sequence[Index]) -> Value:
+    def load(self, context: Context, indices: Sequence[Index]) -> Result:
         choices = [size for size, each in zip(self.shape, indices, strict=True) if not isinstance(each.value, int)]
         if self.in_memory or not 0 < math.prod(choices) <= _MOST_CHOICES:
             return super().load(context, indices)
         context.code.emit(Mark("read", self.array, at=context.code.at))
 
-        def among(axis: int, start: int) -> Value:
+        def among(axis: int, start: int) -> Result:
             if axis == len(indices):
                 assert self.cells
                 return self.cells[start]

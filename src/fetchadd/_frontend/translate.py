@@ -15,7 +15,7 @@ from fetchadd._frontend.log import Log
 from fetchadd._frontend.nan_indices import check_nan_indices
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
-from fetchadd._frontend.values import Complex, Rejected, Scalar, Strength, Structure, Value
+from fetchadd._frontend.values import Complex, Rejected, Result, Scalar, Strength, Structure, Value
 from fetchadd._frontend.variables import Frame
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Array, Memory, Var
@@ -122,7 +122,7 @@ def translate(
 
 def _argument(
     form: Form, leaves: Iterator[tuple[str, ArgumentType]], findings: Findings, parameters: list[Array | Var]
-) -> Value:
+) -> Result:
     if form.kind == "constant":
         return form.detail
     if form.parts or form.kind == "structure":

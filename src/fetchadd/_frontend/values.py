@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from fetchadd._ir.expressions import Expr
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 
-Value = Any
+Value = object
+Result = Any  # a value whose kind its maker's arguments decide, as a sum of numbers is a number
 
 
 class Strength(Enum):
@@ -151,7 +152,14 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Scalar | int | float)
 
 
-def is_complex(value: Value) -> bool:
+def known_number(value: Value) -> int | float:
+    """Gives a real number that is known while compiling as Python's own."""
+    number = value.item() if isinstance(value, np.generic) else value
+    assert isinstance(number, int | float)
+    return number
+
+
+def is_complex(value: Value) -> TypeGuard[Complex | complex]:
     return isinstance(value, Complex | complex | np.complex64)
 
 

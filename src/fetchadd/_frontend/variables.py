@@ -18,7 +18,7 @@ from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.source import local_names
 from fetchadd._frontend.storage import SMALL_LIMIT
-from fetchadd._frontend.values import Function, Rejected, Value, rebuilt
+from fetchadd._frontend.values import Function, Rejected, Result, Value, rebuilt
 from fetchadd._frontend.views import View
 from fetchadd._ir.statements import Label
 
@@ -82,7 +82,7 @@ class Variables(Context):
     def in_numba(self) -> bool:
         return self.frame.helper is not None
 
-    def typed(self, function: object, compute: Callable[..., Value], *values: Value) -> Value:
+    def typed(self, function: object, compute: Callable[..., Value], *values: Value) -> Result:
         """`compute(*values)`, which is Python's `function` of them, by the typing rules of the code in hand."""
         if not (helper := self.frame.helper):
             return compute(*values)
@@ -102,7 +102,7 @@ class Variables(Context):
             raise Rejected("an iterator cannot be kept in a variable", "Loop over it at once, or make a tuple of it.")
         self.frame.names[name] = Binding(self.freeze(value, name), self.code.at)
 
-    def freeze(self, value: Value, name: str = "") -> Value:
+    def freeze(self, value: Value, name: str = "") -> Result:
         if isinstance(value, View) and getattr(getattr(value.storage, "head", None), "is_open", False):
             return arrays.stand_in(self, value)
         return super().freeze(value, name)
@@ -116,7 +116,7 @@ class Variables(Context):
             destination.arrivals.append(self.arrive())
         self.frame.reachable = False
 
-    def read(self, binding: Binding | Join) -> Value:
+    def read(self, binding: Binding | Join) -> Result:
         if isinstance(binding, Binding):
             return binding.value
         if not binding.merged:
@@ -171,7 +171,7 @@ class Variables(Context):
                 deliver(self, head.merged.value, found[head])
         return settled
 
-    def look_up(self, name: str) -> Value:
+    def look_up(self, name: str) -> Result:
         scope: Frame | FunctionType = self.frame
         while isinstance(scope, Frame):
             if name in scope.locals:
@@ -196,7 +196,7 @@ class Variables(Context):
                 f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument."
             ) from None
 
-    def constant(self, name: str, value: Value) -> Value:
+    def constant(self, name: str, value: Value) -> Result:
         """A value from outside the kernel. What can change in place is refused, unless it is small enough to watch."""
         if isinstance(value, tuple):
             parts = [self.constant(name, part) for part in value]

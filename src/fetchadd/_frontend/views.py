@@ -18,6 +18,7 @@ from fetchadd._frontend.values import (
     Dynamic,
     Element,
     Rejected,
+    Result,
     Scalar,
     Strength,
     Value,
@@ -66,7 +67,7 @@ class View(Dynamic):
         shape = tuple(each if isinstance(each, int) else "?" for each in self.shape)
         return f"an array of the shape {shape}".replace("'", "") if self.is_small else self.storage.describe()
 
-    def load(self, context: Context, indices: Indices = ()) -> Value:
+    def load(self, context: Context, indices: Indices = ()) -> Result:
         if self.part is not None and not self.is_small:
             return Scalar(context.code.load(self.storage.places(context, self.locate(indices))[self.part]))
         value = self.storage.load(context, self.locate(indices))
@@ -162,7 +163,7 @@ def cells(context: Context, view: View, shape: tuple[int, ...]) -> list[Value]:
     return [view.load(context, [*map(Index, at)]) for at in np.ndindex(shape)]
 
 
-def settled(context: Context, value: Value) -> Value:
+def settled(context: Context, value: Value) -> Result:
     """A view with no axes is read, and so becomes a number."""
     return value.load(context) if isinstance(value, View) and not value.ndim else value
 
@@ -208,7 +209,7 @@ def terms(context: Context, expr: Expr) -> Counter[object]:
     return Counter({(expr.kind, expr.axis) if isinstance(expr, Position) else expr: 1})
 
 
-def row(context: Context, owner: View | Records, at: int | Expr) -> Value:
+def row(context: Context, owner: View | Records, at: int | Expr) -> Result:
     """For an index that is known to be in range."""
 
     def within(each: View | Records) -> View | Records:
