@@ -17,6 +17,7 @@ from fetchadd._plan.symbols import Record, Symbol, holds_symbols
 from fetchadd._plan.tracing import formula, host_view, observe, pinned
 
 HostArray = NDArray[Any]
+KernelArray = NDArray[Any]  # an array on any device as a kernel sees it, since a kernel is NumPy code
 Foreign = Any  # an object of a package that may not be installed
 _WRITEABLE = 0x400  # NumPy's flag
 

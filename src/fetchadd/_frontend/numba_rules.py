@@ -6,6 +6,7 @@ import importlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import FunctionType
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
@@ -24,7 +25,7 @@ _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 class Dispatcher(Protocol):
     """What `numba.njit` returns."""
 
-    py_func: Callable[..., object]
+    py_func: FunctionType
     locals: Mapping[str, NumbaType]
     targetoptions: Mapping[str, object]
     _can_compile: bool  # false if its signatures were declared

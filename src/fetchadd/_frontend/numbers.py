@@ -28,8 +28,6 @@ from fetchadd._ir.statements import Require
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64, DType
 
-WEAK_INT = Type(INT64, Strength.WEAK)
-
 _FOLDS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
