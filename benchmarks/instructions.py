@@ -79,13 +79,13 @@ def works() -> Iterator[tuple[str, fa.Kernel, Any, tuple[Any, ...], int, int]]:
         16,
     )
     one = np.float32(1)
-    rule = binning.Rule(one, one, one, one, None, np.zeros(1001, "f4"))
-    yield "histogram of 100M float32", binning.count, len(index), (np.zeros(1000, "i8"), None, values, *rule), 4, 4
+    axis = binning.Axis(values, binning.Rule(one, one, one, one, None, np.zeros(1001, "f4")))
+    yield "histogram of 100M float32", binning.count, len(index), (np.zeros(1000, "i8"), None, axis), 4, 4
 
 
 def run() -> Iterator[Row]:
     for name, kernel, size, arguments, elements, updates in works():
         code = machine_code(kernel.compile(*arguments, target="sm_90", size=size).assembly)
-        target, *inputs = (each.nbytes for each in arguments if isinstance(each, np.ndarray))
+        target, *inputs = (each.nbytes for each in kernel._flattened(arguments)[1].arrays.values())
         floor = (sum(inputs) + 2 * min(target, max(inputs))) / BANDWIDTH
         yield Row(name, hot_path(code, updates) / elements, {}, None, "", f"memory floor {floor * 1e6:.0f} µs")

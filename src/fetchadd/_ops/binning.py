@@ -1,20 +1,22 @@
 """Finds each value's bin, exactly as comparing it with the edges would."""
 
 import operator
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import DeviceArray, HostArray
+from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, KernelArray
 from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here
-from fetchadd._kernel.site import Site
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import BFLOAT16, FLOAT32, FLOAT64, DType, as_dtype
+from fetchadd._model.grid import Shape
 from fetchadd._ops import resident_bins
-from fetchadd._ops.extremes import extremes
+from fetchadd._ops.extremes import extremes_in_place
 from fetchadd._ops.operands import on_host
 from fetchadd._plan.tracing import as_step, step
 
@@ -36,10 +38,14 @@ class Rule(NamedTuple):
     firsts: HostArray | None = None  # for each cell, the lowest bin that it meets
 
 
-def _locate(
-    value: Any, bins: int, low: Any, high: Any, start: Any, scale: Any, step: Any, edges: Any, firsts: Any
-) -> Any:
-    """The value must lie from `low` to `high`."""
+class Axis(NamedTuple):
+    values: Any  # an array on any device
+    rule: Rule
+
+
+def _locate(value: Any, bins: int, rule: Rule) -> Any:
+    """Finds the bin of a value that lies within the edges."""
+    low, _, start, scale, step, edges, firsts = rule
     if edges is None:
         value = low.dtype.type(value)
         nearest = np.rint((value - start) * scale)
@@ -58,28 +64,26 @@ def _locate(
     return first
 
 
-def _inside(at: Any, axes: Any) -> Any:
+def _inside(at: Shape, axes: Sequence[Axis]) -> Any:
     if not axes:
         return True
-    x, edges = axes[0], axes[6]
-    low, high = (edges[0], edges[-1]) if axes[1] is None else axes[1:3]
-    return (low <= x[at]) & (x[at] <= high) & _inside(at, axes[8:])
-
-
-def _bins(at: Any, shape: Any, axes: Any) -> Any:
-    return (_locate(axes[0][at], shape[0], *axes[1:8]), *_bins(at, shape[1:], axes[8:])) if axes else ()
+    x, rule = axes[0]
+    low, high = (rule.edges[0], rule.edges[-1]) if rule.low is None else (rule.low, rule.high)
+    return (low <= x[at]) & (x[at] <= high) & _inside(at, axes[1:])
 
 
 @kernel
-def count(totals: Any, weights: Any, *axes: Any) -> None:
-    """`axes` holds, for each axis, the values and then the fields of their `Rule`."""
-    at = here(axes[0].shape)
+def count(totals: KernelArray, weights: KernelArray | None, *axes: Axis) -> None:
+    at = here(axes[0].values.shape)
     if _inside(at, axes):
-        atomic.add(totals, _bins(at, totals.shape, axes), 1 if weights is None else weights[at])
+        bins = tuple([_locate(each.values[at], totals.shape[k], each.rule) for k, each in enumerate(axes)])
+        atomic.add(totals, bins, 1 if weights is None else weights[at])
 
 
 @as_step
-def divide(site: Site, x: Any, bins: Any, limits: Any, name: str, common: Any = None) -> tuple[Any, Rule]:
+def divide(
+    site: Site, x: AnyArray, bins: Any, limits: Any, name: str, common: np.dtype[Any] | None = None
+) -> tuple[Any, Rule]:
     """The edges that NumPy gives for `bins` and a range, and their rule.
 
     `np.histogram` gives equal bins the values' own type. `np.histogramdd` does not, but it stacks the coordinates, so
@@ -90,14 +94,10 @@ def divide(site: Site, x: Any, bins: Any, limits: Any, name: str, common: Any = 
         raise ValueError(f"'{name}' is {bins}, but it must be a positive integer")
     if type(bins) is not int:
         if np.ndim(bins) if not hasattr(bins, "shape") else len(bins.shape):
-            if (
-                site.capturing
-                and type(edges := as_array(name, bins)[0]) is DeviceArray
-                and edges.ndim == 1
-                and edges.size
-            ):
+            edges = as_array(name, bins)[0]
+            if site.capturing and isinstance(edges, DeviceArray) and edges.ndim == 1 and edges.size:
                 return edges, Rule(edges=resident_bins.checked(site, edges, False))
-            edges = on_host(name, bins)
+            edges = HOST.fetch(edges)
             if edges.ndim != 1:
                 raise ValueError(f"'{name}' must be 1d if it is an array, but it has the shape {edges.shape}")
             if not edges.size or not (edges[:-1] <= edges[1:]).all() or edges[0] != edges[0]:
@@ -110,11 +110,11 @@ def divide(site: Site, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     if bins < 1:
         raise ValueError(f"'{name}' is {bins}, but it must be positive")
     if limits is None and x.size and site.capturing:
-        edges = resident_bins.spanning(site, x, bins, x.dtype if like_data else common)
+        edges = resident_bins.spanning(site, x, bins, x.dtype if common is None else common)
         return edges, Rule(edges=resident_bins.checked(site, edges, like_data))
     if limits is None:
-        low, high = extremes(site, x) if x.size else (0, 1)
-        if x.size and not like_data:
+        low, high = [site.fetch(each)[0] for each in extremes_in_place(site, x)] if x.size else (0, 1)
+        if x.size and common is not None:
             low, high = common.type(low), common.type(high)
         elif x.size and bins <= _MOST_CELLS and (found := _own_bins(low, high, bins, site.float)):
             return found
@@ -133,9 +133,9 @@ def divide(site: Site, x: Any, bins: Any, limits: Any, name: str, common: Any = 
     return edges, rule or _tabulate(edges, x.size, site.float)
 
 
-def placed(site: Site, x: Any, edges: Any, rule: Rule) -> tuple[Any, Rule]:
+def placed(site: Site, x: AnyArray, edges: AnyArray, rule: Rule) -> tuple[AnyArray, Rule]:
     """Equal edges are worked out again on the arrays' device, since copying them there would wait for it."""
-    if not site.queue or rule.step is None:
+    if not site.queue or rule.step is None or isinstance(edges, DeviceArray):
         return edges, rule
     resident = resident_bins.stepped(site, edges, rule.start, rule.step)
     if edges.dtype == np.float32 != rule.step.dtype and as_dtype(x.dtype).is_float and x.itemsize <= 4:
@@ -152,12 +152,12 @@ def _narrow_scale(edges: HostArray, scale: np.floating) -> np.float32 | None:
     return narrow if (np.rint((edges - edges[0]) * narrow) == np.arange(len(edges))).all() else None
 
 
-def _number(limit: Any) -> Any:
+def _number(limit: object) -> Any:
     return limit if isinstance(limit, (int, float, np.generic)) else on_host("range", limit)[()]
 
 
 @kernel
-def _lay_out(edges: Any, numbers: Any, low: Any, high: Any) -> None:
+def _lay_out(edges: KernelArray, numbers: KernelArray, low: float, high: float) -> None:
     """As `np.linspace`. `numbers` gets the scale and the step, or NaN for a step that does not find every edge."""
     real, bins = edges.dtype.type, len(edges) - 1
     start, stop = real(low), real(high)
@@ -169,7 +169,7 @@ def _lay_out(edges: Any, numbers: Any, low: Any, high: Any) -> None:
             numbers[1] = np.nan
 
 
-def _own_bins(low: Any, high: Any, bins: int, wide: DType) -> tuple[HostArray, Rule] | None:
+def _own_bins(low: object, high: object, bins: int, wide: DType) -> tuple[HostArray, Rule] | None:
     """The usual case of `_equal_bins` for the data's own range, which is new at each call, so no cache would help."""
     dtype = FLOAT32 if type(low) is np.float32 else FLOAT64
     if dtype.bits > wide.bits or not isinstance(low, (np.float32, np.float64, np.integer)):
@@ -182,7 +182,7 @@ def _own_bins(low: Any, high: Any, bins: int, wide: DType) -> tuple[HostArray, R
 
 @lru_cache(maxsize=16, typed=True)
 def _equal_bins(
-    low: Any, high: Any, bins: int, data: Any, wide: DType, detected: bool
+    low: Any, high: Any, bins: int, data: np.dtype[Any] | None, wide: DType, detected: bool
 ) -> tuple[HostArray, Rule | None]:
     """Working an edge out again is faster than looking it up. The rule is None where that would not be exact."""
     low, high = (np.float32(each) if type(each).__name__ == "bfloat16" else each for each in (low, high))
@@ -219,10 +219,8 @@ def _tabulate(edges: HostArray, size: int, wide: DType) -> Rule:
     with np.errstate(all="ignore"):
         edges = edges.astype(real) if as_dtype(edges.dtype).is_float and edges.itemsize > wide.size else edges
         finite = (rough := edges.astype(real))[np.isfinite(rough)]
-        start, cells = (
-            finite[0] if len(finite) else real(0),
-            min(_CELLS_PER_BIN * len(edges), _MOST_CELLS, size // 16 + 1),
-        )
+        start = finite[0] if len(finite) else real(0)
+        cells = min(_CELLS_PER_BIN * len(edges), _MOST_CELLS, size // 16 + 1)
         scale = real(cells) / (finite[-1] - start) if len(finite) else real(1)
         scale = scale if 0 < scale < np.inf else real(1)
         theirs = np.clip((rough[1:-1] - start) * scale, 0, cells - 1).astype(np.int64)

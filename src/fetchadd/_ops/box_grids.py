@@ -4,11 +4,13 @@ Boxes whose widths or heights differ by orders of magnitude go to different grid
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import KernelArray
 from fetchadd._language.core import bitcast
 
 OPEN, KEPT, SUPPRESSED = range(3)
@@ -16,23 +18,25 @@ _GRIDS = 64  # eight widths of cell by eight heights, each 16 times the last
 # After its buckets, `heads` has these fields for each grid, and then the first grid that is in use.
 _LATEST, _COUNT, _WIDEST, _TALLEST, _NEXT_GRID = range(5)
 TAIL = 5 * _GRIDS + 1
+Box = tuple[float, float, float, float]
+Table = Sequence[KernelArray]  # the heads of lists, their links, the boxes, and their classes or None
 
 
-def _corners(boxes: Any, k: Any, real: Any) -> Any:
+def _corners(boxes: KernelArray, k: int, real: type[float]) -> Any:
     a, b, c, d = real(boxes[k, 0]), real(boxes[k, 1]), real(boxes[k, 2]), real(boxes[k, 3])
     return (a, b, c, d) if np.isnan(a + b + c + d) else (min(a, c), min(b, d), max(a, c), max(b, d))
 
 
-def _area(box: Any) -> Any:
+def _area(box: Box) -> Any:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def _magnitude(length: Any) -> Any:
+def _magnitude(length: float) -> Any:
     """The bits of a float32 that is not less. They grow as its logarithm does."""
     return bitcast(np.float32(length), np.int32) + 1
 
 
-def usual_size(boxes: Any, real: Any) -> Any:
+def usual_size(boxes: KernelArray, real: type[float]) -> Any:
     """The magnitude of a side, from a sample of the boxes. It decides only the speed."""
     total, count = 0, 0
     for k in range(0, len(boxes), len(boxes) // 32 + 1):
@@ -43,28 +47,28 @@ def usual_size(boxes: Any, real: Any) -> Any:
     return total // max(count, 1)
 
 
-def _level(length: Any, usual: Any) -> Any:
+def _level(length: float, usual: int) -> Any:
     return min(max(int(_magnitude(length)) - usual + (14 << 23) >> 25, 0), 7)
 
 
-def _fineness(level: Any, usual: Any) -> Any:
+def _fineness(level: int, usual: int) -> Any:
     """Cells per unit of length."""
     return bitcast(np.int32(min(max((254 << 23) - usual - (level - 3 << 25), 1 << 23), 254 << 23)), np.float32)
 
 
-def _cell(coordinate: Any, fineness: Any) -> Any:
+def _cell(coordinate: float, fineness: float) -> Any:
     return int(np.floor(min(max(coordinate * fineness, -1e9), 1e9)))
 
 
-def _bucket(heads: Any, x: Any, y: Any, kind: Any, grid: Any) -> Any:
+def _bucket(heads: KernelArray, x: int, y: int, kind: int, grid: int) -> Any:
     return x + 0x9E3779B1 * y + 0x85EBCA77 * (kind * _GRIDS + grid) & len(heads) - TAIL - 1
 
 
-def _field(heads: Any, grid: Any, field: int) -> Any:
+def _field(heads: KernelArray, grid: int, field: int) -> Any:
     return len(heads) - TAIL + 5 * grid + field
 
 
-def _reach(low: Any, high: Any, longest: Any, threshold: Any, fineness: Any) -> Any:
+def _reach(low: float, high: float, longest: int, threshold: float, fineness: float) -> Any:
     """The cells on one axis where a box can have its centre and overlap this one by more than the threshold.
 
     It must share that fraction of the longer of the two sides, and so is less than 1/threshold times as long.
@@ -78,17 +82,17 @@ def _reach(low: Any, high: Any, longest: Any, threshold: Any, fineness: Any) -> 
     return _cell(low / 2 + high / 2 - reach, fineness), _cell(low / 2 + high / 2 + reach, fineness)
 
 
-def overlap(box: Any, other: Any, threshold: Any) -> Any:
+def overlap(box: Box, other: Box, threshold: float) -> Any:
     width = max(min(box[2], other[2]) - max(box[0], other[0]), 0)
     shared = width * max(min(box[3], other[3]) - max(box[1], other[1]), 0)
     return shared / (_area(other) + _area(box) - shared) > threshold
 
 
-def row(boxes: Any, j: Any) -> Any:
+def row(boxes: KernelArray, j: int) -> Any:
     return boxes[j, 0], boxes[j, 1], boxes[j, 2], boxes[j, 3]
 
 
-def judge(box: Any, kind: Any, table: Any, threshold: Any, usual: Any, patience: Any) -> Any:
+def judge(box: Box, kind: int, table: Table, threshold: float, usual: int, patience: int | None) -> Any:
     """Whether a box of the table suppresses this one. It is left open after `patience` steps, unless that is None."""
     heads, links, placed, kinds = table
     following, steps, share = int(heads[-1]), 0, threshold * 0.99
@@ -117,15 +121,14 @@ def judge(box: Any, kind: Any, table: Any, threshold: Any, usual: Any, patience:
     return KEPT
 
 
-def place(i: Any, box: Any, kind: Any, table: Any) -> None:
-    placed, kinds = table[2:]
+def place(i: int, box: Box, kind: int, placed: KernelArray, kinds: KernelArray | None) -> None:
     placed[i, 0], placed[i, 1], placed[i, 2], placed[i, 3] = box
     if kinds is not None:
         kinds[i] = kind
 
 
-def insert(i: Any, box: Any, kind: Any, table: Any, usual: Any) -> None:
-    """The box must be in its place already."""
+def insert(i: int, box: Box, kind: int, table: Table, usual: int) -> None:
+    """Links a box, which must be in its place already, into its cell's list and its grid's."""
     heads, links = table[:2]
     width, height = box[2] - box[0], box[3] - box[1]
     grid = _level(width, usual) << 3 | _level(height, usual)
@@ -139,7 +142,7 @@ def insert(i: Any, box: Any, kind: Any, table: Any, usual: Any) -> None:
         heads[_field(heads, grid, _NEXT_GRID)] = atomic.exchange(heads, -1, grid)
 
 
-def candidate(i: Any, order: Any, boxes: Any, classes: Any, real: Any) -> Any:
+def candidate(i: int, order: KernelArray, boxes: KernelArray, classes: KernelArray | None, real: type[float]) -> Any:
     """The box, its class, and whether it can overlap anything."""
     box = _corners(boxes, order[i], real)
     return box, 0 if classes is None else np.int64(classes[order[i]]), 0 < _area(box) < math.inf

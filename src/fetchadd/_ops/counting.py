@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import sliced
+from fetchadd._arrays.views import KernelArray, sliced
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
@@ -18,7 +18,7 @@ from fetchadd._plan.tracing import as_integer
 
 
 @kernel
-def _count(bins: Any, x: Any, weights: Any) -> None:
+def _count(bins: KernelArray, x: KernelArray, weights: KernelArray | None) -> None:
     i = global_id()
     atomic.add(bins, int(x[i]) if x.dtype == np.bool_ else x[i], 1 if weights is None else weights[i])
 

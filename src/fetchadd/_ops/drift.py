@@ -5,22 +5,23 @@ Otherwise a sample of the index finds the hubs, the few slots that do, and those
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import AnyArray, HostArray, flattened
+from fetchadd._arrays.views import AnyArray, HostArray, KernelArray, flattened
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size, unravel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, global_size
-from fetchadd._language.intrinsic import Array, Index, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64
 from fetchadd._model.grid import Shape
+from fetchadd._ops.shapes import Terms
 from fetchadd._plan.tracing import opaque
 
 SAFE_TERMS = 1536  # each loses at most 2**-24 of its total, so together they lose under 1e-4
@@ -31,6 +32,7 @@ _DENSE = 64  # terms in the average slot, from which a sample would take many sl
 _BRIEF = 1 << 17  # terms, below which float64 for a few slots costs less than a sample
 _CACHED = 1 << 16  # elements of a target whose totals fit a core's cache in float64
 _ELEMENTS = 3_000_000  # up to which a CPU sums single elements sooner in float64 than twice
+Term = Callable[..., Scalar]
 
 
 class Slots(NamedTuple):
@@ -57,7 +59,7 @@ class Hubs(NamedTuple):
 
 
 class Precision(NamedTuple):
-    """With neither, float32 will do."""
+    """Which totals need float64: all, or those of the hubs. With neither, float32 will do."""
 
     all_wide: bool = False
     hubs: Hubs | None = None
@@ -103,14 +105,14 @@ def _greatest(counts: HostArray) -> int:
     return int(counts.item(counts.argmax()))  # several times as fast as `max` on a few
 
 
-def _sampled(sample: Scalar, size: Scalar) -> Scalar:
+def _sampled(sample: int, size: int) -> Scalar:
     """A position in the sample's own stretch of the index. It follows no pattern that the data could share."""
     mixed = np.uint64(sample) * np.uint64(0x9E37_79B9_7F4A_7C15)
     mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8_FEB8_6659_FD93) >> np.uint64(32)
     return min(sample * _STRIDE + np.int64(mixed % np.uint64(_STRIDE)), size - 1)
 
 
-def _counter(sightings: Array, slot: Scalar) -> Scalar:
+def _counter(sightings: KernelArray, slot: int) -> Scalar:
     """Slots that share a counter can only seem more crowded than they are."""
     mixed = np.uint64(slot) * np.uint64(0x9E37_79B9_7F4A_7C15) >> np.uint64(32)
     return mixed * np.uint64(len(sightings)) >> np.uint64(32)
@@ -120,7 +122,7 @@ def _counter(sightings: Array, slot: Scalar) -> Scalar:
 def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel]:
     """One counts the sample's slots, and one lists the hubs. Their `rest` has the slots' shape and then the indices."""
 
-    def slot_of(sample: Scalar, rest: Index) -> Scalar:
+    def slot_of(sample: int, rest: Sequence[KernelArray]) -> Scalar:
         """Its row-major position, or -1 if it is out of range."""
         rank = len(rest) - 1 if elementwise else len(rest) // 2
         shape, indices = rest[:rank], rest[rank:]
@@ -133,12 +135,12 @@ def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel
         return flat if inside else -1
 
     @kernel(bounds_check=False)
-    def count_sample(sightings: Array, *rest: Array) -> None:
+    def count_sample(sightings: KernelArray, *rest: KernelArray) -> None:
         slot = slot_of(global_id(), rest)
         atomic.add(sightings, _counter(sightings, slot), np.int32(slot >= 0))
 
     @kernel(bounds_check=False)
-    def list_hubs(numbers: Array, positions: Array, sightings: Array, *rest: Array) -> None:
+    def list_hubs(numbers: KernelArray, positions: KernelArray, sightings: KernelArray, *rest: KernelArray) -> None:
         """A hub that two work-items find at once is listed twice, which does no harm."""
         for sample in range(global_id(), len(sightings), global_size()):
             slot = slot_of(sample, rest)
@@ -150,42 +152,34 @@ def _surveyors(axis: int, elementwise: bool, drop: bool) -> tuple[Kernel, Kernel
     return count_sample, list_hubs
 
 
-def resum(
-    site: Site, target: AnyArray, hubs: Hubs | None, term: Callable[..., Scalar], *arrays: AnyArray | None
-) -> AbstractContextManager[None]:
+@contextmanager
+def resum(site: Site, target: AnyArray, hubs: Hubs | None, term: Term, *arrays: Terms | None) -> Iterator[None]:
     """Around a float32 sum into `target`, which no one else may update meanwhile. Afterwards its hubs are summed again.
 
     In a kernel, `term` takes a term's position in the whole job, its place in the target and the `arrays`.
     """
-    return _resumming(site, target, hubs, term, arrays) if hubs else nullcontext()
-
-
-@contextmanager
-def _resumming(
-    site: Site, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
-) -> Iterator[None]:
+    if hubs is None:
+        yield
+        return
     totals = _zero_totals(site, hubs)
     _move(site, "save", target, totals, hubs)
     yield
-    _add_terms(site, totals, hubs, term, arrays)
+    _add_terms(site, totals, hubs, term, *arrays)
     _move(site, "restore", target, totals, hubs)
 
 
-def add_hubs(site: Site, target: AnyArray, hubs: Hubs, term: Callable[..., Scalar], *arrays: AnyArray | None) -> None:
+def add_hubs(site: Site, target: AnyArray, hubs: Hubs, term: Term, *arrays: Terms | None) -> None:
     """After a sum that left the hubs out, adds their totals atomically. Others may be updating `target`."""
-    _add_terms(site, totals := _zero_totals(site, hubs), hubs, term, arrays)
+    _add_terms(site, totals := _zero_totals(site, hubs), hubs, term, *arrays)
     _move(site, "add", target, totals, hubs)
 
 
 def _zero_totals(site: Site, hubs: Hubs) -> AnyArray:
     shape, axes = hubs.slots.target, hubs.slots.axes
-    totals: AnyArray = site.zeros((*shape[: axes.start], 1 + hubs.most, *shape[axes.stop :]), site.float)
-    return totals
+    return site.zeros((*shape[: axes.start], 1 + hubs.most, *shape[axes.stop :]), site.float)
 
 
-def _add_terms(
-    site: Site, totals: AnyArray, hubs: Hubs, term: Callable[..., Scalar], arrays: tuple[AnyArray | None, ...]
-) -> None:
+def _add_terms(site: Site, totals: AnyArray, hubs: Hubs, term: Term, *arrays: Terms | None) -> None:
     target, indices, axis, elementwise, drop = hubs.slots
     add = _adder(term, axis, elementwise, drop, len(indices), site.on_cores and hubs.numbers.ndim == len(target))
     size = launch_size(indices[0].shape)
@@ -198,12 +192,12 @@ def _move(site: Site, how: str, target: AnyArray, totals: AnyArray, hubs: Hubs) 
 
 
 @cache
-def _adder(term: Callable[..., Scalar], axis: int, elementwise: bool, drop: bool, count: int, always: bool) -> Kernel:
+def _adder(term: Term, axis: int, elementwise: bool, drop: bool, count: int, always: bool) -> Kernel:
     """With `always`, the other slots' terms go to hub 0, since a CPU would often mispredict a branch."""
     start = 0 if elementwise else axis
 
     @kernel(bounds_check=False)
-    def add(totals: Array, numbers: Array, positions: Array, *rest: Array) -> None:
+    def add(totals: KernelArray, numbers: KernelArray, positions: KernelArray, *rest: KernelArray) -> None:
         if not (always or positions[0]):
             return
         at = here(rest[0].shape)
@@ -224,7 +218,7 @@ def _adder(term: Callable[..., Scalar], axis: int, elementwise: bool, drop: bool
 @cache
 def _mover(start: int, how: str) -> Kernel:
     @kernel(bounds_check=False)
-    def move(target: Array, totals: Array, numbers: Array, positions: Array) -> None:
+    def move(target: KernelArray, totals: KernelArray, numbers: KernelArray, positions: KernelArray) -> None:
         """Saves each hub's slot in its totals, restores it from them, or adds them to it."""
         hub = global_id() + 1
         slot = unravel(positions[hub], numbers.shape)

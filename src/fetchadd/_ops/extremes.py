@@ -1,11 +1,9 @@
 """The smallest and largest element."""
 
-from typing import Any
-
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import AnyArray, merged
+from fetchadd._arrays.views import AnyArray, KernelArray, merged
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
@@ -13,7 +11,7 @@ from fetchadd._model.dtypes import UINT8, as_dtype
 
 
 @kernel
-def _extremes(low: Any, high: Any, x: Any) -> None:
+def _extremes(low: KernelArray, high: KernelArray, x: KernelArray) -> None:
     value = x[here(x.shape)]
     atomic.min(low, 0, value)
     atomic.max(high, 0, value)
@@ -30,12 +28,7 @@ def extremes_in_place(site: Site, x: AnyArray) -> tuple[AnyArray, AnyArray]:
     return low, high
 
 
-def extremes(site: Site, x: AnyArray) -> tuple[np.generic, np.generic]:
-    """Reads them back as NumPy's scalars."""
-    low, high = extremes_in_place(site, x)
-    return site.fetch(low)[0], site.fetch(high)[0]
-
-
 def integer_extremes(site: Site, x: AnyArray) -> tuple[int, int]:
+    """Finds them, and reads them back."""
     low, high = extremes_in_place(site, x)
     return site.read(low), site.read(high)

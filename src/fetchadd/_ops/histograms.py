@@ -1,12 +1,11 @@
 """`histogram`, `histogram2d` and `histogramdd`."""
 
-import builtins
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, column, merged
+from fetchadd._arrays.views import AnyArray, HostArray, merged
 from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.site import Site
@@ -14,6 +13,7 @@ from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops import binning, resident_bins
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.operands import give, operands
+from fetchadd._ops.shapes import columns_of
 from fetchadd._plan.tracing import as_step, observe
 
 
@@ -40,17 +40,14 @@ def histogram(
         if weights is not None:
             raise TypeError(f"'bins' cannot be {bins!r} for data that has 'weights'")
         bins = np.histogram_bin_edges(site.fetch(a), bins, range)
-    edges, rule = binning.divide(site, a, bins, range, "bins")
-    resident, rule = binning.placed(site, a, edges, rule)
+    division = binning.divide(site, a, bins, range, "bins")
     dtype = INT64 if weights is None else as_dtype(weights.dtype)
     if density and dtype.is_half:  # whose totals could overflow
         dtype = site.float
     elif dtype.bits < 64 and not dtype.is_float:
         dtype = INT64
-    totals = _totals(site, [a], [edges], [rule], weights, dtype, exact, not density)
-    if density:
-        totals = _density(site, totals, [edges])
-    return give(site, totals), give(site, resident)
+    totals, (edges,) = _counted(site, [a], [division], weights, dtype, density, exact)
+    return totals, edges
 
 
 def histogram2d(
@@ -103,21 +100,17 @@ def histogramdd(
     sample = arrays[1]
     if sample.ndim not in (1, 2) or sample.shape[1:] == (0,):
         raise ValueError(f"'sample' has the shape {sample.shape}, but it must have a row for each point")
-    columns = [sample] if sample.ndim == 1 else [column(sample, k) for k in builtins.range(sample.shape[1])]
+    columns = [sample] if sample.ndim == 1 else columns_of(sample)
     return _several(site, arrays[0], columns, bins, range, density, exact)
 
 
-def pair_of_bins(bins: Any) -> Any:
+def pair_of_bins(bins: object) -> Any:
     """To `histogram2d`, any sequence but a pair is the edges of both axes."""
     return bins if _length(bins) in (None, 1, 2) else [bins, bins]
 
 
-def coordinate_arrays(sample: Any) -> bool:
+def coordinate_arrays(sample: object) -> bool:
     return isinstance(sample, list | tuple) and bool(sample) and observe(_has_length, sample[0])
-
-
-def _density(site: Site, counts: Any, edges: Sequence[Any]) -> Any:
-    return resident_bins.density(site, counts, edges) if site.capturing else density_of(site.fetch(counts), edges)
 
 
 @as_step
@@ -129,21 +122,21 @@ def density_of(counts: HostArray, edges: Sequence[HostArray]) -> HostArray:
 
 
 def _widths(edges: HostArray) -> HostArray:
-    """In a type that they cannot overflow."""
+    """Subtracts neighbouring edges, in a type that cannot overflow."""
     dtype = as_dtype(edges.dtype)
     wide = np.float64 if dtype.is_half else dtype.numpy if dtype.is_float else np.uint64
     return np.diff(edges.astype(wide)).astype(float)
 
 
-def _has_length(value: Foreign) -> bool:
+def _has_length(value: object) -> bool:
     return _length_or_none(value) is not None
 
 
-def _length(value: Foreign) -> int | None:
+def _length(value: object) -> int | None:
     return observe(_length_or_none, value)
 
 
-def _length_or_none(value: Foreign) -> int | None:
+def _length_or_none(value: Any) -> int | None:
     try:
         return len(value)
     except TypeError:
@@ -151,43 +144,35 @@ def _length_or_none(value: Foreign) -> int | None:
 
 
 def _several(
-    site: Site, weights: AnyArray | None, columns: list[Any], bins: Any, limits: Any, density: bool, exact: bool
+    site: Site, weights: AnyArray | None, columns: list[AnyArray], bins: Any, limits: Any, density: bool, exact: bool
 ) -> tuple[Any, list[Any]]:
     if any(each.ndim != 1 or each.shape != columns[0].shape for each in columns):
         raise ValueError(
             f"x and y must have the same length and one axis, as must all coordinates, "
             f"not {[each.shape for each in columns]}"
         )
-    bins, limits = (
-        [bins] * len(columns) if _length(bins) is None else bins,
-        [None] * len(columns) if limits is None else limits,
-    )
+    bins = [bins] * len(columns) if _length(bins) is None else bins
+    limits = [None] * len(columns) if limits is None else limits
     for name, each in (("bins", bins), ("range", limits)):
         if len(each) != len(columns):
             raise ValueError(f"'{name}' must have one entry for each of the {len(columns)} dimensions, not {len(each)}")
     common = np.result_type(*(np.float32 if each.dtype.kind == "V" else each.dtype for each in columns))
     divisions = [binning.divide(site, x, bins[k], limits[k], f"bins[{k}]", common) for k, x in enumerate(columns)]
-    edges = [each for each, _ in divisions]
-    resident, rules = zip(
-        *(binning.placed(site, x, *each) for x, each in zip(columns, divisions, strict=True)), strict=True
-    )
-    totals = _totals(site, columns, edges, rules, weights, INT64 if weights is None else site.float, exact, not density)
-    if density:
-        totals = _density(site, totals, edges)
-    return give(site, totals), [give(site, each) for each in resident]
+    return _counted(site, columns, divisions, weights, INT64 if weights is None else site.float, density, exact)
 
 
-def _totals(
+def _counted(
     site: Site,
-    columns: list[Any],
-    edges: Sequence[HostArray],
-    rules: Sequence[binning.Rule],
-    weights: Any,
+    columns: list[AnyArray],
+    divisions: list[tuple[AnyArray, binning.Rule]],
+    weights: AnyArray | None,
     dtype: DType,
+    density: bool,
     exact: bool,
-    final: bool,
-) -> Any:
-    """Only what is `final` may be a result: once dropped, its library could reuse memory that a graph still needs."""
+) -> tuple[Any, list[Any]]:
+    """Gives the caller's histogram and edges, from the edges and the rule of each axis."""
+    edges = [each for each, _ in divisions]
+    placed = [binning.placed(site, x, *each) for x, each in zip(columns, divisions, strict=True)]
     if weights is not None and weights.shape != columns[0].shape:
         raise ValueError(f"'weights' should have the same shape as the data, {columns[0].shape}, not {weights.shape}")
     if columns[0].ndim != 1:
@@ -196,10 +181,15 @@ def _totals(
     exact = exact or sums_exactly(site, columns[0].size)
     shape = tuple([each.shape[0] - 1 for each in edges])
     summed = INT64 if not dtype.is_float else dtype if exact else site.float
-    totals = (site.totals if final and summed is dtype else site.zeros)(shape, summed)
+    # Only the last array may be a result: once dropped, its library could reuse memory that a graph still needs.
+    totals = (site.totals if summed is dtype and not density else site.zeros)(shape, summed)
     if totals.size:
-        axes: tuple[Any, ...] = ()
-        for at, rule in enumerate(rules):
-            axes += (columns[at], *rule)
+        axes = [binning.Axis(x, rule) for x, (_, rule) in zip(columns, placed, strict=True)]
         binning.count.launch(launch_size(columns[0].shape), totals, weights, *axes, device=site.device, exact=exact)
-    return totals if summed is dtype else site.copy(totals, (site.result if final else site.empty)(shape, dtype))
+    if summed is not dtype:
+        totals = site.copy(totals, (site.empty if density else site.result)(shape, dtype))
+    if density and site.capturing:
+        totals = resident_bins.density(site, totals, edges)
+    elif density:
+        totals = density_of(site.fetch(totals), [site.fetch(each) for each in edges])
+    return give(site, totals), [give(site, each) for each, _ in placed]

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fetchadd._arrays.views import sliced, transposed
+from fetchadd._arrays.views import AnyArray, sliced, transposed
 from fetchadd._kernel.site import HOST
 from fetchadd._model.dtypes import INT64
 
 
-def is_basic(part: Any) -> bool:
+def is_basic(part: object) -> bool:
     return part is None or part is ... or isinstance(part, slice)
 
 
@@ -39,7 +39,7 @@ def spell_out(parts: Sequence[Any], shape: Sequence[int], axis: int, nonzero: Ca
     return spelt
 
 
-def select(target: Any, spelt: Sequence[Any]) -> tuple[Any, list[Any], int]:
+def select(target: AnyArray, spelt: Sequence[Any]) -> tuple[AnyArray, list[Any], int]:
     """A view of `target`, and arrays that index its neighbouring axes, from the axis that is returned on."""
     if all(is_basic(part) or type(part) is tuple for part in spelt):
         return sliced(target, [None, *(part for part in spelt if is_basic(part))]), [HOST.zeros((), INT64)], 0
@@ -47,17 +47,17 @@ def select(target: Any, spelt: Sequence[Any]) -> tuple[Any, list[Any], int]:
     together = arrays[-1] - arrays[0] < len(arrays)
     parts = [part for part in spelt if type(part) is not tuple]
     axes = [at for at, part in enumerate(parts) if not is_basic(part)]
-    view, indices = (
-        sliced(target, [part if is_basic(part) else slice(None) for part in parts]),
-        [parts[k] for k in axes],
-    )
+    view = sliced(target, [part if is_basic(part) else slice(None) for part in parts])
+    indices = [parts[k] for k in axes]
     if together:
         return view, indices, axes[0]
     # As in NumPy, the axes of arrays that stand apart come first.
     return transposed(view, [*axes, *(k for k in range(view.ndim) if k not in axes)]), indices, 0
 
 
-def whole_axes_only(parts: Sequence[Any], shape: Sequence[int], axis: int, nonzero: Any) -> tuple[tuple[Any, ...], int]:
+def whole_axes_only(
+    parts: Sequence[Any], shape: Sequence[int], axis: int, nonzero: Callable[[Any], Any]
+) -> tuple[tuple[Any, ...], int]:
     """For a target that has no views: the arrays among `parts`, and their first axis."""
     spelt = spell_out(parts, shape, axis, nonzero)
     kept = [at for at, part in enumerate(spelt) if not (type(part) is tuple or _is_whole(part))]
@@ -67,5 +67,5 @@ def whole_axes_only(parts: Sequence[Any], shape: Sequence[int], axis: int, nonze
     return tuple(arrays), sum(map(_is_whole, spelt[: kept[0]]))
 
 
-def _is_whole(part: Any) -> bool:
+def _is_whole(part: object) -> bool:
     return isinstance(part, slice) and part.start is None and part.stop is None and part.step is None

@@ -20,7 +20,7 @@ class Operands(NamedTuple):
     obstacle: str  # to writing the first
 
 
-def operands(device: Where, **given: Foreign) -> Operands:
+def operands(device: Where, **given: object) -> Operands:
     """Views a call's array arguments, and finds where it runs."""
     viewed = {name: as_array(name, value) for name, value in given.items() if value is not None}
     placed = {name: array for name, (array, _) in viewed.items() if not isinstance(given[name], PLAIN)}
@@ -59,7 +59,7 @@ def require_fit(site: Site, result: AnyArray, dtype: DType) -> None:
             raise OverflowError(f"a result does not fit in {dtype}; turn on JAX's 64-bit mode")
 
 
-def integers(name: str, array: AnyArray, given: Foreign, kinds: str = "iu") -> AnyArray:
+def integers(name: str, array: AnyArray, given: object, kinds: str = "iu") -> AnyArray:
     """Refuses an array whose type is not one of the `kinds`."""
     if array.dtype.kind in kinds:
         return array
@@ -68,6 +68,6 @@ def integers(name: str, array: AnyArray, given: Foreign, kinds: str = "iu") -> A
     return HOST.empty(array.shape, INT64)
 
 
-def on_host(name: str, value: Foreign) -> HostArray:
+def on_host(name: str, value: object) -> HostArray:
     """Reads a small argument, such as the edges of bins."""
     return HOST.fetch(as_array(name, value)[0])

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.views import AnyArray, DeviceArray, restrided, sliced
+from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.positions import launch_size
 from fetchadd._kernel.site import HOST, TO_ODD, Site
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._ops import drift
 from fetchadd._ops import scatter_kernels as kernels
-from fetchadd._ops.extremes import extremes, integer_extremes
+from fetchadd._ops.extremes import integer_extremes
 from fetchadd._ops.reducers import Reducer, reducer_named
+from fetchadd._ops.shapes import Terms
 from fetchadd._plan.tracing import do
 
 _LEAST_PIECE = 24_000_000  # bytes
@@ -31,7 +34,7 @@ class ScatterOptions(NamedTuple):
     include_self: bool = True
     mode: str = "raise"
     exact: Any = False
-    device: Any = None
+    device: Where = None
     disposable: bool = False  # nobody will see the target after an error
 
     @property
@@ -52,8 +55,8 @@ class Updates(NamedTuple):
     """
 
     shape: Shape
-    indices: tuple[Any, ...]
-    values: Any
+    indices: tuple[AnyArray, ...]
+    values: Terms
     axis: int
     elementwise: bool
     drop: bool
@@ -61,27 +64,26 @@ class Updates(NamedTuple):
     def slots(self, target: AnyArray) -> drift.Slots:
         return drift.Slots(target.shape, self.indices, self.axis, self.elementwise, self.drop)
 
-    def launch(self, site: Site, op: str, target: Any, values: Any, exact: Any = False, part: str = "") -> None:
+    def launch(self, site: Site, op: str, target: AnyArray, values: Terms, exact: Any = False, part: str = "") -> None:
         scatter = kernels.updater(op, self.axis, self.elementwise, self.drop, part)
-        scatter.launch(
-            launch_size(self.shape), target, values, None, None, None, *self.indices, device=site.device, exact=exact
-        )
+        arguments = target, values, None, None, None, *self.indices
+        scatter.launch(launch_size(self.shape), *arguments, device=site.device, exact=exact)
 
 
-def too_narrow(dtype: DType, terms: Any) -> bool:
+def too_narrow(dtype: DType, terms: np.dtype[np.generic]) -> bool:
     """Whether a float type would round some values of the NumPy type `terms`."""
     given = as_dtype(terms)
     return dtype.is_float and given is not dtype and given.bits >= dtype.bits
 
 
-def _beside(site: Site, array: Any) -> Site:
-    """What is in the host's memory is checked there."""
+def holding(site: Site, array: AnyArray) -> Site:
+    """Finds where to read an array. One in the host's memory is read there, so that nothing waits for a device."""
     return site if type(array) is DeviceArray else HOST
 
 
-def require_fit(site: Site, values: Any, dtype: DType) -> None:
+def require_fit(site: Site, values: AnyArray, dtype: DType) -> None:
     if values.size and not np.can_cast(values.dtype, dtype.numpy):
-        if (site := _beside(site, values)).capturing:
+        if (site := holding(site, values)).capturing:
             own = as_dtype(values.dtype).limits
             limits = map(values.dtype.type, (max(own[0], dtype.limits[0]), min(own[1], dtype.limits[1])))
             with site.checking():
@@ -92,12 +94,14 @@ def require_fit(site: Site, values: Any, dtype: DType) -> None:
             raise ValueError(f"'values' holds an integer that does not fit in {dtype}, the type of 'target'")
 
 
-def apply(site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool) -> None:
-    """After a bad index the target is as it was. `alone` says that no one else can be updating it."""
+def apply(site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, alone: bool) -> None:
+    """Updates the target, or after a bad index leaves it as it was. If `alone`, no one else can be updating it."""
     dtype, count = as_dtype(target.dtype), math.prod(updates.shape)
     reducer, exact = options.reducer, options.exact
     op = reducer.operation(dtype)
-    if exact and op == "mul" and dtype.is_float:
+    if op == "mul" and dtype.is_float and site.repeatable:
+        cannot_repeat(PRODUCTS_VARY)
+    if op == "mul" and dtype.is_float and exact:
         raise ValueError("exact=True cannot make a product of floats exact; it covers reduce='sum' and 'mean'")
     if exact and not hasattr(exact.__class__, "enter") and op == "add" and too_narrow(dtype, updates.values.dtype):
         if dtype is not site.float:
@@ -132,14 +136,14 @@ def apply(site: Site, target: Any, updates: Updates, options: ScatterOptions, al
 
 
 def _apply_in_place(
-    site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool, hubs: drift.Hubs | None
+    site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, alone: bool, hubs: drift.Hubs | None
 ) -> None:
-    backup = None
+    op, backup = options.reducer.operation(as_dtype(target.dtype)), None
     # A small target is cheaper to put back after an error than the indices are to check beforehand.
     if options.disposable and not site.device:
         pass
     elif alone and not (updates.drop or site.device) and target.size <= updates.indices[0].size // 2 + 4096:
-        backup = target.copy()
+        backup = site.fetch(target).copy()
     else:
         _validate(site, target, updates)
     try:
@@ -150,16 +154,14 @@ def _apply_in_place(
             drift.add_hubs(site, target, hubs, kernels.term_at, updates.values)
         else:
             with drift.resum(site, target, hubs, kernels.term_at, updates.values):
-                updates.launch(
-                    site, options.reducer.operation(as_dtype(target.dtype)), target, updates.values, options.exact
-                )
+                updates.launch(site, op, target, updates.values, options.exact)
     except BaseException:
         if backup is not None:
-            target[...] = backup
+            site.fetch(target)[...] = backup
         raise
 
 
-def _apply_afresh(site: Site, target: Any, updates: Updates, options: ScatterOptions, alone: bool) -> None:
+def _apply_afresh(site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, alone: bool) -> None:
     """The elements that are hit start from the identity. They do so elsewhere, so that the target never shows it."""
     dtype = as_dtype(target.dtype)
     op, results = options.reducer.operation(dtype), site.empty(target.shape, dtype)
@@ -174,8 +176,8 @@ def _apply_afresh(site: Site, target: Any, updates: Updates, options: ScatterOpt
         updates.launch(site, "store", target, results, part="same place")
 
 
-def _room(target: Any) -> int:
-    """For wide totals, so that with a strategy's own scratch the extra memory is within 128 MB or twice the target."""
+def _room(target: AnyArray) -> int:
+    """The bytes for wide totals. With a strategy's own scratch, they stay within 128 MB or twice the target."""
     return max(_LEAST_PIECE, target.size * target.itemsize - 52_000_000)
 
 
@@ -188,7 +190,7 @@ def _needed(target: AnyArray, updates: Updates, options: ScatterOptions, kind: D
     return totals + count_size * math.prod(target.shape[updates.slots(target).axes])
 
 
-def _apply_by_proxy(site: Site, target: Any, updates: Updates, options: ScatterOptions, kind: DType) -> bool:
+def _apply_by_proxy(site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, kind: DType) -> bool:
     """As `_apply_widely`, in time that follows the updates rather than the target. False if it does not apply."""
     (shape, (index, *others), values, axis, elementwise, drop), count = updates, math.prod(updates.shape)
     plain = not options.is_counted and not others and index.ndim == 1 and index.shape[0] < 1 << 31
@@ -206,7 +208,7 @@ def _apply_by_proxy(site: Site, target: Any, updates: Updates, options: ScatterO
 
 
 def _apply_widely(
-    site: Site, target: Any, updates: Updates, options: ScatterOptions, kind: DType, hubs: drift.Hubs | None
+    site: Site, target: AnyArray, updates: Updates, options: ScatterOptions, kind: DType, hubs: drift.Hubs | None
 ) -> None:
     """Forms the totals in the type `kind`, and then brings each into the target."""
     if kind is INT64 and math.prod(updates.shape) >= _MOST_COUNTED:
@@ -215,9 +217,8 @@ def _apply_widely(
     if needed <= room:
         return _apply_to_piece(site, target, updates, options, kind, hubs, None)
     _validate(site, target, updates)
-    return do(
-        _apply_in_pieces, site, target, updates, options, kind, max(room * target.shape[updates.axis] // needed, 1)
-    )
+    length = max(room * target.shape[updates.axis] // needed, 1)
+    return do(_apply_in_pieces, site, target, updates, options, kind, length)
 
 
 def _apply_in_pieces(
@@ -244,6 +245,7 @@ def _apply_to_piece(
     op, mean, bounds = options.reducer.operation(dtype), options.reducer.averages, window or (None, None)
     split = kind is INT64 and dtype.bits == 64
     widens = mean and options.include_self and bool(split or options.exact)
+    adds_old = mean and options.include_self and not widens
     wide = site.full(piece.shape, kind, options.reducer.zero(kind))
     high = site.zeros(piece.shape, INT64) if split else None
     if widens:
@@ -259,37 +261,35 @@ def _apply_to_piece(
     if counts is not along:
         count = kernels.updater("add", axis - first, elementwise, drop, "count")
         count.launch(launch_size(indices[0].shape), counts, 0, None, *bounds, *indices, device=site.device)
-    finish = kernels.finisher(
-        options.reducer, options.include_self, first, mean and options.include_self and not widens
-    )
+    finish = kernels.finisher(options.reducer, options.include_self, first, adds_old)
     finish.launch(launch_size(piece.shape), piece, wide, high, counts, device=site.device)
 
 
 def _checking(site: Site, updates: Updates) -> AbstractContextManager[None]:
-    """For launches that use every index, but write only to scratch memory."""
+    """Makes launches serve as the check of the indices. They must use every index, and write only to scratch."""
     return nullcontext() if updates.drop else site.checking()
 
 
-def _validate(site: Site, target: Any, updates: Updates) -> None:
+def _validate(site: Site, target: AnyArray, updates: Updates) -> None:
     if updates.drop:
         return
-    if not any(type(each) is DeviceArray for each in updates.indices):
+    resident = [each for each in updates.indices if type(each) is DeviceArray]
+    if not resident:
         return _name_stray(site, target, updates)
     with site.checking():
         for size, index in zip(target.shape[updates.axis :], updates.indices, strict=False):
             if index.size:
-                line = restrided(next(each for each in updates.indices if type(each) is DeviceArray), (size,), (0,))
+                line = restrided(resident[0], (size,), (0,))
                 kernels.check.launch(launch_size(index.shape), line, index, device=site.device)
 
 
-def _name_stray(site: Site, target: Any, updates: Updates) -> None:
+def _name_stray(site: Site, target: AnyArray, updates: Updates) -> None:
     for axis, index in enumerate(updates.indices, updates.axis):
-        own, size = _beside(site, index), target.shape[axis]
-        kernels.find_stray.launch(
-            launch_size(index.shape), found := own.zeros((1,), INT32), index, size, device=own.device
-        )
+        own, size = holding(site, index), target.shape[axis]
+        found = own.zeros((1,), INT32)
+        kernels.find_stray.launch(launch_size(index.shape), found, index, size, device=own.device)
         if own.fetch(found)[0]:
-            low, high = extremes(own, index)
+            low, high = integer_extremes(own, index)
             raise IndexError(
                 f"'index' holds {high if high >= size else low}, which is out of range for axis {axis} of 'target', "
                 f"whose shape is {target.shape}"

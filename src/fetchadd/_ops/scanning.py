@@ -1,9 +1,8 @@
 """Prefix sums, for any device."""
 
-from typing import Any
-
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import barrier, global_id, group_size, local_array, local_id
@@ -13,36 +12,36 @@ ONE_LAUNCH = 1 << 15  # counts that one launch scans
 _GROUP = 256
 
 
-def _sum(counts: Any, part: int, length: int) -> Any:
+def _sum(counts: KernelArray, part: int, length: int) -> int:
     total = 0
     for k in range(part * length, min((part + 1) * length, len(counts))):
         total += counts[k]
     return total
 
 
-def _spread(counts: Any, part: int, length: int, total: Any) -> Any:
+def _spread(counts: KernelArray, part: int, length: int, total: int) -> int:
     for k in range(part * length, min((part + 1) * length, len(counts))):
         counts[k], total = total, total + counts[k]
     return total
 
 
 @kernel
-def _sum_parts(sums: Any, counts: Any, length: int) -> None:
+def _sum_parts(sums: KernelArray, counts: KernelArray, length: int) -> None:
     sums[global_id()] = _sum(counts, global_id(), length)
 
 
 @kernel
-def _spread_parts(counts: Any, sums: Any, length: int) -> None:
+def _spread_parts(counts: KernelArray, sums: KernelArray, length: int) -> None:
     _spread(counts, global_id(), length, sums[global_id()])
 
 
 @kernel
-def _scan_alone(total: Any, counts: Any) -> None:
+def _scan_alone(total: KernelArray, counts: KernelArray) -> None:
     total[0] = _spread(counts, 0, len(counts), 0)
 
 
 @kernel(bounds_check=False)
-def _scan_together(total: Any, counts: Any) -> None:
+def _scan_together(total: KernelArray, counts: KernelArray) -> None:
     sums, me, length = local_array(_GROUP, np.int64), local_id(), (len(counts) + group_size() - 1) // group_size()
     sums[me] = _sum(counts, me, length)
     barrier()
@@ -52,7 +51,7 @@ def _scan_together(total: Any, counts: Any) -> None:
             total[0] = reached
 
 
-def scan(site: Site, counts: Any) -> Any:
+def scan(site: Site, counts: AnyArray) -> AnyArray:
     """Replaces each int64 count with the sum of those before it. Returns an array that holds the sum of all.
 
     There must be at least one. It never waits for the device.

@@ -1,6 +1,5 @@
 """The four scatters: their arguments, and what is promised about the target."""
 
-from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -9,8 +8,7 @@ from fetchadd._arrays.adapters import adapter_of, belongs_to_process
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.frames import require_plain_order
 from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
-from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
-from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, restrided, sliced
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, restrided, sliced
 from fetchadd._kernel.arguments import Where, refuse_gradient, require_writable
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import accumulator, as_dtype
@@ -18,7 +16,7 @@ from fetchadd._ops import reducing
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.indexing import is_basic, is_mask, select, spell_out
 from fetchadd._ops.operands import give, integers, operands
-from fetchadd._ops.reducing import ScatterOptions
+from fetchadd._ops.reducing import ScatterOptions, Updates
 from fetchadd._ops.searching import coordinates
 from fetchadd._ops.shapes import arrange_elements, arrange_slices, checked_axis
 from fetchadd._plan.cache import planned
@@ -109,7 +107,7 @@ def index_reduce(
 
 
 @planned
-def scatter(target: T, index: Foreign, values: Foreign, options: ScatterOptions) -> T:
+def scatter(target: T, index: Foreign, values: object, options: ScatterOptions) -> T:
     """Does the work of all four."""
     options = ScatterOptions(*options)
     options = options._replace(elementwise=bool(options.elementwise), include_self=bool(options.include_self))
@@ -144,7 +142,7 @@ def scatter(target: T, index: Foreign, values: Foreign, options: ScatterOptions)
 
 
 def _update(
-    site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: Any, options: ScatterOptions, alone: bool
+    site: Site, given: list[AnyArray], parts: tuple[Any, ...], values: object, options: ScatterOptions, alone: bool
 ) -> None:
     work, terms, *arrays = given
     if terms.dtype != work.dtype:
@@ -158,7 +156,7 @@ def _update(
     if any(is_basic(each) or is_mask(each) for each in indices):
         if options.elementwise:
             raise TypeError("'index' must be an array of integers; index_add and index_reduce take slices")
-        spelt = spell_out(indices, work.shape, axis, partial(_true_places, site))
+        spelt = spell_out(indices, work.shape, axis, lambda mask: coordinates(reducing.holding(site, mask), mask))
         work, indices, axis = select(work, spelt)
     indices = [integers("index", each, each) for each in indices]
     is_apart = not might_overlap([work], [terms, *indices])
@@ -168,37 +166,26 @@ def _update(
     elif not is_apart and overlap(work, terms):
         terms = site.copy(terms)
     arrange = arrange_elements if options.elementwise else arrange_slices
-    updates = reducing.Updates(
-        *arrange(work.shape, indices, terms, axis), axis, options.elementwise, options.mode == "drop"
-    )
-    work, updates = as_rows(work, updates)
-    if options.reducer.op == "mul":
-        if site.repeatable and as_dtype(work.dtype).is_float:
-            cannot_repeat(PRODUCTS_VARY)
-    elif not options.exact and sums_exactly(site, updates.indices[0].size):
+    job = arrange(work.shape, indices, terms, axis)
+    work, updates = _as_rows(work, Updates(*job, axis, options.elementwise, options.mode == "drop"))
+    if options.reducer.op != "mul" and not options.exact and sums_exactly(site, updates.indices[0].size):
         options = options._replace(exact=True)
     reducing.apply(site, work, updates, options, alone)
 
 
-def _true_places(site: Site, mask: AnyArray) -> list[AnyArray]:
-    """Finds a mask's coordinates. One in the host's memory is read there, so that nothing waits for a device."""
-    return [*coordinates(site if isinstance(mask, DeviceArray) else HOST, mask)]
-
-
-def as_rows(target: Any, updates: reducing.Updates) -> tuple[Any, reducing.Updates]:
+def _as_rows(target: AnyArray, updates: Updates) -> tuple[AnyArray, Updates]:
     """An index that is expanded from one axis, as graph libraries pass it, picks whole slices."""
     index, axis = updates.indices[0], updates.axis
     others = [k for k in range(index.ndim) if k != axis]
-    if not (updates.elementwise and others and index.size) or any(
-        index.strides[k] and index.shape[k] > 1 for k in others
-    ):
+    is_expanded = updates.elementwise and others and index.size
+    if not is_expanded or any(index.strides[k] and index.shape[k] > 1 for k in others):
         return target, updates
     part = sliced(target, [slice(None if k == axis else index.shape[k]) for k in range(index.ndim)])
     line = restrided(index, (index.shape[axis],), (index.strides[axis],))
     return part, updates._replace(indices=(line,), elementwise=False)
 
 
-def _require_writable(target: Foreign, array: AnyArray, obstacle: str) -> None:
+def _require_writable(target: object, array: AnyArray, obstacle: str) -> None:
     """A NumPy array that is byte-swapped or misaligned will do, since its clean copy is written back."""
     layout = array
     if isinstance(target, np.ndarray):
@@ -208,7 +195,7 @@ def _require_writable(target: Foreign, array: AnyArray, obstacle: str) -> None:
     require_writable("target", target, array, obstacle)
 
 
-def _convertible(site: Site, target: Any, terms: Any, given: Any) -> Any:
+def _convertible(site: Site, target: AnyArray, terms: AnyArray, given: object) -> AnyArray:
     """As in NumPy, Python integers must fit the target's type, and floats are not cut to integers."""
     have, wanted = as_dtype(terms.dtype), as_dtype(target.dtype)
     if terms.size and not wanted.is_float and (have.is_float or wanted.kind == "b"):

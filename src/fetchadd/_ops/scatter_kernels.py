@@ -1,27 +1,33 @@
 """The kernels of the four scatters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here
 from fetchadd._language.core import global_id, require
-from fetchadd._language.intrinsic import Array, Index, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT64
+from fetchadd._model.grid import Shape
 from fetchadd._ops.reducers import Reducer
 
 _LOW = 0xFFFF_FFFF
 
 
-def _pick(indices: Any, at: Any) -> Any:
-    return (indices[0][at], *_pick(indices[1:], at)) if indices else ()
+def _locate(target: KernelArray, indices: Sequence[KernelArray], axis: int, elementwise: bool) -> Any:
+    """Finds this work-item's position in the job, the indices there, and its position on the axes after theirs."""
+    rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
+    at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
+    own = at if elementwise else at[axis : axis + rank]
+    return at, tuple([each[own] for each in indices]), at[len(at) - len(after) :]
 
 
-def _within(positions: Any, sizes: Any) -> Any:
+def _within(positions: Sequence[int | np.integer], sizes: Shape) -> Any:
     return (np.uint64(positions[0]) < np.uint64(sizes[0])) & _within(positions[1:], sizes[1:]) if positions else True
 
 
@@ -37,28 +43,32 @@ def updater(op: str, axis: int, elementwise: bool, drop: bool, part: str = "") -
     combine = getattr(atomic, op)
 
     @kernel
-    def scatter(target: Any, values: Any, counts: Any, start: Any, whole: Any, *indices: Any) -> None:
+    def scatter(
+        target: KernelArray,
+        values: KernelArray,
+        counts: KernelArray | None,
+        start: int | None,
+        whole: int,
+        *indices: KernelArray,
+    ) -> None:
         """Unless `start` is None, `target` is the stretch from there of an axis of length `whole`.
 
         `counts` is None, or has the target's shape and counts its updates.
         """
-        rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
-        at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
-        chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
+        at, chosen, rest = _locate(target, indices, axis, elementwise)
         if start is not None:
             first = np.int64(chosen[0])
             shifted = (first + whole if first < 0 and not drop else first) - start
         final = chosen if start is None else (shifted, *chosen[1:])
         if _within(final if drop else () if start is None else final[:1], target.shape[axis:]):
-            place = (*at[:axis], *final, *at[len(at) - len(after) :])
+            place = (*at[:axis], *final, *rest)
             if counts is not None:
                 atomic.add(counts, place, 1)
             if part == "same place":
                 combine(target, place, values[place])
             else:
-                combine(
-                    target, place, 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part)
-                )
+                term = 1 if part == "count" else _part(values[at or 0] if values.ndim else values, part)
+                combine(target, place, term)
 
     return scatter
 
@@ -68,12 +78,12 @@ def adder_but_for_hubs(axis: int, elementwise: bool, drop: bool) -> Kernel:
     """As `updater` for a sum. `numbers` and `positions` are those of `drift.Hubs`."""
 
     @kernel
-    def scatter(target: Array, values: Array, numbers: Array, positions: Array, *indices: Array) -> None:
-        rank, after = indices[0].ndim, target.shape[axis + len(indices) :]
-        at = here(indices[0].shape if elementwise else (*target.shape[:axis], *indices[0].shape, *after))
-        chosen = _pick(indices, at if elementwise else at[axis : axis + rank])
+    def scatter(
+        target: KernelArray, values: KernelArray, numbers: KernelArray, positions: KernelArray, *indices: KernelArray
+    ) -> None:
+        at, chosen, rest = _locate(target, indices, axis, elementwise)
         if _within(chosen if drop else (), target.shape[axis:]):
-            place = (*at[:axis], *chosen, *at[len(at) - len(after) :])
+            place = (*at[:axis], *chosen, *rest)
             # With no hubs, everyone reads one number, which spares a cache miss for each term.
             slot = tuple([np.where(positions[0], each, 0) for each in (place if elementwise else chosen)])
             if not numbers[slot]:
@@ -82,31 +92,31 @@ def adder_but_for_hubs(axis: int, elementwise: bool, drop: bool) -> Kernel:
     return scatter
 
 
-def term_at(at: Index, place: Index, values: Array) -> Scalar:
-    """For `drift.resum`."""
+def term_at(at: Shape, place: Shape, values: KernelArray) -> Scalar:
+    """Reads a scatter's term for `drift.resum`."""
     return values[at] if values.ndim else values
 
 
 @kernel
-def check(target: Any, index: Any) -> None:
+def check(target: KernelArray, index: KernelArray) -> None:
     """Raises IndexError if an index is out of range. `target` stands for one axis of the real one."""
     target[index[here(index.shape)]]
 
 
 @kernel
-def check_fit(values: Any, low: Any, high: Any) -> None:
+def check_fit(values: KernelArray, low: int, high: int) -> None:
     value = values[here(values.shape)]
     require((low <= value) & (value <= high), "'values' holds an integer that does not fit in the type of 'target'")
 
 
 @kernel
-def find_stray(found: Any, index: Any, size: int) -> None:
+def find_stray(found: KernelArray, index: KernelArray, size: int) -> None:
     k = index[here(index.shape)]
     if (k < -size) | (k >= size):
         atomic.store(found, 0, 1)
 
 
-def _join(target: Array, at: Index, total: Scalar, plain: Callable[[Scalar, Scalar], Scalar], zero: float) -> None:
+def _join(target: KernelArray, at: Shape, total: float, plain: Callable[[Scalar, Scalar], Scalar], zero: float) -> None:
     """Takes the old value in last, so that the result is rounded once."""
     if total != zero or np.signbit(total) != np.signbit(zero):
         atomic.update(target, at, lambda old: plain(old, total))
@@ -118,19 +128,19 @@ def by_proxy(reducer: Reducer, axis: int, drop: bool) -> tuple[Kernel, Kernel, K
     combine, plain, zero = getattr(atomic, reducer.op), reducer.plain, reducer.zero(FLOAT64)
 
     @kernel
-    def elect(target: Any, index: Any) -> None:
+    def elect(target: KernelArray, index: KernelArray) -> None:
         if not drop or _within((index[global_id()],), target.shape):
             atomic.store(target, index[global_id()], global_id())
 
     @kernel
-    def scatter(wide: Any, values: Any, proxies: Any, index: Any) -> None:
+    def scatter(wide: KernelArray, values: KernelArray, proxies: KernelArray, index: KernelArray) -> None:
         at = here(wide.shape)
         k = index[at[axis]]
         if not drop or _within((k,), proxies.shape):
             combine(wide, (*at[:axis], proxies[k], *at[axis + 1 :]), values[at] if values.ndim else values)
 
     @kernel
-    def finish(target: Any, wide: Any, proxies: Any, index: Any) -> None:
+    def finish(target: KernelArray, wide: KernelArray, proxies: KernelArray, index: KernelArray) -> None:
         at = here(wide.shape)
         k = index[at[axis]]
         if (not drop or _within((k,), proxies.shape)) and proxies[k] == at[axis]:
@@ -148,7 +158,9 @@ def finisher(reducer: Reducer, include_self: bool, axis: int, adds_old: bool = F
     finish_total, plain, zero = reducer.finish, reducer.plain, reducer.zero(FLOAT64) if reducer.takes_floats else 0
 
     @kernel(bounds_check=False)
-    def finish(target: Array, wide: Array, high: Array, counts: Array) -> None:
+    def finish(
+        target: KernelArray, wide: KernelArray | None, high: KernelArray | None, counts: KernelArray | None
+    ) -> None:
         """If `wide` is None, the totals are in the target. `high` has the sums of integers' upper halves."""
         at = here(target.shape)
         total = (target if wide is None else wide)[at]
@@ -170,7 +182,7 @@ def finisher(reducer: Reducer, include_self: bool, axis: int, adds_old: bool = F
 
 
 @kernel
-def widen(wide: Any, high: Any, target: Any) -> None:
+def widen(wide: KernelArray, high: KernelArray | None, target: KernelArray) -> None:
     at = here(target.shape)
     wide[at] = target[at] if high is None else target[at] & _LOW
     if high is not None:

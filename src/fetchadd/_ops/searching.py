@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd import subgroup
-from fetchadd._arrays.views import column, merged, transposed
+from fetchadd._arrays.views import AnyArray, KernelArray, column, merged, transposed
 from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import unravel
@@ -19,7 +19,7 @@ from fetchadd._ops.scanning import ONE_LAUNCH, scan
 _WORD = 32
 
 
-def _piece(x: Any, length: int) -> Any:
+def _piece(x: KernelArray, length: int) -> Any:
     """This work-item's rows, and its stretch of each: many short rows, or a part of one long one."""
     width = x.shape[-1]
     number, part = divmod(global_id(), (width + length - 1) // length)
@@ -27,12 +27,12 @@ def _piece(x: Any, length: int) -> Any:
     return number * rows, min((number + 1) * rows, x.size // width), part * length, min((part + 1) * length, width)
 
 
-def _line(x: Any, row: int) -> Any:
+def _line(x: KernelArray, row: int) -> Any:
     return x[unravel(row, x.shape[:-1])] if x.ndim > 1 else x
 
 
 @kernel(bounds_check=False)
-def _count(counts: Any, x: Any, length: int) -> None:
+def _count(counts: KernelArray, x: KernelArray, length: int) -> None:
     first, last, start, stop = _piece(x, length)
     total = np.int32(0)
     for row in range(first, last):
@@ -42,14 +42,14 @@ def _count(counts: Any, x: Any, length: int) -> None:
     counts[global_id()] = total
 
 
-def _bits(line: Any, start: int, count: int) -> Any:
+def _bits(line: KernelArray, start: int, count: int) -> Any:
     bits = np.uint32(0)
     for k in range(count):
         bits |= np.uint32(line[np.uint64(start + k)] != 0) << np.uint32(k)
     return bits
 
 
-def _word(line: Any, start: int, count: int) -> Any:
+def _word(line: KernelArray, start: int, count: int) -> Any:
     """A bit for each of up to 64 elements that is not zero."""
     if count >= 2 * _WORD:
         return np.uint64(_bits(line, start, _WORD)) | np.uint64(_bits(line, start + _WORD, _WORD)) << _WORD
@@ -58,7 +58,7 @@ def _word(line: Any, start: int, count: int) -> Any:
 
 
 @kernel(bounds_check=False)
-def _write(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
+def _write(out: KernelArray, offsets: KernelArray | None, x: KernelArray, length: int, *shape: int) -> None:
     first, last, start, stop = _piece(x, length)
     at, row_start, row_stop, lead = 0 if offsets is None else offsets[global_id()], 0, 0, shape[:-1]
     for row in range(first, last):
@@ -77,14 +77,14 @@ def _write(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
                 bits &= bits - 1
 
 
-def _hit(x: Any, length: int, step: int) -> Any:
+def _hit(x: KernelArray, length: int, step: int) -> Any:
     """On a GPU a sub-group has the piece, and its lanes look at neighbouring elements."""
     flat = global_id() // subgroup.size() * length + step * subgroup.size() + subgroup.lane()
     return flat, flat < x.size and x[unravel(flat, x.shape)] != 0
 
 
 @kernel(bounds_check=False)
-def _count_together(counts: Any, x: Any, length: int) -> None:
+def _count_together(counts: KernelArray, x: KernelArray, length: int) -> None:
     total = np.int32(0)
     for step in range(length // subgroup.size()):
         total += _hit(x, length, step)[1]
@@ -94,7 +94,7 @@ def _count_together(counts: Any, x: Any, length: int) -> None:
 
 
 @kernel(bounds_check=False)
-def _write_together(out: Any, offsets: Any, x: Any, length: int, *shape: int) -> None:
+def _write_together(out: KernelArray, offsets: KernelArray, x: KernelArray, length: int, *shape: int) -> None:
     start, before = offsets[global_id() // subgroup.size()], (np.uint64(1) << np.uint64(subgroup.lane())) - np.uint64(1)
     for step in range(length // subgroup.size()):
         flat, hit = _hit(x, length, step)
@@ -106,35 +106,34 @@ def _write_together(out: Any, offsets: Any, x: Any, length: int, *shape: int) ->
         start += int(popcount(votes))
 
 
-def _positions(site: Site, x: Any, by_axis: bool) -> Any:
+def _positions(site: Site, x: AnyArray, by_axis: bool) -> AnyArray:
     shape, total = x.shape, 0
     (x,) = merged(x)
-    where: dict[str, Any] = {"device": site.device}
+    group = None
     if site.on_cores:
         count, write, length, rows, width = _count, _write, 1 << 15, math.prod(x.shape[:-1]), x.shape[-1]
         size = pieces = width and -(-rows // max(length // width, 1)) * -(-width // length)
     else:
         count, write, lanes = _count_together, _write_together, site.lanes
         length = lanes * max(-(-x.size // (lanes * ONE_LAUNCH)), min(x.size // lanes // 4 + 1, 8))
-        where["group_size"] = group = max(site.group(4 * lanes if x.size > 4096 else lanes), lanes)
+        group = max(site.group(4 * lanes if x.size > 4096 else lanes), lanes)
         size = -(-x.size // length) * lanes
         size += -size % group
         pieces = size // lanes
     single = site.on_cores and pieces == 1
     if pieces:
         counts = site.empty((pieces,), INT64)
-        count.launch(size, counts, x, length, **where)
+        count.launch(size, counts, x, length, group_size=group, device=site.device)
         total = site.read(counts if single else scan(site, counts))
     out = site.result((len(shape), total) if by_axis else (total, len(shape)))
     if out.size:
-        write.launch(
-            size, transposed(out, (1, 0)) if by_axis else out, None if single else counts, x, length, *shape, **where
-        )
+        arguments = transposed(out, (1, 0)) if by_axis else out, None if single else counts, x, length, *shape
+        write.launch(size, *arguments, group_size=group, device=site.device)
     return out
 
 
-def coordinates(site: Site, mask: Any) -> list[Any]:
-    """As `nonzero`, but for use within a call."""
+def coordinates(site: Site, mask: AnyArray) -> list[AnyArray]:
+    """Finds what `nonzero` does, for use within a call."""
     table = transposed(_positions(site, mask, True), (1, 0))
     return [column(table, axis) for axis in range(mask.ndim)]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic, subgroup
-from fetchadd._arrays.views import flattened
+from fetchadd._arrays.views import AnyArray, KernelArray, flattened
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import barrier, group_id, group_size, local_array, local_id, popcount
@@ -17,12 +17,12 @@ _BITS = 8
 _DIGITS = 1 << _BITS
 
 
-def _digit(key: Any, shift: int) -> Any:
+def _digit(key: np.uint64, shift: int) -> Any:
     return np.int64(np.uint64(key) >> np.uint64(shift)) & _DIGITS - 1
 
 
 @kernel(bounds_check=False)
-def _count(counts: Any, keys: Any, shift: int, length: int) -> None:
+def _count(counts: KernelArray, keys: KernelArray, shift: int, length: int) -> None:
     table = local_array(_DIGITS, np.int32)
     for digit in range(local_id(), _DIGITS, group_size()):
         table[digit] = 0
@@ -34,7 +34,7 @@ def _count(counts: Any, keys: Any, shift: int, length: int) -> None:
         counts[digit, group_id()] = table[digit]
 
 
-def _rank(digit: Any, present: Any) -> Any:
+def _rank(digit: int, present: bool) -> Any:
     """How many lanes before this one have its digit, and how many have it in all."""
     same = subgroup.ballot(present)
     for bit in range(_BITS):
@@ -48,7 +48,15 @@ def _mover(alone: bool) -> Kernel:
     """A group is one sub-group, or else one work-item `alone`."""
 
     @kernel(bounds_check=False)
-    def move(new_keys: Any, new_order: Any, keys: Any, order: Any, starts: Any, shift: int, length: int) -> None:
+    def move(
+        new_keys: KernelArray,
+        new_order: KernelArray,
+        keys: KernelArray,
+        order: KernelArray | None,
+        starts: KernelArray,
+        shift: int,
+        length: int,
+    ) -> None:
         table = local_array(_DIGITS, np.int64)
         for digit in range(local_id(), _DIGITS, group_size()):
             table[digit] = starts[digit, group_id()]
@@ -71,7 +79,7 @@ def _mover(alone: bool) -> Kernel:
     return move
 
 
-def sort(site: Site, keys: Any, bits: int | None = None) -> tuple[Any, Any]:
+def sort(site: Site, keys: AnyArray, bits: int | None = None) -> tuple[Any, Any]:
     """The unsigned `keys` in the order of their lowest `bits`, and where each came from. It never waits for the device.
 
     There must be at least one key, and they are used as scratch memory.

@@ -8,25 +8,14 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import sliced
+from fetchadd._arrays.views import AnyArray, KernelArray, sliced
 from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import barrier, bitcast, global_id, group_size, local_array, local_id
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
-from fetchadd._ops.box_grids import (
-    KEPT,
-    OPEN,
-    SUPPRESSED,
-    TAIL,
-    candidate,
-    insert,
-    judge,
-    overlap,
-    place,
-    row,
-    usual_size,
-)
+from fetchadd._ops import box_grids as grids
+from fetchadd._ops.box_grids import KEPT, OPEN, SUPPRESSED, overlap, row
 from fetchadd._ops.operands import give, integers, on_host, operands
 from fetchadd._ops.sorting import sort
 from fetchadd._plan.tracing import as_integer, as_step, formula
@@ -36,7 +25,7 @@ _TILE = 256
 PATIENCE = 256  # cells and links that one work-item of a GPU follows; beyond them its whole group helps
 
 
-def _falling(score: Any, unsigned: Any) -> Any:
+def _falling(score: Any, unsigned: type[np.unsignedinteger]) -> Any:
     """An integer that sorts by falling score, NaN first."""
     top = unsigned(1) << unsigned(31 if unsigned == np.uint32 else 63)
     if score.dtype == np.uint32 or score.dtype == np.uint64:
@@ -48,31 +37,41 @@ def _falling(score: Any, unsigned: Any) -> Any:
 
 
 @kernel
-def _make_keys(keys: Any, scores: Any) -> None:
+def _make_keys(keys: KernelArray, scores: KernelArray) -> None:
     keys[global_id()] = _falling(scores[global_id()], keys.dtype.type)
 
 
 @kernel
-def _make_keys_with_positions(keys: Any, scores: Any) -> None:
+def _make_keys_with_positions(keys: KernelArray, scores: KernelArray) -> None:
     keys[global_id()] = np.int64(_falling(scores[global_id()], np.uint32)) - 2**31 << 32 | global_id()
 
 
 @kernel
-def _in_order(order: Any, boxes: Any, classes: Any, threshold: Any, most: int, *table: Any) -> None:
+def _in_order(
+    order: KernelArray, boxes: KernelArray, classes: KernelArray | None, threshold: Any, most: int, *table: KernelArray
+) -> None:
     """Moves the kept positions to the front of `order`, and leaves their number in its last element."""
-    kept, usual = 0, usual_size(boxes, threshold.dtype.type)
+    kept, usual = 0, grids.usual_size(boxes, threshold.dtype.type)
     for i in range(len(order) - 1):
-        box, kind, solid = candidate(i, order, boxes, classes, threshold.dtype.type)
-        if kept < most and (not solid or judge(box, kind, table, threshold, usual, None) == KEPT):
+        box, kind, solid = grids.candidate(i, order, boxes, classes, threshold.dtype.type)
+        if kept < most and (not solid or grids.judge(box, kind, table, threshold, usual, None) == KEPT):
             if solid:
-                place(kept, box, kind, table)
-                insert(kept, box, kind, table, usual)
+                grids.place(kept, box, kind, *table[2:])
+                grids.insert(kept, box, kind, table, usual)
             order[kept] = order[i]
             kept += 1
     order[-1] = kept
 
 
-def _help_out(tile: Any, kinds: Any, states: Any, ranks: Any, table: Any, count: Any, threshold: Any) -> None:
+def _help_out(
+    tile: KernelArray,
+    kinds: KernelArray,
+    states: KernelArray,
+    ranks: KernelArray,
+    table: grids.Table,
+    count: int,
+    threshold: float,
+) -> None:
     """All of the group compares each box that is still open with every box kept."""
     placed, classes = table[2:]
     for t in range(group_size()):
@@ -83,7 +82,7 @@ def _help_out(tile: Any, kinds: Any, states: Any, ranks: Any, table: Any, count:
                     break
 
 
-def _settle(rivals: Any, ranks: Any, winners: Any, count: Any, most: int) -> Any:
+def _settle(rivals: KernelArray, ranks: KernelArray, winners: KernelArray, count: int, most: int) -> Any:
     """In order, a box is kept unless one of its rivals in the tile was. Returns the new count."""
     for word in range(len(winners)):
         winners[word] = 0
@@ -101,21 +100,29 @@ def _settle(rivals: Any, ranks: Any, winners: Any, count: Any, most: int) -> Any
 
 @kernel(bounds_check=False)
 def _in_tiles(
-    kept: Any, order: Any, boxes: Any, classes: Any, scores: Any, floor: Any, threshold: Any, most: int, *table: Any
+    kept: KernelArray,
+    order: KernelArray,
+    boxes: KernelArray,
+    classes: KernelArray | None,
+    scores: KernelArray,
+    floor: float | None,
+    threshold: Any,
+    most: int,
+    *table: KernelArray,
 ) -> None:
     """One group lists the positions in `kept`, and leaves their number in its last element."""
     me, real = local_id(), threshold.dtype.type
     tile, kinds = local_array((_TILE, 4), threshold.dtype), local_array(_TILE, np.int64)
     states, ranks = local_array(_TILE, np.int32), local_array(_TILE, np.int32)  # a rank of -1 is suppressed
     rivals, winners = local_array((_TILE, _TILE // 64), np.uint64), local_array(_TILE // 64, np.uint64)
-    total, usual, count = local_array(1, np.int64), usual_size(boxes, real), 0
+    total, usual, count = local_array(1, np.int64), grids.usual_size(boxes, real), 0
     for first in range(0, len(order), group_size()):
         i = min(first + me, len(order) - 1)
-        box, kind, solid = candidate(i, order, boxes, classes, real)
+        box, kind, solid = grids.candidate(i, order, boxes, classes, real)
         box, state = box if solid else (real(0), real(0), real(0), real(0)), SUPPRESSED
         if first + me == i and count < most and (floor is None or scores[order[i]] > floor):
-            state = judge(box, kind, table, threshold, usual, PATIENCE) if solid else KEPT
-        place(me, box, kind, (None, None, tile, kinds))
+            state = grids.judge(box, kind, table, threshold, usual, PATIENCE) if solid else KEPT
+        grids.place(me, box, kind, tile, kinds)
         states[me], ranks[me] = state, -1 if state == SUPPRESSED else 0
         barrier()
         _help_out(tile, kinds, states, ranks, table, count, threshold)
@@ -132,16 +139,16 @@ def _in_tiles(
         count, rank = total[0], ranks[me]
         if rank >= 0:
             kept[rank] = order[i]
-            place(rank, box, kind, table)
+            grids.place(rank, box, kind, *table[2:])
             if solid:
-                insert(rank, box, kind, table, usual)
+                grids.insert(rank, box, kind, table, usual)
         barrier()
     if me == 0:
         kept[-1] = count
 
 
 @as_step
-def _ranking(site: Site, scores: Any) -> Any:
+def _ranking(site: Site, scores: AnyArray) -> Any:
     """Positions by falling score, with room for one more. A CPU sorts fastest with NumPy."""
     order, scores = np.empty(len(scores) + 1, np.int64), site.fetch(scores)
     if scores.itemsize <= 4:
@@ -199,7 +206,7 @@ def nms(
     real = FLOAT32 if boxes.itemsize <= 2 or boxes.dtype == FLOAT32.numpy else site.float
     threshold = formula(real.numpy.type, min(iou_threshold, 2))
     table = (
-        site.full(((2 << count.bit_length()) + TAIL,), INT32, -1),
+        site.full(((2 << count.bit_length()) + grids.TAIL,), INT32, -1),
         site.empty((count, 2), INT32),
         site.empty((count, 4), real),
         None if classes is None else site.empty((count,), INT64),

@@ -1,10 +1,8 @@
 """Indices and pointers are checked once, so that the kernels after that need no checks."""
 
-from typing import Any
-
 import numpy as np
 
-from fetchadd._arrays.views import AnyArray
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
@@ -16,20 +14,20 @@ _DISORDER = "the pointers are out of order or out of range"
 
 
 @kernel
-def _check_indices(index: Any, size: int) -> None:
+def _check_indices(index: KernelArray, size: int) -> None:
     if np.uint64(np.int64(index[here(index.shape)])) >= np.uint64(size):
         raise IndexError("an index is negative or out of range")
 
 
 @kernel
-def _check_pointers(pointers: Any, length: int) -> None:
+def _check_pointers(pointers: KernelArray, length: int) -> None:
     row, at = global_id(0), global_id(1)
     if not 0 <= pointers[row, max(at - 1, 0)] <= pointers[row, at] <= length:
         raise ValueError(_DISORDER)
 
 
-def require_indices(site: Site, name: str, index: Any, size: int) -> None:
-    """Within `site.guarded`."""
+def require_indices(site: Site, name: str, index: AnyArray, size: int) -> None:
+    """Refuses an index outside `0..size-1`. It must be called within `site.guarded`."""
     try:
         with site.checking():
             _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=site.device)
@@ -41,12 +39,12 @@ def require_indices(site: Site, name: str, index: Any, size: int) -> None:
 
 
 def recheck_indices(site: Site, name: str, index: AnyArray, size: int) -> None:
-    """For a backward pass. In a graph, it runs even if the forward pass found a bad index."""
+    """Checks again for a backward pass in a graph, which runs even if the forward pass found a bad index."""
     if site.capturing:
         require_indices(site, name, index, size)
 
 
-def require_pointers(site: Site, pointers: Any, length: int) -> None:
+def require_pointers(site: Site, pointers: AnyArray, length: int) -> None:
     try:
         with site.checking():
             _check_pointers.launch(pointers.shape, integers("indptr", pointers, pointers), length, device=site.device)

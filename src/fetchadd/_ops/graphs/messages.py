@@ -1,20 +1,22 @@
 """`propagate`, and the two passes of its gradient."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import AnyArray
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
-from fetchadd._language.intrinsic import Array, Index, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT32, INT64, DType, accumulator, as_dtype
+from fetchadd._model.grid import Shape
 from fetchadd._ops import drift
 from fetchadd._ops.graphs.checks import recheck_indices, require_indices
 from fetchadd._ops.operands import give, integers, operands
@@ -31,13 +33,20 @@ _REDUCERS = [
 ]
 
 
-def _message(kind: Any, x: Any, weights: Any, source: Any, edge: Any, at: Any) -> Any:
+def _message(
+    kind: Callable[[Scalar], Scalar],
+    x: KernelArray,
+    weights: KernelArray | None,
+    source: np.uint64,
+    edge: int,
+    at: Shape,
+) -> Any:
     value = kind(x[(source, *at)])
     return value if weights is None else value * kind(weights[(edge, *at[: weights.ndim - 1])])
 
 
-def _message_at(at: Index, place: Index, x: Array, source: Array, weights: Array) -> Scalar:
-    """For `drift.resum`."""
+def _message_at(at: Shape, place: Shape, x: KernelArray, source: KernelArray, weights: KernelArray | None) -> Scalar:
+    """Forms a message again for `drift.resum`."""
     return _message(np.float32, x, weights, np.uint64(source[at[0]]), at[0], at[1:])
 
 
@@ -47,7 +56,9 @@ def _sender(op: str, by_edge: bool) -> Kernel:
     combine = getattr(atomic, op)
 
     @kernel(bounds_check=False)
-    def send(out: Any, x: Any, source: Any, target: Any, weights: Any) -> None:
+    def send(
+        out: KernelArray, x: KernelArray, source: KernelArray, target: KernelArray, weights: KernelArray | None
+    ) -> None:
         edge, *at = here(x.shape[:1] if by_edge else x.shape)
         start, end = np.uint64(source[edge]), np.uint64(target[edge])
         for rest in np.ndindex(x.shape[1:] if by_edge else ()):
@@ -57,12 +68,12 @@ def _sender(op: str, by_edge: bool) -> Kernel:
 
 
 @kernel(bounds_check=False)
-def _count(degrees: Any, target: Any) -> None:
+def _count(degrees: KernelArray, target: KernelArray) -> None:
     atomic.add(degrees, np.uint64(target[global_id()]), 1)
 
 
 @kernel(bounds_check=False, fastmath=True)
-def _dots(out: Any, x: Any, y: Any, source: Any, target: Any) -> None:
+def _dots(out: KernelArray, x: KernelArray, y: KernelArray, source: KernelArray, target: KernelArray) -> None:
     edge = global_id()
     start, end = np.uint64(source[edge]), np.uint64(target[edge])
     for head in range(x.shape[1]):
@@ -73,7 +84,7 @@ def _dots(out: Any, x: Any, y: Any, source: Any, target: Any) -> None:
 
 
 def result_type(x: DType, weights: DType | None) -> DType:
-    """A float `x` keeps its type."""
+    """Finds the type of the messages. A float `x` keeps its own."""
     if x.kind == "b":
         raise TypeError("'x' holds bool; convert it to integers or floats")
     if weights is None or x.is_float:
@@ -81,7 +92,7 @@ def result_type(x: DType, weights: DType | None) -> DType:
     return weights if weights.is_float else as_dtype(np.result_type(x.numpy, weights.numpy))
 
 
-def require_shapes(x: Any, source: Any, target: Any, weights: Any, reduce: Any) -> None:
+def require_shapes(x: Any, source: Any, target: Any, weights: Any, reduce: object) -> None:
     if not isinstance(reduce, str) or reduce not in _REDUCERS:
         raise ValueError(f"unknown reduce {reduce!r}; use one of {', '.join(map(repr, _REDUCERS))}")
     if not x.ndim:
@@ -94,7 +105,7 @@ def require_shapes(x: Any, source: Any, target: Any, weights: Any, reduce: Any) 
         raise ValueError(f"'weights' has the shape {tuple(weights.shape)}, not {' or '.join(map(str, allowed))}")
 
 
-def _row(x: Any, weights: Any) -> tuple[int, ...]:
+def _row(x: AnyArray, weights: AnyArray | None) -> tuple[int, ...]:
     if weights is not None and weights.ndim == 2:
         return tuple(x.shape[1:])
     width = math.prod(x.shape[1:])
@@ -113,10 +124,8 @@ def finish(site: Site, out: AnyArray, totals: AnyArray, target: AnyArray, reduce
             site.copy(totals, out)
         return
     _count.launch(target.shape[0], degrees := site.zeros(out.shape[:1], INT64), target, device=site.device)
-    apart = None if totals is out else totals
-    finisher(reducer, False, 0, clears=True).launch(
-        launch_size(out.shape), out, apart, None, degrees, device=site.device
-    )
+    finish_rows, apart = finisher(reducer, False, 0, clears=True), None if totals is out else totals
+    finish_rows.launch(launch_size(out.shape), out, apart, None, degrees, device=site.device)
 
 
 def propagate(
@@ -190,7 +199,7 @@ def edge_products(x: Any, y: Any, source: Any, target: Any, heads: int) -> Any:
 
 @planned
 def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any, reduce: str) -> tuple[Any, Any]:
-    """For `x` and `weights`, from the sender's derived adjoint. Ties share the gradient."""
+    """Finds the gradients of a minimum or maximum for `x` and `weights`, by the sender's adjoint. Ties share them."""
     site, (grad, x, source, target, weights), _ = operands(
         None, grad=grad, x=x, source=source, target=target, weights=weights
     )

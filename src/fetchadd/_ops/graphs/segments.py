@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import global_id, private_array
-from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops.drift import SAFE_TERMS
 from fetchadd._ops.graphs.checks import require_pointers
@@ -20,17 +21,17 @@ _WIDE = 8  # columns that fill a vector
 _BLOCK = 256  # columns
 
 
-def _segment(pointers: Any) -> Any:
+def _segment(pointers: KernelArray) -> Any:
     batch, segment = global_id(0), global_id(1)
     return batch, segment, np.int64(pointers[batch, segment]), np.int64(pointers[batch, segment + 1])
 
 
-def _beats(new: Any, old: Any, op: str) -> Any:
+def _beats(new: float, old: float, op: str) -> Any:
     return (new < old if op == "min" else new > old) | ((new != new) & (old == old))
 
 
 def _reduce_widely(
-    found: Array, rows: Array, start: int, stop: int, finish: Callable[[Scalar, Scalar], Scalar]
+    found: KernelArray, rows: KernelArray, start: int, stop: int, finish: Callable[[Scalar, Scalar], Scalar]
 ) -> None:
     """A long sum or mean, in float64, for a block of columns at a time."""
     totals = private_array(_BLOCK, np.float64)
@@ -50,7 +51,7 @@ def _by_rows(reducer: Reducer) -> Kernel:
     op, finish, averages = reducer.op, reducer.finish, reducer.averages
 
     @kernel(bounds_check=False)
-    def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
+    def reduce(out: KernelArray, positions: KernelArray | None, values: KernelArray, pointers: KernelArray) -> None:
         batch, segment, start, stop = _segment(pointers)
         found = out[batch, segment]
         if positions is None and found.dtype == np.float32 and stop - start > SAFE_TERMS:
@@ -78,7 +79,7 @@ def _by_columns(reducer: Reducer, wide: DType) -> Kernel:
     kind, op, finish = wide.numpy.type, reducer.op, reducer.finish
 
     @kernel(bounds_check=False)
-    def reduce(out: Any, positions: Any, values: Any, pointers: Any) -> None:
+    def reduce(out: KernelArray, positions: KernelArray | None, values: KernelArray, pointers: KernelArray) -> None:
         (batch, segment, start, stop), k = _segment(pointers), global_id(2)
         found, where = kind(0), values.shape[1]
         for at in range(start, stop):
@@ -97,7 +98,7 @@ def _by_columns(reducer: Reducer, wide: DType) -> Kernel:
 @cache
 def _spreader(whole_rows: bool) -> Kernel:
     @kernel(bounds_check=False)
-    def spread(out: Any, values: Any, pointers: Any) -> None:
+    def spread(out: KernelArray, values: KernelArray, pointers: KernelArray) -> None:
         batch, segment, start, stop = _segment(pointers)
         for at in range(start, stop):
             for k in range(values.shape[2]) if whole_rows else (global_id(2),):
@@ -108,7 +109,7 @@ def _spreader(whole_rows: bool) -> Kernel:
 
 @planned
 def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
-    """As `indexed.reduce`."""
+    """Reduces each segment, with the results that `indexed.reduce` gives for groups."""
     site, (values, pointers), _ = operands(None, src=values, indptr=pointers)
     reducer = REDUCERS[how]
     (batches, rows, columns), dtype, finds = values.shape, as_dtype(values.dtype), reducer.picks
@@ -130,7 +131,7 @@ def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
 
 @planned
 def gather(values: Any, pointers: Any, rows: int) -> Any:
-    """Rows outside every segment are zero."""
+    """Copies each segment's value to its rows. Rows outside every segment are zero."""
     site, (values, pointers), _ = operands(None, src=values, indptr=pointers)
     out = site.totals((values.shape[0], rows, values.shape[2]), as_dtype(values.dtype))
     with site.guarded():

@@ -1,19 +1,22 @@
 """`aggregate`."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fetchadd._arrays.frames import require_plain_order
 from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened, sliced
+from fetchadd._arrays.views import AnyArray, HostArray, KernelArray, flattened, sliced
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
+from fetchadd._model.grid import Shape
 from fetchadd._ops.drift import sums_exactly
 from fetchadd._ops.groups import ranks, running
 from fetchadd._ops.groups.columns import column
@@ -23,25 +26,26 @@ from fetchadd._ops.groups.keys import fitted, taken
 from fetchadd._ops.groups.nulls import masked_if_any, needs_mask, with_null_groups
 from fetchadd._ops.groups.requests import Output, Request, request_for, require_exact
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
-from fetchadd._ops.groups.tally import Tally, tally_of
+from fetchadd._ops.groups.tally import Tally, in_two_rounds, scatter, tally_of
 from fetchadd._ops.operands import give, integers, operands
 from fetchadd._plan.tracing import formula, host_array, observe, opaque, pinned, step
 
+T = TypeVar("T")
 _FEW = 2048  # rows, for which a pass over the labels costs less than a guess at their range
 
 
 def aggregate(
     group_idx: Any,
     a: Any,
-    func: Any = "sum",
+    func: object = "sum",
     size: Any = None,
-    fill_value: Any = None,
+    fill_value: object = None,
     order: str = "C",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int | None = None,
     *,
     ddof: float = 0,
-    q: Any = None,
+    q: ArrayLike | None = None,
     mode: str = "raise",
     exact: bool = False,
     device: Where = None,
@@ -69,10 +73,7 @@ def aggregate(
         results = _results(site, request, rows, ddof, q, exact)
         if dtype is not None and site.queue and not site.capturing:  # a result may not have fitted
             site.queue.settle()
-    if site.like is not None or site.queue or held.kind in "Mm" or order == "F":
-        results = [
-            _given(site, each, output.dtype, order) for each, output in zip(results, request.outputs, strict=True)
-        ]
+    results = [_given(site, each, output.dtype, order) for each, output in zip(results, request.outputs, strict=True)]
     for at, output in enumerate(request.outputs if masks else ()):
         if output.name in RUNNING and needs_mask(output, fill_value):
             results[at] = masked_if_any(results[at], site.fetch(rows.labels).reshape(results[at].shape) < 0)
@@ -91,7 +92,7 @@ class Input(NamedTuple):
     valid: HostArray | None  # the mask of the values
 
 
-def read(group_idx: Any, a: Any, axis: Any, device: Any) -> Input:
+def read(group_idx: Any, a: object, axis: int | None, device: Where) -> Input:
     several = (
         axis is None and isinstance(group_idx, list | tuple) and len(group_idx) > 1 and observe(np.ndim, group_idx[0])
     )
@@ -104,20 +105,16 @@ def read(group_idx: Any, a: Any, axis: Any, device: Any) -> Input:
         arrays[name] = data
         masks += [] if valid is None else [valid]
     site, (values, *columns), _ = operands(device, a=arrays.pop("a"), **arrays)
-    for at, (name, each) in enumerate(given.items()):
-        if columns[at].dtype.kind not in "iu":
-            columns[at] = integers(name, columns[at], each)
+    columns = [integers(name, array, given[name]) for name, array in zip(given, columns, strict=True)]
     return Input(site, columns, values, masks, values.dtype if time is None else time, valid)
 
 
-def _results(site: Site, request: Request, rows: Rows, ddof: float, q: Any, exact: Any) -> list[Any]:
+def _results(site: Site, request: Request, rows: Rows, ddof: float, q: ArrayLike | None, exact: Any) -> list[Any]:
     try:
         if len(request.merged) < len(request.outputs):
             rows = rows.checked(site)
         exact = exact or sums_exactly(site, rows.labels.shape[0])
         merged = _merged(site, request, rows, formula(float, ddof), exact and request.exact) if request.merged else []
-        if len(request.merged) == len(request.outputs):
-            return merged
         found: dict[str, Any] = {}
         return [_whole(site, e, rows, q, found) if e.name in UNMERGEABLE else merged.pop(0) for e in request.outputs]
     except (MemoryError, DeviceError) as error:
@@ -128,8 +125,8 @@ def _results(site: Site, request: Request, rows: Rows, ddof: float, q: Any, exac
         ) from None
 
 
-def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any:
-    """What `finish` makes of the stored states and the groups' shape."""
+def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Callable[[Sequence[AnyArray], Shape], T]) -> T:
+    """Brings the rows into their groups' states, and returns what `finish` makes of those and the groups' shape."""
     if rows.size is None and rows.labels.shape[0] <= _FEW:
         rows = rows.checked(site)
     labels, values, size, drops = rows[:4]
@@ -137,9 +134,10 @@ def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any
         try:
             if size is None:  # a guess spares a pass over the labels
                 known = opaque(_sampled_size, labels)
-                table, size = tally.on_cores(labels, values, known + (known >> 6) + 16, known, int(drops))
+                room = known + (known >> 6) + 16
+                table, size = tally.on_cores(labels, values, room, known, "negative" if drops else "none")
             else:
-                table = tally.on_cores(labels, values, size, size, 2 * drops)[0]
+                table = tally.on_cores(labels, values, size, size, "all" if drops else "none")[0]
             return finish((table,), rows.shape or (size,))
         except IndexError:
             if rows.shape is not None:
@@ -148,7 +146,8 @@ def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Any) -> Any
         except FloatingPointError:  # the first value of some group is far from its mean
             pass
     rows = rows.checked(site)
-    return finish(tally.scatter(site, labels, values, rows.size or 0, exact), rows.shape)
+    add_up = partial(scatter, site, labels, values, rows.size or 0, exact)
+    return finish(in_two_rounds(tally.statistics, add_up), rows.shape or ())
 
 
 def _sampled_size(labels: HostArray) -> int:
@@ -160,9 +159,9 @@ def _merged(site: Site, request: Request, rows: Rows, ddof: float, exact: Any) -
     if along := rows.source and len(rows.source) > 1 and any(each.name in POSITIONS for each in outputs):
         outputs = tuple(e._replace(stored=INT64, fill=np.int64(-1)) if e.name in POSITIONS else e for e in outputs)
 
-    def finish(stored: Any, shape: Any) -> list[Any]:
+    def finish(stored: Sequence[AnyArray], shape: Shape) -> list[Any]:
         outs = [site.result(shape, each.stored) for each in outputs]
-        flat, fills = outs if len(shape) == 1 else [*map(flattened, outs)], [each.fill for each in outputs]
+        flat, fills = [*map(flattened, outs)], [each.fill for each in outputs]
         request.tally.finish.launch(flat[0].shape[0], ddof, *flat, *fills, *stored, device=site.device)
         return outs
 
@@ -178,12 +177,12 @@ def _merged(site: Site, request: Request, rows: Rows, ddof: float, exact: Any) -
 
 
 @kernel(bounds_check=False)
-def _fill_the_empty(out: Any, counts: Any, fill: Any) -> None:
+def _fill_the_empty(out: KernelArray, counts: KernelArray, fill: np.generic) -> None:
     out[global_id()] = fitted(out, counts[global_id()]) if counts[global_id()] else fill
 
 
-def _whole(site: Site, output: Output, rows: Rows, q: Any, found: dict[str, Any]) -> Any:
-    """A function that needs all of a group's rows. `found` keeps what the next one can use."""
+def _whole(site: Site, output: Output, rows: Rows, q: ArrayLike | None, found: dict[str, Any]) -> AnyArray:
+    """Computes a function that needs all of a group's rows. `found` keeps what the next one can use."""
     name, kind, size, shape = output.name, output.kind, rows.size or 0, rows.shape or ()
     if name in RUNNING:
         out = site.result(rows.source or rows.values.shape, output.stored)
@@ -205,15 +204,15 @@ def _whole(site: Site, output: Output, rows: Rows, q: Any, found: dict[str, Any]
     return out
 
 
-def _levels(q: Foreign) -> tuple[tuple[int, ...], tuple[float, ...]]:
+def _levels(q: ArrayLike | None) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """Gives the shape of `q`, and its elements."""
     levels = np.asarray(np.nan if q is None else q, float)
     if not ((levels >= 0) & (levels <= 1)).all():
-        raise ValueError(f"a quantile needs 'q' from 0 to 1, not {q}")
+        raise ValueError(f"a quantile needs 'q' from 0 to 1, not {q!s}")
     return levels.shape, tuple(levels.ravel().tolist())
 
 
-def _given(site: Site, result: Any, dtype: Any, order: str) -> Any:
+def _given(site: Site, result: AnyArray, dtype: np.dtype[np.generic], order: str) -> Any:
     if dtype.kind in "Mm":
         result = site.fetch(result).view(dtype)
         return host_array(np.asfortranarray, result) if order == "F" else result

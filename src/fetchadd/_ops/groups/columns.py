@@ -17,12 +17,12 @@ class Column(NamedTuple):
     time: Any = None  # NumPy's type, if `data` holds the ticks of dates or durations
 
 
-def column(name: str, value: Any) -> Column:
+def column(name: str, value: object) -> Column:
     is_clean = isinstance(value, int | float) or (value.__class__ is np.ndarray and value.dtype.kind in "fiub")
     return Column(value) if is_clean or not adapter_of(value).holds_columns(value) else step(_decode, name, value)
 
 
-def _decode(name: str, value: Foreign) -> Column:
+def _decode(name: str, value: object) -> Column:
     data, valid = _with_gaps(name, value)
     if data.dtype.kind not in "Mm":
         # A list stays one, since it may go with arrays on any device.
@@ -31,7 +31,7 @@ def _decode(name: str, value: Foreign) -> Column:
     return Column(data.astype(time, copy=False).view(np.int64), valid, time)
 
 
-def _with_gaps(name: str, value: Foreign) -> tuple[HostArray, HostArray | None]:
+def _with_gaps(name: str, value: object) -> tuple[HostArray, HostArray | None]:
     """The values, with zeros for nulls, and which are no nulls if there are any."""
     value = decoded(value)
     frames, valid = frames_of(value), None
@@ -74,7 +74,7 @@ def _stacked(
     return table, np.stack([np.ones(data.shape, bool) if valid is None else valid for data, valid in columns], axis)
 
 
-def as_masked(name: str, value: Foreign) -> Foreign:
+def as_masked(name: str, value: object) -> Foreign:
     """A column as one of NumPy's arrays, with a mask for its nulls."""
     data, valid, time = column(name, value)
     if not (isinstance(data, np.ndarray) or isinstance(value, PLAIN)):
@@ -83,6 +83,6 @@ def as_masked(name: str, value: Foreign) -> Foreign:
     return data if valid is None else np.ma.masked_array(data, ~valid)
 
 
-def timed(array: Any, dtype: Any) -> Any:
+def timed(array: Any, dtype: np.dtype[np.generic] | None) -> Any:
     """A result as the dates or durations of `dtype`, if that is such a type."""
     return array if dtype is None or dtype.kind not in "Mm" else host_array(np.asarray, array).view(dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.frames import require_plain_order
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened, sliced
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, KernelArray, flattened, sliced
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
@@ -14,7 +14,7 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
 from fetchadd._ops.groups.columns import Column, column, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
-from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of, taken
+from fetchadd._ops.groups.keys import NOT_A_TIME, KeyOf, Keys, ValueOf, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.operands import give, operands
@@ -65,7 +65,7 @@ def _code_columns(site: Site, kinds: list[Keys], arrays: list[AnyArray], sort: b
     for kind, array in zip(kinds[1:], arrays[1:], strict=True):
         codes, firsts = paired(site, codes, firsts.shape[0], *coded(site, kind, array))
     if sort and firsts.shape[0]:
-        order = None
+        order: Any = None
         for kind, array in zip(kinds[::-1], arrays[::-1], strict=True):
             step = in_order(site, kind, taken(site, array, firsts))[1]
             firsts, order = taken(site, firsts, step), step if order is None else taken(site, order, step)
@@ -79,7 +79,7 @@ def _keys_given(site: Site, keys: AnyArray, source: Column) -> Foreign:
     return timed(give(site, keys) if site.adapter.result_type(dtype) is dtype else site.fetch(keys), source.time)
 
 
-def coded(site: Site, keys: Keys, values: Any, keeps_missing: bool = False) -> tuple[Any, Any]:
+def coded(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool = False) -> tuple[AnyArray, AnyArray]:
     """The codes as a result, and the row where each first appears."""
     if not site.device and values.shape[0] <= FEW_ROWS:
         return of_few(keys, values, keeps_missing)
@@ -94,12 +94,14 @@ def _code_in_batches(site: Site, keys: Keys, values: AnyArray, keeps_missing: bo
 
 
 @kernel(bounds_check=False)
-def _pair(inner: Any, outer: Any, outers: int, inners: int) -> None:
+def _pair(inner: KernelArray, outer: KernelArray, outers: int, inners: int) -> None:
     a, b = np.int64(outer[global_id()]), inner[global_id()]
     inner[global_id()] = np.where((np.uint64(a) < np.uint64(outers)) & (b >= 0), a * inners + b, NOT_A_TIME)
 
 
-def paired(site: Site, outer: Any, outers: int, inner: Any, inner_firsts: Any) -> tuple[Any, Any]:
+def paired(
+    site: Site, outer: AnyArray, outers: int, inner: AnyArray, inner_firsts: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """As `coded`, for pairs of codes. It uses `inner` as scratch memory."""
     if outers * inner_firsts.shape[0] >= 1 << 63:
         raise ValueError(
@@ -110,22 +112,22 @@ def paired(site: Site, outer: Any, outers: int, inner: Any, inner_firsts: Any) -
 
 
 @kernel(bounds_check=False)
-def _invert(ranks: Any, order: Any) -> None:
+def _invert(ranks: KernelArray, order: KernelArray) -> None:
     ranks[order[global_id()]] = global_id()
 
 
 @kernel(bounds_check=False)
-def _recode(codes: Any, ranks: Any) -> None:
+def _recode(codes: KernelArray, ranks: KernelArray) -> None:
     if codes[global_id()] >= 0:
         codes[global_id()] = ranks[np.uint64(codes[global_id()])]
 
 
-def _renumber(site: Site, codes: Any, order: Any) -> None:
+def _renumber(site: Site, codes: AnyArray, order: AnyArray) -> None:
     _invert.launch(order.shape[0], ranks := site.empty(order.shape, INT64), order, device=site.device)
     _recode.launch(codes.shape[0], codes, ranks, device=site.device)
 
 
-def _with_gaps(site: Site, codes: Any, valid: Any) -> Any:
+def _with_gaps(site: Site, codes: AnyArray, valid: HostArray | None) -> Any:
     if valid is None:
         return codes
     whole = HOST.fetch(HOST.full(valid.shape, INT64, -1))
@@ -171,7 +173,7 @@ def unique(
     results = [timed(give(site, found), time)]
     if return_index:
         results.append(give(site, index if valid is None else np.flatnonzero(valid)[index]))
-    if return_inverse:
+    if inverse is not None:
         results.append(give(site, _with_gaps(site, inverse, valid)))
     if return_counts:
         results.append(give(site, counts))
@@ -182,33 +184,31 @@ def _count_few(keys: Keys, values: HostArray, is_counted: bool) -> tuple[HostArr
     """Sorts and counts in one launch."""
     rows = values.shape[0]
     found, tallies = HOST.empty((rows,), as_dtype(values.dtype)), HOST.empty((1, 2 * rows), INT64)
-    _few_counter(keys).launch(1, found, tallies, HOST.empty((2, rows), UINT64), values)
+    _sort_and_count.launch(1, found, tallies, HOST.empty((2, rows), UINT64), values, keys.of_equal, keys.value)
     count = HOST.read(tallies, -1)
     return HOST.fetch(found)[:count].copy(), HOST.fetch(tallies)[0, :count].copy() if is_counted else None
 
 
-@cache
-def _few_counter(keys: Keys) -> Kernel:
-    key_of, value = keys.of_equal, keys.value
-
-    @kernel(bounds_check=False)
-    def count(found: Any, tallies: Any, scratch: Any, values: Any) -> None:
-        """`tallies` serves the sort, and is left with the counts and, at its end, how many there are."""
-        ordered, run, head = scratch[0], 0, 0
-        for i in range(len(values)):
-            ordered[i] = key_of(values[i])
-        settle(ordered, None, scratch[1:], tallies, np.array([0, len(values)]))
-        for k in range(len(values)):
-            found[np.uint64(run)], tallies[0, np.uint64(run)] = value(ordered[k]), k + 1 - head
-            ends = int(_ends_run(ordered, k))
-            run, head = run + ends, max(head, (k + 1) & -ends)
-        tallies[0, -1] = run
-
-    return count
+@kernel(bounds_check=False)
+def _sort_and_count(
+    found: KernelArray, tallies: KernelArray, scratch: KernelArray, values: KernelArray, key_of: KeyOf, value: ValueOf
+) -> None:
+    """`tallies` serves the sort, and is left with the counts and, at its end, how many there are."""
+    ordered, run, head = scratch[0], 0, 0
+    for i in range(len(values)):
+        ordered[i] = key_of(values[i])
+    settle(ordered, None, scratch[1:], tallies, np.array([0, len(values)]))
+    for k in range(len(values)):
+        found[np.uint64(run)], tallies[0, np.uint64(run)] = value(ordered[k]), k + 1 - head
+        ends = int(_ends_run(ordered, k))
+        run, head = run + ends, max(head, (k + 1) & -ends)
+    tallies[0, -1] = run
 
 
 @as_step
-def _by_hashing(site: Site, keys: Keys, values: Any, indexed: bool, inverse: Any, counted: bool) -> Any:
+def _by_hashing(
+    site: Site, keys: Keys, values: AnyArray, indexed: bool, inverse: AnyArray | None, counted: bool
+) -> Any:
     """Gives up if the keys are many."""
     table, counts = Table(site, keys, True), site.zeros((0,), INT64)
     for codes in table.batches(values, inverse):
@@ -226,12 +226,12 @@ def _by_hashing(site: Site, keys: Keys, values: Any, indexed: bool, inverse: Any
     return taken(site, found, order), index, taken(site, counts, order) if counted else None
 
 
-def _ends_run(ordered: Any, k: int) -> Any:
+def _ends_run(ordered: KernelArray, k: int) -> Any:
     return (ordered[np.uint64(k)] != ordered[np.uint64(min(k + 1, len(ordered) - 1))]) | (k == len(ordered) - 1)
 
 
 @kernel(bounds_check=False)
-def _count_runs(runs: Any, ordered: Any, length: int) -> None:
+def _count_runs(runs: KernelArray, ordered: KernelArray, length: int) -> None:
     start, stop = global_id() * length, min((global_id() + 1) * length, len(ordered))
     inner = sum(int(ordered[np.uint64(k)] != ordered[np.uint64(k + 1)]) for k in range(start, stop - 1))
     runs[global_id()] = inner + int(_ends_run(ordered, stop - 1))
@@ -243,7 +243,14 @@ def _run_writer(keys: Keys) -> Kernel:
 
     @kernel(bounds_check=False)
     def write(
-        found: Any, index: Any, inverse: Any, counts: Any, ordered: Any, order: Any, runs: Any, length: int
+        found: KernelArray,
+        index: KernelArray | None,
+        inverse: KernelArray | None,
+        counts: KernelArray | None,
+        ordered: KernelArray,
+        order: KernelArray,
+        runs: KernelArray,
+        length: int,
     ) -> None:
         """Each work-item writes the runs that end in its piece."""
         start, stop = global_id() * length, min((global_id() + 1) * length, len(ordered))
@@ -269,7 +276,9 @@ def _run_writer(keys: Keys) -> Kernel:
     return write
 
 
-def _by_sorting(site: Site, keys: Keys, values: Any, indexed: bool, inverse: Any, counted: bool) -> Any:
+def _by_sorting(
+    site: Site, keys: Keys, values: AnyArray, indexed: bool, inverse: AnyArray | None, counted: bool
+) -> Any:
     ordered, order = in_order(site, keys, values, indexed or inverse is not None)
     length = FEW_ROWS if site.on_cores else 16
     runs = site.empty((-(-values.shape[0] // length),), INT64)
@@ -277,7 +286,6 @@ def _by_sorting(site: Site, keys: Keys, values: Any, indexed: bool, inverse: Any
     shape = (site.read(scan(site, runs)),)
     found = site.result(shape, as_dtype(values.dtype))
     index, counts = site.result(shape) if indexed else None, site.result(shape) if counted else None
-    _run_writer(keys).launch(
-        runs.shape[0], found, index, inverse, counts, ordered, order, runs, length, device=site.device
-    )
+    arguments = found, index, inverse, counts, ordered, order, runs, length
+    _run_writer(keys).launch(runs.shape[0], *arguments, device=site.device)
     return found, index, counts

@@ -7,11 +7,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fetchadd._model.dtypes import BOOL, FLOAT64, INT64, DType, as_dtype
+from fetchadd._model.dtypes import BOOL, INT64, DType, as_dtype
 from fetchadd._ops.groups import statistics as st
 from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, keys_of
-from fetchadd._ops.groups.statistics import Kind, Statistic
+from fetchadd._ops.groups.statistics import Kind, State, Statistic
 from fetchadd._ops.reducers import REDUCERS, Reducer, average
 
 RUNNING = {"cumsum": "sum", "cumprod": "prod", "cummin": "min", "cummax": "max"}
@@ -36,7 +37,7 @@ _FILLS |= dict.fromkeys(_TRUTHS, 0)
 _CANCELLED = 1024  # a sum of squares this many times the variance's has lost ten bits
 
 
-def named(func: Any) -> tuple[str, bool]:
+def named(func: object) -> tuple[str, bool]:
     """The plain name, and whether it is the `nan` form."""
     name = func if isinstance(func, str) else getattr(func, "__name__", "")
     if isinstance(func, str) or func is getattr(np, name, name) or func is getattr(builtins, name, name):
@@ -53,8 +54,8 @@ def reducer_of(name: str) -> Reducer | None:
     return REDUCERS.get("sum" if name == "sumofsquares" else name)
 
 
-def result_type(name: str, values: Any, rows: int, wanted: Any, wide: DType) -> Any:
-    """Of NumPy, as the type of the `values` is."""
+def result_type(name: str, values: np.dtype[np.generic], rows: int, wanted: DTypeLike | None, wide: DType) -> Any:
+    """Finds the type of a function's result, given that of the `values` and any that is `wanted`."""
     if values.kind in "Mm" and name not in (_OF_DATES if values.kind == "M" else _OF_DURATIONS):
         raise TypeError(f"{name} does not work on 'a', which holds {values}")
     dated = values.kind in "Mm" and name not in (*_COUNTS, *_TRUTHS)
@@ -79,7 +80,7 @@ def result_type(name: str, values: Any, rows: int, wanted: Any, wide: DType) -> 
     return np.dtype(f"{sign}8")
 
 
-def fill_of(name: str, dtype: Any, given: Any) -> Any:
+def fill_of(name: str, dtype: np.dtype[np.generic], given: Any) -> Any:
     """What an empty group gets, as a scalar that a kernel takes."""
     if dtype.kind in "Mm":
         given = given if given is not None else 0 if name == "sum" else "NaT"
@@ -106,7 +107,7 @@ def has_natural_fill(name: str) -> bool:
     return name in _FILLS
 
 
-def holds(dtype: Any, fill: Any) -> bool:
+def holds(dtype: np.dtype[np.generic], fill: Any) -> bool:
     if fill is None or dtype.kind in "Mm":
         return True
     if dtype.kind not in "iub":
@@ -124,7 +125,7 @@ class Formula(NamedTuple):
     is_sound: Callable[..., Any] | None = None  # whether states that came from `step` are precise enough
 
 
-def is_own_fill(name: str, fill: Any) -> bool:
+def is_own_fill(name: str, fill: object) -> bool:
     """Whether the formula gives that for an empty group anyway, so that it need not count."""
     reducer = reducer_of(name)
     return name in RUNNING or bool(reducer and reducer.empty is not None and fill == reducer.empty)
@@ -132,21 +133,18 @@ def is_own_fill(name: str, fill: Any) -> bool:
 
 @cache
 def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
-    """`floats` says whether the result is one."""
+    """Makes a function's formula. `floats` says whether the result is a float, and `counts` whether to count rows."""
     name, keys = RUNNING.get(name, name), kind.keys
     if name == "mean" and kind.dates:
         return _or_not_a_time(kind, Formula((st.halves(kind), st.count(kind)), _mean_time))
     reducer = reducer_of(name)
     if reducer and not reducer.picks:
-        wide, finish = (
-            kind.wide if floats or reducer.averages else reducer.total_type(kind.dtype, kind.wide),
-            reducer.finish,
-        )
+        wide = kind.wide if floats or reducer.averages else reducer.total_type(kind.dtype, kind.wide)
+        finish = reducer.finish
         total = st.total(kind, wide, reducer, name == "sumofsquares")
         if counts:
-            return _or_not_a_time(
-                kind, Formula((total, st.count(kind)), lambda s, n, ddof: (n[0] > 0, finish(s[0], n[0])))
-            )
+            counted = Formula((total, st.count(kind)), lambda s, n, ddof: (n[0] > 0, finish(s[0], n[0])))
+            return _or_not_a_time(kind, counted)
         return _or_not_a_time(kind, Formula((total,), lambda s, ddof: (True, s[0])))
     if name in ("var", "std"):
         return Formula((st.spread(kind),), _variance if name == "var" else _deviation, _has_not_cancelled)
@@ -169,26 +167,26 @@ def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
     return Formula((pick,), lambda s, ddof: (s[-1] != 0, keys.value(turn(s[0]))))
 
 
-def _squares(s: Any) -> Any:
-    """About the mean."""
+def _squares(s: State) -> Any:
+    """The sum of the squared distances from the mean."""
     return np.maximum(s[3] - s[2] * average(s[2], s[0]), 0)
 
 
-def _variance(s: Any, ddof: Any) -> Any:
+def _variance(s: State, ddof: float) -> Any:
     return s[0] > max(ddof, 0), _squares(s) / s[3].dtype.type(s[0] - ddof)
 
 
-def _deviation(s: Any, ddof: Any) -> Any:
+def _deviation(s: State, ddof: float) -> Any:
     present, variance = _variance(s, ddof)
     return present, np.sqrt(variance)
 
 
-def _has_not_cancelled(s: Any) -> Any:
+def _has_not_cancelled(s: State) -> Any:
     return not (s[3] > _CANCELLED * _squares(s) or s[3] == np.inf)
 
 
-def _mean_time(s: Any, n: Any, ddof: Any) -> Any:
-    """To the nearest tick, and ties to even."""
+def _mean_time(s: State, n: State, ddof: float) -> Any:
+    """Rounds the mean of dates to the nearest tick, with ties to even."""
     high, carry = divmod(s[0], n[0])
     low, rest = divmod((np.uint64(carry) << np.uint64(32)) + np.uint64(s[1]), np.uint64(n[0]))
     floor = (high << 32) + np.int64(low)
@@ -199,18 +197,18 @@ def _or_not_a_time(kind: Kind, inner: Formula) -> Formula:
     if kind.skips or not kind.dates:
         return inner
 
-    def value(gap: Any, *rest: Any) -> Any:
+    def value(gap: State, *rest: Any) -> Any:
         present, time = inner.value(*rest)
         return present, np.where(gap[0] == 2, NOT_A_TIME, time)
 
     return Formula((st.witness(kind, True, True), *inner.statistics), value)
 
 
-def stored(dtype: Any) -> DType:
+def stored(dtype: np.dtype[np.generic]) -> DType:
     """The type that a kernel sees."""
     return INT64 if dtype.kind in "Mm" else as_dtype(dtype)
 
 
-def kind_of(values: Any, skips: bool, wide: DType = FLOAT64) -> Kind:
+def kind_of(values: np.dtype[np.generic], skips: bool, wide: DType) -> Kind:
     dtype, dates = stored(values), values.kind in "Mm"
     return Kind(dtype, dates, wide, skips and (dates or dtype.is_float))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import sliced
+from fetchadd._arrays.views import AnyArray, KernelArray, sliced
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, prefetch, private_array
@@ -26,17 +26,17 @@ _MISSES, _REPEATS = _BLOCK, _BLOCK + 1  # the places in a block's notes after it
 _FIRST_BITS, _AHEAD, FEW_ROWS = 12, 48, 1 << 13
 
 
-def _home(key: Any, shift: int) -> Any:
+def _home(key: np.int64, shift: int) -> Any:
     """Every bit of the key reaches the top ones, so that a larger table keeps the keys' order."""
     mixed = (np.uint64(key) ^ np.uint64(key) >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(shift & 63)
 
 
-def _next(slots: Any, at: Any) -> Any:
+def _next(slots: KernelArray, at: np.uint64) -> Any:
     return at + ONE & np.uint64(len(slots) - 1)
 
 
-def _find(slots: Any, key: Any, at: Any) -> Any:
+def _find(slots: KernelArray, key: np.int64, at: np.uint64) -> Any:
     """Its slot, or the free one where it belongs, from its home on."""
     while (slots[at, _MARK] != 0) & (slots[at, _KEY] != key):
         at = _next(slots, at)
@@ -44,7 +44,7 @@ def _find(slots: Any, key: Any, at: Any) -> Any:
 
 
 @kernel(bounds_check=False)
-def _move(slots: Any, old: Any, shift: int, length: int) -> None:
+def _move(slots: KernelArray, old: KernelArray, shift: int, length: int) -> None:
     for k in range(global_id() * length, (global_id() + 1) * length):
         if old[k, _MARK]:
             at = _home(old[k, _KEY], shift)
@@ -54,15 +54,13 @@ def _move(slots: Any, old: Any, shift: int, length: int) -> None:
 
 
 def _reader(keys: Keys, keeps_missing: bool) -> tuple[Any, Any]:
-    """Functions of the values and a row: its key, and whether it gets no code."""
+    """Makes two functions of the values and a row: its key, and whether it gets no code."""
     is_left_out, of_equal = never if keeps_missing else keys.is_missing, keys.of_equal
-    return lambda values, i: np.int64(of_equal(values[np.uint64(i)])), lambda values, i: is_left_out(
-        values[np.uint64(i)]
-    )
+    return lambda x, i: np.int64(of_equal(x[np.uint64(i)])), lambda x, i: is_left_out(x[np.uint64(i)])
 
 
 @kernel(bounds_check=False)
-def _complete(codes: Any, notes: Any) -> None:
+def _complete(codes: KernelArray, notes: KernelArray) -> None:
     start, own = global_id() * _BLOCK, notes[np.uint64(global_id())]
     for k in range(own[_MISSES] if own[_REPEATS] else 0):
         code, end = codes[start + own[k]], own[k + 1] if k + 1 < own[_MISSES] else min(_BLOCK, len(codes) - start)
@@ -75,7 +73,9 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
     """A block's notes list its rows with new keys, but not those that repeat the last such key."""
     key_of, is_left_out = _reader(keys, keeps_missing)
 
-    def enter_one(slots: Any, firsts: Any, count: int, key: Any, row: int, shift: int) -> tuple[int, int]:
+    def enter_one(
+        slots: KernelArray, firsts: KernelArray, count: int, key: np.int64, row: int, shift: int
+    ) -> tuple[int, int]:
         slot = slots[_find(slots, key, _home(key, shift))]
         if not slot[_MARK]:
             firsts[np.uint64(count)], count = row, count + 1
@@ -83,7 +83,9 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
         return slot[_MARK] - 1, count
 
     @kernel(bounds_check=False)
-    def begin(count: Any, codes: Any, slots: Any, firsts: Any, values: Any, shift: int) -> None:
+    def begin(
+        count: KernelArray, codes: KernelArray, slots: KernelArray, firsts: KernelArray, values: KernelArray, shift: int
+    ) -> None:
         """With an empty table, which has room for all."""
         found = 0
         for i in range(len(values)):
@@ -94,7 +96,7 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
         count[0] = found
 
     @kernel(bounds_check=False)
-    def look_up(codes: Any, notes: Any, slots: Any, values: Any, shift: int) -> None:
+    def look_up(codes: KernelArray, notes: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
         start, own = global_id() * _BLOCK, notes[np.uint64(global_id())]
         rows, missed, repeats, before = min(_BLOCK, len(values) - start), 0, False, 0
         homes = private_array(_BLOCK + _AHEAD, np.uint64)
@@ -116,7 +118,16 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
         own[_MISSES], own[_REPEATS] = missed, repeats
 
     @kernel(bounds_check=False)
-    def enter(state: Any, codes: Any, notes: Any, slots: Any, firsts: Any, values: Any, shift: int, base: int) -> None:
+    def enter(
+        state: KernelArray,
+        codes: KernelArray,
+        notes: KernelArray,
+        slots: KernelArray,
+        firsts: KernelArray,
+        values: KernelArray,
+        shift: int,
+        base: int,
+    ) -> None:
         """`state` has the number of keys and the next block. It stops at a block for which there may be no room."""
         count, block = state[0], state[1]
         while block < len(notes) and count + notes[block, _MISSES] <= len(firsts):
@@ -137,14 +148,14 @@ def _side_by_side(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kern
     key_of, is_left_out = _reader(keys, keeps_missing)
 
     @kernel(bounds_check=False)
-    def look_up(codes: Any, misses: Any, slots: Any, values: Any, shift: int) -> None:
+    def look_up(codes: KernelArray, misses: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
         key = key_of(values, i := global_id())
         mark = slots[_find(slots, key, _home(key, shift)), _MARK]
         misses[i] = is_new = mark == 0 and not is_left_out(values, i)
         codes[i] = _NEW if is_new else mark - 1
 
     @kernel(bounds_check=False)
-    def claim(codes: Any, slots: Any, values: Any, shift: int) -> None:
+    def claim(codes: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
         """Leaves the lowest row of each new key in its slot, and the slot in each such row's code."""
         if codes[i := global_id()] == _NEW:
             at = _home(key := key_of(values, i), shift)
@@ -157,12 +168,19 @@ def _side_by_side(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kern
             codes[i] = _NEW - np.int64(at)
 
     @kernel(bounds_check=False)
-    def elect(leads: Any, codes: Any, slots: Any) -> None:
+    def elect(leads: KernelArray, codes: KernelArray, slots: KernelArray) -> None:
         leads[global_id()] = codes[global_id()] <= _NEW and slots[_NEW - codes[global_id()], _MARK] == ~global_id()
 
     @kernel(bounds_check=False)
     def confirm(
-        slots: Any, firsts: Any, leads: Any, total: Any, codes: Any, values: Any, count: int, base: int
+        slots: KernelArray,
+        firsts: KernelArray,
+        leads: KernelArray,
+        total: KernelArray,
+        codes: KernelArray,
+        values: KernelArray,
+        count: int,
+        base: int,
     ) -> None:
         i = global_id()
         if leads[i] != (leads[i + 1] if i + 1 < len(leads) else total[0]):
@@ -172,7 +190,7 @@ def _side_by_side(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kern
     return look_up, claim, elect, confirm
 
 
-def of_few(keys: Keys, values: Any, keeps_missing: bool) -> tuple[Any, Any]:
+def of_few(keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
     """The codes of at most `FEW_ROWS` values in the host's memory, and the row where each first appears."""
     rows = values.shape[0]
     bits, codes, firsts, count = rows.bit_length() + 1, *(HOST.empty((each,), INT64) for each in (rows, rows, 1))
@@ -195,30 +213,26 @@ class Table:
         self._slots, self._firsts = site.zeros((1 << _FIRST_BITS, 2), INT64), site.empty((_room(_FIRST_BITS),), INT64)
 
     @property
-    def firsts(self) -> Any:
+    def firsts(self) -> AnyArray:
         """The row where each key first appears."""
         return sliced(self._firsts, [slice(self.count)])
 
-    def batches(self, values: Any, codes: Any = None) -> Iterator[Any]:
+    def batches(self, values: AnyArray, codes: AnyArray | None = None) -> Iterator[AnyArray]:
         """Enters `values`, and yields their codes in parts, which are also parts of `codes` if it is given."""
         site, start, length = self._site, 0, _BUSY_BATCH if self._site.device else _FIRST_BATCH
-        spare = site.empty((min(len(values), _LAST_BATCH),), INT64) if codes is None else None
+        store = site.empty((min(len(values), _LAST_BATCH),), INT64) if codes is None else codes
         while start < len(values):
-            part = values if length >= len(values) and not start else sliced(values, [slice(start, start + length)])
-            if spare is not None:
-                own = sliced(spare, [slice(len(part))])
-            else:
-                own = codes if part is values else sliced(codes, [slice(start, start + length)])
+            rows = slice(start, start + length)
+            part = sliced(values, [rows])
+            own = sliced(store, [slice(len(part)) if codes is None else rows])
             before = self.count
             (self._enter_side_by_side if site.device else self._enter_in_turn)(part, own, start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
-            start, length = (
-                start + length,
-                min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH),
-            )
+            start += length
+            length = min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH)
 
-    def _enter_in_turn(self, values: Any, codes: Any, base: int) -> None:
+    def _enter_in_turn(self, values: AnyArray, codes: AnyArray, base: int) -> None:
         (_, look_up, enter), state = self._kernels, np.array([self.count, 0])
         notes = np.empty((-(-len(values) // _BLOCK), _BLOCK + 2), np.int16)
         look_up.launch(len(notes), codes, notes, self._slots, values, 64 - self._bits)
@@ -232,18 +246,18 @@ class Table:
         if self.count > before:
             _complete.launch(len(notes), codes, notes)
 
-    def _enter_side_by_side(self, values: Any, codes: Any, base: int) -> None:
+    def _enter_side_by_side(self, values: AnyArray, codes: AnyArray, base: int) -> None:
         site, (look_up, claim, elect, confirm), rows = self._site, self._kernels, len(values)
         marks, on = site.empty((rows,), INT64), {"device": site.device}
         look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-        if missed := int(site.fetch(scan(site, marks))[0]):
+        if missed := site.read(scan(site, marks)):
             self._reserve(missed)
             claim.launch(rows, codes, self._slots, values, 64 - self._bits, **on)
             elect.launch(rows, marks, codes, self._slots, **on)
             total = scan(site, marks)
             confirm.launch(rows, self._slots, self._firsts, marks, total, codes, values, self.count, base, **on)
             look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-            self.count += int(site.fetch(total)[0])
+            self.count += site.read(total)
 
     def _reserve(self, more: int) -> None:
         site, bits = self._site, self._bits

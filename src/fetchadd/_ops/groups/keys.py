@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._arrays.views import AnyArray, KernelArray
+from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import bitcast, global_id
-from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT64, UINT64, DType, as_dtype
 
 ZERO, ONE = np.uint64(0), np.uint64(1)
 MISSING = ~ZERO  # the key of NaN and NaT; for 64-bit integers it is a value like any other
 NOT_A_TIME = np.int64(-(1 << 63))
 _SIGN = np.uint64(1 << 63)
+KeyOf = Callable[[Scalar], np.uint64]
+ValueOf = Callable[[np.uint64], Scalar]
 
 
 class Keys(NamedTuple):
@@ -29,11 +32,11 @@ class Keys(NamedTuple):
     fill_the_range: bool  # so that no key is left to stand for nothing
 
 
-def never(x: Any) -> bool:
+def never(x: object) -> bool:
     return False
 
 
-def _of_floats(float_: Any, signed: Any, unsigned: Any) -> Keys:
+def _of_floats(float_: type[np.floating], signed: type[np.signedinteger], unsigned: type[np.unsignedinteger]) -> Keys:
     top = np.iinfo(signed).bits - 1
     sign = signed(-(1 << top))
 
@@ -41,7 +44,7 @@ def _of_floats(float_: Any, signed: Any, unsigned: Any) -> Keys:
         bits = bitcast(float_(x), signed)
         return np.where(x != x, MISSING, np.uint64(unsigned(bits ^ (bits >> top | sign))))
 
-    def value(key: Any) -> Any:
+    def value(key: np.uint64) -> Any:
         bits = signed(key)
         return bitcast(bits ^ (~bits >> top | sign), float_)
 
@@ -65,7 +68,7 @@ def keys_of(dtype: DType, dates: bool = False) -> Keys:
     )
 
 
-def fitted(out: Array, result: Scalar, present: Scalar = True) -> Scalar:
+def fitted(out: KernelArray, result: Scalar, present: bool = True) -> Scalar:
     """In a kernel, a result in the type of `out`. A float is cut to an integer, but one that does not fit raises."""
     if out.dtype.kind in "iu" and np.asarray(result).dtype != out.dtype:
         low, high = np.iinfo(out.dtype).min, np.iinfo(out.dtype).max
@@ -78,29 +81,24 @@ def fitted(out: Array, result: Scalar, present: Scalar = True) -> Scalar:
     return out.dtype.type(result)
 
 
-@cache
-def _encoder(keys: Keys) -> Kernel:
-    @kernel(bounds_check=False)
-    def encode(out: Any, values: Any, rows: Any) -> None:
-        k = global_id()
-        out[k] = keys.of_equal(values[k if rows is None else rows[k]])
-
-    return encode
+@kernel(bounds_check=False)
+def _encode(out: KernelArray, values: KernelArray, key_of: KeyOf) -> None:
+    out[global_id()] = key_of(values[global_id()])
 
 
-def encoded(site: Site, keys: Keys, values: Any, rows: Any = None) -> Any:
-    """The keys of all `values`, or of those in `rows`."""
-    out = site.empty(((values if rows is None else rows).shape[0],), UINT64)
-    _encoder(keys).launch(out.shape[0], out, values, rows, device=site.device)
+def encoded(site: Site, keys: Keys, values: AnyArray) -> AnyArray:
+    """Finds the key of each value."""
+    out = site.empty((values.shape[0],), UINT64)
+    _encode.launch(out.shape[0], out, values, keys.of_equal, device=site.device)
     return out
 
 
 @kernel(bounds_check=False)
-def _take(out: Any, values: Any, rows: Any) -> None:
+def _take(out: KernelArray, values: KernelArray, rows: KernelArray) -> None:
     out[global_id()] = values[rows[global_id()]]
 
 
-def taken(site: Site, values: Any, rows: Any) -> Any:
+def taken(site: Site, values: AnyArray, rows: AnyArray) -> AnyArray:
     """`values[rows]`, as a result."""
     out = site.result((rows.shape[0],), as_dtype(values.dtype))
     _take.launch(rows.shape[0], out, values, rows, device=site.device)

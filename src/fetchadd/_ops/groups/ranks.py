@@ -1,17 +1,17 @@
 """Medians and quantiles. The values are arranged by group: in any order on the CPU, and sorted elsewhere."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64
-from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, encoded, fitted, taken
+from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, KeyOf, encoded, fitted, taken
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.scanning import scan
@@ -19,11 +19,11 @@ from fetchadd._ops.sorting import sort
 
 
 @kernel(bounds_check=False)
-def _clip(out: Any, labels: Any, size: int) -> None:
+def _clip(out: KernelArray, labels: KernelArray, size: int) -> None:
     out[global_id()] = min(np.uint64(np.int64(labels[global_id()])), np.uint64(size))
 
 
-def by_label(site: Site, labels: Any, size: int) -> tuple[Any, Any]:
+def by_label(site: Site, labels: AnyArray, size: int) -> tuple[Any, Any]:
     """The labels in order, with `size` for those that are dropped, and where each came from."""
     keys = site.empty((labels.shape[0],), UINT64)
     _clip.launch(keys.shape[0], keys, labels, size, device=site.device)
@@ -31,12 +31,12 @@ def by_label(site: Site, labels: Any, size: int) -> tuple[Any, Any]:
 
 
 @kernel(bounds_check=False)
-def _count(counts: Any, labels: Any) -> None:
+def _count(counts: KernelArray, labels: KernelArray) -> None:
     if (group := np.uint64(np.int64(labels[global_id()]))) < np.uint64(len(counts)):
         atomic.add(counts, group, 1)
 
 
-def counts_of(site: Site, labels: Any, counts: Any) -> Any:
+def counts_of(site: Site, labels: AnyArray, counts: AnyArray) -> AnyArray:
     """Adds the labels that are in range to `counts`."""
     _count.launch(labels.shape[0], counts, labels, device=site.device)
     return counts
@@ -49,7 +49,7 @@ def arranged(site: Site, kind: Kind, rows: Rows) -> tuple[Any, Any]:
     scan(site, ends)
     keys = site.empty((labels.shape[0],), UINT64)
     if not site.device:
-        _placer(kind).launch(labels.shape[0], keys, ends, labels, values)
+        _place.launch(labels.shape[0], keys, ends, labels, values, kind.keys.of)
     elif labels.shape[0]:
         keys, order = sort(site, encoded(site, kind.keys, values))
         keys = taken(site, keys, by_label(site, taken(site, labels, order), size)[1])
@@ -57,19 +57,13 @@ def arranged(site: Site, kind: Kind, rows: Rows) -> tuple[Any, Any]:
     return keys, ends
 
 
-@cache
-def _placer(kind: Kind) -> Kernel:
-    key_of = kind.keys.of
-
-    @kernel(bounds_check=False)
-    def place(keys: Any, ends: Any, labels: Any, values: Any) -> None:
-        if (group := np.uint64(np.int64(labels[global_id()]))) < np.uint64(len(ends)):
-            keys[np.uint64(atomic.add(ends, group, 1))] = key_of(values[global_id()])
-
-    return place
+@kernel(bounds_check=False)
+def _place(keys: KernelArray, ends: KernelArray, labels: KernelArray, values: KernelArray, key_of: KeyOf) -> None:
+    if (group := np.uint64(np.int64(labels[global_id()]))) < np.uint64(len(ends)):
+        keys[np.uint64(atomic.add(ends, group, 1))] = key_of(values[global_id()])
 
 
-def _below(keys: Any, lo: int, hi: int, pivot: Any) -> int:
+def _below(keys: KernelArray, lo: int, hi: int, pivot: np.uint64) -> int:
     """Moves the keys that are below `pivot` to the front, and returns where they end. It has no branch to guess."""
     for k in range(lo, hi):
         key = keys[np.uint64(k)]
@@ -79,7 +73,7 @@ def _below(keys: Any, lo: int, hi: int, pivot: Any) -> int:
     return lo
 
 
-def _select(keys: Any, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
+def _select(keys: KernelArray, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
     """The key that a sort would put at `rank`, and the next one, if there is any."""
     following, luck = MISSING, np.uint64(hi)
     while hi - lo > 2:
@@ -105,21 +99,10 @@ def _select(keys: Any, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
 
 @cache
 def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
-    write = quantile_writer(kind, is_sorted, is_median)
-
-    @kernel(bounds_check=False)
-    def quantile(out: Any, keys: Any, ends: Any, q: float, fill: Any) -> None:
-        group = global_id()
-        write(out, group, keys, ends[group - 1] if group else 0, ends[group], q, fill)
-
-    return quantile
-
-
-def quantile_writer(kind: Kind, is_sorted: bool, is_median: bool) -> Callable[..., None]:
     value, has_missing, skips, dates = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates
     real = kind.wide.numpy.type
 
-    def between(low: Any, high: Any, share: Any) -> Any:
+    def between(low: np.uint64, high: np.uint64, share: float) -> Any:
         if dates:
             step = min(np.uint64(np.floor(real(high - low) * share)), high - low)
             rest, floor = real(high - low) * share - real(step), value(low + step)
@@ -131,8 +114,11 @@ def quantile_writer(kind: Kind, is_sorted: bool, is_median: bool) -> Callable[..
             return a * (1 - share) + b * share
         return a + (b - a) * share if share < 0.5 else b - (b - a) * (1 - share)
 
-    def write(out: Any, group: int, keys: Any, lo: Any, hi: Any, q: float, fill: Any) -> None:
-        end = hi
+    @kernel(bounds_check=False)
+    def quantile(out: KernelArray, keys: KernelArray, ends: KernelArray, q: float, fill: np.generic) -> None:
+        group = global_id()
+        lo = ends[group - 1] if group else 0
+        hi = end = ends[group]
         if has_missing and is_sorted:
             hi = lo + np.searchsorted(keys[lo:hi], MISSING)
         elif has_missing:
@@ -147,4 +133,4 @@ def quantile_writer(kind: Kind, is_sorted: bool, is_median: bool) -> Callable[..
             low, high = (keys[rank], keys[min(rank + 1, hi - 1)]) if is_sorted else _select(keys, lo, end, rank)
             out[group] = fitted(out, between(low, high if rank < hi - 1 else low, place - np.floor(place)))
 
-    return write
+    return quantile

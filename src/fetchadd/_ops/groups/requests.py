@@ -4,8 +4,8 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fetchadd._arrays.views import Foreign
 from fetchadd._kernel.site import TO_ODD
 from fetchadd._model.dtypes import DType
 from fetchadd._ops.groups import functions
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 
 def request_for(
-    func: Foreign, held: np.dtype[np.generic], rows: int, dtype: Foreign, fill_value: Foreign, wide: DType
+    func: object, held: np.dtype[np.generic], rows: int, dtype: DTypeLike | None, fill_value: object, wide: DType
 ) -> Request:
     """Works out what a call asks for, given the type that its values hold and how many they are."""
     funcs = pinned(tuple(func) if isinstance(func, list | tuple) else (func,))

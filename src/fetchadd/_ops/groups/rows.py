@@ -1,12 +1,13 @@
 """Brings each form of `aggregate`'s input to one label for each value."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
-from fetchadd._arrays.views import flattened, restrided, row_major, sliced
+from fetchadd._arrays.views import AnyArray, KernelArray, flattened, row_major, sliced, transposed
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
@@ -15,7 +16,7 @@ from fetchadd._model.grid import Shape
 from fetchadd._ops.extremes import integer_extremes
 from fetchadd._ops.graphs.checks import require_indices
 from fetchadd._ops.groups.keys import fitted
-from fetchadd._ops.shapes import checked_axis
+from fetchadd._ops.shapes import broadcast, checked_axis, columns_of
 from fetchadd._plan.tracing import as_integer, observe
 
 
@@ -29,13 +30,13 @@ class Rows(NamedTuple):
     axis: int = 0
 
     def checked(self, site: Site) -> "Rows":
-        """With a size, and no label outside it unless it is to be dropped."""
+        """Finds the size if none was given, and refuses labels outside it unless they are to be dropped."""
         if self.shape is not None:
             return self
         return self._replace(size=(size := _size(site, self.labels, self.size, self.drops)), shape=(size,))
 
 
-def checked_size(size: Any) -> int | None:
+def checked_size(size: SupportsIndex | None) -> int | None:
     try:
         whole = None if size is None else as_integer(size)
     except TypeError:
@@ -45,7 +46,7 @@ def checked_size(size: Any) -> int | None:
     return whole
 
 
-def _size(site: Site, labels: Any, size: int | None, drops: bool) -> int:
+def _size(site: Site, labels: AnyArray, size: int | None, drops: bool) -> int:
     if size is not None:
         try:
             if not drops:
@@ -62,20 +63,17 @@ def _size(site: Site, labels: Any, size: int | None, drops: bool) -> int:
     return max(high + 1, 0) if size is None else size
 
 
-def _spread(array: Any, shape: Shape, name: str) -> Any:
-    if array.shape == shape:
-        return array
-    if not array.ndim:
-        return restrided(array, shape, (0,) * len(shape))
-    if array.ndim != len(shape) or any(own not in (1, n) for own, n in zip(array.shape, shape, strict=True)):
-        raise ValueError(f"'{name}' has the shape {array.shape}, which does not match {shape}")
-    return restrided(array, shape, tuple(s * (n > 1) for s, n in zip(array.strides, array.shape, strict=True)))
+def _spread(array: AnyArray, shape: Shape, name: str) -> AnyArray:
+    if array.ndim and array.shape != shape:
+        if array.ndim != len(shape) or any(own not in (1, n) for own, n in zip(array.shape, shape, strict=True)):
+            raise ValueError(f"'{name}' has the shape {array.shape}, which does not match {shape}")
+    return broadcast(array, shape)
 
 
 @cache
 def _placer(masks: int, columns: int) -> Kernel:
     @kernel(bounds_check=False)
-    def place(out: Any, *rest: Any) -> None:
+    def place(out: KernelArray, *rest: Any) -> None:
         """`rest` has the masks, the columns of labels, their sizes, and the steps of the columns and of the axes."""
         at, flat, kept = here(out.shape), 0, True
         sizes, steps = rest[masks + columns : masks + 2 * columns], rest[masks + 2 * columns :]
@@ -91,7 +89,15 @@ def _placer(masks: int, columns: int) -> Kernel:
     return place
 
 
-def arrange(site: Site, columns: list[Any], values: Any, masks: list[Any], size: Any, axis: Any, drops: bool) -> Rows:
+def arrange(
+    site: Site,
+    columns: list[AnyArray],
+    values: AnyArray,
+    masks: Sequence[AnyArray],
+    size: Any,
+    axis: int | None,
+    drops: bool,
+) -> Rows:
     """`columns` are the arrays that `group_idx` came as. `masks` go with them, or with `values`."""
     labels, several = columns[0], len(columns) > 1 or (axis is None and columns[0].ndim == 2)
     if axis is None:
@@ -138,20 +144,20 @@ def arrange(site: Site, columns: list[Any], values: Any, masks: list[Any], size:
     return Rows(flattened(flat), values, groups, drops or bool(masks), shape, source, axis or 0)
 
 
-def _rows_of(table: Any) -> list[Any]:
-    return [
-        restrided(sliced(table, [slice(k, k + 1)]), table.shape[1:], table.strides[1:]) for k in range(table.shape[0])
-    ]
+def _rows_of(table: AnyArray) -> list[AnyArray]:
+    return columns_of(transposed(table, (1, 0)))
 
 
 @kernel(bounds_check=False)
-def _along(out: Any, positions: Any, fill: Any, inner: int, length: int) -> None:
+def _along(out: KernelArray, positions: KernelArray, fill: np.generic, inner: int, length: int) -> None:
     at = here(positions.shape)
     out[at] = fill if positions[at] < 0 else fitted(out, positions[at] // inner % length)
 
 
-def positions_along_axis(site: Site, rows: Rows, flat: Any, fill: Any, dtype: Any) -> Any:
-    """From `flat`, the positions among all the values, where -1 stands for none."""
+def positions_along_axis(
+    site: Site, rows: Rows, flat: AnyArray, fill: np.generic, dtype: np.dtype[np.generic]
+) -> AnyArray:
+    """Turns `flat`, which has positions among all the values or -1 for none, into positions on the axis."""
     assert rows.source
     inner, length = math.prod(rows.source[rows.axis + 1 :]), rows.source[rows.axis]
     out = site.result(flat.shape, as_dtype(dtype))

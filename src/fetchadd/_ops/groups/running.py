@@ -1,14 +1,13 @@
 """Running sums, products and extremes within each group."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id
-from fetchadd._language.intrinsic import Array, Scalar
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._ops.groups.ranks import by_label
 from fetchadd._ops.groups.rows import Rows
@@ -20,7 +19,7 @@ _LEAST_SHARE = 1 << 15  # rows that are worth a thread
 _PIECE = 64
 
 
-def run(site: Site, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bool) -> None:
+def run(site: Site, tally: Tally, rows: Rows, out: AnyArray, fill: np.generic, in_pieces: bool) -> None:
     """`rows` are checked. A product is not formed `in_pieces`, since one could overflow where the whole does not."""
     labels, values, size, count = rows.labels, rows.values, rows.size or 0, out.shape[0]
     if not count:
@@ -32,7 +31,7 @@ def run(site: Site, tally: Tally, rows: Rows, out: Any, fill: Any, in_pieces: bo
         for piece in range(1, pieces):  # each starts from the states that the rows before it leave
             own, before = table[piece * size : (piece + 1) * size], slice((piece - 1) * length, piece * length)
             own[...] = table[(piece - 1) * size : piece * size]
-            tally.step_through(own, labels[before], values[before], 2, HOST.zeros((1,), INT64), size)
+            tally.step_through(own, labels[before], values[before], "all", HOST.zeros((1,), INT64), size)
         _in_pieces(tally).launch(pieces, out, table, labels, values, size, fill, length)
         return
     labels, order = by_label(site, labels, size)
@@ -50,7 +49,15 @@ def _in_pieces(tally: Tally) -> Kernel:
     step, load, result = tally.step, tally.load, tally.result(tally.formulas[0])
 
     @kernel(bounds_check=False)
-    def walk(out: Array, table: Array, labels: Array, values: Array, size: int, fill: Scalar, length: int) -> None:
+    def walk(
+        out: KernelArray,
+        table: KernelArray,
+        labels: KernelArray,
+        values: KernelArray,
+        size: int,
+        fill: np.generic,
+        length: int,
+    ) -> None:
         """A work-item has a piece of the rows, and `size` states of its own."""
         own = np.uint64(global_id() * size)
         for k in range(global_id() * length, min((global_id() + 1) * length, len(labels))):
@@ -70,7 +77,15 @@ def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
     result = tally.result(tally.formulas[0])
 
     @kernel(bounds_check=False)
-    def walk(out: Any, tails: Any, labels: Any, order: Any, values: Any, size: int, fill: Any) -> None:
+    def walk(
+        out: KernelArray | None,
+        tails: KernelArray,
+        labels: KernelArray,
+        order: KernelArray,
+        values: KernelArray,
+        size: int,
+        fill: np.generic,
+    ) -> None:
         start, state = global_id() * _PIECE, zero
         if out is not None and start:
             state = load(tails, global_id() - 1)
@@ -84,7 +99,7 @@ def _in_order(tally: Tally) -> tuple[Kernel, Kernel]:
             store(tails, global_id(), state)
 
     @kernel(bounds_check=False)
-    def carry(new: Any, tails: Any, labels: Any, reach: int) -> None:
+    def carry(new: KernelArray, tails: KernelArray, labels: KernelArray, reach: int) -> None:
         piece = global_id()
         state, last = load(tails, piece), min((piece + 1) * _PIECE, len(labels)) - 1
         if piece >= reach and labels[(piece - reach + 1) * _PIECE - 1] == labels[last]:

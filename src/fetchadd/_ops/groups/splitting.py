@@ -1,16 +1,14 @@
 """A stable sort for the CPU. It splits keys by the top bits of their range, then each part within a core's cache."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import HostArray
-from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._arrays.views import AnyArray, HostArray, KernelArray
+from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id, leading_zeros, private_array
-from fetchadd._ops.groups.keys import MISSING, ONE, ZERO, Keys, encoded
+from fetchadd._ops.groups.keys import MISSING, ONE, ZERO, KeyOf, Keys, encoded
 from fetchadd._ops.sorting import sort
 from fetchadd._plan.settings import get_num_threads
 from fetchadd._plan.tracing import step
@@ -20,59 +18,63 @@ _FEW = 32  # keys that are sorted by insertion
 _DEPTH = 64 // _FEW.bit_length() + 1
 
 
-def in_order(site: Site, keys: Keys, values: Any, wants_order: bool = True) -> tuple[Any, Any]:
-    """The sorted keys of `values`, of which there must be some, and where each came from. For any device."""
+def in_order(site: Site, keys: Keys, values: AnyArray, wants_order: bool = True) -> tuple[Any, Any]:
+    """Sorts the keys of at least one value, on any device. Returns them, and where each came from."""
     if site.device:
         return sort(site, encoded(site, keys, values))
-    return step(_sort_on_host, keys, values, wants_order)
+    return step(_sort_on_host, keys, site.fetch(values), wants_order)
 
 
-def _sort_on_host(keys: Keys, values: HostArray, wants_order: bool) -> tuple[HostArray, HostArray | None]:
-    count, workers, (tally, move) = len(values), 1, _splitters(keys.of_equal)
+def _sort_on_host(keys: Keys, values: HostArray, wants_order: bool) -> tuple[AnyArray, HostArray | None]:
+    count, workers = len(values), 1
     if count <= 1 << _BITS:
-        out, order, starts = (
-            encoded(HOST, keys, values),
-            np.arange(count) if wants_order else None,
-            np.array([0, count]),
-        )
+        out, starts = encoded(HOST, keys, values), np.array([0, count])
+        order = np.arange(count) if wants_order else None
     else:
-        sample = np.sort(encoded(HOST, keys, values[:: count >> 10]))[8:-8]  # the ends have a part each
+        sample = np.sort(HOST.fetch(encoded(HOST, keys, values[:: count >> 10])))[8:-8]  # the ends have a part each
         workers = min(4 * get_num_threads(), count >> _BITS)
         split = sample[0], max(int(sample[-1] - sample[0]).bit_length() - _TOP_BITS, 0), -(-count // workers)
         counts = np.zeros((workers, (1 << _TOP_BITS) + 2), np.int64)
-        tally.launch(workers, counts, values, *split)
+        _tally.launch(workers, counts, values, keys.of_equal, *split)
         starts = np.concatenate([[0], counts.sum(0).cumsum()])
         out, order = np.empty(count, np.uint64), np.empty(count, np.int64) if wants_order else None
-        move.launch(workers, out, order, starts[:-1] + counts.cumsum(0) - counts, values, *split)
+        _move.launch(workers, out, order, starts[:-1] + counts.cumsum(0) - counts, values, keys.of_equal, *split)
     spare = np.empty((1 + wants_order, count), np.uint64)  # of which little is touched
     _settle.launch(workers, out, order, spare, np.empty((workers, min(2 * count, 1 << _BITS)), np.int64), starts)
     return out, order
 
 
-@cache
-def _splitters(key_of: Callable[[Any], Any]) -> tuple[Kernel, Kernel]:
-    def part(key: Any, low: Any, shift: int) -> Any:
-        return np.where(key < low, ZERO, min(key - low >> np.uint64(shift & 63), np.uint64(1 << _TOP_BITS)) + ONE)
-
-    @kernel(bounds_check=False)
-    def tally(counts: Any, values: Any, low: Any, shift: int, length: int) -> None:
-        for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
-            counts[global_id(), part(key_of(values[np.uint64(i)]), low, shift)] += 1
-
-    @kernel(bounds_check=False)
-    def move(out: Any, order: Any, cursors: Any, values: Any, low: Any, shift: int, length: int) -> None:
-        own = cursors[global_id()]
-        for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
-            digit = part(key := key_of(values[np.uint64(i)]), low, shift)
-            out[at := np.uint64(own[digit])] = key
-            own[digit] = at + ONE
-            if order is not None:
-                order[at] = i
-
-    return tally, move
+def _part(key: np.uint64, low: np.uint64, shift: int) -> Any:
+    return np.where(key < low, ZERO, min(key - low >> np.uint64(shift & 63), np.uint64(1 << _TOP_BITS)) + ONE)
 
 
-def _insert(keys: Any, order: Any, lo: int, hi: int) -> None:
+@kernel(bounds_check=False)
+def _tally(counts: KernelArray, values: KernelArray, key_of: KeyOf, low: np.uint64, shift: int, length: int) -> None:
+    for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
+        counts[global_id(), _part(key_of(values[np.uint64(i)]), low, shift)] += 1
+
+
+@kernel(bounds_check=False)
+def _move(
+    out: KernelArray,
+    order: KernelArray | None,
+    cursors: KernelArray,
+    values: KernelArray,
+    key_of: KeyOf,
+    low: np.uint64,
+    shift: int,
+    length: int,
+) -> None:
+    own = cursors[global_id()]
+    for i in range(global_id() * length, min((global_id() + 1) * length, len(values))):
+        digit = _part(key := key_of(values[np.uint64(i)]), low, shift)
+        out[at := np.uint64(own[digit])] = key
+        own[digit] = at + ONE
+        if order is not None:
+            order[at] = i
+
+
+def _insert(keys: KernelArray, order: KernelArray | None, lo: int, hi: int) -> None:
     for k in range(lo + 1, hi):
         at, key = np.uint64(k), keys[np.uint64(k)]
         if keys[at - ONE] > key:
@@ -87,7 +89,9 @@ def _insert(keys: Any, order: Any, lo: int, hi: int) -> None:
                 order[at] = origin
 
 
-def _split(keys: Any, order: Any, spare: Any, counts: Any, lo: int, hi: int, base: int) -> tuple[Any, Any, int]:
+def _split(
+    keys: KernelArray, order: KernelArray | None, spare: KernelArray, counts: KernelArray, lo: int, hi: int, base: int
+) -> tuple[Any, Any, int]:
     """Sorts by `key - low >> shift`. Returns those two, and how many keys at most are not yet in order together."""
     low, high = MISSING, ZERO
     for k in range(lo, hi):
@@ -116,7 +120,9 @@ def _split(keys: Any, order: Any, spare: Any, counts: Any, lo: int, hi: int, bas
     return low, shift, most if shift else 0
 
 
-def settle(keys: Any, order: Any, spare: Any, counts: Any, starts: Any) -> None:
+def settle(
+    keys: KernelArray, order: KernelArray | None, spare: KernelArray, counts: KernelArray, starts: KernelArray
+) -> None:
     """Each work-item sorts the parts that start in its share of the keys."""
     share, base = (len(keys) + len(counts) - 1) // len(counts), -1
     stack = private_array((_DEPTH, 3), np.uint64)  # for each split under way: its end, `low` and `shift`

@@ -1,6 +1,6 @@
 """What is kept for each group while the rows go by. Any two such states can be merged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,10 +15,11 @@ from fetchadd._ops.groups.keys import ONE, ZERO, Keys, keys_of, never
 from fetchadd._ops.reducers import REDUCERS, SUM, Reducer
 
 Function = Callable[..., Any]
+State = Sequence[Scalar]
 
 
 class Kind(NamedTuple):
-    """Of the values, and of how they are read."""
+    """The type of the values, and how they are read."""
 
     dtype: DType
     dates: bool
@@ -77,15 +78,15 @@ def term_of(total: Total, x: Any, *rest: Any) -> Any:
     return term if total.is_skipped is never else np.where(total.is_skipped(x), total.zero, term)
 
 
-def _either(condition: Any, a: Any, b: Any) -> Any:
+def _either(condition: bool, a: State, b: State) -> Any:
     return tuple([np.where(condition, p, q) for p, q in zip(a, b)])  # noqa: B905
 
 
-def _simple(kind: Kind, update: Function, zero: Any, *terms: Function) -> Statistic:
+def _simple(kind: Kind, update: Function, zero: np.generic, *terms: Function) -> Statistic:
     totals = tuple(Total(update, zero, term, kind.is_skipped) for term in terms)
     plain: Function = _PLAIN[update]
 
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: State, b: State) -> Any:
         return tuple([plain(p, q) for p, q in zip(a, b)])  # noqa: B905
 
     return Statistic(totals, (), lambda a, x, i: merge(a, [term_of(each, x, i) for each in totals]), merge)
@@ -145,16 +146,16 @@ def position(kind: Kind, least: bool) -> Statistic:
     best = Total(atomic.max, ZERO, lambda x, i: turn(keys.of_equal(x)), is_skipped)
     at = Total(atomic.max, ZERO, lambda x, i, top: np.where(best.term(x, i) == top, ~np.uint64(i), ZERO), is_skipped)
 
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: State, b: State) -> Any:
         return _either((b[0] > a[0]) | (a[1] == 0) if keys.fill_the_range else b[0] > a[0], b, a)
 
-    def step(a: Any, x: Any, i: Any) -> Any:
+    def step(a: State, x: Any, i: int) -> Any:
         return merge(a, (term_of(best, x, i), np.where(is_skipped(x), ZERO, ~np.uint64(i))))
 
     return Statistic((best,), (at,), step, merge, changes=_beats(keys, best), has_position=True)
 
 
-def _is_empty(state: Any, x: Any) -> Any:
+def _is_empty(state: State, x: Any) -> Any:
     return state[-1] == 0
 
 
@@ -170,10 +171,10 @@ def end(kind: Kind, last: bool) -> Statistic:
             atomic.max, ZERO, lambda x, i, top: np.where(at.term(x, i) == top, term_of(mark, x, i), ZERO), never
         )
 
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: State, b: State) -> Any:
         return _either(b[-1] != 0 if last else a[-1] == 0, b, a)
 
-    def step(a: Any, x: Any, i: Any) -> Any:
+    def step(a: State, x: Any, i: int) -> Any:
         return merge(a, [term_of(each, x, i) for each in marks])
 
     return Statistic((at,), tuple(map(chosen, marks)), step, merge, 1, None if last else _is_empty)
@@ -205,7 +206,7 @@ def _integer_centres(kind: Kind) -> _Centres:
     real, key_of = kind.wide.numpy.type, kind.keys.of
     parts = _simple(kind, atomic.add, ZERO, lambda x, i: key_of(x) >> 32, lambda x, i: key_of(x) & 0xFFFF_FFFF)
 
-    def mean_of(high: Scalar, low: Scalar, n: Scalar) -> Scalar:
+    def mean_of(high: np.uint64, low: np.uint64, n: np.int64) -> Scalar:
         upper, carry = divmod(high, np.uint64(n))
         return (upper << 32) + ((carry << 32) + low) // np.uint64(n)
 
@@ -222,15 +223,15 @@ def spread(kind: Kind) -> Statistic:
     rounds = kind.dtype.is_integer and kind.dtype.bits >= kind.wide.bits
     sums, zero, bits_of, mean_of, between = (_integer_centres if rounds else _float_centres)(kind)
 
-    def distance(x: Any, i: Any, *totals: Any) -> Any:
+    def distance(x: Any, i: int, *totals: Any) -> Any:
         return between(bits_of(x), mean_of(*totals))
 
-    def step(a: Any, x: Any, i: Any) -> Any:
+    def step(a: State, x: Any, i: int) -> Any:
         centre = np.where(a[0] == 0, bits_of(x), a[1])
         d = np.where(is_skipped(x), real(0), between(bits_of(x), centre))
         return a[0] + int(not is_skipped(x)), centre, a[2] + d, a[3] + d * d
 
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: State, b: State) -> Any:
         a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
         d, n = np.where(b[0] == 0, real(0), between(b[1], a[1])), real(b[0])
         return a[0] + b[0], a[1], a[2] + (b[2] + n * d), a[3] + (b[3] + (2 * b[2] + n * d) * d)
@@ -248,10 +249,10 @@ def exponentials(kind: Kind) -> Statistic:
     """The key of the greatest value, and the sum of the exponentials of the values less that."""
     real, keys = kind.wide.numpy.type, keys_of(kind.wide)
 
-    def scaled(key: Any, top: Any) -> Any:
+    def scaled(key: np.uint64, top: np.uint64) -> Any:
         return np.where(key == top, real(1), np.exp(keys.value(key) - keys.value(top)))  # infinities are equal too
 
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: State, b: State) -> Any:
         a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
         return a[0], a[1] + np.where(b[0] == 0, real(0), b[1] * scaled(b[0], a[0]))
 

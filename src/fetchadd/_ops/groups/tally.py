@@ -6,29 +6,29 @@ States are stored as a table with a row of 64-bit cells for each group, or as an
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import AnyArray, HostArray
+from fetchadd._arrays.views import AnyArray, HostArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import bitcast, global_id, reducer
-from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
 from fetchadd._ops.groups.functions import Formula
 from fetchadd._ops.groups.keys import fitted
-from fetchadd._ops.groups.statistics import Statistic, Total, term_of
+from fetchadd._ops.groups.statistics import State, Statistic, Total, term_of
 from fetchadd._plan.reports import report
 from fetchadd._plan.tracing import allocate, host_array
 
 _LARGE = 1 << 16  # rows
 _ALIGNED = 1 << 10  # groups
-State = tuple[Scalar, ...]
+Dropped = Literal["none", "negative", "all"]  # which labels out of range are skipped; the others raise IndexError
 
 
-def _to_cell(number: Any) -> Any:
+def _to_cell(number: np.generic) -> Any:
     return bitcast(number, np.uint64) if number.dtype.itemsize == 8 else np.uint64(bitcast(number, np.uint32))
 
 
@@ -54,7 +54,7 @@ class Tally:
         self.load: Any = lambda table, group: from_cells([table[np.uint64(group), k] for k in range(len(zero))], zero)
         self._zero_cells = tuple(int(each.view(f"u{each.itemsize}")) for each in zero)
 
-    def value(self, formula: Formula, function: Any) -> Callable[..., Any]:
+    def value(self, formula: Formula, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of the formula's functions, as a function of the whole state."""
         spans = tuple(self.spans[each] for each in formula.statistics)
         return lambda state, *rest: function(*[state[lo:hi] for lo, hi in spans], *rest)
@@ -63,7 +63,7 @@ class Tally:
         """A function of the whole state: the formula's value in the type of `out`, or `fill` if it has none."""
         value = self.value(formula, formula.value)
 
-        def result(out: Any, state: Any, fill: Any, ddof: float) -> Any:
+        def result(out: KernelArray, state: State, fill: np.generic, ddof: float) -> Any:
             present, found = value(state, ddof)
             return np.where(present, fitted(out, found, present), fill)
 
@@ -79,12 +79,9 @@ class Tally:
         return table
 
     def on_cores(
-        self, labels: HostArray, values: HostArray, size: int, known: int, drops: int
+        self, labels: HostArray, values: HostArray, size: int, known: int, drops: Dropped
     ) -> tuple[HostArray, int]:
-        """Gives the states, and how many groups the labels need, which is at least `known`.
-
-        A label out of range raises IndexError, unless it is negative and `drops` is 1, or `drops` is 2.
-        """
+        """Gives the states, and how many groups the labels need, which is at least `known`."""
         needs, (total, *others) = HOST.zeros((1,), INT64), self.totals
         if others or self.statistics[0].second or labels.shape[0] < _LARGE:
             self.step_through(states := self.table(size), labels, values, drops, needs, known)
@@ -94,18 +91,10 @@ class Tally:
         return states, max(HOST.read(needs), known)
 
     def step_through(
-        self, table: HostArray, labels: HostArray, values: HostArray, drops: int, needs: AnyArray, known: int
+        self, table: HostArray, labels: HostArray, values: HostArray, drops: Dropped, needs: AnyArray, known: int
     ) -> None:
         """Takes rows into the states in a table."""
         _stepper(self, drops).launch(labels.shape[0], table, needs, labels, values, known)
-
-    def scatter(self, site: Site, labels: Any, values: Any, size: int, exact: Any) -> tuple[Any, ...]:
-        """With atomics, on any device. Labels out of range are skipped."""
-
-        def add_up(work: Sequence[tuple[Total, int]], *known: Any) -> list[Any]:
-            return scatter(site, labels, values, size, exact, work, *known)
-
-        return tuple(in_two_rounds(self.statistics, add_up))
 
     @cached_property
     def finish(self) -> Kernel:
@@ -114,7 +103,7 @@ class Tally:
         count, merged = len(results), self._merged
 
         @kernel(bounds_check=False)
-        def finish(ddof: float, *arrays: Any) -> None:
+        def finish(ddof: float, *arrays: KernelArray) -> None:
             state = merged(global_id(), arrays[2 * count :])
             for k, result in enumerate(results):
                 arrays[k][global_id()] = result(arrays[k], state, arrays[count + k], ddof)
@@ -127,7 +116,7 @@ class Tally:
         count, merged = len(self.zero), self._merged
 
         @kernel(bounds_check=False)
-        def collapse(*arrays: Any) -> None:
+        def collapse(*arrays: KernelArray) -> None:
             for k, number in enumerate(merged(global_id(), arrays[count:])):
                 arrays[k][global_id()] = number
 
@@ -135,10 +124,10 @@ class Tally:
 
     @property
     def _merged(self) -> Callable[..., Any]:
-        """Raises FloatingPointError for a table whose states are not precise enough."""
+        """For a kernel: reads a stored state, or merges two. One that is not precise raises FloatingPointError."""
         merge, load, width, is_sound = self.merge, self.load, len(self.zero), self.is_sound
 
-        def merged(group: Scalar, stored: tuple[Array, ...]) -> State:
+        def merged(group: int | np.uint64, stored: tuple[KernelArray, ...]) -> State:
             if stored[0].ndim == 1:
                 numbers = tuple([each[group] for each in stored])
                 return numbers if len(stored) == width else merge(numbers[:width], numbers[width:])
@@ -159,7 +148,7 @@ class Tally:
 tally_of = cache(Tally)
 
 
-def store(table: Array, group: Scalar, state: State, start: int = 0) -> None:
+def store(table: KernelArray, group: int | np.uint64, state: State, start: int = 0) -> None:
     for k, number in enumerate(state):
         table[np.uint64(group), start + k] = _to_cell(number)
 
@@ -171,7 +160,7 @@ def _aligned_zeros(shape: tuple[int, int]) -> HostArray:
 
 
 @cache
-def _stepper(tally: Tally, drops: int) -> Kernel:
+def _stepper(tally: Tally, drops: Dropped) -> Kernel:
     zero, zero_cells, load, merge, is_sound = tally.zero, tally._zero_cells, tally.load, tally.merge, tally.is_sound
     parts = tuple((each.step, each.changes, *span) for each, span in tally.spans.items() if each.step)
     settles = all(each.changes for each in tally.statistics)
@@ -183,13 +172,13 @@ def _stepper(tally: Tally, drops: int) -> Kernel:
         return tuple([_to_cell(np.where(sound, e, e.dtype.type(np.inf)) if e.dtype.kind == "f" else e) for e in merged])
 
     @kernel(bounds_check=False)
-    def step_rows(table: Array, needs: Array, labels: Array, values: Array, known: int) -> None:
+    def step_rows(table: KernelArray, needs: KernelArray, labels: KernelArray, values: KernelArray, known: int) -> None:
         reducer(table, zero_cells, merge_cells, settles)
         i = global_id()
         group = np.uint64(np.int64(label := labels[i]))
         if group >= np.uint64(known):  # so most labels take just one comparison
             if group >= np.uint64(len(table)):
-                if not drops or (drops == 1 and label >= 0):
+                if drops == "none" or (drops == "negative" and label >= 0):
                     raise IndexError("a label is out of range")
                 return
             atomic.max(needs, 0, np.int64(group) + 1)
@@ -202,7 +191,7 @@ def _stepper(tally: Tally, drops: int) -> Kernel:
 
 
 def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[Any]]) -> list[Any]:
-    """The states, from a function like `scatter`."""
+    """Finds the states with a function like `scatter`: the first totals, and then those that depend on them."""
     first = list(dict.fromkeys(total for each in statistics for total in each.first))
     found = dict(zip(first, add_up([(total, 0) for total in first]), strict=True))
     if second := [(total, each.first) for each in statistics for total in each.second]:
@@ -218,9 +207,15 @@ def _started(site: Site, total: Total, size: int) -> AnyArray:
 
 
 def scatter(
-    site: Site, labels: Any, values: Any, size: int, exact: Any, work: Sequence[tuple[Total, int]], *known: Any
+    site: Site,
+    labels: AnyArray,
+    values: AnyArray,
+    size: int,
+    exact: Any,
+    work: Sequence[tuple[Total, int]],
+    *known: AnyArray,
 ) -> list[Any]:
-    """An array for each total. Beside each stands how many of the `known` arrays its terms take."""
+    """Forms each total with atomics, skipping stray labels. Beside each is how many `known` arrays its terms take."""
     outs = [_started(site, total, size) for total, _ in work]
     _scatterer(tuple(work)).launch(labels.shape[0], labels, values, *outs, *known, device=site.device, exact=exact)
     return outs
@@ -232,7 +227,7 @@ def _scatterer(work: tuple[tuple[Total, int], ...]) -> Kernel:
     parts = tuple((total, *span) for (total, _), span in zip(work, spans, strict=True))
 
     @kernel(bounds_check=False)
-    def scatter(labels: Any, values: Any, *arrays: Any) -> None:
+    def scatter(labels: KernelArray, values: KernelArray, *arrays: KernelArray) -> None:
         i = global_id()
         if (group := np.uint64(np.int64(labels[i]))) < np.uint64(len(arrays[0])):
             for k, (total, lo, hi) in enumerate(parts):
@@ -242,11 +237,11 @@ def _scatterer(work: tuple[tuple[Total, int], ...]) -> Kernel:
 
 
 @cache
-def _lone(total: Total, drops: int) -> Kernel:
+def _lone(total: Total, drops: Dropped) -> Kernel:
     @kernel
-    def scatter(out: Any, needs: Any, labels: Any, values: Any) -> None:
+    def scatter(out: KernelArray, needs: KernelArray, labels: KernelArray, values: KernelArray) -> None:
         group = np.uint64(np.int64(label := labels[global_id()]))
-        if not drops or (label >= 0 if drops == 1 else group < np.uint64(len(out))):
+        if drops == "none" or (label >= 0 if drops == "negative" else group < np.uint64(len(out))):
             atomic.max(needs, 0, np.int64(group) + 1)
             total.update(out, group, term_of(total, values[global_id()], global_id()))
 
