@@ -12,7 +12,7 @@ except ImportError as error:
 __all__ = ["launch"]
 
 
-def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: Any, **options: Any) -> Any:
+def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: object, **options: object) -> Any:
     """`kernel.launch` on copies of the arrays that it writes. Returns those: one array, or a tuple in argument order.
 
     It works under `jit`, `vmap` and `grad`, and is differentiable, once, in every float array.

@@ -25,7 +25,7 @@ from fetchadd._interop.torch.tensors import as_index, as_values, flat_index
 __all__ = ["index_add", "index_reduce", "launch", "nms", "propagate", "scatter_add", "scatter_reduce"]
 
 
-def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: Any, **options: Any) -> Any:
+def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: object, **options: object) -> Any:
     """`kernel.launch` on copies of the tensors that it writes. Returns those: one tensor, or a tuple in argument order.
 
     It is differentiable, once, in every float tensor.
@@ -37,6 +37,7 @@ def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: Any, **options
 def _apply(
     operator: Callable[..., Tensor], target: Tensor, index: Any, values: Any, *rest: Any, **options: Any
 ) -> Tensor:
+    """Brings any index and values into the forms that the operator takes. `rest` ends with the axis."""
     elementwise = operator is scatters.scatter_add or operator is scatters.scatter_reduce
     if is_plain(target, index, values) and index.dtype is not torch.bool:
         how = ScatterOptions(elementwise, rest[0] if len(rest) > 1 else "sum", rest[-1], **options)
@@ -64,7 +65,7 @@ def _apply(
 
 
 def scatter_add(
-    target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
+    target: Tensor, index: object, values: object, axis: int = 0, *, mode: str = "raise", exact: bool = False
 ) -> Tensor:
     """`fetchadd.scatter_add` on a copy of `target`. Replaces `torch.scatter_add`."""
     return _apply(scatters.scatter_add, target, index, values, axis, mode=mode, exact=exact)
@@ -72,8 +73,8 @@ def scatter_add(
 
 def scatter_reduce(
     target: Tensor,
-    index: Any,
-    values: Any,
+    index: object,
+    values: object,
     reduce: str,
     axis: int = 0,
     *,
@@ -88,7 +89,7 @@ def scatter_reduce(
 
 
 def index_add(
-    target: Tensor, index: Any, values: Any, axis: int = 0, *, mode: str = "raise", exact: bool = False
+    target: Tensor, index: object, values: object, axis: int = 0, *, mode: str = "raise", exact: bool = False
 ) -> Tensor:
     """`fetchadd.index_add` on a copy of `target`. Replaces `torch.index_add`."""
     return _apply(scatters.index_add, target, index, values, axis, mode=mode, exact=exact)
@@ -96,8 +97,8 @@ def index_add(
 
 def index_reduce(
     target: Tensor,
-    index: Any,
-    values: Any,
+    index: object,
+    values: object,
     reduce: str,
     axis: int = 0,
     *,
@@ -113,11 +114,11 @@ def index_reduce(
 
 def propagate(
     x: Tensor,
-    source: Any,
-    target: Any,
+    source: object,
+    target: object,
     size: int | None = None,
     *,
-    weights: Any = None,
+    weights: object = None,
     reduce: str = "sum",
     exact: bool = False,
 ) -> Tensor:

@@ -21,7 +21,7 @@ class Adapter:
         """Tells whether a type from its package is one of its arrays."""
         return True
 
-    def view(self, value: Foreign) -> AnyArray:
+    def view(self, value: object) -> AnyArray:
         """Shows the memory of `value`, with no copy if it can."""
         if hasattr(value, "nnz"):
             raise TypeError("it is a sparse matrix; pass its .data or .indices, or make it dense")
@@ -31,13 +31,13 @@ class Adapter:
             return objects.astype(np.uint64) if all(isinstance(each, int) for each in objects.flat) else array
         return array
 
-    def owns(self, value: Foreign, array: AnyArray) -> bool:
+    def owns(self, value: object, array: AnyArray) -> bool:
         """Tells whether `array`, a view of `value`, is that object's own memory."""
         if self.is_traceable or isinstance(value, np.ndarray | DeviceArray):
             return True
         return observe(self._shows_same_memory, value, array)
 
-    def _shows_same_memory(self, value: Foreign, array: AnyArray) -> bool:
+    def _shows_same_memory(self, value: object, array: AnyArray) -> bool:
         """Views it again, since a copy would lie elsewhere each time."""
         if not array.size:
             return True
@@ -50,15 +50,15 @@ class Adapter:
                 return False
         return bounds(self.view(value)) == bounds(array)
 
-    def is_private(self, value: Foreign) -> bool:
+    def is_private(self, value: object) -> bool:
         """Tells whether it is sure that no other process has the memory mapped."""
         return False
 
-    def holds_columns(self, value: Foreign) -> bool:
+    def holds_columns(self, value: object) -> bool:
         """Tells whether it is in the host's memory, and could hold dates, strings or nulls."""
         return not isinstance(value, DeviceArray)
 
-    def is_complex(self, value: Foreign) -> bool:
+    def is_complex(self, value: object) -> bool:
         """Tells whether it holds complex64 or complex128."""
         if self.is_traceable or isinstance(value, np.ndarray | DeviceArray):
             return _is_complex_type(getattr(value, "dtype", None))
@@ -66,7 +66,7 @@ class Adapter:
             isinstance(value, np.complexfloating) if isinstance(value, np.generic) else observe(_holds_complex, value)
         )
 
-    def as_pairs(self, name: str, value: Foreign) -> Foreign:
+    def as_pairs(self, name: str, value: object) -> Foreign:
         """Shows a complex array as floats in the same memory, with a last axis for the two parts."""
         if not isinstance(value, DeviceArray):
             return step(_as_pairs, value, self.is_traceable)
@@ -83,7 +83,7 @@ class Adapter:
         """As `np.where`."""
         return (np.ma.where if np.ma.isMaskedArray(otherwise) else np.where)(condition, chosen, otherwise)
 
-    def converted(self, values: Foreign, like: Foreign) -> Foreign:
+    def converted(self, values: object, like: object) -> Foreign:
         """Makes an array of `values` with the type and the device of `like`, which is complex."""
         return np.asarray(values, getattr(like, "dtype", complex))
 
@@ -91,17 +91,17 @@ class Adapter:
         """As `np.broadcast_to`."""
         return np.broadcast_to(value, shape)
 
-    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    def empty(self, like: object, shape: Shape, dtype: DType) -> Foreign:
         """Makes an array of this library, on the device of `like`."""
         if isinstance(like, DeviceArray):
             return like.queue.empty(shape, dtype, like.origin)
         raise TypeError(f"cannot make a result like this {like.__class__.__name__}; pass it through CuPy or PyTorch")
 
-    def copy(self, value: Foreign) -> Foreign | None:
+    def copy(self, value: object) -> Foreign | None:
         """Makes one that a call treats as it would `value`, if its library has to do that."""
         return None
 
-    def from_host(self, like: Foreign, array: HostArray) -> Foreign:
+    def from_host(self, like: object, array: HostArray) -> Foreign:
         """Turns `array` into one of this library, where `like` is in the host's memory."""
         return array
 
@@ -109,28 +109,28 @@ class Adapter:
         """Gives the type that its arrays hold in place of `dtype`."""
         return dtype
 
-    def lend(self, like: Foreign, size: int, is_recording: bool) -> tuple[int, object] | None:
+    def lend(self, like: object, size: int, is_recording: bool) -> tuple[int, object] | None:
         """Takes scratch memory from its allocator, for use on its current stream. Returns the address and owner."""
         return None
 
-    def waiting_on(self, value: Foreign) -> str:
+    def waiting_on(self, value: object) -> str:
         """Names the package that has yet to compute it, if there is one."""
         return ""
 
-    def needs_gradient(self, value: Foreign) -> bool:
+    def needs_gradient(self, value: object) -> bool:
         return False
 
     def wants_repeatable_sums(self) -> bool:
         return False
 
-    def changed(self, value: Foreign) -> None:
+    def changed(self, value: object) -> None:
         """Tells the library that a kernel is about to write to it."""
 
 
 class Numeric(Adapter):
     """For a library whose arrays hold only numbers."""
 
-    def holds_columns(self, value: Foreign) -> bool:
+    def holds_columns(self, value: object) -> bool:
         return False
 
 
@@ -138,7 +138,7 @@ def _is_complex_type(dtype: Foreign) -> bool:
     return getattr(dtype, "kind", "") == "c" and dtype.itemsize in (8, 16)
 
 
-def _holds_complex(value: Foreign) -> bool:
+def _holds_complex(value: object) -> bool:
     while isinstance(value, list | tuple):
         if not value or not isinstance(value[0], list | tuple):
             return any(issubclass(kind, complex | np.complex64) for kind in set(map(type, value)))

@@ -60,10 +60,10 @@ def _has_private_base(array: HostArray) -> bool:
     return base.is_private if type(base) is Owner else (_for_type(base.__class__) or NUMPY).is_private(base)
 
 
-def is_complex_array(value: Foreign) -> bool:
+def is_complex_array(value: object) -> bool:
     """Tells whether it is a complex array of any library, or such a list."""
     return adapter_of(value).is_complex(value)
 
 
-def as_pairs(name: str, value: Foreign) -> Foreign:
+def as_pairs(name: str, value: object) -> Foreign:
     return adapter_of(value).as_pairs(name, value)

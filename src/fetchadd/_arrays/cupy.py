@@ -22,17 +22,17 @@ class Cupy(Numeric):
     def converted(self, values: object, like: Foreign) -> Foreign:
         return sys.modules["cupy"].asarray(values, dtype=like.dtype)
 
-    def broadcast(self, value: Foreign, shape: Shape) -> Foreign:
+    def broadcast(self, value: object, shape: Shape) -> Foreign:
         return sys.modules["cupy"].broadcast_to(value, shape)
 
-    def lend(self, like: Foreign, size: int, is_recording: bool) -> tuple[int, object] | None:
+    def lend(self, like: object, size: int, is_recording: bool) -> tuple[int, object] | None:
         """Lends nothing under capture, since the pool would hand the memory out again while the graph uses it."""
         if is_recording:
             return None
         memory = self.empty(like, (size,), UINT8)
         return memory.data.ptr, memory
 
-    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    def empty(self, like: object, shape: Shape, dtype: DType) -> Foreign:
         return step(_empty, like, shape, dtype)
 
 

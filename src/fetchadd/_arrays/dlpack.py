@@ -2,7 +2,6 @@
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
-from typing import Any, NamedTuple
 
 from fetchadd._arrays import queues
 from fetchadd._arrays.adapter import Numeric
@@ -37,16 +36,8 @@ _name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.p
 _pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-class Export(NamedTuple):
-    address: int
-    shape: Shape
-    strides: Shape
-    dtype: Any
-    capsule: Any  # left unconsumed, so that it frees the export itself
-    writable: bool
-
-
-def export(array: Any, **keywords: Any) -> Export:
+def _export(array: Foreign, queue: object = None, **keywords: object) -> AnyArray:
+    """Views its memory, which is the host's if there is no `queue`."""
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **keywords)
     except TypeError:  # the protocol's own way to tell an older producer
@@ -63,29 +54,31 @@ def export(array: Any, **keywords: Any) -> Export:
     if tensor.strides:
         strides = tuple(stride * dtype.size for stride in tensor.strides[: tensor.ndim])
     address = (tensor.data or 0) + tensor.byte_offset
-    return Export(address, shape, strides, dtype.numpy, capsule, not flags & (_READ_ONLY | _COPIED))
+    writable = not flags & (_READ_ONLY | _COPIED)
+    # The capsule is left unconsumed, so that it frees the export itself.
+    if queue is None:
+        return borrow(address, shape, strides, dtype.numpy, capsule, writable)
+    return DeviceArray(address, shape, strides, dtype.numpy, queue, capsule, writable=writable, queued=False)
 
 
 class Dlpack(Numeric):
     def view(self, value: Foreign) -> AnyArray:
         kind, ordinal = value.__dlpack_device__()
         if kind in HOST_KINDS:
-            return borrow(*export(value))
+            return _export(value)
         if kind not in DRIVERS:
             raise TypeError(f"it is on a device of DLPack type {int(kind)}, which fetchadd cannot use")
         # The producer makes the default stream wait for it. Its own stream is unknown, so the launch must wait.
-        *layout, owner, writable = export(value, stream=int(DRIVERS[kind] == "cuda"))
-        queue = queues.stream(DRIVERS[kind], ordinal, 0)
-        return DeviceArray(*layout, queue, owner, writable=writable, queued=False)  # type: ignore[arg-type, call-arg, misc]
+        return _export(value, queues.stream(DRIVERS[kind], ordinal, 0), stream=int(DRIVERS[kind] == "cuda"))
 
-    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    def empty(self, like: object, shape: Shape, dtype: DType) -> Foreign:
         if not hasattr(like.__class__, "__array_namespace__"):
             raise TypeError(
                 f"cannot make a result like this {like.__class__.__name__}, which has no __array_namespace__"
             )
         return step(_empty, like, shape, dtype)
 
-    def from_host(self, like: Foreign, array: HostArray) -> Foreign:
+    def from_host(self, like: object, array: HostArray) -> Foreign:
         return step(_imported, like, array) if hasattr(like.__class__, "__array_namespace__") else array
 
 

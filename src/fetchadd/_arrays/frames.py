@@ -22,22 +22,22 @@ class Parts(NamedTuple):
 class Frames:
     """For NumPy's masked arrays, lists of arrays, and whatever else has no encodings."""
 
-    def decoded(self, value: Foreign) -> Foreign:
-        """The same values, in a form whose nulls `without_nulls` can see."""
+    def decoded(self, value: object) -> Foreign:
+        """Gives the same values, in a form whose nulls `without_nulls` can see."""
         return value
 
     def parts(self, value: Foreign) -> Parts | None:
-        """If it is a table whose columns may have nulls, or different types."""
+        """Takes apart a table whose columns may have nulls, or different types."""
         return Parts(value, 0) if _has_foreign_rows(value) else None
 
-    def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
-        """If it has a mask or nulls: which values are there, and those values."""
+    def without_nulls(self, value: object) -> tuple[HostArray, Foreign] | None:
+        """Gives which values are there, and those values, if it has a mask or nulls."""
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
             return ~np.ma.getmaskarray(value), np.ma.compressed(value)
         return None
 
-    def ordered_categories(self, value: Foreign) -> Foreign | None:
-        """If it declares an order for its values, those in that order."""
+    def ordered_categories(self, value: object) -> Foreign | None:
+        """Lists its categories in the order that it declares, if it declares one."""
         return None
 
 
@@ -149,31 +149,31 @@ def _for_type(kind: type) -> Frames:
     return next((_BY_PACKAGE[each] for each in packages if each in _BY_PACKAGE), _PLAIN)
 
 
-def decoded(value: Foreign) -> Foreign:
+def decoded(value: object) -> Foreign:
     while (plainer := frames_of(value).decoded(value)) is not value:
         value = plainer
     return value
 
 
-def leaves(value: Foreign) -> list[Foreign]:
+def leaves(value: object) -> list[Foreign]:
     """The columns of a table, or else the value itself."""
     parts = frames_of(value).parts(value)
     return [leaf for each in parts.columns for leaf in leaves(each)] if parts else [value]
 
 
-def has_integer_nulls(value: Foreign) -> bool:
+def has_integer_nulls(value: object) -> bool:
     """Whether it has integers or bools with gaps, which NumPy can show only as floats or objects."""
     nulls = (frames_of(each).without_nulls(each) for each in map(decoded, leaves(value)))
     return any(each and np.asarray(each[1]).dtype.kind in "iub" for each in nulls)
 
 
-def require_plain_order(name: str, value: Foreign) -> None:
+def require_plain_order(name: str, value: object) -> None:
     """For a call that compares values."""
     if not isinstance(value, np.ndarray | int | float) and adapter_of(value).holds_columns(value):
         do(_require_plain_order, name, value)
 
 
-def _require_plain_order(name: str, value: Foreign) -> None:
+def _require_plain_order(name: str, value: object) -> None:
     for each in leaves(value):
         if (categories := frames_of(each).ordered_categories(each)) is not None:
             ranked = np.asarray(categories)

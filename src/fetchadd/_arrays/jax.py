@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from fetchadd._arrays.dlpack import Dlpack
-from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray
+from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._plan.tracing import allocate, observe, step
@@ -13,10 +13,10 @@ from fetchadd._plan.tracing import allocate, observe, step
 class Jax(Dlpack):
     is_immutable = True
 
-    def waiting_on(self, value: Foreign) -> str:
-        return "jax" if observe(_is_tracer, value) else ""
+    def waiting_on(self, value: jax.Array) -> str:
+        return "jax" if observe(isinstance, value, jax.core.Tracer) else ""
 
-    def view(self, value: Foreign) -> AnyArray:
+    def view(self, value: jax.Array) -> AnyArray:
         if next(iter(value.devices())).platform == "cpu":
             return np.asarray(value)
         array = super().view(value)
@@ -24,27 +24,23 @@ class Jax(Dlpack):
         array.writable = False
         return array
 
-    def joined(self, real: Foreign, imag: Foreign) -> Foreign:
+    def joined(self, real: jax.Array, imag: jax.Array) -> jax.Array:
         return jax.lax.complex(real, imag)
 
-    def where(self, condition: Foreign, chosen: float, otherwise: Foreign) -> Foreign:
+    def where(self, condition: jax.Array, chosen: float, otherwise: jax.Array) -> jax.Array:
         return jax.numpy.where(condition, chosen, otherwise)
 
     def result_type(self, dtype: DType) -> DType:
         return as_dtype(observe(jax.dtypes.canonicalize_dtype, dtype.numpy))
 
-    def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
+    def empty(self, like: jax.Array, shape: Shape, dtype: DType) -> jax.Array:
         return self.from_host(like, allocate(np.empty, shape, dtype.numpy))  # jnp.empty compiles for each shape
 
-    def from_host(self, like: Foreign, array: HostArray) -> Foreign:
+    def from_host(self, like: jax.Array, array: HostArray) -> jax.Array:
         return step(_put_beside, like, array)
 
 
-def _is_tracer(value: Foreign) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
-def _put_beside(like: Foreign, array: HostArray) -> Foreign:
+def _put_beside(like: jax.Array, array: HostArray) -> jax.Array:
     return jax.device_put(array, next(iter(like.devices())))
 
 

@@ -92,21 +92,18 @@ def is_contiguous(array: AnyArray) -> bool:
     return True
 
 
-def byte_range(address: int, shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+def bounds(array: AnyArray) -> tuple[int, int]:
+    """Finds the address of its lowest byte, and the one after its highest."""
+    address, shape = array.ctypes.data if isinstance(array, np.ndarray) else array.address, array.shape
     if 0 in shape:
         return address, address
-    low, high = address, address + itemsize
-    for extent, stride in zip(shape, strides, strict=True):
+    low, high = address, address + array.itemsize
+    for extent, stride in zip(shape, array.strides, strict=True):
         if stride < 0:
             low += stride * (extent - 1)
         else:
             high += stride * (extent - 1)
     return low, high
-
-
-def bounds(array: AnyArray) -> tuple[int, int]:
-    address = array.ctypes.data if isinstance(array, np.ndarray) else array.address
-    return byte_range(address, array.shape, array.strides, array.itemsize)
 
 
 def is_same_view(a: AnyArray, b: AnyArray) -> bool:
@@ -118,7 +115,7 @@ def _is_same_view(a: AnyArray, b: AnyArray) -> bool:
 
 
 def restrided(array: AnyArray, shape: Shape, strides: Shape) -> AnyArray:
-    """Another view that starts at the same element."""
+    """Makes another view that starts at the same element."""
     if isinstance(array, DeviceArray):
         return replace(array, shape=shape, strides=strides)
     return host_view(_restrided, array, shape, strides)
@@ -134,13 +131,9 @@ def _restrided(array: HostArray, shape: Shape, strides: Shape) -> HostArray:
 
 def flattened(array: AnyArray) -> AnyArray:
     """Views a contiguous array with one axis."""
-    if array.ndim == 1 and isinstance(array, np.ndarray):
-        return array
-    return (
-        array.reshape(-1)
-        if isinstance(array, np.ndarray)
-        else replace(array, shape=(array.size,), strides=(array.itemsize,))
-    )
+    if isinstance(array, np.ndarray):
+        return array if array.ndim == 1 else array.reshape(-1)
+    return replace(array, shape=(array.size,), strides=(array.itemsize,))
 
 
 def column(table: AnyArray, at: int) -> AnyArray:
@@ -201,7 +194,7 @@ def reshaped(array: AnyArray, shape: Shape) -> AnyArray:
 
 
 def merged(*arrays: AnyArray, any_order: bool = False) -> list[AnyArray]:
-    """Arrays of one shape with the fewest axes, but at least one. With `any_order`, in the first's memory order."""
+    """Views arrays of one shape with the fewest axes, at least one. With `any_order`, in the first's memory order."""
     if all(map(is_contiguous, arrays)):
         return [each if each.ndim == 1 else flattened(each) for each in arrays]
     axes = [(n, [each.strides[k] for each in arrays]) for k, n in enumerate(arrays[0].shape) if n != 1]

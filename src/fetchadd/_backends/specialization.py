@@ -70,11 +70,15 @@ class Specialization:
             self._convergent.add(grid.group)
         return grid
 
+    def with_program(self, program: Program, options: Options | None = None) -> "Specialization":
+        """Makes the kernel for a program that was derived from this one's."""
+        return Specialization(Translation(program, Constants()), options or self.options, self.target)
+
     def _reshaped(self, found: tuple[Program, Expr] | None) -> Reshaped | None:
         if not found or self.uses_groups:
             return None
         program, width = found
-        kernel = Specialization(Translation(program, Constants()), self.options, self.target)
+        kernel = self.with_program(program)
         if isinstance(width, Layout):
             return kernel, lambda values: values[self.positions[width.array]].shape[width.axis]
         if isinstance(width, Const):

@@ -7,6 +7,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
+from fetchadd._model.grid import Shape
+
 _FAN = 8
 
 
@@ -23,28 +25,28 @@ def lazy(value: object) -> da.Array:
     return da.from_array(value, asarray=False) if np.ma.isMaskedArray(value) else da.asarray(value)
 
 
-def blocks_of(*arrays: Any) -> list[tuple[Any, ...]]:
-    """The arrays must have the same number of blocks. None stays None."""
+def blocks_of(*arrays: da.Array | None) -> list[tuple[Any, ...]]:
+    """Lists the blocks that belong together. The arrays must have the same number of blocks. None stays None."""
     columns = [None if each is None else each.to_delayed().ravel() for each in arrays]
     count = max(len(each) for each in columns if each is not None)
     return [tuple(None if each is None else each[k] for each in columns) for k in range(count)]
 
 
-def rechunked(array: Any, chunks: Any) -> Any:
+def rechunked(array: da.Array, chunks: tuple[Shape | int, ...] | int) -> da.Array:
     """Dask leaves the chunks of an empty array as they are."""
     return array.rechunk(chunks) if array.size else da.zeros(array.shape, dtype=array.dtype, chunks=chunks)
 
 
-def without_gaps(array: Any) -> Any:
-    """Without the empty chunks that a filter leaves, which Dask cannot broadcast."""
-    array = da.asarray(array)
+def without_gaps(value: object) -> da.Array:
+    """Drops the empty chunks that a filter leaves, which Dask cannot broadcast."""
+    array = da.asarray(value)
     if np.isnan(array.size):
         return array
     return rechunked(array, tuple(tuple(filter(None, each)) or (0,) for each in array.chunks))
 
 
-def aligned(**arrays: Any) -> list[Any]:
-    """With the chunks of the first that is lazy."""
+def aligned(**arrays: object) -> list[Any]:
+    """Makes them all Dask arrays, with the chunks of the first that is lazy."""
     model = next((each for each in arrays.values() if isinstance(each, da.Array)), None)
     found = [None if each is None else lazy(each) for each in arrays.values()]
     model = next(each for each in found if each is not None) if model is None else model

@@ -34,7 +34,7 @@ def by_parts(function: Callable[..., Any], given: dict[str, Any], elementwise: b
     return _scatter(function, given, elementwise)
 
 
-def _with_parts(values: Any) -> Any:
+def _with_parts(values: object) -> Any:
     return values if hasattr(values, "imag") else np.asarray(values)
 
 
@@ -67,7 +67,7 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     fills = (None, 0) if fill is None else (np.real(fill), np.imag(fill))
     if name == "std" and fill is not None:
         raise TypeError("the std of complex values takes no 'fill_value'; take the root of their var")
-    given = given | {"func": "nan" * skips + "var"} if spreads else given
+    given = given | {"func": "nanvar" if skips else "var"} if spreads else given
     real, imag = (
         function(**given | {"a": part, "fill_value": own, "dtype": dtype})
         for part, own in zip(parts, fills, strict=True)
@@ -76,7 +76,7 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
 
 
 def _scatter(function: Callable[..., Any], given: dict[str, Any], elementwise: bool) -> Any:
-    """In one call, with the parts as a last axis, so that all that is promised of a real target holds."""
+    """Scatters in one call, with the parts as a last axis, so that all that is promised of a real target holds."""
     target, index, values = given["target"], given["index"], given["values"]
     adapter, pairs = adapter_of(target), as_pairs("target", target)
     if not (is_complex_array(values) and getattr(values, "shape", None)):

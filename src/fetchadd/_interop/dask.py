@@ -11,13 +11,16 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
+from fetchadd._arrays.views import HostArray
 from fetchadd._interop import dask_groups, partials
 from fetchadd._interop.chunks import aligned, blocks_of, rechunked, stays_lazy, tree, without_gaps
-from fetchadd._kernel.arguments import refuse_gradient
+from fetchadd._kernel.arguments import Where, refuse_gradient
+from fetchadd._kernel.launcher import Exactness
 from fetchadd._model.dtypes import accumulator, as_dtype
 from fetchadd._ops.histograms import coordinate_arrays, density_of, pair_of_bins
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 from fetchadd._ops.operands import integers, on_host
+from fetchadd._ops.reducing import ScatterOptions
 from fetchadd._ops.shapes import checked_axis
 
 Function = Callable[..., Any]
@@ -37,7 +40,7 @@ def defer(function: Function, arguments: dict[str, Any]) -> Any:
 
 
 def _readable(name: str, value: object) -> object:
-    """As Dask takes it. Masks, nulls and gradients are refused, as with no Dask array, since chunks would lose them."""
+    """Gives an argument as Dask takes it. Masks, nulls and gradients are refused, since chunks would lose them."""
     if isinstance(value, list | tuple):
         holds_arrays = type(value) is tuple or (value and hasattr(value[0], "shape"))
         return type(value)(_readable(name, each) for each in value) if holds_arrays else value
@@ -49,7 +52,7 @@ def _readable(name: str, value: object) -> object:
     return on_host(name, value)
 
 
-def _sample(array: Any) -> Any:
+def _sample(array: da.Array | None) -> HostArray | None:
     return None if array is None else np.zeros((1,) * array.ndim, array.dtype)
 
 
@@ -58,7 +61,7 @@ def _total(call: Function, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
     return delayed(partials.rounded)(tree(parts, partials.add))
 
 
-def _bincount(function: Function, x: Any, weights: Any, exact: bool, **options: Any) -> Any:
+def _bincount(function: Function, x: object, weights: object, exact: bool, **options: object) -> da.Array:
     x, weights = aligned(x=x, weights=weights)
     call = partial(function, **options)
     dtype = call(_sample(x), _sample(weights)).dtype  # which also finds mistakes at once
@@ -66,7 +69,13 @@ def _bincount(function: Function, x: Any, weights: Any, exact: bool, **options: 
 
 
 def _count(
-    function: Function, device: Any, bins: Any, limits: Any, weights: Any, *columns: Any, exact: Any = False
+    function: Function,
+    device: Where,
+    bins: object,
+    limits: object,
+    weights: HostArray | None,
+    *columns: HostArray | None,
+    exact: Exactness = False,
 ) -> Any:
     data = [columns] if function.__name__ == "histogramdd" else columns
     if weights is not None and not exact and weights.dtype.kind in "fV":
@@ -75,7 +84,7 @@ def _count(
     return totals, edges[0] if data is not columns else edges
 
 
-def _totals(*arguments: Any, exact: Any) -> Any:
+def _totals(*arguments: Any, exact: Exactness) -> Any:
     return _count(*arguments, exact=exact)[0]
 
 
@@ -87,12 +96,11 @@ def _known_pair(pair: Any) -> Any:
 
 
 def _histogram(
-    function: Function, bins: Any, range: Any, density: bool, weights: Any, exact: bool, device: Any, **data: Any
+    function: Function, bins: Any, range: Any, density: bool, weights: Any, exact: bool, device: Where, **data: Any
 ) -> Any:
     name, columns = function.__name__, list(data.values())
-    if isinstance(bins, str) or any(
-        isinstance(each, da.Array) for each in (bins, *(bins if isinstance(bins, list | tuple) else ()))
-    ):
+    listed = bins if isinstance(bins, list | tuple) else [bins]
+    if isinstance(bins, str) or any(isinstance(each, da.Array) for each in listed):
         raise TypeError("'bins' must be known beforehand for Dask arrays: give a number, or edges that are not lazy")
     if name == "histogramdd" and not coordinate_arrays(sample := columns[0]):
         sample = da.asarray(sample)
@@ -115,9 +123,8 @@ def _histogram(
             limits[k] = delayed(partials.limits)(tree(parts, partials.extremes), common)
     known = limits[0] if name == "histogram" else limits
     found = delayed(_count)(function, device, bins, known, *samples)[1]
-    totals = _total(
-        _totals, [(function, device, bins, known, *block) for block in blocks_of(weights, *columns)], exact
-    ).astype(model.dtype)
+    blocks = [(function, device, bins, known, *block) for block in blocks_of(weights, *columns)]
+    totals = _total(_totals, blocks, exact).astype(model.dtype)
     if density:
         totals, model = delayed(density_of)(totals, found), density_of(model + 1, edges)
     result = da.from_delayed(totals, model.shape, model.dtype)
@@ -125,22 +132,13 @@ def _histogram(
     return (result, edges) if name == "histogramdd" else (result, *edges)
 
 
-def _nonzero(mask: Any) -> Any:
+def _nonzero(mask: HostArray | da.Array) -> Any:
     if isinstance(mask, da.Array):
         raise TypeError("'index' is a lazy mask, so the number of values is unknown; compute it first")
     return np.nonzero(mask)
 
 
-def _scatter(
-    function: Function,
-    target: Any,
-    index: Any,
-    values: Any,
-    axis: int,
-    reduce: str = "sum",
-    include_self: bool = True,
-    **options: Any,
-) -> Any:
+def _scatter(function: Function, target: Any, index: object, values: Any, axis: int, **options: Any) -> da.Array:
     elementwise = function.__name__.startswith("scatter")
     given = index if type(index) is tuple and not elementwise else (index,)
     target, literal = da.asarray(target), not hasattr(values, "dtype")
@@ -150,21 +148,16 @@ def _scatter(
         given, axis = whole_axes_only(arrays, target.shape, axis, _nonzero)
     indices = [without_gaps(integers("index", da.asarray(each), each)) for each in given]
     terms = accumulator(as_dtype(target.dtype)).numpy if literal else values.dtype
-    job = partials.Scatter(elementwise, target.shape, target.dtype, reduce, axis, include_self, terms=terms, **options)
+    job = partials.Scatter(target.shape, target.dtype, terms, ScatterOptions(elementwise, axis=axis, **options))
     whole = job.check(indices, np.asarray(values) if literal else values, literal)
     values = without_gaps(np.asarray(values, terms) if literal else values)
     values = da.broadcast_to(values[tuple(map(slice, whole))] if elementwise and values.ndim else values, whole)
     indices = list(da.broadcast_arrays(*indices))
     # Chunks are cut only along the axes that the index runs over, so that each block's positions are the target's.
-    cut = range(axis, axis + (1 if elementwise else indices[0].ndim))
-    finest = max(
-        (
-            values.chunks[cut.start : cut.stop],
-            *(each.chunks[cut.start : cut.stop] if elementwise else each.chunks for each in indices),
-        ),
-        key=lambda chunks: sum(map(len, chunks)),
-    )
-    values = rechunked(values, tuple(finest[k - axis] if k in cut else -1 for k in range(len(whole))))
+    cut = slice(axis, axis + (1 if elementwise else indices[0].ndim))
+    of_indices = [each.chunks[cut] if elementwise else each.chunks for each in indices]
+    finest = max(values.chunks[cut], *of_indices, key=lambda chunks: sum(map(len, chunks)))
+    values = rechunked(values, tuple(finest[k - axis] if cut.start <= k < cut.stop else -1 for k in range(len(whole))))
     indices = [rechunked(each, values.chunks if elementwise else finest) for each in indices]
     parts = [delayed(job.reduce_block)(*block) for block in blocks_of(values, *indices)]
     result = delayed(job.finish)(rechunked(target, -1).to_delayed().item(), tree(parts, job.merge))

@@ -1,7 +1,7 @@
 """`aggregate` on Dask arrays: each chunk gives the states of its groups, and those are merged in a tree."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -12,10 +12,10 @@ from dask.delayed import delayed
 
 from fetchadd import atomic
 from fetchadd._arrays.frames import require_plain_order
-from fetchadd._arrays.views import Foreign
+from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._interop import partials
 from fetchadd._interop.chunks import aligned, lazy, rechunked, stays_lazy, tree
-from fetchadd._kernel.arguments import refuse_gradient
+from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.site import TO_ODD, Site
 from fetchadd._model.dtypes import FLOAT64
 from fetchadd._ops.groups.aggregate import aggregate, read, states
@@ -30,11 +30,11 @@ from fetchadd._ops.shapes import checked_axis
 
 
 class _Part(NamedTuple):
-    numbers: list[Any]  # of the states, each in the shape of the groups
+    numbers: list[HostArray]  # of the states, each in the shape of the groups
     length: int  # of its rows
 
 
-def _padded(array: Any, shape: Sequence[int], value: Any) -> Any:
+def _padded(array: HostArray, shape: Sequence[int], value: np.generic | int) -> HostArray:
     """Chunks that are not told the size each find their own."""
     return np.pad(array, [(0, n - own) for n, own in zip(shape, array.shape, strict=True)], constant_values=value)
 
@@ -48,7 +48,7 @@ class _Job:
     axis: int | None
     drops: bool
     ddof: float
-    device: Any
+    device: Where
 
     @property
     def request(self) -> Request:
@@ -58,7 +58,7 @@ class _Job:
     def totals(self) -> list[Total]:
         return [total for each in self.request.tally.statistics for total in (*each.first, *each.second)]
 
-    def _rows(self, values: Any, *labels: Any) -> tuple[Site, Rows]:
+    def _rows(self, values: object, *labels: object) -> tuple[Site, Rows]:
         site, columns, values, masks, *_ = read(
             labels if len(labels) > 1 else labels[0], values, self.axis, self.device
         )
@@ -70,16 +70,14 @@ class _Job:
         tally.collapse.launch(math.prod(shape), *numbers, *stored)
         return [each.reshape(shape) for each in numbers]
 
-    def _moved(self, numbers: list[Any], move: Any) -> list[Any]:
+    def _moved(self, numbers: list[HostArray], move: Callable[[HostArray], HostArray]) -> list[Any]:
         places = {stop - 1 for each, (_, stop) in self.request.tally.spans.items() if each.has_position}
         return [np.where(e, ~move(~e), e) if k in places else e for k, e in enumerate(numbers)]
 
-    def reduce_block(self, *block: Any) -> _Part:
+    def reduce_block(self, *block: object) -> _Part:
         site, rows = self._rows(*block)
-        numbers, source = (
-            states(site, self.request.tally, rows, False, self._collapsed),
-            rows.source or rows.values.shape,
-        )
+        numbers = states(site, self.request.tally, rows, False, self._collapsed)
+        source = rows.source or rows.values.shape
         inner, length = max(math.prod(source[rows.axis + 1 :]), 1), source[rows.axis]
         return _Part(self._moved(numbers, lambda at: at // inner % max(length, 1)), length)
 
@@ -94,7 +92,7 @@ class _Job:
 
         return reduce(both, parts)
 
-    def total_block(self, which: int, known: list[Any], *block: Any) -> Any:
+    def total_block(self, which: int, known: list[Any], *block: object) -> Any:
         site, rows = self._rows(*block)
         labels, values, size = rows.checked(site)[:3]
         work = [(self.totals[which], len(known))]
@@ -107,16 +105,14 @@ class _Job:
 
     def finish(self, part: _Part, exact: dict[int, Any]) -> list[Any]:
         request, shape = self.request, part.numbers[0].shape
-        outs, fills = (
-            [np.empty(math.prod(shape), e.stored.numpy) for e in request.outputs],
-            [e.fill for e in request.outputs],
-        )
+        outs = [np.empty(math.prod(shape), each.stored.numpy) for each in request.outputs]
+        fills = [each.fill for each in request.outputs]
         stored = [exact.get(k, each).ravel() for k, each in enumerate(part.numbers)]
         request.tally.finish.launch(len(outs[0]), self.ddof, *outs, *fills, *stored)
         return [timed(out.reshape(shape), output.dtype) for out, output in zip(outs, request.outputs, strict=True)]
 
     def results(self, blocks: list[tuple[Any, ...]], exact: bool) -> Any:
-        """For one line of blocks along the axis."""
+        """Builds the tasks for one line of blocks along the axis."""
         tally, totals = self.request.tally, self.totals
         sums: dict[int, Any] = {}
 
@@ -135,8 +131,8 @@ class _Job:
         return delayed(self.finish)(tree([delayed(self.reduce_block)(*each) for each in blocks], self.merge), sums)
 
 
-def _readable(name: str, value: Foreign) -> Foreign:
-    """With a mask for its nulls, which Dask would turn into NaN."""
+def _readable(name: str, value: object) -> Foreign:
+    """Gives an argument with a mask for its nulls, which Dask would turn into NaN."""
     refuse_gradient(name, value)
     return value if stays_lazy(value) else as_masked(name, value)
 
@@ -155,7 +151,7 @@ def _masked(result: da.Array, missing: da.Array) -> da.Array:
     return da.map_blocks(np.ma.masked_array, result, missing, meta=np.ma.masked_array(result._meta))
 
 
-def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: Any, **options: Any) -> Any:
+def lazily(group_idx: Any, a: Any, func: Any, size: Any, axis: int | None, **options: Any) -> Any:
     if any(named(each)[0] in COMPARING for each in (func if isinstance(func, list | tuple) else [func])):
         require_plain_order("a", a)
     if axis is None and isinstance(group_idx, list | tuple) and group_idx and np.ndim(group_idx[0]):

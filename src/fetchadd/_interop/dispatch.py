@@ -27,20 +27,16 @@ _SEQUENCES = ("index", "group_idx", "sample", "keys", "bins", "range")  # these 
 def _public(function: F) -> F:
     name, signature = function.__name__, inspect.signature(function)
 
-    def by_name(args: tuple[Foreign, ...], keywords: dict[str, Foreign]) -> dict[str, Foreign]:
-        given = signature.bind(*args, **keywords)
-        given.apply_defaults()
-        return given.arguments
-
-    def enter(*args: Foreign, **keywords: Foreign) -> Foreign:
-        if any(
-            _needs_translation(*each) for each in (*zip(signature.parameters, args, strict=False), *keywords.items())
-        ):
+    def enter(*args: object, **keywords: object) -> Foreign:
+        named = *zip(signature.parameters, args, strict=False), *keywords.items()
+        if any(_needs_translation(*each) for each in named):
             return opaque(translate, args, keywords)
         return function(*args, **keywords)
 
     def translate(args: tuple[Foreign, ...], keywords: dict[str, Foreign]) -> Foreign:
-        given = by_name(args, keywords)
+        bound = signature.bind(*args, **keywords)
+        bound.apply_defaults()
+        given = bound.arguments
         if xarray.is_among([*given.values()]):
             given = xarray.lined_up(name, given)
         if complex_sums.are_asked_for(given):
@@ -54,7 +50,7 @@ def _public(function: F) -> F:
             raise
 
     @wraps(function)
-    def call(*args: Foreign, **keywords: Foreign) -> Foreign:
+    def call(*args: object, **keywords: object) -> Foreign:
         if (compiler := sys.modules.get("torch.compiler")) and compiler.is_compiling():
             from fetchadd._arrays.torch_internals import break_graph
 
@@ -67,7 +63,7 @@ def _public(function: F) -> F:
     return cast(F, call)
 
 
-def _needs_translation(name: str, value: Foreign) -> bool:
+def _needs_translation(name: str, value: object) -> bool:
     """Tells whether an argument is complex, lazy or labelled, or holds such an array."""
     if value is None or isinstance(value, int | float | str) or name == "func":
         return False
@@ -93,16 +89,13 @@ def _lazy_package(given: dict[str, Foreign]) -> str:
     return ""
 
 
-def _waiting_on(value: Foreign) -> str:
+def _waiting_on(value: object) -> str:
     return adapter_of(value).waiting_on(value)
 
 
-def _parts(value: Foreign) -> list[Foreign]:
-    """Looks two levels into short sequences. A long one holds only numbers."""
-    parts = [value]
-    for _ in range(2):
-        parts = [e for each in parts for e in (each if type(each) in (list, tuple) and len(each) <= 64 else [each])]
-    return parts
+def _parts(value: object) -> list[object]:
+    """Looks two levels into short sequences."""
+    return [each for part in xarray.spread(value) for each in xarray.spread(part)]
 
 
 scatter_add = _public(scatter.scatter_add)

@@ -93,7 +93,7 @@ class Job:
         return {name: each[1] for name, each in self.layout[1] if name in names}
 
     def roles(self, rank: int, placeholders: Sequence[HostArray], numbers: Sequence[Foreign]) -> Roles:
-        flat, arguments = self.kernel._flattened(self._arguments(placeholders, numbers))
+        flat, arguments = self.kernel._flattened(self._arguments(placeholders, numbers), {})
         versions = flat._choose_translation(arguments, devices.cpu().target, rank)
         return once(_roles, versions, self.kernel, self.layout, len(placeholders), len(numbers))
 

@@ -5,19 +5,19 @@ And its threads drop what they raise. Each is handed a pointer that Numba leaves
 place for the first error.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from types import ModuleType
-from typing import Any
 from unittest.mock import patch
 
 from llvmlite import ir
 from numba.core import callconv, cgutils
+from numba.core.compiler import CompileResult
 from numba.core.dispatcher import Dispatcher
+from numba.core.lowering import Lower
 from numba.np.ufunc.wrappers import _GufuncWrapper
 from numba.parfors import parfor, parfor_lowering
 
-NumbaObject = Any  # Numba has no annotations
 _ERROR = ir.LiteralStructType([callconv.errcode_t, callconv.excinfo_ptr_t])
 
 
@@ -26,7 +26,7 @@ def keep_loops_in_place() -> None:
     can_reorder = parfor._can_reorder_stmts
 
     def can_reorder_safely(
-        first: NumbaObject, second: NumbaObject, function: NumbaObject, callees: NumbaObject, *rest: NumbaObject
+        first: parfor.Parfor, second: object, function: object, callees: Mapping[str, list[object]], *rest: object
     ) -> bool:
         if not can_reorder(first, second, function, callees, *rest):
             return False
@@ -35,7 +35,7 @@ def keep_loops_in_place() -> None:
     parfor._can_reorder_stmts = can_reorder_safely
 
 
-def _called(loop: NumbaObject) -> Iterator[str]:
+def _called(loop: parfor.Parfor) -> Iterator[str]:
     """The variables that hold the functions which it calls."""
     for statement in (each for block in loop.loop_body.values() for each in block.body):
         if isinstance(statement, parfor.Parfor):
@@ -55,7 +55,7 @@ def pass_errors_on(mark: Callable[[], None]) -> None:
     """From now on, for the loops whose code has `mark` among its hooks."""
     call_loop = parfor_lowering.call_parallel_gufunc
 
-    def call_and_check(lowerer: NumbaObject, body: NumbaObject, *rest: NumbaObject) -> None:
+    def call_and_check(lowerer: Lower, body: CompileResult, *rest: object) -> None:
         if mark not in body.library._reload_init:
             call_loop(lowerer, body, *rest)
             return
@@ -79,8 +79,8 @@ def pass_errors_on(mark: Callable[[], None]) -> None:
 
 
 def _run_chunk(
-    wrapper: NumbaObject, builder: NumbaObject, python: NumbaObject, function: NumbaObject, args: NumbaObject
-) -> tuple[NumbaObject, NumbaObject]:
+    wrapper: _GufuncWrapper, builder: ir.IRBuilder, python: object, function: ir.Function, args: list[ir.Value]
+) -> tuple[ir.Value, ir.Value]:
     signature = wrapper.signature
     status, _ = wrapper.call_conv.call_function(builder, function, signature.return_type, signature.args, args)
     with cgutils.if_unlikely(builder, status.is_error):

@@ -17,12 +17,12 @@ _LAZY = ("bincount", "histogram", "aggregate")
 def is_among(arguments: Sequence[object]) -> bool:
     if "xarray" not in sys.modules:
         return False
-    return any(_is_labelled(each) for argument in arguments for each in _spread(argument))
+    return any(_is_labelled(each) for argument in arguments for each in spread(argument))
 
 
 def lined_up(name: str, arguments: dict[str, Foreign]) -> dict[str, Foreign]:
-    """The arguments of the library's call `name`, so that matching by position is matching by name."""
-    labelled = [(key, each) for key, given in arguments.items() for each in _spread(given) if _is_labelled(each)]
+    """Arranges the arguments of the library's call `name`, so that matching by position is matching by name."""
+    labelled = [(key, each) for key, given in arguments.items() for each in spread(given) if _is_labelled(each)]
     first = dict(reversed(labelled))
     axis = int(arguments["axis"]) if isinstance(arguments.get("axis"), int | np.integer) else None
     _require_same_coordinates([each for each in labelled if each[0] != "bins"], axis, name)
@@ -52,7 +52,7 @@ def _dims_by_argument(
 ) -> dict[str, Dims]:
     """The names that each argument's axes should have. `first` has the first labelled array of each."""
     if name.startswith("index"):
-        picked = max((each.dims for each in _spread(arguments["index"]) if _is_labelled(each)), key=len, default=())
+        picked = max((each.dims for each in spread(arguments["index"]) if _is_labelled(each)), key=len, default=())
         return {"index": picked, "values": _dims_of_terms(arguments, picked, axis or 0) if "values" in first else ()}
     leader = next(key for key in ("a", "target", *arguments) if key in first)
     wanted = dict.fromkeys(first, first[leader].dims)
@@ -114,7 +114,7 @@ def _is_mask(value: object) -> bool:
 
 def _can_be_lazy(arguments: dict[str, Foreign]) -> bool:
     """Medians and estimated bins need all the values at once."""
-    functions = _spread(arguments.get("func", "sum"))
+    functions = spread(arguments.get("func", "sum"))
     return not isinstance(arguments.get("bins"), str) and all(named(each)[0] not in UNMERGEABLE for each in functions)
 
 
@@ -128,8 +128,8 @@ def _is_labelled(value: object) -> bool:
     return isinstance(value, xarray.DataArray | xarray.Variable)
 
 
-def _spread(argument: Foreign) -> Iterable[Foreign]:
-    """A short sequence may hold arrays, and a long one only numbers."""
+def spread(argument: Foreign) -> Iterable[Foreign]:
+    """Lists the items of a short sequence, which may be arrays. A long one holds only numbers."""
     return argument if type(argument) in (list, tuple) and len(argument) <= 64 else [argument]
 
 

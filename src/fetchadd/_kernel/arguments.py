@@ -26,7 +26,7 @@ def _complex_error(name: str) -> TypeError:
     return TypeError(f"'{name}' is complex, as only complex64 or complex128 weights, terms and totals of sums can be")
 
 
-def dtype_of(name: str, value: Any) -> dtypes.DType:
+def dtype_of(name: str, value: AnyArray | np.generic) -> dtypes.DType:
     if dtype := dtypes.find_dtype(value.dtype):
         return dtype
     if value.dtype.kind == "c":
@@ -79,8 +79,8 @@ def _has_mask(value: object) -> bool:
     return any(isinstance(each, np.ndarray) and hasattr(each, "mask") for each in arrays)
 
 
-def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> None:
-    """`array` and `obstacle` are what `as_array` gave for `value`."""
+def require_writable(name: str, value: object, array: AnyArray, obstacle: str) -> None:
+    """Refuses an argument that a kernel cannot write. `array` and `obstacle` are what `as_array` gave for `value`."""
     listed = obstacle.endswith("not an array")
     if not listed and obstacle in ("", "is read-only") and not adapter_of(value).owns(value, array):
         listed, obstacle = True, f"is a {value.__class__.__name__} that shows only a copy of its values"
@@ -91,13 +91,13 @@ def require_writable(name: str, value: Any, array: AnyArray, obstacle: str) -> N
 
 
 def refuse_gradient(name: str, value: object, instead: str = "") -> None:
-    """For an argument whose gradient the call would lose. `instead` names what keeps it."""
+    """Refuses an argument whose gradient the call would lose. `instead` names what keeps it."""
     if adapter_of(value).needs_gradient(value):
         advice = f"use {instead}, or " if instead else ""
         raise ValueError(f"'{name}' needs a gradient, which this call would lose; {advice}pass {name}.detach()")
 
 
-def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:
+def as_scalar(name: str, value: np.generic | float) -> tuple[np.generic | float, ScalarType]:
     if isinstance(value, np.generic):
         return value, ScalarType(dtype_of(name, value), False)
     if isinstance(value, bool):
@@ -112,7 +112,7 @@ def as_scalar(name: str, value: Any) -> tuple[Any, ScalarType]:
 
 
 def choose_device(arrays: dict[str, AnyArray], wanted: Where) -> Device:
-    """Where the arrays live. Those in the host's memory go anywhere that is `wanted`."""
+    """Finds where the arrays live. Those in the host's memory go anywhere that is `wanted`."""
     device = None if wanted is None else once(devices.device, pinned(wanted))
     first = f"device= is {device}"
     for name, array in arrays.items():
@@ -136,12 +136,11 @@ class Arguments:
         self.obstacles: dict[str, str] = {}  # to writing
         self.arrays: dict[str, AnyArray] = {}  # without lists and the like, which go wherever the rest are
         self.shapes: dict[str, tuple[int, ...]] = {}
-        values = []
+        self.by_name: dict[str, Any] = {}  # each is an array, a number or None
         for name, value in self.given.items():
             if value is None:
                 self.types[name] = None
-                continue
-            if isinstance(value, _NUMBERS):
+            elif isinstance(value, _NUMBERS):
                 value, self.types[name] = as_scalar(name, value)
             elif isinstance(value, (str, dict, set)) or callable(value_of(value)):
                 takes = "arrays, numbers, None, plain functions, named tuples and dataclasses"
@@ -153,11 +152,9 @@ class Arguments:
                 self.shapes[name] = value.shape
                 if not listed:
                     self.arrays[name] = value
-            values.append(value)
-        self.values = tuple(values)  # one for each parameter of the program
-        remaining = iter(values)
-        with_nones: list[Any] = [None if kind is None else next(remaining) for kind in self.types.values()]
-        self.all = tuple(with_nones)
+            self.by_name[name] = value
+        self.all = tuple(self.by_name.values())
+        self.values = tuple(each for each in self.all if each is not None)  # one for each parameter of the program
 
     def of_this_call(self) -> "Arguments":
         """Gives a copy that holds this call's own values in the place of any stand-ins."""
@@ -167,8 +164,7 @@ class Arguments:
 
     def prepare_to_write(self, names: Sequence[str]) -> None:
         """Refuses those that cannot be written, and tells the others' libraries that they will change."""
-        arrays = dict(zip(self.given, self.all, strict=True))
         for name in names:
-            require_writable(name, self.given[name], arrays[name], self.obstacles[name])
+            require_writable(name, self.given[name], self.by_name[name], self.obstacles[name])
         for name in names:
             adapter_of(self.given[name]).changed(self.given[name])

@@ -8,22 +8,19 @@ from typing import Any
 
 from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
-from fetchadd._arrays.views import AnyArray, is_contiguous, restrided
+from fetchadd._arrays.views import AnyArray, KernelArray, is_contiguous, restrided
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import CompileError
-from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Memory
 from fetchadd._ir.rewrite import accesses, find, results
 from fetchadd._ir.statements import Load, Program
-from fetchadd._kernel.arguments import Arguments, as_array, choose_device, dtype_of, require_writable
+from fetchadd._kernel.arguments import Arguments, Where, as_array, choose_device, dtype_of, require_writable
 from fetchadd._kernel.exact import launch_exactly
 from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log, with_plain_integers
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._kernel.structures import Unpacked
-from fetchadd._language.intrinsic import Array as KernelArray
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, accumulator
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
@@ -34,7 +31,7 @@ _JOURNAL_ROOM = 64 << 20  # bytes, unless one work-item needs more
 
 
 @Launcher
-def _share(share: Any, gradient: Any, ties: Any, final: Any, old: Any) -> None:
+def _share(share: KernelArray, gradient: KernelArray, ties: KernelArray, final: KernelArray, old: KernelArray) -> None:
     at = here(old.shape)
     stays = old[at] == final[at]
     share[at] = gradient[at] / max(ties[at] + stays, 1)
@@ -47,7 +44,7 @@ def _add(total: KernelArray, terms: KernelArray) -> None:
 
 
 def backward(
-    launcher: Launcher, size: Size, arguments: Arguments, gradients: Mapping[str, Any], where: Any, exact: bool
+    launcher: Launcher, size: Size, arguments: Arguments, gradients: Mapping[str, object], where: Where, exact: bool
 ) -> None:
     given = {name: each for name, each in gradients.items() if each is not None}
     leaves = Unpacked(list(given), list(given.values())).leaves
@@ -58,7 +55,7 @@ def backward(
 
 
 class BackwardPass:
-    """That of one launch. It keeps none of the arguments, and can be run later on others of their types and shapes."""
+    """The backward pass of a launch. It keeps no argument, and can run later on others of their types and shapes."""
 
     def __init__(self, launcher: Launcher, size: Size, arguments: Arguments, device: Device, exact: bool) -> None:
         self.grid = Grid(as_grid(with_plain_integers(size), None, device.target._group_limit).size)
@@ -92,19 +89,19 @@ class BackwardPass:
                 raise CompileError(f"The order of the work-items decides the result, so it has no gradient.\n{error}")
         return passes
 
-    def run(self, arguments: Arguments, entries: Mapping[str, Any]) -> None:
+    def run(self, arguments: Arguments, entries: Mapping[str, object]) -> None:
         """`entries` are the gradients, as for `Kernel.backward`."""
         kernel = self.kernel
         values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
         arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
         found = self._matched(values, {name: array for name, (array, _) in arrays.items()})
-        space = Site.beside(self.device, [*values.values(), *found.values()])
+        site = Site.beside(self.device, [*values.values(), *found.values()])
         are_apart = not might_overlap([*found.values()], [*values.values()])
         clashes = [(a, b) for a in found for b in found if not (are_apart or a is b) and overlap(found[a], found[b])]
         halves = {each: array for each, array in found.items() if dtype_of(each.name, array).is_half}
         for each, array in halves.items():  # whose sums would stall in their own type
-            wide = space.zeros(array.shape, FLOAT32)
-            found[each] = space.copy(array, wide) if each in kernel.written else wide
+            wide = site.zeros(array.shape, FLOAT32)
+            found[each] = site.copy(array, wide) if each in kernel.written else wide
         kinds = {each: (dtype_of(each.name, array), is_contiguous(array)) for each, array in found.items()}
         passes = self._passes(kinds, not clashes)
         for each in passes.changed(found):
@@ -113,7 +110,7 @@ class BackwardPass:
             if not obstacle and overlaps_itself(array):
                 obstacle = "overlaps itself"
             if obstacle and each in kernel.written:  # it can still come in
-                found[each] = space.copy(found[each])
+                found[each] = site.copy(found[each])
                 halves.pop(each, None)
                 continue
             require_writable(label, entries[name], arrays[name][0], obstacle)
@@ -125,12 +122,57 @@ class BackwardPass:
         if not self.grid.total:
             return
         repeatable = any(adapter_of(each).wants_repeatable_sums() for each in entries.values())
-        passes.run(space, self.device, self.grid, values, found, self.exact, repeatable, self.fast and not repeatable)
+        self._launch_all(site, passes, values, found, repeatable)
         for each in (each for each in passes.changed(found) if each in halves):
             if each in kernel.written:
-                space.copy(found[each], halves[each])
+                site.copy(found[each], halves[each])
             elif math.prod(shape := found[each].shape):  # added, since several gradients may be one array
-                _add.launch(launch_size(shape), halves[each], found[each], device=space.device)
+                _add.launch(launch_size(shape), halves[each], found[each], device=site.device)
+
+    def _launch_all(
+        self, site: Site, passes: "_Passes", values: dict[Any, Any], found: dict[Thing, Any], repeatable: bool
+    ) -> None:
+        """Launches the adjoint's programs. `found` has the gradients, and `values` gains the scratch."""
+        adjoint, arguments, grid = passes.adjoint, set(values), self.grid
+
+        def copies(program: Program) -> dict[Array, Any]:
+            """Copies the arguments that it changes on its way."""
+            return {each: site.copy(values[each]) for each in passes.variant(program).written if each in arguments}
+
+        def launch(program: Program, grid: Grid, own: dict[Any, Any], sums: bool = False, fast: bool = False) -> None:
+            variant, every = passes.variant(program, fast), values | own
+            given = tuple(every[each] for each in program.parameters)
+            # One work-item makes its sums in one order, and may do so with plain loads and stores.
+            is_exact = sums and (self.exact or repeatable) and grid.total > 1
+            if not (is_exact and launch_exactly(self.device, variant, grid, given, self.exact)):
+                self.device._run(variant, grid, given)
+
+        for each, gradient in adjoint.gradients.items():
+            if each in found:
+                values[gradient] = found[each]
+            elif gradient.memory is Memory.GLOBAL and gradient in adjoint.main.parameters:
+                values[gradient] = site.zeros(values[each].shape, gradient.dtype)
+        if adjoint.extremes:
+            for array, (final, share) in adjoint.extremes.items():
+                values[final], values[share] = site.copy(values[array]), site.empty(values[array].shape, share.dtype)
+                values[adjoint.ties[array]] = site.zeros(values[array].shape, INT32)
+            for program in (adjoint.finding, adjoint.tying):
+                launch(program, grid, copies(program))
+            for array, (final, share) in adjoint.extremes.items():
+                parts = values[share], found[array], values[adjoint.ties[array]], values[final], values[array]
+                _share.launch(launch_size(values[array].shape), *parts, device=site.device)
+        if not adjoint.counting:
+            fast = self.fast and not repeatable and not adjoint.extremes
+            return launch(adjoint.main, grid, copies(adjoint.main), sums=True, fast=fast)
+        longest = site.zeros((), INT64)
+        launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
+        length = max(site.fetch(longest).item(), 1)
+        step = min(max(_JOURNAL_ROOM // (16 * length), 1), grid.total)
+        own: dict[Any, Any] = copies(adjoint.main) | {adjoint.journal: site.empty((step, length, 2), INT64)}
+        for start in starts(grid.total, step):
+            own |= zip(adjoint.piece, (start, *grid.size), strict=True)
+            launch(adjoint.main, Grid((min(step, grid.total - start),)), own, sums=True)
+        return None
 
     def _matched(self, values: Mapping[Thing, Any], gradients: Mapping[str, AnyArray]) -> dict[Thing, Any]:
         """The gradients by parameter, once their names, types and shapes have been checked."""
@@ -152,7 +194,11 @@ class BackwardPass:
 
 
 class _Passes:
-    def __init__(self, kernel: Specialization, kinds: Mapping[Thing, Any], rank: int, apart: bool) -> None:
+    """The adjoint for gradients of some types and layouts, and the kernels of its programs."""
+
+    def __init__(
+        self, kernel: Specialization, kinds: Mapping[Thing, tuple[DType, bool]], rank: int, apart: bool
+    ) -> None:
         given = {
             each: replace(each, name=f"gradient of {each.name}", dtype=dtype, contiguous=contiguous)
             if isinstance(each, Array)
@@ -165,9 +211,7 @@ class _Passes:
     def variant(self, program: Program, fast: bool = False) -> Specialization:
         if (program, fast) not in self.variants:
             options = replace(self.kernel.options, fastmath=fast)
-            self.variants[program, fast] = Specialization(
-                Translation(program, Constants()), options, self.kernel.target
-            )
+            self.variants[program, fast] = self.kernel.with_program(program, options)
         return self.variants[program, fast]
 
     @cached_property
@@ -181,58 +225,3 @@ class _Passes:
         adjoint = self.adjoint
         written = self.variant(adjoint.main).written
         return [each for each in given if adjoint.gradients[each] in written or each in adjoint.extremes]
-
-    def run(
-        self,
-        space: Site,
-        device: Device,
-        grid: Grid,
-        values: dict[Any, Any],
-        found: dict[Thing, Any],
-        exact: bool,
-        repeatable: bool,
-        fast: bool,
-    ) -> None:
-        adjoint, arguments = self.adjoint, set(values)
-
-        def copies(program: Program) -> dict[Array, Any]:
-            """Of the arguments that it changes on its way."""
-            return {each: space.copy(values[each]) for each in self.variant(program).written if each in arguments}
-
-        def launch(program: Program, grid: Grid, own: dict[Any, Any], sums: bool = False, fast: bool = False) -> None:
-            variant, every = self.variant(program, fast), values | own
-            given = tuple(every[each] for each in program.parameters)
-            # One work-item makes its sums in one order, and may do so with plain loads and stores.
-            if not (
-                sums
-                and (exact or repeatable)
-                and grid.total > 1
-                and launch_exactly(device, variant, grid, given, exact)
-            ):
-                device._run(variant, grid, given)
-
-        for each, gradient in adjoint.gradients.items():
-            if each in found:
-                values[gradient] = found[each]
-            elif gradient.memory is Memory.GLOBAL and gradient in adjoint.main.parameters:
-                values[gradient] = space.zeros(values[each].shape, gradient.dtype)
-        if adjoint.extremes:
-            for array, (final, share) in adjoint.extremes.items():
-                values[final], values[share] = space.copy(values[array]), space.empty(values[array].shape, share.dtype)
-                values[adjoint.ties[array]] = space.zeros(values[array].shape, INT32)
-            for program in (adjoint.finding, adjoint.tying):
-                launch(program, grid, copies(program))
-            for array, (final, share) in adjoint.extremes.items():
-                parts = values[share], found[array], values[adjoint.ties[array]], values[final], values[array]
-                _share.launch(launch_size(values[array].shape), *parts, device=space.device)
-        if not adjoint.counting:
-            return launch(adjoint.main, grid, copies(adjoint.main), True, fast and not adjoint.extremes)
-        longest = space.zeros((), INT64)
-        launch(adjoint.counting, grid, copies(adjoint.counting) | {adjoint.longest: longest})
-        length = max(space.fetch(longest).item(), 1)
-        step = min(max(_JOURNAL_ROOM // (16 * length), 1), grid.total)
-        own: dict[Any, Any] = copies(adjoint.main) | {adjoint.journal: space.empty((step, length, 2), INT64)}
-        for start in starts(grid.total, step):
-            own |= zip(adjoint.piece, (start, *grid.size), strict=True)
-            launch(adjoint.main, Grid((min(step, grid.total - start),)), own, True)
-        return None

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from fetchadd._arrays.overlap import clusters
-from fetchadd._arrays.views import DeviceArray, borrow
+from fetchadd._arrays.views import DeviceArray, Values, borrow
 from fetchadd._backends.interpreter.item import Fault
 from fetchadd._backends.specialization import Specialization
 from fetchadd._checker.advice import find_faults
@@ -28,19 +28,16 @@ from fetchadd._model.grid import Grid
 _QUIET = 1.0  # seconds before progress is shown
 
 
-def check(
-    kernel: Specialization, grid: Grid, values: tuple[Any, ...], seed: int, flags: Container[Array]
-) -> list[Finding]:
-    """All work-items store one constant in the `flags`."""
+def check(kernel: Specialization, grid: Grid, values: Values, seed: int, flags: Container[Array]) -> list[Finding]:
+    """Runs a launch under the race checker. `flags` are the arrays where all work-items store one constant."""
     # A kernel that says nothing of groups may be run in any, so no two of its work-items are sure to share one.
     grid = Grid(grid.size, kernel.arrange(grid).group or grid.group or (1,) * len(grid.size))
     shapes = kernel.shapes(values)
 
     def as_flag(each: Statement) -> Body | None:
-        is_flag = isinstance(each, Store) and each.place.array in flags
-        return (
-            (Atomic(Op.STORE, each.place, (each.value,), at=each.at),) if isinstance(each, Store) and is_flag else None
-        )
+        if isinstance(each, Store) and each.place.array in flags:
+            return (Atomic(Op.STORE, each.place, (each.value,), at=each.at),)
+        return None
 
     program = replace(kernel.program, body=rewrite(kernel.program.body, as_flag))
 
@@ -56,8 +53,8 @@ def check(
         raise kernel.fault(fault.guard.number, fault.value, shapes) from None
 
 
-def _copies(values: tuple[Any, ...]) -> list[Any]:
-    """Views that share memory still do."""
+def _copies(values: Values) -> list[Any]:
+    """Copies the arrays to the host, so that views that shared memory still do."""
     copies = list(values)
     for low, high, members in (*clusters(values, np.ndarray), *clusters(values, DeviceArray)):
         first, size = values[members[0]], (high - low,)

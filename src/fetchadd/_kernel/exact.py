@@ -9,15 +9,14 @@ import numpy as np
 
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.torch_determinism import cannot_repeat
-from fetchadd._arrays.views import Foreign, flattened, is_contiguous, sliced
+from fetchadd._arrays.views import AnyArray, Foreign, KernelArray, Values, flattened, is_contiguous, sliced
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import Error, UnsupportedError
-from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.translate import Translation
+from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import accesses
 from fetchadd._ir.statements import Options, Program
-from fetchadd._kernel.launcher import Exactness, Launcher
+from fetchadd._kernel.launcher import Exactness, Launcher, UnroundedSums
 from fetchadd._kernel.positions import unravel
 from fetchadd._kernel.site import TO_ODD, Site
 from fetchadd._language.core import global_id
@@ -32,17 +31,27 @@ _unchecked = partial(Launcher, options=Options(bounds_check=False))
 
 
 @Launcher
-def _survey(seen: Any, target: Any) -> None:
+def _survey(seen: KernelArray, target: KernelArray) -> None:
     terms.survey(target[unravel(global_id(), target.shape)], seen, None)
 
 
 @_unchecked
-def _begin(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, reciprocal: Any) -> None:
+def _begin(
+    limbs: KernelArray,
+    flags: KernelArray | None,
+    target: KernelArray,
+    start: int,
+    first: int,
+    width: int,
+    reciprocal: int,
+) -> None:
     terms.begin(target[unravel(start + global_id(), target.shape)], global_id(), limbs, flags, first, width, reciprocal)
 
 
 @_unchecked
-def round_rows(limbs: Any, flags: Any, target: Any, start: int, first: Any, width: Any, to_odd: bool) -> None:
+def round_rows(
+    limbs: KernelArray, flags: KernelArray | None, target: KernelArray, start: int, first: int, width: int, to_odd: bool
+) -> None:
     target[unravel(start + global_id(), target.shape)] = terms.rounded(
         limbs, flags, global_id(), first, width, target.dtype, to_odd
     )
@@ -57,7 +66,7 @@ class Window(NamedTuple):
     flagged: bool
 
     @classmethod
-    def fitting(cls, dtype: Any, low: int, high: int, count: int, flagged: bool) -> "Window":
+    def fitting(cls, dtype: np.dtype[np.generic], low: int, high: int, count: int, flagged: bool) -> "Window":
         digits = terms.format_of(dtype).digits + 1
         bits, high = min(digits, terms.PIECE), high + terms.PIECE * (digits > terms.PIECE)
         if not (width := formula(_widest, bits, count)):
@@ -65,7 +74,8 @@ class Window(NamedTuple):
         return cls(low, width, (high - low) // width + 1, flagged)
 
     @property
-    def numbers(self) -> tuple[Any, ...]:
+    def numbers(self) -> tuple[np.int32, np.int32, np.uint32]:
+        """The first exponent, the width and its reciprocal, as kernels take them."""
         reciprocal = -(-(1 << 20) // self.width)
         return formula(np.int32, self.first), formula(np.int32, self.width), formula(np.uint32, reciprocal)
 
@@ -81,11 +91,11 @@ def _widest(bits: int, count: int) -> int:
     return 0
 
 
-def _whole_window(dtype: Any, count: int) -> Window:
+def _whole_window(dtype: np.dtype[np.generic], count: int) -> Window:
     return Window.fitting(dtype, 0, terms.format_of(dtype).top - 2, count, True)
 
 
-def launch_exactly(device: Device, original: Specialization, grid: Grid, values: tuple[Any, ...], how: Any) -> bool:
+def launch_exactly(device: Device, original: Specialization, grid: Grid, values: Values, how: Exactness) -> bool:
     """Returns False, having done nothing, if the kernel has no float sums.
 
     `how` is true, or `TO_ODD`, or a `Ledger` that takes the sums unrounded. If it is false, only the arrays' library
@@ -120,7 +130,7 @@ class _Exact:
 
     def _launch(self, device: Device, size: Shape, group: Shape | None, how: Exactness, *values: Foreign) -> None:
         device, grid = pinned(device), Grid(tuple(size), pinned(group))
-        space = Site.beside(device, values)
+        site = Site.beside(device, values)
         targets = [values[self.original.positions[array]] for array in self.summed]
         targets = [flattened(each) if is_contiguous(each) else each for each in targets]
 
@@ -129,87 +139,72 @@ class _Exact:
                 program = rewriting.as_trial(self.program, self.summed) if trial else self.program
                 for at in range(len(targets)):
                     program = change(program, at)
-                translation = Translation(program, Constants())
-                self.variants[key, trial] = Specialization(translation, self.original.options, self.original.target)
+                self.variants[key, trial] = self.original.with_program(program)
             variant = self.variants[key, trial]
-            given = [space.copy(each) if trial and at in self.rereads else each for at, each in enumerate(values)]
+            given = [site.copy(each) if trial and at in self.rereads else each for at, each in enumerate(values)]
             device._run(variant, grid, (*given, *(each for each in extra if each is not None)))
 
         arrays = list(self.summed)
-        if space.capturing:  # the host cannot see a survey, so there is room for every exponent
+        if site.capturing:  # the host cannot see a survey, so there is room for every exponent
             proof = self.original.prove(grid, values)
             if any(each.place.array in self.summed for each in accesses(proof.open_loops)):
-                raise self._refusal(
-                    UnsupportedError, arrays[0], "in a graph, the lengths of the loops around them must be known"
-                )
+                problem = "in a graph, the lengths of the loops around them must be known"
+                raise self._refusal(UnsupportedError, arrays[0], problem)
             windows = [_whole_window(each.dtype, 4 * math.trunc(proof.work) * grid.total) for each in targets]
         else:
-            surveys = [(space.full((3,), INT32, terms.NOTHING), space.zeros((1,), INT64)) for _ in targets]
+            surveys = [(site.full((3,), INT32, terms.NOTHING), site.zeros((1,), INT64)) for _ in targets]
             seen = [each for pair in surveys for each in pair]
             run("survey", lambda program, at: rewriting.as_survey(program, arrays[at]), True, seen)
-            windows = [self._window(space, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
+            windows = [self._window(site, target, *survey) for target, survey in zip(targets, surveys, strict=True)]
         steps = [max(ROWS_LIMIT // len(targets) // (8 * each.limbs + 4 * each.flagged), 1) for each in windows]
         pieces = pinned(max(1, *(-(-target.size // step) for target, step in zip(targets, steps, strict=True))))
         if pieces > 1 and not self.repeats:
-            raise self._refusal(
-                UnsupportedError,
-                arrays[0],
-                "it is too large for one pass, and atomics' old values could make passes differ",
-            )
+            problem = "it is too large for one pass, and atomics' old values could make passes differ"
+            raise self._refusal(UnsupportedError, arrays[0], problem)
 
         def deposit(program: Program, at: int) -> Program:
             return rewriting.as_deposit(program, arrays[at], windows[at].flagged, pieces > 1)
 
         tables = [
-            (space.empty((count, window.limbs), INT64), space.empty((count,), INT32) if window.flagged else None)
+            (site.empty((count, window.limbs), INT64), site.empty((count,), INT32) if window.flagged else None)
             for window, count in zip(windows, map(min, steps, [each.size for each in targets]), strict=True)
         ]
         for piece in range(pieces):  # only the last pass has the kernel's other effects
-            rows: list[Any] = []
+            begun = []
             extra: list[Any] = []
             for target, window, step, (limbs, flags) in zip(targets, windows, steps, tables, strict=True):
-                count = limbs.shape[0]
+                count, start = limbs.shape[0], piece * step
                 if piece:
-                    count = max(min(step, target.size - piece * step), 0)
-                    limbs, flags = (
-                        sliced(limbs, [slice(count)]),
-                        None if flags is None else sliced(flags, [slice(count)]),
-                    )
-                _begin.launch(count, limbs, flags, target, piece * step, *window.numbers, device=space.device)
-                rows.append((count, limbs, flags, target, piece * step, *window.numbers[:2]))
-                extra += [
-                    flattened(limbs),
-                    formula(np.uint32, window.limbs),
-                    flags,
-                    formula(np.int64, piece * step) if pieces > 1 else None,
-                    *window.numbers,
-                ]
+                    count = max(min(step, target.size - start), 0)
+                    limbs = sliced(limbs, [slice(count)])
+                    flags = None if flags is None else sliced(flags, [slice(count)])
+                _begin.launch(count, limbs, flags, target, start, *window.numbers, device=site.device)
+                begun.append((count, limbs, flags, target, start, window))
+                offset = formula(np.int64, start) if pieces > 1 else None
+                extra += [flattened(limbs), formula(np.uint32, window.limbs), flags, offset, *window.numbers]
             run((pieces > 1, *(each.flagged for each in windows)), deposit, piece < pieces - 1, extra)
-            for arguments in rows:
-                if hasattr(how.__class__, "enter"):
-                    how.enter(
-                        window,
-                        space.fetch(limbs),
-                        None if flags is None else space.fetch(flags),
-                        piece * step,
-                        target.size,
-                    )
+            for count, limbs, flags, target, start, window in begun:
+                if isinstance(how, UnroundedSums):
+                    fetched = site.fetch(limbs), None if flags is None else site.fetch(flags)
+                    how.enter(window.first, window.width, *fetched, start, target.size)
                 else:
-                    round_rows.launch(*arguments, how is TO_ODD, device=space.device)
+                    first, width, _ = window.numbers
+                    to_odd = how is TO_ODD
+                    round_rows.launch(count, limbs, flags, target, start, first, width, to_odd, device=site.device)
 
-    def _window(self, space: Site, target: Any, seen: Any, count: Any) -> Window:
-        _survey.launch(target.size, seen, target, device=space.device)
-        (lowest, highest, flagged), count = space.fetch(seen).tolist(), space.fetch(count).item()
+    def _window(self, site: Site, target: AnyArray, seen: AnyArray, counter: AnyArray) -> Window:
+        _survey.launch(target.size, seen, target, device=site.device)
+        (lowest, highest, flagged), count = site.fetch(seen).tolist(), site.fetch(counter).item()
         if not self.repeats:  # the survey is then only a guide
             return _whole_window(target.dtype, count + 1024 << 8)
         return Window.fitting(target.dtype, -lowest if highest >= 0 else 0, max(highest, 0), count, flagged > 0)
 
-    def check_apart(self, values: tuple[Any, ...]) -> None:
+    def check_apart(self, values: Values) -> None:
         for array, other in self.original.overlaps(values).items():
             problem = f"'{array.name}' overlaps {other}; pass a copy"
             raise self._refusal(ValueError, array if array in self.summed else next(iter(self.summed)), problem)
 
-    def _refusal(self, error: type[Exception], array: Any, problem: str) -> Exception:
+    def _refusal(self, error: type[Exception], array: Array, problem: str) -> Exception:
         at = self.summed[array].at
         assert at
         return error(at.describe(f"the updates of '{array.name}' cannot be made exact: {problem}"))

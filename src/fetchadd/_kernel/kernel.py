@@ -8,7 +8,7 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from fetchadd import _targets
-from fetchadd._arrays.views import AnyArray, Foreign
+from fetchadd._arrays.views import AnyArray, Foreign, Values
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
@@ -17,7 +17,7 @@ from fetchadd._errors import CompileError
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.compiled import Compiled, compile_for
-from fetchadd._kernel.launcher import Launcher, Size, with_log
+from fetchadd._kernel.launcher import Exactness, Launcher, Size, with_log
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._passes.positions import rank_of
 from fetchadd._plan.cache import Plans
@@ -48,10 +48,12 @@ class Kernel(Launcher):
 
         return reduce_kernel(self)
 
-    def __call__(self, *args: Any, **keywords: Any) -> None:
+    def __call__(self, *args: object, **keywords: object) -> None:
         raise TypeError(f"a kernel is launched, not called: write {self._function.__name__}.launch(size, ...)")
 
-    def _launch_exactly(self, device: Device, kernel: Specialization, grid: Grid, values: Any, how: Any) -> bool:
+    def _launch_exactly(
+        self, device: Device, kernel: Specialization, grid: Grid, values: Values, how: Exactness
+    ) -> bool:
         from fetchadd._kernel.exact import launch_exactly
 
         return launch_exactly(device, kernel, grid, values, how)
@@ -72,11 +74,11 @@ class Kernel(Launcher):
     def backward(
         self,
         size: Size,
-        *args: Any,
-        gradients: Mapping[str, Any],
+        *args: object,
+        gradients: Mapping[str, object],
         device: Device | str | None = None,
         exact: bool = False,
-        **keywords: Any,
+        **keywords: object,
     ) -> None:
         """The reverse mode of a launch. The arguments are as they were before it, and are left unchanged.
 
@@ -92,18 +94,18 @@ class Kernel(Launcher):
         return self._other_plans.get(function) or self._other_plans.setdefault(function, Plans(partial(function, self)))
 
     def _backward(
-        self, size: Size, where: Where, exact: bool, names: tuple[str, ...], /, *rest: Foreign, **keywords: Foreign
+        self, size: Size, where: Where, exact: bool, names: tuple[str, ...], /, *rest: object, **keywords: object
     ) -> None:
         """What a backward pass's plan is traced from. `rest` has a gradient for each name, and then the arguments."""
         from fetchadd._kernel.backward import backward
 
         gradients, args = dict(zip(pinned(names), rest, strict=False)), rest[len(names) :]
-        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
+        flat, arguments = self._flattened(args, keywords)
         backward(flat, size, arguments, gradients, where, bool(exact))
 
     def compile(
         self,
-        *example_args: Any,
+        *example_args: object,
         target: Target | str | None = None,
         group_size: Size | None = None,
         size: Size | None = None,
@@ -114,7 +116,7 @@ class Kernel(Launcher):
         `target` defaults to this machine's processor.
         """
         rules = devices.cpu().target if target is None else _targets.target(target)
-        flat, arguments = self._flattened(example_args, "(compile takes no size before them)")
+        flat, arguments = self._flattened(example_args, {}, "(compile takes no size before them)")
         if size is not None and (grid := as_grid(size, group_size, rules._group_limit)).total:
             kernel = flat._specialize(arguments, rules, grid)[0].kernel
             return compile_for(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
@@ -136,15 +138,15 @@ class Kernel(Launcher):
     def explain(
         self,
         size: Size,
-        *args: Any,
+        *args: object,
         group_size: Size | None = None,
         target: Target | str | None = None,
-        **keywords: Foreign,
+        **keywords: object,
     ) -> str:
         """Says how a launch would run, what it would make of each atomic, and what could be faster. Changes nothing."""
         from fetchadd._kernel.explain import explain
 
-        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
+        flat, arguments = self._flattened(args, keywords)
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         grid = as_grid(size, group_size, rules._group_limit)
         version = flat._specialize(arguments, rules, grid)[0]
@@ -152,7 +154,7 @@ class Kernel(Launcher):
         return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values), version.decision.notes)
 
     def check(
-        self, size: Size, *args: Any, group_size: Size | None = None, seed: int = 0, **keywords: Foreign
+        self, size: Size, *args: object, group_size: Size | None = None, seed: int = 0, **keywords: object
     ) -> list[Finding]:
         """Runs on copies of the arguments, in the interpreter, and returns the races and other faults that it finds.
 
@@ -160,15 +162,20 @@ class Kernel(Launcher):
         """
         from fetchadd._kernel.check import check
 
-        flat, arguments = self._flattened(self._complete(args, keywords) if keywords else args)
+        flat, arguments = self._flattened(args, keywords)
         grid = as_grid(size, group_size, INTERPRETER._group_limit)
         version = flat._versions(arguments, INTERPRETER, len(grid.size)).for_check(grid, arguments.all)
         return check(version.kernel, grid, with_log(version.kernel, arguments.values), seed, version.decision.flags)
 
-    def _flattened(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Launcher, Arguments]:
-        if found := self._unpack(args, where):
-            return found[0], found[0]._bind(tuple(found[1].leaves.values()))
-        return self, self._bind(args, where)
+    def _flattened(
+        self, args: Values, keywords: Mapping[str, object], where: str = "after the size"
+    ) -> tuple[Launcher, Arguments]:
+        """Binds a call's arguments to this kernel, or to its copy that takes the parts of their structures."""
+        args = self._complete(args, keywords) if keywords else args
+        if not (found := self._unpack(args, where)):
+            return self, self._bind(args, where)
+        flat, unpacked = found
+        return flat, flat._bind(tuple(unpacked.leaves.values()))
 
 
 @overload

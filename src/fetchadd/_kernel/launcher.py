@@ -2,17 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 
 from fetchadd._arrays.adapters import adapter_of
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, Values
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
@@ -34,9 +34,7 @@ from fetchadd._plan.trace import under_way
 from fetchadd._plan.tracing import as_integer, choose, do, host_array, is_tracing, observe, outside, pinned
 from fetchadd._targets.rules import Target
 
-T = TypeVar("T")
 Size = int | tuple[int, ...]
-Exactness = Any
 
 _REMEMBERED = 64  # forms of arguments, and shapes for one set of types
 _PATIENCE = 4  # changes of outside values before a warning
@@ -48,6 +46,21 @@ class Purpose(Enum):
     LAUNCH = auto()
     EXACT = auto()
     GRADIENT = auto()
+
+
+class Rounding(Enum):
+    TO_ODD = auto()  # so that a sum can be rounded again to a narrower type with no second error
+
+
+class UnroundedSums:
+    """Takes the sums of an exact launch's one float array, in place of that array."""
+
+    def enter(self, first: int, width: int, limbs: HostArray, flags: HostArray | None, start: int, size: int) -> None:
+        """Takes the slots from `start` on, of `size` in all. Limb k starts at the exponent `first + k * width`."""
+        raise NotImplementedError
+
+
+Exactness = bool | Rounding | UnroundedSums  # for `exact=`, where users have only the bool
 
 
 class Launcher:
@@ -81,11 +94,11 @@ class Launcher:
     def launch(
         self,
         size: Size,
-        *args: Any,
+        *args: object,
         group_size: Size | None = None,
         device: Device | str | None = None,
         exact: bool = False,
-        **keywords: Any,
+        **keywords: object,
     ) -> None:
         """Runs exactly `size` work-items: an integer, or a tuple of up to three.
 
@@ -109,8 +122,8 @@ class Launcher:
         where: Where,
         exact: Exactness,
         /,
-        *args: Foreign,
-        **keywords: Foreign,
+        *args: object,
+        **keywords: object,
     ) -> None:
         """What a launch's plan is traced from."""
         args = self._complete(args, keywords) if keywords else args
@@ -140,7 +153,7 @@ class Launcher:
         return None
 
     def _unpack(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Self, Unpacked] | None:
-        """If there are structures: this kernel with their parts for parameters, and those parts."""
+        """Takes any structures apart. Returns a copy of this kernel whose parameters are their parts, and the parts."""
         if self._forms or (unpacked := Unpacked(*self._named(args, where))).is_plain:
             return None
         if (flat := self._by_form.get(unpacked.forms)) is None:
@@ -156,7 +169,9 @@ class Launcher:
         vars(twin := object.__new__(type(self))).update(vars(self))
         return twin
 
-    def _launch_exactly(self, device: Device, kernel: Specialization, grid: Grid, values: Any, how: Any) -> bool:
+    def _launch_exactly(
+        self, device: Device, kernel: Specialization, grid: Grid, values: Values, how: Exactness
+    ) -> bool:
         return False
 
     def _record(self, size: Size, args: tuple[Foreign, ...], device: Device, exact: bool, written: list[str]) -> None:
@@ -166,9 +181,8 @@ class Launcher:
     def _pointers_rise(pointers: AnyArray) -> bool:
         return False
 
-    def _complete(
-        self, args: tuple[Any, ...], keywords: dict[str, Any], where: str = "after the size"
-    ) -> tuple[Any, ...]:
+    def _complete(self, args: Values, keywords: Mapping[str, object], where: str = "after the size") -> Values:
+        """Puts the keywords and the defaults in their places."""
         try:
             bound = self._signature.bind(*args, **keywords)
         except TypeError as error:
@@ -190,34 +204,28 @@ class Launcher:
         return Arguments(*self._named(args, where))
 
     def _versions(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose = Purpose.LAUNCH) -> Versions:
-        """The translation for these types and shapes."""
+        """Finds or makes the translation for these types and shapes."""
         options = self._options if native_floats_allowed() else replace(self._options, native_floats=False)
-        options = replace(options, fastmath=False) if purpose is not Purpose.LAUNCH and options.fastmath else options
+        options = options if purpose is Purpose.LAUNCH else replace(options, fastmath=False)
         key = target, options, rank, purpose is Purpose.GRADIENT, *arguments.types.values()
-        known, size = self._translations.setdefault(key, []), (1,) * rank
+        known = self._translations.setdefault(key, [])
         for at, versions in enumerate(known):
-            if not versions.fits or versions.fits(size, None, arguments.all):
+            if versions.fits(arguments.by_name):
                 if versions.translation.constants.unchanged():
                     return versions
                 self._note_change(versions.translation.constants.changed)
                 del known[at : at + 1]
                 break
-        versions = Versions(
-            self._translate(arguments, target, rank, purpose),
-            options,
-            target,
-            list(arguments.types),
-            self._pointers_rise,
-        )
+        translation = self._translate(arguments, target, rank, purpose)
+        versions = Versions(translation, options, target, list(arguments.types), self._pointers_rise)
         known[:] = versions, *known[:_REMEMBERED]
-        if versions.fits:
-            versions.fits(size, None, arguments.all)  # which refuses arrays that overlap
+        versions.fits(arguments.by_name)  # which refuses arrays that overlap
         return versions
 
     def _specialize(
         self, arguments: Arguments, target: Target, grid: Grid, purpose: Purpose = Purpose.LAUNCH
     ) -> tuple[Version, Versions]:
-        """The version that serves this launch. A kernel with a race that can be proved is refused."""
+        """Finds the version that serves this launch. A kernel with a race that can be proved is refused."""
         versions = self._versions(arguments, target, len(grid.size), purpose)
         return versions.for_launch(grid, arguments.all), versions
 
@@ -231,7 +239,7 @@ class Launcher:
 
         def serves(found: tuple[Version, Versions]) -> bool:
             version, versions = found
-            if not self._translation_serves(versions, arguments, len(grid.size)):
+            if not self._translation_serves(versions, arguments):
                 return False
             is_plain = not (version.kernel.uses_groups or version.kernel.translation.log)
             screen = partial(device._may_overlap, version.kernel, grid, arguments.values)
@@ -243,13 +251,12 @@ class Launcher:
         """As `_versions`, in a plan."""
         return choose(
             lambda: self._versions(arguments.of_this_call(), target, rank),
-            lambda versions: self._translation_serves(versions, arguments, rank),
+            lambda versions: self._translation_serves(versions, arguments),
         )
 
-    def _translation_serves(self, versions: Versions, arguments: Arguments, rank: int) -> bool:
-        if not (self._is_ours or observe(versions.translation.constants.unchanged)):
-            return False
-        return not versions.fits or versions.fits((1,) * rank, None, arguments.all)
+    def _translation_serves(self, versions: Versions, arguments: Arguments) -> bool:
+        is_current = self._is_ours or observe(versions.translation.constants.unchanged)
+        return is_current and versions.fits(arguments.by_name)
 
     def _translate(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Translation:
         dialect = Dialect(
@@ -275,18 +282,17 @@ class Launcher:
             )
 
 
-def with_log(kernel: Specialization, values: tuple[Any, ...]) -> tuple[Any, ...]:
+def with_log(kernel: Specialization, values: Values) -> Values:
+    """Adds the hidden array that `print` fills, if the kernel has one."""
     return (*values, host_array(kernel.translation.log.blank)) if kernel.translation.log else values
 
 
-def with_plain_integers(size: T) -> T:
+def with_plain_integers(size: object) -> object:
     """Turns other libraries' integers into Python's, without tying a plan to their values."""
-    if isinstance(size, tuple | list):
-        return cast(T, tuple(map(_plain_integer, size)))
-    return cast(T, _plain_integer(size))
+    return tuple(map(_plain_integer, size)) if isinstance(size, tuple | list) else _plain_integer(size)
 
 
-def _plain_integer(value: Foreign) -> Foreign:
+def _plain_integer(value: Foreign) -> object:
     with suppress(TypeError):  # `as_grid` has better words for it
         return as_integer(value) if hasattr(value.__class__, "__index__") else value
     return value

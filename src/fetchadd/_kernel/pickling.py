@@ -29,7 +29,7 @@ def reduce_kernel(kernel: Launcher) -> Any:
     sources: dict[str, list[str]] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, thing: Any) -> Any:
+        def reducer_override(self, thing: object) -> Any:
             if not isinstance(thing, CodeType):
                 return super().reducer_override(thing)
             # cloudpickle would drop the name of the file, by which the source is found.

@@ -2,18 +2,17 @@
 
 import numpy as np
 
-from fetchadd._arrays.views import AnyArray, DeviceArray
+from fetchadd._arrays.views import AnyArray, DeviceArray, KernelArray
 from fetchadd._kernel.launcher import Launcher
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
-from fetchadd._language.intrinsic import Array
 from fetchadd._model.dtypes import INT32
 
 _STRETCH = 1024  # pointers that one work-item of a CPU compares, in vectors
 
 
 @Launcher
-def _find_fall(found: Array, pointers: Array, stretch: int) -> None:
+def _find_fall(found: KernelArray, pointers: KernelArray, stretch: int) -> None:
     first = global_id() * stretch
     falls = pointers[first] < 0
     for k in range(first, min(first + stretch, len(pointers) - 1)):
@@ -23,12 +22,12 @@ def _find_fall(found: Array, pointers: Array, stretch: int) -> None:
 
 
 def rises(pointers: AnyArray) -> bool:
-    """Whether none is negative, or below the one before. While a graph is captured, that cannot be known."""
+    """Tells whether none is negative, or below the one before. While a graph is captured, that cannot be known."""
     if not isinstance(pointers, DeviceArray):
         _find_fall.launch(-(-len(pointers) // _STRETCH), found := np.zeros(1, np.int32), pointers, _STRETCH)
         return not found[0]
-    space = Site.beside(pointers.queue.device, [pointers])
-    if space.capturing:
+    site = Site.of(pointers)
+    if site.capturing:
         return False
-    _find_fall.launch(len(pointers), flag := space.zeros((1,), INT32), pointers, 1)
-    return not space.fetch(flag)[0]
+    _find_fall.launch(len(pointers), flag := site.zeros((1,), INT32), pointers, 1)
+    return not site.fetch(flag)[0]

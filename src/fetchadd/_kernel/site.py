@@ -4,19 +4,27 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from enum import Enum, auto
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fetchadd._arrays.adapter import Adapter
 from fetchadd._arrays.adapters import NUMPY
-from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, is_contiguous, reshaped, restrided
+from fetchadd._arrays.views import (
+    AnyArray,
+    DeviceArray,
+    Foreign,
+    HostArray,
+    KernelArray,
+    is_contiguous,
+    reshaped,
+    restrided,
+)
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
 from fetchadd._backends.gpu.queue import Gated, Queue
 from fetchadd._kernel.arguments import as_array
-from fetchadd._kernel.launcher import Launcher
+from fetchadd._kernel.launcher import Launcher, Rounding
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
 from fetchadd._model.gates import Role
@@ -25,23 +33,16 @@ from fetchadd._plan.reports import report
 from fetchadd._plan.tracing import allocate, do, formula, host_array, opaque, step
 
 Number = int | float | np.generic
-
-
-class _Rounding(Enum):
-    TO_ODD = auto()
-
-
-# For `exact=`: sums are rounded to odd, so that they can be rounded again to a narrower type with no second error.
-TO_ODD = _Rounding.TO_ODD
+TO_ODD = Rounding.TO_ODD  # for `exact=`
 
 
 @Launcher
-def _fill(array: Any, value: Any) -> None:
+def _fill(array: KernelArray, value: float) -> None:
     array[here(array.shape)] = value
 
 
 @Launcher
-def _copy(destination: Any, source: Any) -> None:
+def _copy(destination: KernelArray, source: KernelArray) -> None:
     at = here(destination.shape)
     destination[at] = source[at]
 
@@ -60,6 +61,11 @@ class Site(NamedTuple):
         first = next((each for each in values if isinstance(each, DeviceArray)), None)
         own = None if device is devices.cpu() else device
         return Site(own) if first is None else Site(own, first.queue, first.origin)
+
+    @staticmethod
+    def of(array: AnyArray) -> "Site":
+        """Finds the site where an array lives."""
+        return Site.beside(array.queue.device, [array]) if isinstance(array, DeviceArray) else HOST
 
     @property
     def float(self) -> DType:

@@ -16,7 +16,7 @@ from fetchadd._plan.reports import listening
 _UNCHANGING = (int, float, complex, np.generic, list, range, str, Device, type(None))
 
 
-def explain(function: Callable[..., object], /, *args: Foreign, **keywords: Foreign) -> str:
+def explain(function: Callable[..., object], /, *args: object, **keywords: object) -> str:
     """Lists the steps of a call: what it allocates, fills, launches and waits for.
 
     The call is made on copies of the arrays, which do not overlap even if the arrays do.
@@ -63,5 +63,5 @@ def _copied(value: Foreign) -> Foreign:
         return value
     if hasattr(value, "dims"):  # xarray's names matter
         return value.copy()
-    own = Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
+    own = Site.of(array).copy(array) if isinstance(array, DeviceArray) else array.copy()
     return HOST.fetch(own).view(f"c{2 * own.itemsize}")[..., 0] if is_complex else own

@@ -1,6 +1,6 @@
 """Takes apart the arguments that a program has no one parameter for: structures, complex numbers and functions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
 from types import BuiltinFunctionType, FunctionType
@@ -11,6 +11,7 @@ import numpy as np
 from fetchadd._arrays.adapters import as_pairs, is_complex_array
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.overlap import overlap
+from fetchadd._arrays.views import HostArray
 from fetchadd._frontend.numba_rules import is_dispatcher
 from fetchadd._frontend.translate import PLAIN, Form
 from fetchadd._plan.tracing import attribute, host_array, observe, pinned
@@ -21,10 +22,10 @@ _DEEPEST = 16  # structures within structures
 
 
 class Unpacked:
-    def __init__(self, names: Sequence[str], args: Sequence[Any]) -> None:
+    def __init__(self, names: Sequence[str], args: Sequence[object]) -> None:
         self.leaves: dict[str, Any] = {}
-        self.stand_ins: list[tuple[Any, Any]] = []  # misaligned fields, as of a packed record, and their copies
-        self.forms = tuple([(name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True)])
+        self.stand_ins: list[tuple[HostArray, HostArray]] = []  # misaligned fields of records, and their copies
+        self.forms = tuple((name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True))
         for at, (field, copy) in reversed(list(enumerate(self.stand_ins))):
             others = [*self.leaves.values(), *(each for each, _ in self.stand_ins if each is not field)]
             if any(overlap(field, each) for each in others):  # copies would drift apart, so it can only be read
@@ -33,7 +34,7 @@ class Unpacked:
 
     @property
     def is_plain(self) -> bool:
-        return all([form is PLAIN for _, form in self.forms])  # noqa: C419
+        return all(form is PLAIN for _, form in self.forms)
 
     def _form(self, name: str, value: Any, depth: int) -> Form:
         if depth > _DEEPEST:
@@ -62,10 +63,10 @@ class Unpacked:
         self.leaves[name] = value
         return form
 
-    def _parts(self, name: str, parts: Any, depth: int) -> tuple[tuple[str, Form], ...]:
-        return tuple([(part, self._form(f"{name}.{part}", each, depth + 1)) for part, each in parts])
+    def _parts(self, name: str, parts: Iterable[tuple[str, object]], depth: int) -> tuple[tuple[str, Form], ...]:
+        return tuple((part, self._form(f"{name}.{part}", each, depth + 1)) for part, each in parts)
 
-    def _aligned(self, field: Any) -> Any:
+    def _aligned(self, field: HostArray) -> HostArray:
         if field.dtype.names or not field.flags.writeable or (field.flags.aligned and field.dtype.isnative):
             return field
         self.stand_ins.append((field, copy := field.astype(field.dtype.newbyteorder("="))))

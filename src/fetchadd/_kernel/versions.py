@@ -48,10 +48,22 @@ class Versions:
         self.places = {each: names.index(each.name) for each in self.program.parameters if each.name in names}
         self.arrays = [each for each in self.places if isinstance(each, Array)]
         self.written = written_arrays(self.program.body)
-        self.fits = _shape_test(translation, names, self.written)
         self._on_cpu = backend_of(target).keeps_order
         self._kernels: dict[str, Specialization] = {}
         self._known: list[Version] = []
+
+    def fits(self, args: Mapping[str, AnyArray]) -> bool:
+        """Tells whether the translation serves arguments of its types. Refuses any that overlap where they may not."""
+        if any(args[name].shape[axis] != extent for (name, axis), extent in self.translation.fixed.items()):
+            return False
+        if any(args[name].shape[axis] == 1 for name, axis in self.translation.wide):
+            return False
+        for a, b in self.translation.apart:
+            if a in self.written and overlap(args[a.name], args[b.name]):
+                raise ValueError(
+                    f"'{a.name}' overlaps '{b.name}', whose rows this kernel copies while it writes; pass a copy"
+                )
+        return True
 
     def for_launch(self, grid: Grid, args: Sequence[AnyArray]) -> Version:
         version = self._find(grid, args, self._aliases(args), self._on_cpu)
@@ -60,7 +72,7 @@ class Versions:
         return version
 
     def for_types(self, grid: Grid, args: Sequence[AnyArray]) -> Specialization:
-        """For arguments that are only examples, whose overlaps and races at this size mean nothing."""
+        """Finds the kernel for arguments that are only examples, whose overlaps and races at this size mean nothing."""
         version = self._find(grid, args, _APART, self._on_cpu)
         if (error := version.decision.refusal) and not version.decision.race:
             raise error
@@ -72,7 +84,7 @@ class Versions:
         return self._find(grid, args, aliases, not (aliases[1] or any(isinstance(each, DeviceArray) for each in args)))
 
     def repeatable(self, version: Version) -> Specialization:
-        """With the same effect on every run. Where the order of the work-items could show, they run in order."""
+        """Gives a kernel with the same effect on every run. Where their order could show, work-items run in order."""
         decision = version.decision
         access = order_dependence(decision.program) or next(iter(decision.meeting), None)
         if not access or decision.program.in_order:
@@ -158,9 +170,9 @@ class Versions:
         launch = Launch(grid, shapes, integers, same, overlapping, pointers_rise)
         decision = decide(self.program, launch, on_cpu)
         views.clear()  # the decision is kept, and must not keep the arrays alive
-        tests = [decision.symbols.test(decision.grounds.conditions, self.places)] if decision.grounds.conditions else []
-        tests += [_pointer_test(tested, self._rises)] if tested else []
-        return Version(self._kernel(decision), decision, aliases, _all_of(tests))
+        holds = decision.symbols.test(decision.grounds.conditions, self.places) if decision.grounds.conditions else None
+        holds = _with_pointer_test(holds, tested, self._rises) if tested else holds
+        return Version(self._kernel(decision), decision, aliases, holds)
 
     def _first_names(self, same: Pairs) -> dict[Array, Array]:
         """Takes each of several names for one view to the first of them that is written."""
@@ -170,37 +182,12 @@ class Versions:
         return first
 
 
-def _pointer_test(expected: Mapping[int, bool], rises: Rises) -> Test:
+def _with_pointer_test(holds: Test | None, expected: Mapping[int, bool], rises: Rises) -> Test:
+    """Adds to a test that the same pointers rise as did before. `expected` has them by their places."""
+
     def test(size: Shape, group: Shape | None, args: Sequence[AnyArray]) -> bool:
+        if holds and not holds(size, group, args):
+            return False
         return all([rises(args[place]) == truth for place, truth in expected.items()])  # noqa: C419
 
     return test
-
-
-def _all_of(tests: list[Test]) -> Test | None:
-    if len(tests) < 2:
-        return tests[0] if tests else None
-    return lambda size, group, args: all(test(size, group, args) for test in tests)
-
-
-def _shape_test(translation: Translation, names: Sequence[str], written: set[Array]) -> Test | None:
-    """Whether the translation serves other arguments of its types. It refuses those that overlap where they may not."""
-    fixed = [(names.index(name), axis, size) for (name, axis), size in translation.fixed.items()]
-    wide = [(names.index(name), axis) for name, axis in translation.wide]
-    apart = [(names.index(a.name), names.index(b.name)) for a, b in translation.apart if a in written]
-
-    def fits(size: Shape, group: Shape | None, args: Sequence[AnyArray]) -> bool:
-        for at, axis, extent in fixed:
-            if args[at].shape[axis] != extent:
-                return False
-        for at, axis in wide:
-            if args[at].shape[axis] == 1:
-                return False
-        for a, b in apart:
-            if overlap(args[a], args[b]):
-                raise ValueError(
-                    f"'{names[a]}' overlaps '{names[b]}', whose rows this kernel copies while it writes; pass a copy"
-                )
-        return True
-
-    return fits if fixed or wide or apart else None

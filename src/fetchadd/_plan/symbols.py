@@ -20,7 +20,7 @@ from fetchadd._plan import bounds
 from fetchadd._plan.steps import Kind
 from fetchadd._plan.trace import Expression, Named, Trace, this_thread
 
-_CONSTANTS = (type(None), str, type, np.dtype, Enum, EllipsisType, FunctionType, BuiltinFunctionType, np.ufunc)
+_CONSTANTS = (str, type, np.dtype, Enum, EllipsisType, FunctionType, BuiltinFunctionType, np.ufunc)
 _NUMBERS = (int, float, np.generic)
 _CLOSED = (*_NUMBERS, np.ndarray, list, tuple)  # their instances have only their class's attributes
 _LAYOUTS = ("shape", "strides", "stride")  # in every library, these are tuples of integers
@@ -140,12 +140,8 @@ class Symbol:
         if sign in _COMPARISONS:
             return self._compare(sign, applied, operands) if are_integers else truth(trace, applied)
         other = operands[-1] if operands[0] is self else operands[0]
-        if (
-            are_integers
-            and type(other) is int
-            and _NEUTRAL.get(sign) == other
-            and (operands[0] is self or sign in "+*")
-        ):
+        is_neutral = are_integers and type(other) is int and _NEUTRAL.get(sign) == other
+        if is_neutral and (operands[0] is self or sign in "+*"):
             return self
         result = trace.formula(*applied)
         if are_integers and result.name not in trace.bounds:
@@ -362,9 +358,9 @@ def lift(trace: Trace, named: Named, is_described: bool = False) -> Any:
         return HostSymbol(trace, named) if is_described else lift_array(trace, named)
     if isinstance(value, Record):
         return value.standing_in(symbol)
-    if value is None or not isinstance(value, _CONSTANTS):
-        return None if value is None else symbol
-    return pin(symbol)
+    if value is None:
+        return None
+    return pin(symbol) if isinstance(value, _CONSTANTS) else symbol
 
 
 def lift_array(trace: Trace, named: Named) -> HostSymbol:

@@ -147,13 +147,8 @@ class Trace:
         else:
             names = [each.name if type(each) is Named else f"c{id(each):x}" for each in expression.operands]
             constants = {name: e for name, e in zip(names, expression.operands, strict=True) if type(e) is not Named}
-            step = Step(
-                kind,
-                f"{'e' if kind is Kind.EFFECT else 'v'}{self._count}",
-                expression.template,
-                tuple(names),
-                constants,
-            )
+            prefix = "e" if kind is Kind.EFFECT else "v"
+            step = Step(kind, f"{prefix}{self._count}", expression.template, tuple(names), constants)
             if self.is_in_tree:
                 assert self._count > self._reached, "a trace left the way that its plan's code took"
                 self.is_in_tree, self._graft = False, (self._last, self._outcome, step)

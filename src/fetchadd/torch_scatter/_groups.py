@@ -15,7 +15,7 @@ def axis(src: Tensor, dim: int) -> int:
 
 
 def aligned(index: Tensor, src: Tensor, dim: int) -> Tensor:
-    """With the length of `src` on `dim`, or its whole shape."""
+    """Views the index with the length of `src` on `dim`, or with its whole shape."""
     if index.dim() == 1 and index.size(0) != src.size(dim) and index.size(0) != 1:
         raise ValueError(f"'index' has {index.size(0)} elements, but 'src' has {src.size(dim)} on axis {dim}")
     if index.dim() > src.dim():

@@ -12,11 +12,7 @@ def scatter_sum(
     return grouped(src, index, dim, out, dim_size, "sum")[0]
 
 
-def scatter_add(
-    src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
-) -> Tensor:
-    """Another name for `scatter_sum`."""
-    return grouped(src, index, dim, out, dim_size, "sum")[0]
+scatter_add = scatter_sum
 
 
 def scatter_mul(
@@ -58,6 +54,5 @@ def scatter(
     """Reduces `src` along `dim` into the places in `index`, which broadcasts. The old values of `out` take part."""
     if reduce not in ["sum", "add", "mul", "mean", "min", "max"]:
         raise ValueError(f"unknown reduce '{reduce}'; use 'sum', 'add', 'mul', 'mean', 'min' or 'max'")
-    return grouped(src, index, dim, out, dim_size, "sum" if reduce == "add" else "prod" if reduce == "mul" else reduce)[
-        0
-    ]
+    how = "sum" if reduce == "add" else "prod" if reduce == "mul" else reduce
+    return grouped(src, index, dim, out, dim_size, how)[0]

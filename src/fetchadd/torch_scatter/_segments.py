@@ -44,9 +44,7 @@ def segment_sum_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_s
     return _by_index(src, index, out, dim_size, "sum")[0]
 
 
-def segment_add_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None) -> Tensor:
-    """Another name for `segment_sum_coo`."""
-    return _by_index(src, index, out, dim_size, "sum")[0]
+segment_add_coo = segment_sum_coo
 
 
 def segment_mean_coo(src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None) -> Tensor:
@@ -89,9 +87,7 @@ def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> T
     return _by_pointers(src, indptr, out, "sum")[0]
 
 
-def segment_add_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Another name for `segment_sum_csr`."""
-    return _by_pointers(src, indptr, out, "sum")[0]
+segment_add_csr = segment_sum_csr
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:

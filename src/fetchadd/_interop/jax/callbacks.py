@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from fetchadd._arrays.views import AnyArray, restrided, sliced
+from fetchadd._arrays.views import AnyArray, HostArray, restrided, sliced
 from fetchadd._interop.jax import ffi
 
 _DRIVERS = {"cpu": None, "cuda": "cuda", "rocm": "hip"}
@@ -29,11 +29,11 @@ class Callback:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *inputs: Any) -> list[Any]:
+    def __call__(self, *inputs: object) -> list[Any]:
         return _PRIMITIVE.bind(*inputs, callback=self)  # type: ignore[no-any-return]
 
 
-def _lower(context: Any, *inputs: Any, callback: Callback) -> Any:
+def _lower(context: mlir.LoweringRuleContext, *inputs: object, callback: Callback) -> Any:
     work, number = partial(callback.work), int.from_bytes(os.urandom(7))
     ffi.WORK[number] = work
     context.module_context.add_host_callback(work)  # which XLA keeps alive for as long as it may run, but never calls
@@ -61,13 +61,13 @@ def _batch(inputs: Sequence[Any], axes: Sequence[int | None], callback: Callback
     return replace(callback, work=work, results=layouts, batched=None)(*whole), [0] * len(layouts)
 
 
-def leading(array: Any, axis: int | None, size: int) -> Any:
-    """With the batch as its first axis."""
+def leading(array: jax.Array | HostArray, axis: int | None, size: int) -> Any:
+    """Moves the batch to the first axis, or makes one there."""
     space: Any = jnp if isinstance(array, jax.Array) else np
     return space.broadcast_to(array, (size, *array.shape)) if axis is None else space.moveaxis(array, axis, 0)
 
 
-def _no_derivative(*_: Any, callback: Callback) -> None:
+def _no_derivative(*_: object, callback: Callback) -> None:
     raise NotImplementedError("fetchadd.jax.launch has first derivatives only, in reverse mode")
 
 

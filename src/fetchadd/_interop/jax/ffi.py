@@ -32,11 +32,11 @@ _TYPES = dict(enumerate(["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f
 _TYPES |= {15: "c8", 16: ml_dtypes.bfloat16, 18: "c16"}
 
 
-def _structure(name: str, **fields: Any) -> Any:
+def _structure(name: str, **fields: type) -> Any:
     return type(name, (Structure,), {"_fields_": [*fields.items()]})
 
 
-def _extensible(name: str, **fields: Any) -> Any:
+def _extensible(name: str, **fields: type) -> Any:
     return _structure(name, struct_size=c_size_t, extension_start=c_void_p, **fields)
 
 
@@ -61,25 +61,22 @@ Stream = _extensible("Stream_Get_Args", ctx=c_void_p, stream=c_void_p)
 Ordinal = _extensible("DeviceOrdinal_Get_Args", ctx=c_void_p, device_ordinal=c_int)
 
 
-def _queue(frame: Any, driver: str) -> Any:
-    api, stream, ordinal = (
-        frame.api[0],
-        Stream(sizeof(Stream), None, frame.ctx),
-        Ordinal(sizeof(Ordinal), None, frame.ctx),
-    )
+def _queue(frame: Structure, driver: str) -> Any:
+    api = frame.api[0]
+    stream, ordinal = Stream(sizeof(Stream), None, frame.ctx), Ordinal(sizeof(Ordinal), None, frame.ctx)
     if api.XLA_FFI_Stream_Get(byref(stream)) or api.XLA_FFI_DeviceOrdinal_Get(byref(ordinal)):
         raise RuntimeError("XLA did not say which stream and device this call is on")
     return queues.stream(driver, ordinal.device_ordinal, stream.stream or 0)
 
 
-def _array(buffer: Any, queue: Any) -> AnyArray:
+def _array(buffer: Structure, queue: object) -> AnyArray:
     shape, dtype = tuple(buffer.dims[: buffer.rank]), np.dtype(_TYPES[buffer.dtype])
     layout = buffer.data or 0, shape, row_major(shape, dtype.itemsize), dtype
     return DeviceArray(*layout, queue, None) if queue else borrow(*layout, Owner(is_private=True))
 
 
 def handler(driver: str | None) -> Any:
-    """For the CPU if there is no `driver`."""
+    """Makes the function that XLA calls, which is for the CPU if there is no `driver`."""
 
     def handle(address: int) -> Any:
         frame = Frame.from_address(address)

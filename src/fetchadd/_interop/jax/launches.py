@@ -1,27 +1,28 @@
 """Any kernel as a function of JAX arrays, with its derived backward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from fetchadd._arrays.views import DeviceArray
+from fetchadd._arrays.views import AnyArray, DeviceArray
 from fetchadd._interop.jax.callbacks import Callback
 from fetchadd._interop.jobs import Job, placeholder, take_apart, with_own_constants
 from fetchadd._kernel.kernel import Kernel
+from fetchadd._kernel.launcher import Size
 from fetchadd._kernel.site import Site
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, jax.Array)
 
 
-def _copy(array: Any) -> Any:
-    return Site.beside(array.queue.device, [array]).copy(array) if isinstance(array, DeviceArray) else array.copy()
+def _copy(array: AnyArray) -> AnyArray:
+    return Site.of(array).copy(array) if isinstance(array, DeviceArray) else array.copy()
 
 
-def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+def launch(kernel: Kernel, size: Size, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
     if any(isinstance(each, jax.core.Tracer) for each in jax.tree.leaves(size)):
         raise TypeError("the size of a launch must be known while tracing; take it from a shape, or make it static")
     layout, arrays, _ = take_apart(args, keywords, _is_array, False)
@@ -39,11 +40,11 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
         repr(kernel), work, tuple(layouts[at] for at in written), {at: k for k, at in enumerate(written)}
     )
 
-    def there(*primals: Any) -> tuple[list[Any], Any]:
+    def there(*primals: jax.custom_derivatives.CustomVJPPrimal) -> tuple[list[Any], Any]:
         values = [each.value for each in primals]
         return forward(*values), (values, {at: () for at, each in enumerate(primals) if each.perturbed})
 
-    def back(saved: Any, cotangents: Any) -> tuple[Any, ...]:
+    def back(saved: tuple[list[jax.Array], Collection[int]], cotangents: Sequence[jax.Array]) -> tuple[Any, ...]:
         values, wanted = saved
         given = {at: e for at, e in zip(written, cotangents, strict=True) if at in inexact and _is_given(e)}
         if not given:
@@ -66,5 +67,5 @@ def launch(kernel: Kernel, size: Any, args: Sequence[Any], keywords: dict[str, A
     return call(*arrays)  # type: ignore[no-any-return]
 
 
-def _is_given(cotangent: Any) -> bool:
+def _is_given(cotangent: object) -> bool:
     return not isinstance(cotangent, jax.custom_derivatives.SymbolicZero)

@@ -15,7 +15,7 @@ from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.callbacks import Callback, leading
 from fetchadd._interop.jax.scatters import traced
-from fetchadd._kernel.site import HOST, Site
+from fetchadd._kernel.site import Site
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter as operations
 from fetchadd._ops.operands import require_fit
@@ -64,25 +64,23 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         models, form = jax.tree.flatten(function(**trial | {"device": null}))
 
     def work(inputs: list[Any], outputs: list[Any]) -> None:
-        given, space = rebuild(inputs), HOST
-        if isinstance(outputs[0], DeviceArray):
-            space = Site.beside(outputs[0].queue.device, outputs)
-            given["device"] = given["device"] or space.device
+        given, site = rebuild(inputs), Site.of(outputs[0])
+        given["device"] = given["device"] or site.device
         if not is_scatter:
             for result, output in zip(jax.tree.leaves(function(**given)), outputs, strict=True):
-                _hand_over(space, result, output)
+                _hand_over(site, result, output)
             return
         start, index, values = (given.pop(each) for each in ("target", "index", "values"))
         target = outputs[0] if aliases else np.array(start)
         operations.scatter(target, index, values, ScatterOptions(elementwise, **given, disposable=True))
         if not aliases:
-            _hand_over(space, target, outputs[0])
+            _hand_over(site, target, outputs[0])
 
     def batched(size: int, inputs: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
         pairs = zip(inputs, axes, strict=True)
         given = rebuild([each if axis is None else scatters.Batch(leading(each, axis, size)) for each, axis in pairs])
 
-        def whole(elementwise: bool, **arguments: Any) -> Any:
+        def whole(elementwise: bool, **arguments: object) -> Any:
             return defer(getattr(operations, name.replace("index", "scatter") if elementwise else name), arguments)
 
         result = scatters.batched(elementwise, size, given, whole)
@@ -92,11 +90,11 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     callback = Callback(name, work, layouts, aliases, batched if is_scatter else None)
 
     @jax.custom_jvp
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: jax.Array) -> Any:
         return jax.tree.unflatten(form, callback(*arrays))
 
     @call.defjvp
-    def derivative(primals: Any, tangents: Any) -> Any:
+    def derivative(primals: Sequence[jax.Array], tangents: Sequence[jax.Array]) -> Any:
         if not is_scatter:
             raise TypeError(f"fetchadd.{name} has no gradient in JAX; the scatters have")
         result = call(*primals)
@@ -113,28 +111,24 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 def _constant(leaf: object) -> object:
-    """As it is while tracing, like JAX's own constants: its owner may change it before the compiled call runs."""
+    """Copies it, as JAX does its own constants, since its owner may change it before the compiled call runs."""
     if isinstance(leaf, jax.Array):
         return np.asarray(leaf)
     return deepcopy(leaf) if isinstance(leaf, MutableSequence) or hasattr(leaf, "__array__") else leaf
 
 
-def _hand_over(space: Site, result: AnyArray, output: AnyArray) -> None:
+def _hand_over(site: Site, result: AnyArray, output: AnyArray) -> None:
     if np.ma.isMaskedArray(result):
         raise TypeError("a group has only nulls, and JAX's integers have no mask; give a 'fill_value'")
-    require_fit(
-        Site.beside(result.queue.device, [result]) if isinstance(result, DeviceArray) else HOST,
-        result,
-        as_dtype(output.dtype),
-    )
-    space.copy(result, output)
+    require_fit(Site.of(result), result, as_dtype(output.dtype))
+    site.copy(result, output)
 
 
-def _is_operand(path: Any, leaf: Any) -> bool:
+def _is_operand(path: jax.tree_util.KeyPath, leaf: Any) -> bool:
     return traced(leaf) or (isinstance(leaf, jax.Array) and leaf.dtype != bool and path[0].key not in ("bins", "range"))
 
 
-def _stand_in(null: Null, path: Foreign, leaf: Foreign, loose: set[Foreign]) -> Foreign:
+def _stand_in(null: Null, path: jax.tree_util.KeyPath, leaf: Foreign, loose: set[Foreign]) -> Foreign:
     """Edges and limits must rise. `loose` are the paths of the sequences that hold a traced number."""
     are_edges = path[0].key in ("bins", "range")
     if are_edges and path[:-1] in loose and not np.ndim(leaf):

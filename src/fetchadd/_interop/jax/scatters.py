@@ -13,18 +13,18 @@ from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
 from fetchadd._ops.reducers import SUM, Gradient, reducer_named
 
 
-def traced(value: Any) -> bool:
+def traced(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def _as_array(value: Any) -> Any:
-    return (
-        value if hasattr(value, "dtype") else (jnp if any(map(traced, jax.tree.leaves(value))) else np).asarray(value)
-    )
+def _as_array(value: object) -> Any:
+    if hasattr(value, "dtype"):
+        return value
+    return (jnp if any(map(traced, jax.tree.leaves(value))) else np).asarray(value)
 
 
-def _indices(elementwise: bool, shape: tuple[int, ...], index: Any, axis: Any) -> tuple[list[Any], int]:
-    """Arrays of integers for neighbouring axes, and the first of those."""
+def _indices(elementwise: bool, shape: tuple[int, ...], index: object, axis: int) -> tuple[list[Any], int]:
+    """Gives arrays of integers for neighbouring axes, and the first of those."""
     axis = shapes.checked_axis(axis, len(shape))
     parts = [
         e if is_basic(e) else _as_array(e) for e in (index if type(index) is tuple and not elementwise else [index])
@@ -36,7 +36,7 @@ def _indices(elementwise: bool, shape: tuple[int, ...], index: Any, axis: Any) -
 
 
 def _narrowed(index: Any, size: int) -> Any:
-    """In JAX's own integer type. What is out of range stays so."""
+    """Converts an index to JAX's own integer type. What is out of range stays so."""
     space: Any = jnp if traced(index) else np
     index = space.asarray(index)
     signed = index.dtype.kind != "u"
@@ -45,8 +45,10 @@ def _narrowed(index: Any, size: int) -> Any:
     return space.clip(index, -size - 1 if signed else 0, size).astype(jnp.result_type(int))
 
 
-def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any], result: Any, add: Any) -> Any:
-    """In JAX's own scatter, which transposes to a gather. `add` is ours, for the counts. Ties share the gradient."""
+def derivative(
+    elementwise: bool, given: dict[str, Any], changes: dict[str, Any], result: jax.Array, add: Callable[..., jax.Array]
+) -> jax.Array:
+    """Finds the tangent by JAX's scatter, which transposes to a gather. Our `add` counts the ties, which share it."""
     reducer, shape, result = reducer_named(given.get("reduce", "sum")), result.shape, jnp.atleast_1d(result)
     if reducer.gradient is Gradient.PRODUCT:
         raise TypeError("a product has no gradient in JAX here; add logarithms instead")
@@ -61,11 +63,11 @@ def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any]
     where, wraps = (*places,), given["mode"] == "raise"
     wide = jnp.promote_types(result.dtype, jnp.float32)
 
-    def spread(values: Any, dtype: Any) -> Any:
+    def spread(values: jax.typing.ArrayLike, dtype: jax.typing.DTypeLike) -> jax.Array:
         values = jnp.asarray(values, dtype)
         return jnp.broadcast_to(values[tuple(map(slice, whole))] if elementwise and values.ndim else values, whole)
 
-    def count(flags: Any) -> Any:
+    def count(flags: jax.typing.ArrayLike) -> jax.Array:
         index = indices[0] if elementwise else (*indices,)
         return add(jnp.zeros(result.shape, int), index, jnp.asarray(flags, int), axis, mode=given["mode"])
 
@@ -84,18 +86,18 @@ def derivative(elementwise: bool, given: dict[str, Any], changes: dict[str, Any]
 class Batch:
     """An array whose first axis is the batch's."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: jax.Array) -> None:
         self.array, self.dtype, self.ndim, self.shape = array, array.dtype, array.ndim - 1, array.shape[1:]
 
 
 def batched(elementwise: bool, size: int, given: dict[str, Any], scatter: Callable[..., Any]) -> Any:
-    """One scatter for the whole batch, or None if its index is of a rare form."""
+    """Makes one scatter for the whole batch. Returns None if its index is of a rare form."""
 
-    def whole(value: Any, rank: int = 0) -> Any:
+    def whole(value: object, rank: int = 0) -> Any:
         array = value.array if isinstance(value, Batch) else _as_array(value)[None]
         return array.reshape(len(array), *(1,) * (rank + 1 - array.ndim), *array.shape[1:])
 
-    def full(value: Any) -> Any:
+    def full(value: object) -> Any:
         return value.array if isinstance(value, Batch) else leading(_as_array(value), None, size)
 
     leaves, values = jax.tree.leaves((given["index"], given["values"]), lambda e: isinstance(e, list)), given["values"]

@@ -11,7 +11,7 @@ from fetchadd._ops.reducing import ScatterOptions
 
 
 def spread(options: ScatterOptions, target: Tensor, index: Tensor, values: Tensor) -> Tensor:
-    """With one element for each update."""
+    """Views the values with one element for each update."""
     if options.elementwise:
         shape = index.shape or (1,)
         return values[tuple(slice(each) for each in shape)] if values.ndim else values.expand(shape)
@@ -29,21 +29,19 @@ def gradients(
     given: Tensor,
     result: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """For `target` and the values. As in PyTorch, ties for a minimum or maximum share the gradient evenly."""
+    """Finds the gradients of `target` and the values. As in PyTorch, ties for an extreme share theirs evenly."""
     if not target.numel():
         return grad, torch.zeros_like(given)
-    (elementwise, _, axis, include_self, mode), reducer = options[:5], options.reducer
+    elementwise, mode, reducer = options.elementwise, options.mode, options.reducer
     shape, values = target.shape, spread(options, target, index, given)
     grad, target, result = (each.reshape(shape or (1,)) for each in (grad, target, result))
-    axis, index = axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
+    axis, index = options.axis % target.ndim, torch.atleast_1d(index).long() if elementwise else index.long()
     size, after, whole = target.shape[axis], target.shape[axis + 1 :], values.shape
     # Counts and products would overflow a half.
     narrow, wide = target.dtype, torch.promote_types(target.dtype, torch.float32)
     grad, target, result = grad.to(wide), target.to(wide), result.to(wide)
-    values, safe = (
-        values.to(narrow).to(wide),
-        index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index),
-    )
+    values = values.to(narrow).to(wide)
+    safe = index.clamp(0, size - 1) if mode == "drop" else torch.where(index < 0, index + size, index)
 
     def pick(table: Tensor) -> Tensor:
         return table.gather(axis, safe) if elementwise else table.index_select(axis, safe.flatten()).reshape(whole)
@@ -55,7 +53,7 @@ def gradients(
         return gather(torch.zeros_like(target, dtype=torch.int64), flags.long())
 
     hits = count(index.new_ones(())) if options.is_counted else None
-    takes_part = torch.ones_like(target, dtype=torch.bool) if include_self or hits is None else hits == 0
+    takes_part = torch.ones_like(target, dtype=torch.bool) if options.include_self or hits is None else hits == 0
     if reducer.gradient is Gradient.PRODUCT:
         zeros = count(values == 0) + (takes_part & (target == 0))
         rest = grad * gather(
@@ -65,9 +63,8 @@ def gradients(
             torch.where(many == (own == 0), product / torch.where(own == 0, 1, own), 0)
             for own, many, product in ((target, zeros, rest), (values, pick(zeros), pick(rest)))
         )
-        if (
-            torch.is_grad_enabled() or is_transformed()
-        ):  # beside one zero the gradient is zero, but its own derivative is not
+        # Beside one zero the gradient is zero, but its own derivative is not.
+        if torch.is_grad_enabled() or is_transformed():
             lone = gather(torch.where(takes_part & (target == 0), target, 0), torch.where(values == 0, values, 0))
             to_target = to_target + _beside_a_zero(target, zeros, rest, lone)
             to_values = to_values + _beside_a_zero(values, pick(zeros), pick(rest), pick(lone))
@@ -79,15 +76,13 @@ def gradients(
         to_target = grad / (count(wins) + takes_part).clamp(min=1)
         to_values = torch.where(wins, pick(to_target), 0)
     if mode == "drop":
-        to_values = torch.where(
-            (safe == index).reshape((*index.shape, *[1] * len(after) * (not elementwise))), to_values, 0
-        )
+        kept = (safe == index).reshape(index.shape if elementwise else (*index.shape, *[1] * len(after)))
+        to_values = torch.where(kept, to_values, 0)
     if elementwise and given.ndim:
-        to_values = torch.nn.functional.pad(
-            to_values, [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
-        )
+        padding = [n for a, b in zip(given.shape[::-1], whole[::-1], strict=True) for n in (0, a - b)]
+        to_values = torch.nn.functional.pad(to_values, padding)
     to_values = to_values.reshape(given.shape) if given.ndim > to_values.ndim else to_values.sum_to_size(given.shape)
-    to_target = to_target if include_self and not reducer.picks else torch.where(takes_part, to_target, 0)
+    to_target = to_target if options.include_self and not reducer.picks else torch.where(takes_part, to_target, 0)
     return to_target.reshape(shape).to(narrow), to_values.to(given.dtype)
 
 

@@ -18,7 +18,7 @@ from fetchadd._ops.reducing import ScatterOptions
 Gradients = Sequence[Tensor | None]
 
 
-def _resized(tensor: Tensor, dim: int, length: Any) -> list[Any]:
+def _resized(tensor: Tensor, dim: int, length: int) -> list[int]:
     return [*tensor.shape[:dim], length, *tensor.shape[dim + 1 :]]
 
 
@@ -27,12 +27,9 @@ def _length(index: Tensor, dim: int) -> Any:
 
 
 def _by_index(function: Callable[..., Any], tensors: list[Tensor], index: Tensor, dim: int, *rest: Any) -> Any:
-    """With the axes before `dim` merged, and those after it, if the index is the same along them all."""
-    if (
-        index.ndim > 1
-        and index.numel()
-        and not any(index.stride(k) for k in range(index.ndim) if k != dim and index.shape[k] > 1)
-    ):
+    """Calls it with the axes before `dim` merged, and those after it, if the index is the same along them all."""
+    others = [k for k in range(index.ndim) if k != dim]
+    if index.ndim > 1 and index.numel() and not any(index.stride(k) for k in others if index.shape[k] > 1):
         index = index.as_strided((index.shape[dim],), (index.stride(dim),))
     shape = tensors[0].shape
     if index.ndim > 1 or (len(shape) <= 2 and 1 not in shape):
@@ -49,7 +46,7 @@ def _by_index(function: Callable[..., Any], tensors: list[Tensor], index: Tensor
     return restored(found[0]), restored(found[1]) if REDUCERS[rest[-1]].picks else found[1]
 
 
-def _fake_reduction(src: Tensor, dim: int, size: Any, how: str) -> tuple[Tensor, Tensor]:
+def _fake_reduction(src: Tensor, dim: int, size: int, how: str) -> tuple[Tensor, Tensor]:
     shape = _resized(src, dim, size)
     return src.new_empty(shape), src.new_empty(shape if REDUCERS[how].picks else [0], dtype=torch.int64)
 
@@ -93,7 +90,7 @@ class _Reduce(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1], tensors[0] if self.reducer.gradient is Gradient.PRODUCT else outputs[1]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (index, other), grad, dim = saved, grads[0], self.dim
         if self.reducer.gradient is Gradient.PRODUCT:
             ones, how = torch.ones_like(grad), ScatterOptions(True, self.reducer.name, dim)
@@ -105,7 +102,7 @@ class _Reduce(Derivative):
             return call(_route, grad, other, index, dim), None
         return _to_positions(grad, other, dim, self.length), None
 
-    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
         if self.reducer.gradient is not Gradient.LINEAR:
             return super().forward(saved, *tangents)
         return reduce(tangents[0], saved[0], self.dim, self.size, self.reducer.name)[0], None
@@ -118,10 +115,10 @@ class _Gather(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1:]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         return call(reduce, grads[0], saved[0], self.dim, self.size, "sum")[0], None
 
-    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
         return gather(tangents[0], saved[0], self.dim)
 
 
@@ -132,7 +129,7 @@ class _Softmax(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return outputs[0], tensors[1]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (result, index), grad, dim = saved, grads[0], self.dim
         if _is_final(grad, result):
             return call(_softmax_gradient, grad, result, index, dim, self.size, self.log), None
@@ -170,7 +167,7 @@ _softmax_gradient = define(
 )
 
 
-def _by_pointers(function: Callable[..., Any], src: Tensor, indptr: Tensor, last: Any) -> Any:
+def _by_pointers(function: Callable[..., Any], src: Tensor, indptr: Tensor, last: str | int) -> Any:
     dim = indptr.ndim - 1
     batches, columns = math.prod(src.shape[:dim]), math.prod(src.shape[dim + 1 :])
     pointers = indptr.expand(*src.shape[:dim], -1).reshape(batches, indptr.shape[-1])
@@ -191,7 +188,7 @@ class _Segments(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1], outputs[1]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (indptr, positions), grad = saved, grads[0]
         if self.reducer.picks:
             return _to_positions(grad, positions, indptr.ndim - 1, self.length), None
@@ -204,7 +201,7 @@ class _Spread(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1:]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Gradients:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         return call(segment, grads[0], saved[0], "sum")[0], None
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -11,11 +11,11 @@ from torch import Tensor
 
 from fetchadd._arrays.adapters import adapter_of, is_complex_array
 from fetchadd._arrays.torch import numpy_type
-from fetchadd._arrays.torch_internals import SingleLevelFunction, example_size, has_constant_result, is_traced
-from fetchadd._arrays.views import Foreign
+from fetchadd._arrays.torch_internals import example_size, has_constant_result, is_traced
 from fetchadd._interop.jobs import Job, Layout, Roles, placeholder, take_apart, with_own_constants
-from fetchadd._interop.torch.operators import Derivative, define, is_plain
+from fetchadd._interop.torch.operators import Derivative, Differentiated, define, is_plain
 from fetchadd._kernel.kernel import BY_TOKEN, Kernel
+from fetchadd._kernel.launcher import Size
 from fetchadd._plan.tracing import pinned
 
 Number = int | float  # or PyTorch's symbol for one
@@ -36,11 +36,11 @@ def _enrol_for_good(token: str, layout: Layout) -> str:
     return _enrol(job)
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, Tensor) or (torch.compiler.is_compiling() and isinstance(value, np.ndarray))
 
 
-def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
+def launch(kernel: Kernel, size: Size, args: Sequence[object], keywords: dict[str, object]) -> list[Tensor]:
     compiling = torch.compiler.is_compiling()
     layout, arrays, numbers = take_apart(args, keywords, _is_array, compiling)
     if not arrays:
@@ -59,7 +59,8 @@ def launch(kernel: Any, size: Any, args: Sequence[Any], keywords: dict[str, Any]
     if not is_kept:
         return _forward(job, axes, arrays, numbers)[0]
     if is_eager:
-        return list(_Eager.apply(job, axes, *arrays))
+        derivative = _Launch(job, axes, numbers)
+        return list(Differentiated.apply(partial(derivative.run, arrays), derivative, *arrays))
     if is_traced():
         _compiled.append(job)
     return list(_launch(_enrol(job), axes, arrays, numbers))
@@ -99,7 +100,7 @@ def _launch_on_copies(
     return [given[at] for at in roles.written], roles
 
 
-def _backward(job: Job, roles: Roles, *arguments: Foreign) -> list[Tensor]:
+def _backward(job: Job, roles: Roles, *arguments: object) -> list[Tensor]:
     return job.kernel._plans_of(_differentiate).run((job.layout, roles, *arguments))  # type: ignore[return-value]
 
 
@@ -122,56 +123,34 @@ def _differentiate(
     return [found[at] for at in to]
 
 
-def _gradients(
-    job: Job,
-    roles: Roles,
-    size: list[int],
-    numbers: list[Number],
-    saved: Sequence[Tensor],
-    needed: Sequence[bool],
-    grads: Sequence[Tensor | None],
-) -> list[Tensor | None]:
-    """Takes a gradient for each array that was written, and gives one for each array."""
-    if not roles.unchanged():
-        raise RuntimeError(f"a value that {job.kernel!r} reads from outside has changed since it was launched")
-    given = [(at, each) for at, each in zip(roles.written, grads, strict=True) if each is not None]
-    incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
-    arguments = size, [*saved], numbers, [*incoming.values()], [*incoming], [at for at, e in enumerate(needed) if e]
-    if torch.is_grad_enabled() or not is_plain(*saved, *incoming.values()):
-        if is_traced() and job not in _compiled:
-            _compiled.append(job)
-        found = iter(_adjoint(_enrol(job), *arguments))
-    else:
-        found = iter(_backward(job, roles, *arguments))
-    return [next(found) if wanted else None for wanted in needed]
-
-
-class _Eager(SingleLevelFunction):  # type: ignore[misc]
-    """For plain tensors, where the dispatcher's trips through Python would be most of a small call."""
-
-    @staticmethod
-    def forward(ctx: Foreign, job: Job, size: list[int], *arrays: Tensor) -> tuple[Tensor, ...]:
-        results, roles = _forward(job, size, [*arrays], [])
-        ctx.launch = job, roles, size, []
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*arrays)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Foreign, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(each is None for each in grads):
-            return (None,) * len(ctx.needs_input_grad)
-        return None, None, *_gradients(*ctx.launch, ctx.saved_tensors, ctx.needs_input_grad[2:], grads)  # type: ignore[call-arg]
-
-
 class _Launch(Derivative):
     wants_zeros = False
 
-    def __init__(self, key: str, size: list[int], arrays: list[Tensor], numbers: list[Number]) -> None:
-        self.launch = _jobs[key], _roles(_jobs[key], size, arrays, numbers), size, numbers
+    def __init__(self, job: Job, size: list[int], numbers: list[Number], roles: Roles | None = None) -> None:
+        self.job, self.size, self.numbers, self.roles = job, size, numbers, roles
+
+    def run(self, arrays: list[Tensor]) -> list[Tensor]:
+        """Makes the launch itself, for plain tensors. Its plan knows their roles."""
+        results, self.roles = _forward(self.job, self.size, arrays, self.numbers)
+        return results
 
     def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
-        return _gradients(*self.launch, saved, needed, grads)
+        """Takes a gradient for each array that was written, and gives one for each array."""
+        job, roles = self.job, self.roles
+        assert roles
+        if not roles.unchanged():
+            raise RuntimeError(f"a value that {job.kernel!r} reads from outside has changed since it was launched")
+        given = [(at, each) for at, each in zip(roles.written, grads, strict=True) if each is not None]
+        incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
+        wanted = [at for at, is_needed in enumerate(needed) if is_needed]
+        arguments = self.size, [*saved], self.numbers, [*incoming.values()], [*incoming], wanted
+        if torch.is_grad_enabled() or not is_plain(*saved, *incoming.values()):
+            if is_traced() and job not in _compiled:
+                _compiled.append(job)
+            found = iter(_adjoint(_enrol(job), *arguments))
+        else:
+            found = iter(_backward(job, roles, *arguments))
+        return [next(found) if is_needed else None for is_needed in needed]
 
 
 class _Second(Derivative):
@@ -183,7 +162,7 @@ _launch = define(
     f"_launch({_ARGUMENTS}) -> Tensor[]",
     lambda key, *args: _forward(_jobs[key], *args)[0],
     lambda key, *args: [args[1][at].new_empty(args[1][at].shape) for at in _roles(_jobs[key], *args).written],
-    _Launch,
+    lambda key, size, arrays, numbers: _Launch(_jobs[key], size, numbers, _roles(_jobs[key], size, arrays, numbers)),
 )
 _adjoint = define(
     f"_launch_backward({_ARGUMENTS}, Tensor[] grads, int[] of, int[] to) -> Tensor[]",

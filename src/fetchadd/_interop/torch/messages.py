@@ -15,11 +15,15 @@ from fetchadd._plan.cache import planned
 
 
 @planned
-def _run(x: Any, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> Any:
+def _run(
+    x: Tensor, source: Tensor, target: Tensor, size: int, weights: Tensor | None, reduce: str, exact: bool
+) -> Tensor:
     return messages.propagate(x, source, target, size, weights=weights, reduce=reduce, exact=exact)
 
 
-def _fake(x: Tensor, source: Tensor, target: Tensor, size: Any, weights: Any, reduce: str, exact: bool) -> Tensor:
+def _fake(
+    x: Tensor, source: Tensor, target: Tensor, size: int, weights: Tensor | None, reduce: str, exact: bool
+) -> Tensor:
     messages.require_shapes(x, source, target, weights, reduce)
     own, other = (None if e is None else as_dtype(str(e.dtype).removeprefix("torch.")) for e in (x, weights))
     assert own
@@ -27,7 +31,9 @@ def _fake(x: Tensor, source: Tensor, target: Tensor, size: Any, weights: Any, re
 
 
 class _Propagate(Derivative):
-    def __init__(self, x: Tensor, source: Any, target: Any, size: int, weights: Any, reduce: str, exact: bool) -> None:
+    def __init__(
+        self, x: Tensor, source: Tensor, target: Tensor, size: int, weights: Tensor | None, reduce: str, exact: bool
+    ) -> None:
         self.nodes, self.size, self.reduce, self.exact = x.shape[0], size, reduce, exact
         self.reducer = reducer_named(reduce)
         self.weighted = weights is not None
@@ -36,7 +42,7 @@ class _Propagate(Derivative):
         x, source, target, weights = (*tensors, None)[:4]
         return x if self.weighted or self.reducer.picks else None, source, target, weights
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         (x, source, target, weights), grad, to_x, to_weights = saved, grads[0], None, None
         if self.reducer.picks:
             to_x, to_weights = call(_extremes, grad, x.to(grad.dtype), source, target, weights, self.reduce)
@@ -51,7 +57,7 @@ class _Propagate(Derivative):
                 to_weights = call(_products, x.to(grad.dtype), grad, source, target, heads).view(weights.shape)
         return (to_x if needed[0] else None, None, None, to_weights)[: len(needed)]
 
-    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
         (x, source, target, weights), how = saved, (self.reduce, self.exact)
         if self.reducer.picks:
             return super().forward(saved, *tangents)
@@ -60,13 +66,13 @@ class _Propagate(Derivative):
 
 
 class _Products(Derivative):
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         (x, y, source, target), weights = saved, grads[0].squeeze(1)
         to_x = propagate(y, target, source, x.shape[0], weights, "sum", False)
         return to_x, propagate(x, source, target, y.shape[0], weights, "sum", False), None, None
 
 
-def _fake_extremes(grad: Tensor, x: Tensor, source: Tensor, target: Tensor, weights: Any, reduce: str) -> Any:
+def _fake_extremes(grad: Tensor, x: Tensor, source: Tensor, target: Tensor, weights: Tensor | None, reduce: str) -> Any:
     wide = torch.promote_types(x.dtype, torch.float32)
     return x.new_empty(x.shape, dtype=wide), x.new_empty(0 if weights is None else weights.shape, dtype=wide)
 

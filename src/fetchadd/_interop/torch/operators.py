@@ -1,22 +1,24 @@
 """Defines an operator that works under autograd, `torch.func` and `torch.compile` alike."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.autograd.function import FunctionCtx
 
 from fetchadd._arrays import torch_internals as internals
+from fetchadd._arrays.torch import has_tangent
 
+Dims = Sequence[Any]  # under `torch.vmap`: the batch's axis in each argument, or None, or a list of those
 _LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
 _DIRECT: dict[Any, tuple[Callable[..., Any], Callable[..., "Derivative"]]] = {}
 
 
 def is_plain(*tensors: Any) -> bool:
-    """Whether nothing traces or transforms a call on these, so that it can skip the dispatcher."""
+    """Tells whether nothing traces or transforms a call on these, so that it can skip the dispatcher."""
     if torch.compiler.is_compiling() or internals.is_transformed() or internals.dispatch_modes():
         return False
     for each in tensors:
@@ -25,30 +27,36 @@ def is_plain(*tensors: Any) -> bool:
     return not (internals.is_jit_tracing() or internals.function_modes())
 
 
+class BatchInfo(Protocol):
+    """What `torch.vmap` tells an operator's rule."""
+
+    batch_size: int
+
+
 class Derivative:
-    """Of one call. It is made from the operator's arguments, and its `tensors` are those among them, in order."""
+    """The derivative of one call, made from the operator's arguments. Its `tensors` are those among them, in order."""
 
     wants_zeros = True  # for the gradient of a result that was not used, rather than None
 
-    def __init__(self, *args: Any, **keywords: Any) -> None:
+    def __init__(self, *args: object, **keywords: object) -> None:
         pass
 
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
-        """What is saved cannot be changed in place afterwards."""
+        """Picks what autograd is to keep. What is saved cannot be changed in place afterwards."""
         return tensors
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         raise NotImplementedError("this operation of fetchadd has no gradient")
 
-    def forward(self, saved: Any, *tangents: Tensor) -> Any:
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
         raise NotImplementedError("this operation of fetchadd has no forward-mode gradient; use backward")
 
 
-class _Differentiated(internals.SingleLevelFunction):  # type: ignore[misc]
+class Differentiated(internals.SingleLevelFunction):  # type: ignore[misc]
     """As for PyTorch's own operators, each level of `torch.func` gets here in turn, through the dispatcher."""
 
     @staticmethod
-    def forward(ctx: Any, below: Callable[[], Any], derivative: Derivative, *tensors: Tensor) -> Any:
+    def forward(ctx: FunctionCtx, below: Callable[[], Any], derivative: Derivative, *tensors: Tensor) -> Any:
         output = below()
         outputs = tuple(output) if isinstance(output, list | tuple) else (output,)
         ctx.derivative = derivative
@@ -58,23 +66,16 @@ class _Differentiated(internals.SingleLevelFunction):  # type: ignore[misc]
         return outputs if isinstance(output, list | tuple) else output
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: FunctionCtx, *grads: Tensor) -> tuple[Any, ...]:
         if all(each is None for each in grads):
             return (None,) * len(ctx.needs_input_grad)
         return None, None, *ctx.derivative.backward(ctx.saved_tensors, ctx.needs_input_grad[2:], *grads)
 
     @staticmethod
-    def jvp(ctx: Any, _below: None, _derivative: None, *tangents: Tensor) -> Any:
+    def jvp(ctx: FunctionCtx, _below: None, _derivative: None, *tangents: Tensor) -> Any:
         with internals.set_forward_mode_enabled(True):  # for the levels outside this one
             saved = [None if each is None else forward_ad.unpack_dual(each).primal for each in ctx.saved_tensors]
             return ctx.derivative.forward(saved, *tangents)
-
-
-@contextmanager
-def _modes(backward: bool, forward: bool) -> Iterator[None]:
-    with torch.set_grad_enabled(backward), internals.set_forward_mode_enabled(forward):
-        with internals.below_autograd():
-            yield
 
 
 def define(
@@ -83,31 +84,31 @@ def define(
     fake: Callable[..., Any],
     derivative: Callable[..., Derivative] = Derivative,
     batched: Callable[..., Any] | None = None,
-    tags: Sequence[Any] = (),
 ) -> Any:
     """`batched` is as for `torch.library.register_vmap`. With none, a batch is done one by one."""
     name = schema.partition("(")[0]
 
-    def differentiate(keys: Any, *args: Any, **keywords: Any) -> Any:
+    def differentiate(keys: torch.DispatchKeySet, *args: object, **keywords: object) -> Any:
         """In place of the one from `register_autograd`, which drops forward-mode tangents without a word."""
-        modes = torch.is_grad_enabled(), internals.is_forward_mode_enabled()
+        backward, forward = torch.is_grad_enabled(), internals.is_forward_mode_enabled()
 
         def below() -> Any:
-            with _modes(*modes):
-                return operator.redispatch(keys & internals.AFTER_AUTOGRAD, *args, **keywords)
+            with torch.set_grad_enabled(backward), internals.set_forward_mode_enabled(forward):
+                with internals.below_autograd():
+                    return operator.redispatch(keys & internals.AFTER_AUTOGRAD, *args, **keywords)
 
         tensors = [e for each in args for e in (each if isinstance(each, list) else [each]) if isinstance(e, Tensor)]
-        dual = internals.has_dual_level() and any(forward_ad.unpack_dual(e).tangent is not None for e in tensors)
-        if not (dual or (modes[0] and any(each.requires_grad for each in tensors))):
+        dual = internals.has_dual_level() and any(map(has_tangent, tensors))
+        if not (dual or (backward and any(each.requires_grad for each in tensors))):
             return below()
         with internals.enable_single_level_function():
-            return _Differentiated.apply(below, derivative(*args, **keywords), *tensors)
+            return Differentiated.apply(below, derivative(*args, **keywords), *tensors)
 
-    def below_autograd(*args: Any, **keywords: Any) -> Any:
+    def below_autograd(*args: object, **keywords: object) -> Any:
         with torch.no_grad(), internals.set_forward_mode_enabled(False):
             return run(*args, **keywords)
 
-    def one_by_one(info: Any, dims: Any, *args: Any, **keywords: Any) -> Any:
+    def one_by_one(info: BatchInfo, dims: Dims, *args: object, **keywords: object) -> Any:
         def item(value: Any, dim: Any, at: int) -> Any:
             if isinstance(dim, list | tuple):
                 return [item(*each, at) for each in zip(value, dim, strict=True)]
@@ -118,7 +119,7 @@ def define(
             return torch.stack(results), 0
         return type(results[0])(map(torch.stack, zip(*results, strict=True))), 0
 
-    _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])
+    _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _LIBRARY.impl(name, internals.without_dynamo(below_autograd), "CompositeExplicitAutograd")
     _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
     torch.library.register_fake(f"fetchadd::{name}", fake, lib=_LIBRARY)
@@ -128,17 +129,17 @@ def define(
     return operator
 
 
-def call(operator: Any, *args: Any) -> Any:
-    """For plain tensors on the CPU, the dispatcher's trips through Python would be most of a small call."""
+def call(operator: Callable[..., Any], *args: object) -> Any:
+    """Calls an operator. Plain tensors skip the dispatcher, whose trips through Python are most of a small call."""
     tensors = [each for each in args if isinstance(each, Tensor)]
     if not is_plain(*tensors):
         return operator(*args)
     run, derivative = _DIRECT[operator]
     if torch.is_grad_enabled() and True in [each.requires_grad for each in tensors]:
-        return _Differentiated.apply(partial(run, *args), derivative(*args), *tensors)
+        return Differentiated.apply(partial(run, *args), derivative(*args), *tensors)
     return run(*args)
 
 
 def leading(value: Tensor, dim: int | None, size: int) -> Tensor:
-    """With the batch as its first axis."""
+    """Moves the batch to the first axis, or makes one there."""
     return value.expand(size, *value.shape) if dim is None else value.movedim(dim, 0)

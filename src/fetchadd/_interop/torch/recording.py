@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import Function
 
+from fetchadd._arrays.torch import has_tangent
 from fetchadd._arrays.torch_internals import base_of
 from fetchadd._errors import Error
 from fetchadd._kernel.arguments import Arguments
@@ -19,7 +20,7 @@ def record(arguments: Arguments, written: Sequence[str], differentiate: Callable
     """Gives each float tensor that the launch is about to write its new history."""
     tensors = {name: each for name, each in arguments.given.items() if isinstance(each, Tensor)}
     for name, each in tensors.items():
-        if torch.autograd.forward_ad.unpack_dual(each).tangent is not None:
+        if has_tangent(each):
             raise NotImplementedError(f"'{name}' has a tangent, but kernels have no forward mode; use backward")
     outputs = [name for name in written if arguments.types[name].dtype.is_float]  # type: ignore[union-attr]
     for name in outputs:
@@ -62,17 +63,17 @@ class _Recorded:
         read = self.backward.reads({*outputs, *(name for name, each in tensors.items() if each.requires_grad)})
         self.kept = [name for name in tensors if name in read]
         # Nothing tells when another library's array has changed, so it is copied.
-        space = Site.beside(self.backward.device, arguments.values)
+        site = Site.beside(self.backward.device, arguments.values)
         self.others = {
-            name: space.copy(value) if name in read else value
-            for name, value in zip(self.names, arguments.all, strict=True)
+            name: site.copy(value) if name in read else value
+            for name, value in arguments.by_name.items()
             if name not in tensors
         }
 
     def gradients(
         self, saved: Sequence[Tensor], needed: Sequence[bool], grads: Sequence[Tensor | None]
     ) -> list[Tensor | None]:
-        """One for each input, given one for each output."""
+        """Takes a gradient for each output, and gives one for each input."""
         if isinstance(self.backward, Exception):
             raise self.backward
         wanted = [name for name, is_needed in zip(self.inputs, needed, strict=True) if is_needed]

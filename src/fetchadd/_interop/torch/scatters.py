@@ -1,15 +1,17 @@
 """The four scatters as operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from fetchadd._arrays.torch_internals import SingleLevelFunction, is_transformed
 from fetchadd._interop.torch.gradients import gradients, spread
-from fetchadd._interop.torch.operators import Derivative, define, leading
+from fetchadd._interop.torch.operators import BatchInfo, Derivative, Dims, define, leading
 from fetchadd._interop.torch.tensors import flat_index
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops import scatter, shapes
@@ -22,7 +24,7 @@ _REDUCE = f"(Tensor target, Tensor index, Tensor values, str reduce, int axis=0,
 
 
 def on_a_copy(target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
-    """Where no gradient is being recorded."""
+    """Scatters into a copy of `target`, where no gradient is being recorded."""
     if index.dtype is torch.bool:  # whose gradient would take it for positions
         raise TypeError("'index' must hold integers, not bool; the functions of fetchadd.torch take masks")
     copy = target.clone(memory_format=torch.contiguous_format)
@@ -30,6 +32,7 @@ def on_a_copy(target: Tensor, index: Tensor, values: Tensor, options: ScatterOpt
 
 
 def apply(target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
+    """Calls the operator that `options` describes."""
     keywords = {"include_self": options.include_self, "mode": options.mode, "exact": options.exact}
     return (scatter_reduce if options.elementwise else index_reduce)(
         target, index, values, options.reduce, options.axis, **keywords
@@ -43,24 +46,20 @@ class _Scatter(Derivative):
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         target, index, values = tensors
         self.layouts = [(each.shape, each.dtype) for each in (target, values, *outputs)]
-        return index, *(target, values, *outputs)[
-            : {Gradient.LINEAR: 0, Gradient.PRODUCT: 2}.get(self.options.reducer.gradient, 3)
-        ]
+        needed = {Gradient.LINEAR: (), Gradient.PRODUCT: (target, values)}
+        return index, *needed.get(self.options.reducer.gradient, (target, values, *outputs))
 
-    def _restored(self, saved: Any) -> list[Tensor]:
+    def _restored(self, saved: Sequence[Tensor]) -> list[Tensor]:
         index, *kept = saved
         return [index, *kept, *(index.new_zeros((), dtype=t).expand(shape) for shape, t in self.layouts[len(kept) :])]
 
-    def backward(self, saved: Any, needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
+    def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         to_target, to_values = gradients(apply, self.options, grads[0], *self._restored(saved))
         return to_target, None, to_values
 
-    def forward(self, saved: Any, *tangents: Tensor) -> Tensor:
-        options, (index, target, values, result), (of_target, _, of_values) = (
-            self.options,
-            self._restored(saved),
-            tangents,
-        )
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Tensor:
+        index, target, values, result = self._restored(saved)
+        options, (of_target, _, of_values) = self.options, tangents
         if not target.numel():
             return of_target
         of_values = torch.zeros_like(values, dtype=target.dtype) if of_values is None else of_values
@@ -72,8 +71,8 @@ class _Scatter(Derivative):
         return apply(by_target * of_target, index, by_values * of_values, summed)
 
 
-def _batched(size: int, dims: Any, target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
-    """One scatter for the whole batch."""
+def _batched(size: int, dims: Dims, target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
+    """Makes one scatter for the whole batch."""
     target, shared = leading(target, dims[0], size), dims[1] is None
     whole = target.reshape(size, 1) if target.ndim == 1 else target
     axis = shapes.checked_axis(options.axis, whole.ndim - 1)
@@ -90,9 +89,8 @@ def _batched(size: int, dims: Any, target: Tensor, index: Tensor, values: Tensor
     if shared:
         return apply(whole, index, values, options._replace(axis=axis + 1)).reshape(target.shape)
     if whole.ndim == 2 == index.ndim:
-        return apply(whole, index, values.expand(index.shape), options._replace(elementwise=True, axis=1)).reshape(
-            target.shape
-        )
+        along_rows = options._replace(elementwise=True, axis=1)
+        return apply(whole, index, values.expand(index.shape), along_rows).reshape(target.shape)
     turned, batch = whole.movedim(0, axis), torch.arange(size, device=index.device).reshape(-1, *[1] * (index.ndim - 1))
     flat = flat_index([batch, index], list(turned.shape), axis, options.mode == "drop")
     result = apply(turned.flatten(axis, axis + 1), flat, values.movedim(0, axis), options._replace(axis=axis))
@@ -101,18 +99,13 @@ def _batched(size: int, dims: Any, target: Tensor, index: Tensor, values: Tensor
 
 def _register(name: str) -> Any:
     elementwise, sums = name.startswith("scatter"), name.endswith("add")
+    settings: Callable[..., ScatterOptions]
+    settings = partial(ScatterOptions, elementwise, "sum") if sums else partial(ScatterOptions, elementwise)
 
-    def settings(*rest: Any, **keywords: Any) -> ScatterOptions:
-        return (
-            ScatterOptions(elementwise, "sum", *rest, **keywords)
-            if sums
-            else ScatterOptions(elementwise, *rest, **keywords)
-        )
-
-    def run(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+    def run(target: Tensor, index: Tensor, values: Tensor, *rest: str | int, **keywords: str | bool) -> Tensor:
         return on_a_copy(target.detach(), index, values.detach(), settings(*rest, **keywords))
 
-    def fake(target: Tensor, index: Tensor, values: Tensor, *rest: Any, **keywords: Any) -> Tensor:
+    def fake(target: Tensor, index: Tensor, values: Tensor, *rest: str | int, **keywords: str | bool) -> Tensor:
         options = settings(*rest, **keywords)
         options.reducer.operation(as_dtype(str(target.dtype).removeprefix("torch.")))
         if options.mode not in ("raise", "drop") or index.is_floating_point() or index.dtype is torch.bool:
@@ -121,11 +114,21 @@ def _register(name: str) -> Any:
             shapes.arrange_elements(tuple(target.shape), [index], values, options.axis % target.ndim)
         return target.new_empty(target.shape)
 
-    def batched(info: Any, dims: Any, *args: Any, **keywords: Any) -> tuple[Tensor, int]:
-        return _batched(info.batch_size, dims, args[0], args[1], args[2], settings(*args[3:], **keywords)), 0
+    def batched(
+        info: BatchInfo,
+        dims: Dims,
+        target: Tensor,
+        index: Tensor,
+        values: Tensor,
+        *rest: str | int,
+        **keywords: str | bool,
+    ) -> tuple[Tensor, int]:
+        return _batched(info.batch_size, dims, target, index, values, settings(*rest, **keywords)), 0
 
-    def derivative(*args: Any, **keywords: Any) -> Derivative:
-        return _Scatter(settings(*args[3:], **keywords))
+    def derivative(
+        target: Tensor, index: Tensor, values: Tensor, *rest: str | int, **keywords: str | bool
+    ) -> Derivative:
+        return _Scatter(settings(*rest, **keywords))
 
     return define(name + (_ADD if sums else _REDUCE), run, fake, derivative, batched)
 
@@ -139,21 +142,17 @@ class Eager(SingleLevelFunction):  # type: ignore[misc]
     """For plain tensors on the CPU, where the dispatcher's trips through Python would be most of a small call."""
 
     @staticmethod
-    def forward(ctx: Any, target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
+    def forward(ctx: FunctionCtx, target: Tensor, index: Tensor, values: Tensor, options: ScatterOptions) -> Tensor:
         result = on_a_copy(target, index, values, options)
         ctx.derivative = derivative = _Scatter(options)
         ctx.save_for_backward(*derivative.saved((target, index, values), (result,)))
         return result
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    def backward(ctx: FunctionCtx, grad: Tensor) -> tuple[Any, ...]:
         options, saved, (shape, dtype) = ctx.derivative.options, ctx.saved_tensors, ctx.derivative.layouts[1]
-        if (
-            options.reducer.gradient is not Gradient.PRODUCT
-            and not is_transformed()
-            and dtype is grad.dtype
-            and grad.itemsize > 2
-        ):
+        is_usual = options.reducer.gradient is not Gradient.PRODUCT and dtype is grad.dtype and grad.itemsize > 2
+        if is_usual and not is_transformed():
             # PyTorch refuses an index that is negative or dropped, or of a rare form.
             with suppress(IndexError, RuntimeError):
                 to_target, to_values = _plain_gradients(options, grad, *saved)

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fetchadd._interop.torch.operators import define, leading
+from fetchadd._interop.torch.operators import BatchInfo, Dims, define, leading
 
 _LITERALS = (bool, int, float, list, tuple, range)
 
 
-def as_index(given: Any, target: Tensor) -> Tensor:
+def as_index(given: object, target: Tensor) -> Tensor:
     index = torch.as_tensor(given, device=target.device)
     return index.long() if type(given) in _LITERALS and not index.numel() else index  # an empty list has no type
 
 
-def as_values(given: Any, target: Tensor) -> Tensor:
+def as_values(given: object, target: Tensor) -> Tensor:
     """Python's numbers are read as `fetchadd.index_add` reads them."""
     if type(given) not in _LITERALS:
         return given if isinstance(given, Tensor) else torch.as_tensor(given, device=target.device)
@@ -33,12 +33,12 @@ def as_values(given: Any, target: Tensor) -> Tensor:
     return torch.tensor(given, dtype=target.dtype, device=target.device)
 
 
-def _numbers(given: Any) -> list[Any]:
+def _numbers(given: object) -> list[Any]:
     return [each for part in given for each in _numbers(part)] if isinstance(given, list | tuple | range) else [given]
 
 
 def _flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) -> Tensor:
-    """One index for the axes from `axis` on, once they are merged. What is dropped becomes -1."""
+    """Makes one index for the axes from `axis` on, once they are merged. What is dropped becomes -1."""
     flat = _empty(indices).zero_()
     kept = torch.ones_like(flat, dtype=torch.bool)
     for at, given in enumerate(indices, axis):
@@ -56,11 +56,11 @@ def _flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) 
     return flat.masked_fill_(~kept, -1)
 
 
-def _empty(indices: list[Tensor], *_: Any) -> Tensor:
+def _empty(indices: list[Tensor], *_: object) -> Tensor:
     return indices[0].new_empty(torch.broadcast_shapes(*(each.shape for each in indices)), dtype=torch.int64)
 
 
-def _batched(info: Any, dims: Any, indices: list[Tensor], *rest: Any) -> tuple[Tensor, int]:
+def _batched(info: BatchInfo, dims: Dims, indices: list[Tensor], *rest: object) -> tuple[Tensor, int]:
     parts = [leading(each, dim, info.batch_size) for each, dim in zip(indices, dims[0], strict=True)]
     rank = max(each.ndim for each in parts)
     return flat_index([e.reshape(len(e), *[1] * (rank - e.ndim), *e.shape[1:]) for e in parts], *rest), 0
