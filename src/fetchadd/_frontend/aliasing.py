@@ -60,12 +60,9 @@ def _refusal(use: s.Statement, copy: Mark) -> CompileError:
     if copy.event == "follows":
         problem = f"this array is too long to be kept, and what line {copy.at.line} computed it from has been written"
         return CompileError(use.at.describe(problem, "Use it before that write, or compute it again."))
-    return CompileError(
-        use.at.describe(
-            f"this array may share its memory with another, from line {copy.at.line}, and one of them is written",
-            "A kernel cannot keep that link where paths meet. Add .copy() on that line, or assign in place: a[:] = b.",
-        )
-    )
+    problem = f"this array may share its memory with another, from line {copy.at.line}, and one of them is written"
+    advice = "A kernel cannot keep that link where paths meet. Add .copy() on that line, or assign in place: a[:] = b."
+    return CompileError(use.at.describe(problem, advice))
 
 
 def check_aliases(body: s.Body, small: Collection[Array]) -> set[Array]:
@@ -77,7 +74,7 @@ def check_aliases(body: s.Body, small: Collection[Array]) -> set[Array]:
 
 
 def in_registers(body: s.Body, small: Collection[Array]) -> s.Body:
-    """With variables in place of the small arrays whose indices are all constants, and no marks."""
+    """Puts variables in place of the small arrays whose indices are all constants, and drops the marks."""
     indexed = {
         each.place.array
         for each in accesses(body)

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import formulas
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import SMALL_LIMIT, Index, Mark, Small
+from fetchadd._frontend.storage import SMALL_LIMIT, Index, Mark, Small, require_small
 from fetchadd._frontend.values import (
     Complex,
     Element,
@@ -44,15 +45,13 @@ def elementwise(context: Context, function: Callable[..., Value], *values: Value
     views = {at: each for at, each in enumerate(given) if isinstance(each, View)}
     shapes = {at: v.known_shape(context, each) for at, each in views.items()}
     shape = v.broadcast_shapes(*shapes.values())
-    Small(context, shape, views[min(views)].element)
+    require_small(shape)
     columns = [[each] * math.prod(shape) for each in given]
     for at, own in shapes.items():
         cells = v.cells(context, views[at], own)
         columns[at] = [cells[k] for k in np.broadcast_to(np.arange(len(cells)).reshape(own), shape).flat]
     results = [function(*operands) for operands in zip(*columns, strict=True)]
-    with context.code.aside():
-        ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in given]
-        element = c.element_of(context, *results[:1] or [function(*ones)])
+    element = c.element_of(context, results[0]) if results else v.result_element(context, function, given)
     turned = any(each.turned for each in views.values())
     return v.settled(context, replace(v.small(context, shape, element, results), turned=turned))
 
@@ -63,10 +62,10 @@ def arithmetic(context: Context, op: str, *values: Value) -> Result:
     return elementwise(context, function, *values) if View in map(type, values) else function(*values)
 
 
-def is_brief(shape: Sequence[Length], *views: View) -> bool:
+def is_brief(shape: Sequence[Length], *operands: Value) -> bool:
     """Whether to spell out each element, rather than loop."""
     lengths = [each for each in shape if isinstance(each, int)]
-    most = SMALL_LIMIT if any(each.is_small for each in views) else _UNROLLED
+    most = SMALL_LIMIT if any(isinstance(each, View) and each.is_small for each in operands) else _UNROLLED
     return len(lengths) == len(shape) and math.prod(lengths) <= most
 
 
@@ -113,7 +112,7 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
 
     if gathered and isinstance(value, View) and not value.is_small:
         shape = v.known_shape(context, target)
-    if is_brief(shape, target, *[value] * isinstance(value, View)):
+    if is_brief(shape, target, value):
         # All is read first, in case two arguments share their memory.
         for at, each in [(at, context.freeze(new(at))) for at in each_index(context, shape, True)]:
             target.store(context, at, each)
@@ -125,7 +124,7 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
 
 
 def keep_apart(context: Context, target: View, value: Value) -> None:
-    """For a loop that writes the target as it reads the value: the launch refuses arguments that overlap."""
+    """Has the launch refuse arguments that overlap, since a loop writes the target as it reads the value."""
     if isinstance(value, View) and value.storage is not target.storage and not (value.is_small or target.is_small):
         context.apart.add((target.storage.array, value.storage.array))
 
@@ -147,7 +146,7 @@ def _assign_records(context: Context, target: Records, value: Value, op: str) ->
         assign(context, field, part)
 
 
-def constant(context: Context, name: str, array: Any) -> Result:
+def constant(context: Context, name: str, array: NDArray[np.generic]) -> Result:
     """A NumPy array from outside the kernel."""
     view = v.small(context, array.shape, c.static_element(context, array.dtype.newbyteorder("=")), list(array.flat))
     assert isinstance(view.storage, Small)
@@ -200,28 +199,27 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
     numbers = [known_number(each) for each in given]
     start, stop, step = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     element = _element(context, dtype) or c.element_of(context, np.int64(0), *given)
-    Small(context, (max(math.ceil(min((stop - start) / step, 1e18)), 0),), element)
+    require_small((max(math.ceil(min((stop - start) / step, 1e18)), 0),))
     values = np.arange(start, stop, step, dtype=element.numpy)
     return v.small(context, values.shape, element, list(values))
 
 
-def _joined(function: Any, context: Context, arrays: Value, axis: Value = 0) -> View:
+def _joined(function: Callable[..., NDArray[np.intp]], context: Context, arrays: Value, axis: Value = 0) -> View:
     if not isinstance(arrays, tuple):
         raise Rejected(f"expected a list of arrays, not {describe(arrays)}", "Write [a, b].", "arrays")
     cells: list[Value] = []
-    layouts, models = [], []
+    layouts, views = [], []
     for view in (v.copied(context, v.as_view(context, each)) for each in arrays):
         shape = v.known_shape(context, view)
         layouts.append(len(cells) + np.arange(math.prod(shape)).reshape(shape))
         cells += v.cells(context, view, shape)
-        models.append(c.cast(context, 1, view.element))
+        views.append(view)
     try:
         layout = function(layouts, context.integer(axis, "the axis", "axis"))
     except ValueError as error:
         raise Rejected(str(error), "Check the shapes.") from None
-    return replace(
-        v.small(context, layout.shape, c.element_of(context, *models), [cells[k] for k in layout.flat]), turned=True
-    )
+    joined = v.small(context, layout.shape, v.common_element(context, *views), [cells[k] for k in layout.flat])
+    return replace(joined, turned=True)
 
 
 def axis_of(context: Context, axis: Value, ndim: int) -> int:

@@ -1,5 +1,6 @@
 """What a dot gives."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import getattr_static
@@ -11,7 +12,7 @@ import numpy as np
 from fetchadd._frontend import arrays, indexing, memory, random_numbers
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
-from fetchadd._frontend.context import Context
+from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.values import Builtin, Listed, Method, Rejected, Result, Structure, Value, describe
 from fetchadd._frontend.views import Records, View
 
@@ -25,32 +26,30 @@ _METHODS = (
 def _of_numbers(context: Context, owner: Value) -> dict[str, Any]:
     shape = owner.shape if isinstance(owner, View) else ()
     element = owner.element if isinstance(owner, View) else c.element_of(context, owner)
-    own = {
+    own: dict[str, Handler] = {
         "fill": lambda context, a, value: arrays.assign(context, a, value),
         "flatten": lambda context, a: context.apply(np.ravel, context.apply(np.copy, a)),
     }
     if not element.complex:
         own |= dict.fromkeys(("conj", "conjugate"), lambda context, a: a)
     if not isinstance(owner, View):
-        own = {"conjugate": lambda context, x: c.conjugate(context, x), "copy": lambda context, x: x}
-    return (
-        {
-            "shape": lambda: shape,
-            "ndim": lambda: len(shape),
-            "size": lambda: v.size_of(context, shape),
-            "dtype": lambda: element.numpy,
-            "itemsize": lambda: element.numpy.itemsize,
-            "T": lambda: arrays.transpose(context, owner) if shape else owner,
-            "real": partial(arrays.part_of, context, owner, 0),
-            "imag": partial(arrays.part_of, context, owner, 1),
-        }
-        | {name: partial(Method, getattr(np, name), owner, name) for name in _METHODS}
-        | {name: partial(Method, Builtin(handler), owner, name) for name, handler in own.items()}
-    )
+        own = {"conjugate": c.conjugate, "copy": lambda context, x: x}
+    properties: dict[str, Callable[[], Value]] = {
+        "shape": lambda: shape,
+        "ndim": lambda: len(shape),
+        "size": lambda: v.size_of(context, shape),
+        "dtype": lambda: element.numpy,
+        "itemsize": lambda: element.numpy.itemsize,
+        "T": lambda: arrays.transpose(context, owner) if shape else owner,
+        "real": partial(arrays.part_of, context, owner, 0),
+        "imag": partial(arrays.part_of, context, owner, 1),
+    }
+    methods = {name: getattr(np, name) for name in _METHODS} | {name: Builtin(each) for name, each in own.items()}
+    return properties | {name: partial(Method, function, owner, name) for name, function in methods.items()}
 
 
 def attribute(context: Context, owner: Value, name: str) -> Result:
-    """Of a value that exists only at run time, or of a list or a named tuple."""
+    """Gets an attribute of a value that exists only at run time, or of a list or a named tuple."""
     known: dict[str, Any] = {}
     if isinstance(owner, Structure) or (isinstance(owner, tuple) and hasattr(owner, "_fields")):
         kind = owner.kind if isinstance(owner, Structure) else type(owner)
@@ -82,9 +81,8 @@ def attribute(context: Context, owner: Value, name: str) -> Result:
     elif isinstance(owner, Listed):
         raise Rejected("a list cannot be changed in a kernel", "Build it with a comprehension, or use np.zeros.")
     if name not in known:
-        raise Rejected(
-            f"{describe(owner)} has no attribute '{name}' in a kernel", f"It has {', '.join(known) or 'none'}."
-        )
+        advice = f"It has {', '.join(known) or 'none'}."
+        raise Rejected(f"{describe(owner)} has no attribute '{name}' in a kernel", advice)
     return known[name]()
 
 

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache, partial
 from inspect import Parameter, Signature
 from types import BuiltinFunctionType, FunctionType
@@ -27,7 +27,7 @@ from fetchadd._frontend import (
 )
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
-from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.context import Handler
 from fetchadd._frontend.expressions import Expressions
 from fetchadd._frontend.joins import Binding
 from fetchadd._frontend.memory import Reference
@@ -44,7 +44,7 @@ for _module in (arrays, groups, linear_algebra, memory, messages, random_numbers
 _TYPED_BY_NUMBA = {*_OF_NUMBERS, *reductions.HANDLERS, *linear_algebra.HANDLERS}
 
 # Python's own reductions, as loops. The generator's clauses go in place of `loop`, around its one statement.
-_FOLDS: dict[Any, str] = {
+_FOLDS: dict[Hashable, str] = {
     sum: "def sum(_total):\n  for _item in loop: _total = _total + _item\n  return _total",
     math.prod: "def prod(_total):\n  for _item in loop: _total = _total * _item\n  return _total",
     any: "def any():\n  for _item in loop:\n    if _item: return True\n  return False",
@@ -56,26 +56,27 @@ for _pick, _beats in ((min, "<"), (max, ">")):
         f"    if not _seen or _item {_beats} _best: _best = _item\n    _seen = True\n"
         "  if not _seen: raise error('the generator is empty')\n  return _best"
     )
+_STARTS: dict[Hashable, int] = {sum: 0, math.prod: 1}  # the folds that take a start, and its default
 _signature = cache(inspect.signature)
 
 
-def _fold_sum(iterable: Any, start: Any = 0) -> Any:
+def _fold_sum(iterable: Iterable[float], start: float = 0) -> float:
     return sum((item for item in iterable), start)
 
 
-def _fold_prod(iterable: Any, *, start: Any = 1) -> Any:
+def _fold_prod(iterable: Iterable[float], *, start: float = 1) -> float:
     return math.prod((item for item in iterable), start=start)
 
 
-def _fold_any(iterable: Any) -> Any:
+def _fold_any(iterable: Iterable[object]) -> bool:
     return any(item for item in iterable)
 
 
-def _fold_all(iterable: Any) -> Any:
+def _fold_all(iterable: Iterable[object]) -> bool:
     return all(item for item in iterable)
 
 
-def _fold_extreme(pick: Any, array: Any) -> Any:
+def _fold_extreme(pick: Callable[[float, float], float], array: Sequence[float]) -> float:
     best = array[0]
     for item in array:
         best = pick(best, item)
@@ -115,7 +116,7 @@ class Calls(Expressions):
 
     def handler(self, function: Value) -> Handler | None:
         if isinstance(function, Builtin):
-            return function.handler  # type: ignore[no-any-return]
+            return function.handler
         if isinstance(function, Reference) and function.method:
             return memory.reference_method(function)
         if isinstance(function, type) and function.__module__.startswith("ml_dtypes"):
@@ -126,7 +127,7 @@ class Calls(Expressions):
         if function in (abs, len) and arguments and (own := attributes.special(self, arguments[0], function.__name__)):
             function, arguments = own, arguments[1:]
         if isinstance(function, Method):
-            function, arguments = function.function, [function.owner, *arguments]
+            arguments, function = [function.owner, *arguments], function.function
         if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], v.View):
             function, arguments = _fold_extreme, [function, *arguments]
         if handler := self.handler(function):
@@ -162,10 +163,9 @@ class Calls(Expressions):
             return chosen(self, *values[: len(arguments)], **dict(zip(keywords, values[len(arguments) :], strict=True)))
 
         values = [*arguments, *keywords.values()]
-        if isinstance(function, type) and [getattr(each, "element", None) for each in values] == [
-            _kept(self, function)
-        ]:
-            return values[0]  # as NumPy does
+        if isinstance(function, type) and issubclass(function, np.generic) and len(values) == 1:
+            if isinstance(values[0], v.View) and values[0].element == c.static_element(self, function):
+                return values[0]  # NumPy makes no copy of an array that has the type already
         from_numpy = isinstance(function, np.ufunc) or function.__module__.split(".")[0] in ("numpy", "ml_dtypes")
         if function is not np.ndindex and (from_numpy or function in (abs, pow)):
             return arrays.elementwise(self, of_numbers, *values)
@@ -173,7 +173,7 @@ class Calls(Expressions):
             return tuple(arrays.arithmetic(self, op, *values) for op in ("floor_divide", "remainder"))
         return of_numbers(*(v.settled(self, each) for each in values))
 
-    def named_tuple(self, kind: Any, arguments: list[Value], keywords: dict[str, Value]) -> Result:
+    def named_tuple(self, kind: type, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         if any("__new__" in vars(each) and "_fields" not in vars(each) for each in kind.__mro__[:-2]):
             raise Rejected(f"{describe(kind)} has a constructor of its own", "Use a plain named tuple.")
         try:
@@ -226,7 +226,7 @@ class Calls(Expressions):
         result = numba_rules.converted(self, result, declared.return_type) if declared else result
         return numba_rules.as_python(self, result) if helper and not self.in_numba else result
 
-    def within(self, frame: Frame, walk: Any) -> Result:
+    def within(self, frame: Frame, walk: Callable[[], Value]) -> Result:
         caller, self.frame = self.frame, frame
         try:
             return walk()
@@ -240,7 +240,7 @@ class Calls(Expressions):
         raise NotImplementedError
 
     def scope(self, template: str, at: ast.expr) -> Frame:
-        """For a comprehension, as a function that is defined here. No name of the user's can clash with its own."""
+        """Makes a comprehension's frame, as for a function defined here. Its own names cannot clash with the user's."""
         node = ast.parse(template).body[0]
         assert isinstance(node, ast.FunctionDef)
         for each in ast.walk(node):
@@ -275,12 +275,12 @@ class Calls(Expressions):
         self.within(self.scope("def comprehension(): pass", node), partial(go_through, 0))
         return Listed(found)
 
-    def fold(self, function: Any, generator: ast.GeneratorExp, start: list[Value]) -> Result:
+    def fold(self, function: Hashable, generator: ast.GeneratorExp, start: list[Value]) -> Result:
         frame = self.scope(_FOLDS[function], generator)
         node = frame.function.node
         assert isinstance(node, ast.FunctionDef) and isinstance(node.body[0], ast.For)
         loop = node.body[0]
-        if len(start) > (function in (sum, math.prod)):
+        if len(start) > (1 if function in _STARTS else 0):
             raise Rejected(f"wrong arguments for {describe(function)}", "Give a generator, and at most a start.")
         body: list[ast.stmt] = [ast.copy_location(ast.Assign([loop.target], generator.elt), generator.elt), *loop.body]
         for depth, clause in reversed(list(enumerate(generator.generators))):
@@ -291,12 +291,8 @@ class Calls(Expressions):
         frame.locals |= {".loop", ".error"}
         frame.names[".error"] = Binding(ValueError, self.code.at)
         frame.names[".loop"] = Binding(self.visit(generator.generators[0].iter), self.code.at)  # in the outer scope
-        arguments = {each.arg: (*start, {sum: 0, math.prod: 1}.get(function, False))[0] for each in node.args.args}
+        arguments = {each.arg: start[0] if start else _STARTS.get(function, False) for each in node.args.args}
         return self.within(frame, lambda: self.enter(arguments))
-
-
-def _kept(context: Context, kind: type) -> object:
-    return c.static_element(context, kind) if issubclass(kind, np.generic) else kind
 
 
 def signature(function: Function) -> Signature:

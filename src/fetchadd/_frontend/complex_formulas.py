@@ -1,13 +1,11 @@
 """Kernel code for the harder complex functions. Each takes and returns real and imaginary parts."""
 
-from typing import Any
-
 import numpy as np
 
 from fetchadd._language.intrinsic import fma
 
 
-def divide(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def divide(a: float, b: float, x: float, y: float) -> tuple[float, float]:
     """Smith's method, in which no square can overflow."""
     if abs(x) >= abs(y):
         if x == 0:
@@ -20,7 +18,7 @@ def divide(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return (a * slope + b) * scale, (b * slope - a) * scale
 
 
-def exp(x: Any, y: Any) -> tuple[Any, Any]:
+def exp(x: float, y: float) -> tuple[float, float]:
     size, cosine, sine = np.exp(x), np.cos(y), np.sin(y)
     if np.isinf(x) and not np.isfinite(y):
         return size, size * sine if x > 0 else size
@@ -30,7 +28,7 @@ def exp(x: Any, y: Any) -> tuple[Any, Any]:
     return size * cosine, y if y == 0 else size * sine
 
 
-def log(x: Any, y: Any) -> tuple[Any, Any]:
+def log(x: float, y: float) -> tuple[float, float]:
     large, small = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
     if 0.5 < large < 2:  # where the logarithm of a rounded size would lose its digits
         first, second = fma(large, large, 0), fma(small, small, 0)
@@ -41,7 +39,7 @@ def log(x: Any, y: Any) -> tuple[Any, Any]:
     return np.log(np.hypot(x, y)), np.arctan2(y, x)
 
 
-def sqrt(x: Any, y: Any) -> tuple[Any, Any]:
+def sqrt(x: float, y: float) -> tuple[float, float]:
     if np.isinf(y) or (x == 0 and y == 0):
         return abs(y), y
     if abs(x) > 1 or abs(y) > 1:  # scaled, so that neither the largest numbers nor the smallest are lost
@@ -53,7 +51,7 @@ def sqrt(x: Any, y: Any) -> tuple[Any, Any]:
     return abs(y) / (2 * root), np.copysign(root, y)
 
 
-def power(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def power(a: float, b: float, x: float, y: float) -> tuple[float, float]:
     if x == 0 and y == 0:
         return x + 1, abs(y)
     if a == 0 and b == 0:

@@ -28,7 +28,7 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._model.dtypes import FLOAT32, FLOAT64, accumulator
 
-Formula = Callable[..., tuple[Value, Value]]  # one of `complex_formulas`
+Formula = Callable[..., tuple[float, float]]  # one of `complex_formulas`
 
 
 def split(value: Value) -> tuple[Value, ...]:
@@ -37,7 +37,7 @@ def split(value: Value) -> tuple[Value, ...]:
 
 
 def element_of(context: Context, *values: Value) -> Element:
-    """Their common type, as an array would have it."""
+    """Finds the values' common type, as an array would have it."""
     is_pair = any(map(is_complex, values))
     return Element((_part_type if is_pair else n.common_type)(context, *values).dtype, is_pair)
 
@@ -208,11 +208,11 @@ def _in_numpy(op: str, context: Context, *values: Value) -> Result:
     return _strong(context, arithmetic(context, op, *values))
 
 
-def _classify(function: Any, op: str, context: Context, x: Value) -> Result:
+def _classify(function: np.ufunc, op: str, context: Context, x: Value) -> Result:
     return n.arithmetic(context, op, *(context.apply(function, part) for part in split(x)))
 
 
-def _function(formula: Any, prepare: Handler, context: Context, z: Value) -> Result:
+def _function(formula: Formula, prepare: Handler, context: Context, z: Value) -> Result:
     return _by(formula, context, prepare(context, z))
 
 
@@ -227,8 +227,6 @@ HANDLERS: dict[Any, Handler] = {
 
 # In place of the real functions, when an argument is complex.
 OVERLOADS: dict[Any, Handler] = {
-    abs: lambda context, x: arithmetic(context, "absolute", x),
-    pow: lambda context, base, exp: arithmetic(context, "power", base, exp),
     np.square: lambda context, x: _in_numpy("multiply", context, x, x),
     np.where: lambda context, condition, x, y: _strong(context, choose(context, condition, x, y)),
     np.isnan: partial(_classify, np.isnan, "bitwise_or"),

@@ -1,9 +1,11 @@
 """Remembers which outside values a kernel read, so that it is never run after one has changed."""
 
 from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _MISSING = object()
 
@@ -15,27 +17,27 @@ class Constants:
         self._reads: dict[tuple[int, str], tuple[Callable[..., Any], Any, str, Any]] = {}
         self._all = self._reads.values()
 
-    def _read(self, fetch: Callable[..., Any], owner: Any, name: str) -> Any:
+    def _read(self, fetch: Callable[..., Any], owner: object, name: str) -> Any:
         value = fetch(owner, name, _MISSING)
         self._reads[id(owner), name] = fetch, owner, name, value
         if value is _MISSING:
             raise LookupError(name)
         return value
 
-    def watching(self, function: Any) -> "Constants":
+    def watching(self, function: FunctionType) -> "Constants":
         """What fetchadd's own functions read stays put, and watching it would cost every call of the library."""
         return Constants() if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
 
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
         return self._read(dict.get, namespace, name)
 
-    def attribute(self, owner: Any, name: str) -> Any:
+    def attribute(self, owner: object, name: str) -> Any:
         return self._read(getattr, owner, name)
 
-    def cell(self, cell: Any, name: str) -> Any:
+    def cell(self, cell: CellType, name: str) -> Any:
         return self._read(_cell_contents, cell, name)
 
-    def contents(self, array: Any) -> Any:
+    def contents(self, array: NDArray[np.generic]) -> Any:
         self._read(_array_contents, array, "an array's contents")
         return array
 
@@ -48,24 +50,24 @@ class Constants:
         return True
 
 
-def _array_contents(array: Any, name: str, missing: Any) -> Any:
+def _array_contents(array: NDArray[np.generic], name: str, missing: object) -> object:
     return array.shape, array.dtype, array.tobytes()
 
 
-def _cell_contents(cell: Any, name: str, missing: Any) -> Any:
+def _cell_contents(cell: CellType, name: str, missing: object) -> object:
     try:
         return cell.cell_contents
     except ValueError:
         return missing
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: object, b: object) -> bool:
     """Unlike ==, this tells 1 from 1.0 and True, and 0.0 from -0.0."""
     if a is b:
         return True
     if type(a) is not type(b):
         return False
-    if isinstance(a, tuple):
+    if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, float | complex | np.generic):
         return np.array(a).tobytes() == np.array(b).tobytes()

@@ -86,12 +86,16 @@ class Context:
         self.guards.append(Guard(len(self.guards), self.code.at, signed, **details))
         return self.guards[-1]
 
-    def fail(self, value: Expr, signed: bool = True, **details: Any) -> None:
-        self.code.emit(Require(value, 1, 0, self.guard(signed, **details), at=self.code.at))
+    def require_range(self, value: Expr, low: int, high: int, signed: bool = True, **details: Any) -> None:
+        """Fails the launch unless `low <= value <= high`. The `details` are those of a `Guard`."""
+        self.code.emit(Require(value, low, high, self.guard(signed, **details), at=self.code.at))
 
-    def require(self, condition: Expr, error: type[Exception], problem: str, advice: str = "") -> None:
-        guard = self.guard(True, error=error, problem=problem.replace("{", "{{").replace("}", "}}"), advice=advice)
-        self.code.emit(Require(condition.to(INT64), 1, 1, guard, at=self.code.at))
+    def fail(self, value: Expr, signed: bool = True, **details: Any) -> None:
+        self.require_range(value, 1, 0, signed, **details)
+
+    def require(self, condition: Expr, error: type[Exception], problem: str) -> None:
+        problem = problem.replace("{", "{{").replace("}", "}}")
+        self.require_range(condition.to(INT64), 1, 1, error=error, problem=problem)
 
     def freeze(self, value: Value, name: str = "") -> Result:
         """`value` as it is now, whatever is assigned later."""
@@ -109,21 +113,26 @@ class Context:
             object.__setattr__(value.expr, "name", name)  # only the printer reads it
         return value
 
-    def known(self, value: Value, largest: float = float("inf")) -> int | None:
-        """An integer as a constant, if it is one or would be with some arguments' axes, up to `largest`, fixed."""
-        if not isinstance(value, Scalar):
-            return int(value) if isinstance(value, int | np.integer) else None
-        axes, pending, seen = {}, [value.expr], set()
+    def extents_in(self, expr: Expr) -> dict[Axis, int] | None:
+        """Finds the arguments' extents that an expression is computed from, or None if it depends on more."""
+        axes, pending, seen = {}, [expr], set()
         while pending:
             node = self.code.formulas.get(node := pending.pop(), node)
             if isinstance(node, Layout) and node.array.name in self.findings.shapes:
                 axes[node.array.name, node.axis] = self.findings.shapes[node.array.name][node.axis]
             elif isinstance(node, Apply):
-                pending += node.args * (node not in seen)
+                pending += () if node in seen else node.args
                 seen.add(node)
             elif not isinstance(node, Const):
                 return None
-        if not value.expr.dtype.is_integer or max(axes.values(), default=0) > largest:
+        return axes
+
+    def known(self, value: Value, largest: float = float("inf")) -> int | None:
+        """An integer as a constant, if it is one or would be with some arguments' axes, up to `largest`, fixed."""
+        if not isinstance(value, Scalar):
+            return int(value) if isinstance(value, int | np.integer) else None
+        axes = self.extents_in(value.expr)
+        if axes is None or not value.expr.dtype.is_integer or max(axes.values(), default=0) > largest:
             return None
         if axes:
             self.findings.fixed |= axes
@@ -131,13 +140,13 @@ class Context:
         return int(value.expr.value) if isinstance(value.expr, Const) else None
 
     def integer(self, value: Value, what: str, argument: str = "") -> int:
-        """For where only a constant will do."""
+        """Gives an integer as a constant, or rejects the kernel."""
         if (known := self.known(value)) is None:
             advice = "Use a literal, a global, an array's shape, or a variable that holds one of those on every path."
             raise Rejected(f"{what} must be a constant integer, not {describe(value)}", advice, argument)
         return known
 
-    def static(self, owner: Any, name: str) -> Result:
+    def static(self, owner: object, name: str) -> Result:
         """An attribute of something outside the kernel."""
         raise NotImplementedError
 

@@ -23,7 +23,6 @@ from fetchadd._frontend.values import (
     Rejected,
     Result,
     Scalar,
-    Strength,
     Value,
     describe,
     is_complex,
@@ -195,15 +194,14 @@ class Expressions(Variables):
     def test(self, node: ast.expr) -> Result:
         """An expression of which only the truth matters, so that the sides of `and` and `or` need no common type."""
         if isinstance(node, ast.BoolOp):
-            return self.short_circuit(node.op, [lambda part=part: self.test(part) for part in node.values])  # type: ignore[misc]
+            return self.short_circuit(node.op, [partial(self.test, part) for part in node.values])
         try:
-            condition = n.truth(self, v.settled(self, self.visit(node)))
+            return n.as_bool(self, v.settled(self, self.visit(node)))
         except Rejected as rejection:
             raise self.error(node, rejection) from None
-        return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
     def on_BoolOp(self, node: ast.BoolOp) -> Result:
-        return self.short_circuit(node.op, [lambda part=part: self.visit(part) for part in node.values])  # type: ignore[misc]
+        return self.short_circuit(node.op, [partial(self.visit, part) for part in node.values])
 
     def short_circuit(self, op: ast.boolop, parts: list[Callable[[], Value]]) -> Result:
         value = parts[0]()
@@ -292,7 +290,7 @@ class Expressions(Variables):
             return attributes.attribute(self, owner, node.attr)
         return self.static(owner, node.attr)
 
-    def static(self, owner: Any, name: str) -> Result:
+    def static(self, owner: object, name: str) -> Result:
         # What belongs to these modules stays put, and watching it would cost every launch.
         fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
         try:
@@ -325,8 +323,8 @@ class Expressions(Variables):
             return items[int(known_number(index))]
         self.size += count
         signed = index.expr.dtype.is_signed
-        guard = self.guard(signed, problem=f"index {{}} is out of range for a tuple of {count}")
-        self.code.emit(s.Require(position.expr, -count if signed else 0, count - 1, guard, at=self.code.at))
+        problem = f"index {{}} is out of range for a tuple of {count}"
+        self.require_range(position.expr, -count if signed else 0, count - 1, signed, problem=problem)
         position = n.arithmetic(self, "remainder", position, count)
 
         def among(items: tuple[Value, ...]) -> Result:

@@ -12,7 +12,7 @@ from fetchadd._frontend.storage import SMALL_LIMIT, Index, Mark, Storage
 from fetchadd._frontend.values import Rejected, Result, Scalar, Value
 from fetchadd._frontend.views import Length, View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Const, Layout, Memory
+from fetchadd._ir.expressions import Array, Layout, Memory
 from fetchadd._ir.rewrite import rewrite
 
 
@@ -24,9 +24,7 @@ class Formula(Storage):
     def __init__(
         self, context: Context, function: Callable[..., Value], operands: list[Value], shape: list[Length]
     ) -> None:
-        with context.code.aside():
-            ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in operands]
-            element = c.element_of(context, function(*ones))
+        element = v.result_element(context, function, operands)
         super().__init__(Array("", element.dtype, len(shape) + element.complex, True, Memory.PRIVATE), element)
         self.function, self.operands, self.shape = function, operands, shape
         self.sources: list[View] = []
@@ -52,21 +50,14 @@ class Formula(Storage):
 
 
 def _example(context: Context, length: Length) -> float:
-    """About what it is in the launch at hand, or infinity if it cannot be made a constant."""
+    """Estimates a length in the launch at hand, or gives infinity if it cannot be made a constant."""
     if not isinstance(length, Scalar):
         return length
     if length.expr in context.intended:
         return context.intended[length.expr]
-    longest, pending, seen = 0.0, [length.expr], set()
-    while pending:
-        node = context.code.formulas.get(node := pending.pop(), node)
-        if isinstance(node, Layout):
-            longest = max(longest, context.findings.shapes[node.array.name][node.axis])
-        elif isinstance(node, Apply):
-            pending += node.args * (node not in seen)
-            seen.add(node)
-        elif not isinstance(node, Const):
-            return math.inf
+    if (extents := context.extents_in(length.expr)) is None:
+        return math.inf
+    longest = max(extents.values(), default=0)
     return longest if isinstance(length.expr, Layout) or longest > SMALL_LIMIT else min(longest, 2)
 
 
@@ -102,14 +93,14 @@ def also_reading(context: Context, result: Value, view: View) -> Result:
 
 
 def sources(view: View) -> list[View]:
-    """What reading it reads. Their axes are its own, where they are kept."""
+    """Lists the views that reading this one reads. Their axes are its own, where they are kept."""
     if not isinstance(view.storage, Formula):
         return [view]
     return [each if view.locate is tuple else replace(each, axes=()) for each in view.storage.sources]
 
 
 def unwatched_view(context: Context, view: View) -> View:
-    """For one loop, whose writes are known not to change what it has yet to read."""
+    """Stops checking a formula's sources, for one loop whose writes cannot change what it has yet to read."""
     if not isinstance(view.storage, Formula):
         return view
     context.code.emit(Mark("read", view.storage.array, at=context.code.at))

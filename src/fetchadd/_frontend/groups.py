@@ -30,9 +30,8 @@ def _global_ids(context: Context) -> tuple[Scalar, ...]:
 
 def flat_id(context: Context) -> Expr:
     """The work-item's row-major position."""
-    ids, sizes = (
-        tuple(Position(kind, axis) for axis in range(context.rank())) for kind in ("global_id", "global_size")
-    )
+    ids = tuple(Position("global_id", axis) for axis in range(context.rank()))
+    sizes = tuple(Position("global_size", axis) for axis in range(context.rank()))
     return context.code.let(ravel(ids, sizes))
 
 
@@ -40,11 +39,10 @@ def _declare(memory: Memory, context: Context, shape: Value, dtype: Value) -> Vi
     parts = shape if isinstance(shape, tuple) else (shape,)
     sizes = tuple(context.integer(part, f"the shape of a {memory} array", "shape") for part in parts)
     if not sizes or min(sizes) < 1:
-        raise Rejected(
-            f"a {memory} array cannot have the shape {sizes}", "Give each axis a size of 1 or more.", "shape"
-        )
+        problem = f"a {memory} array cannot have the shape {sizes}"
+        raise Rejected(problem, "Give each axis a size of 1 or more.", "shape")
     element = c.static_element(context, dtype)
-    sizes += (2,) * element.complex
+    sizes += (2,) if element.complex else ()
     return View.of(Array("", element.dtype, len(sizes), True, memory, sizes), element.complex)
 
 
@@ -52,7 +50,7 @@ def _barrier(context: Context) -> None:
     context.code.emit(s.Barrier(at=context.code.at))
 
 
-def _prefetch(context: Context, array: Any, index: Any) -> None:
+def _prefetch(context: Context, array: View, index: Value) -> None:
     indices = tuple(n.cast(context, each, INT64) for each in (index if isinstance(index, tuple) else (index,)))
     context.code.emit(s.Prefetch(s.Place(array.storage.array, indices), write=False))
 
@@ -66,7 +64,7 @@ def _reducer(context: Context, states: View, zero: tuple[Value, ...], merge: Val
     context.reducer = s.Reducer(states.storage.array, zeros, earlier, later, tuple(body), cells, settles)
 
 
-def _fence(context: Context, order: Any = "seq_cst", scope: Any = "device") -> None:
+def _fence(context: Context, order: Value = "seq_cst", scope: Value = "device") -> None:
     order = choice(Order, order, "order")
     if order is Order.relaxed:
         advice = "Use one of acquire, release, acq_rel, seq_cst."

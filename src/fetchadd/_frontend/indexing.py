@@ -9,24 +9,11 @@ from functools import partial
 import numpy as np
 
 from fetchadd._frontend import numbers as n
+from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context
 from fetchadd._frontend.storage import Index
 from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar, Strength, Value, describe, known_number
-from fetchadd._frontend.views import (
-    Indices,
-    Length,
-    Records,
-    View,
-    as_view,
-    broadcast_shapes,
-    broadcast_to,
-    copied,
-    expression,
-    known_shape,
-    settled,
-    terms,
-)
-from fetchadd._ir import statements as s
+from fetchadd._frontend.views import Indices, Length, Records, View
 from fetchadd._ir.expressions import Const, Expr, index, select
 from fetchadd._model.dtypes import BOOL, INT64, UINT64
 
@@ -42,15 +29,14 @@ class Slice(Dynamic):
 
 
 def checked(context: Context, view: View, axis: int, value: Value) -> Index:
-    """An index that the user gave."""
+    """Checks an index that the user gave, now or at run time."""
     length, own, code = view.shape[axis], view.axes[axis], context.code
     given = n.integer(context, context.freeze(value), "an index", "index")
     signed = n.type_of(context, value).dtype.is_signed
     constant = None if isinstance(value, Scalar) else int(known_number(value))
     if n.type_of(context, value).dtype is BOOL:
-        raise Rejected(
-            "a bool is no index: NumPy takes it as a mask", "Write int(...) to pick element 0 or 1.", "index"
-        )
+        advice = "Write int(...) to pick element 0 or 1."
+        raise Rejected("a bool is no index: NumPy takes it as a mask", advice, "index")
     if own is not None:
         if constant is not None and isinstance(length, int) and -length <= constant < length:
             return Index(constant % length)
@@ -65,13 +51,12 @@ def checked(context: Context, view: View, axis: int, value: Value) -> Index:
         if not -length <= constant < length:
             raise Rejected(problem.format(constant), "Check the index.", "index")
         return Index(constant % length)
-    guard = context.guard(signed, problem=problem)
-    code.emit(s.Require(given, -length * signed, length - 1, guard, at=code.at))
+    context.require_range(given, -length if signed else 0, length - 1, signed, problem=problem)
     return Index(code.let(select(given < 0, given + length, given)) if signed else given, sure=False)
 
 
 def _bound(context: Context, value: Value) -> Expr:
-    """One that int64 cannot hold is as good as the nearest that it can."""
+    """Converts a slice's bound to int64. One that does not fit is as good as the nearest that does."""
     if isinstance(value, int | np.integer):
         value = min(max(int(value), -INT64.limits[1]), INT64.limits[1])
     elif isinstance(value, Scalar) and value.expr.dtype is UINT64:
@@ -80,7 +65,7 @@ def _bound(context: Context, value: Value) -> Expr:
 
 
 def _clipped(context: Context, part: Slice, length: Length) -> tuple[int | Expr, Length, int | Expr]:
-    """Its first index, its length and its step."""
+    """Clips a slice to an axis. Returns its first index, its length and its step."""
     given, code = (part.start, part.stop, 1 if part.step is None else part.step), context.code
     start, stop, step = (None if each is None else _bound(context, context.freeze(each)) for each in given)
     assert step
@@ -89,7 +74,7 @@ def _clipped(context: Context, part: Slice, length: Length) -> tuple[int | Expr,
     if isinstance(length, int) and not any(isinstance(each, Scalar) for each in given):
         kept = range(length)[slice(*(None if each is None else int(known_number(each)) for each in given))]
         return kept.start, len(kept), kept.step
-    size = expression(length)
+    size = v.expression(length)
 
     def by_sign(forward: Expr, backward: Expr) -> Expr:
         if isinstance(step, Const):
@@ -109,8 +94,8 @@ def _clipped(context: Context, part: Slice, length: Length) -> tuple[int | Expr,
     span, stride = by_sign(last - first, first - last).apply("maximum", 0), by_sign(step, -step)
     count = code.let(span if given[2] == 1 else (span - 1).apply("floor_divide", stride) + 1)
     if isinstance(step, Const) and step.value > 0 and (stop or (isinstance(start, Const) and start.value < 0)):
-        difference = terms(context, stop or index(0))
-        difference.subtract(terms(context, start or index(0)))
+        difference = v.terms(context, stop or index(0))
+        difference.subtract(v.terms(context, start or index(0)))
         if (width := difference.pop(None, 0)) > 0 and not any(difference.values()):
             context.intended[count] = len(range(0, width, int(step.value)))
     return first, Scalar(count, Strength.WEAK), int(step.value) if isinstance(step, Const) else step
@@ -125,7 +110,7 @@ def _stepped(first: int | Expr, step: int | Expr, sure: bool, at: Index) -> Inde
 def indexed(context: Context, view: View, key: Value) -> tuple[View, bool]:
     """`view[key]` with nothing read yet, and whether arrays of indices gather it, so that NumPy would copy it."""
     parts = list(key) if isinstance(key, tuple) and not isinstance(key, Listed) else [key]
-    parts = [as_view(context, each) if isinstance(each, tuple) else settled(context, each) for each in parts]
+    parts = [v.as_view(context, each) if isinstance(each, tuple) else v.settled(context, each) for each in parts]
     count = sum(each is not None and each is not ... for each in parts)
     if count > view.ndim or sum(each is ... for each in parts) > 1:
         name = view.describe().removeprefix("the array ")
@@ -134,8 +119,8 @@ def indexed(context: Context, view: View, key: Value) -> tuple[View, bool]:
     picks = [k for k, each in enumerate(parts) if each is not None and each is not ... and not isinstance(each, Slice)]
     gap = next((k for k, each in enumerate(parts) if each is ...), len(parts))
     parts[gap : gap + 1] = [Slice(None, None, None)] * (view.ndim - count)
-    lists = [known_shape(context, each) for each in parts if isinstance(each, View)]
-    gathered = broadcast_shapes(*lists)
+    lists = [v.known_shape(context, each) for each in parts if isinstance(each, View)]
+    gathered = v.broadcast_shapes(*lists)
     # NumPy puts the gathered axes where their indices stand, or first if a slice comes between those.
     first = 0 if not lists or picks[-1] - picks[0] >= len(picks) else None
     shape: list[Length] = list(gathered) if first == 0 else []
@@ -169,7 +154,7 @@ def _picking(
         return lambda indices: found
     if part.element.dtype is BOOL:
         raise Rejected("a mask picks a number of elements that is known only at run time", "Use np.where.", "index")
-    table = broadcast_to(context, copied(context, part), shape)
+    table = v.broadcast_to(context, v.copied(context, part), shape)
     return lambda indices: checked(context, view, axis, table.load(context, indices[first : first + len(shape)]))
 
 
@@ -189,5 +174,5 @@ def narrowed(context: Context, owner: View | Records, key: Value) -> tuple[View 
 def subscript(context: Context, owner: View | Records, key: Value) -> Result:
     found, gathered = narrowed(context, owner, key)
     if gathered and isinstance(found, View):
-        return replace(copied(context, found), turned=True)
-    return found if any(each is ... for each in (key if type(key) is tuple else (key,))) else settled(context, found)
+        return replace(v.copied(context, found), turned=True)
+    return found if any(each is ... for each in (key if type(key) is tuple else (key,))) else v.settled(context, found)

@@ -97,7 +97,7 @@ def holder(context: Context, name: str, values: Sequence[Value], head: object = 
 
 
 def _number_holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Scalar:
-    """With room for the numbers that their common type would change, or that it would compute with in another way."""
+    """Makes variables for a number, with an `Other` if the common type would change some, or compute differently."""
 
     def variable(dtype: DType) -> Var:
         made = Var(name, dtype)
@@ -171,7 +171,7 @@ def _array_holder(context: Context, name: str, views: Sequence[View], head: obje
             shapes = [] if all(whole) else [v.known_shape(context, each) for each in views]
         except Rejected:
             shapes = []
-        element = c.element_of(context, *(c.cast(context, 1, each.element) for each in views))
+        element = v.common_element(context, *views)
         if len({*shapes}) != 1:
             different = (each for each, shape in zip(views, shapes, strict=False) if shape != shapes[0])
             raise Mismatch(views[0], next(different, next(each for each in views if each is not views[0])))

@@ -15,18 +15,13 @@ from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.indexing import Slice
 from fetchadd._frontend.reductions import Terms
 from fetchadd._frontend.storage import Index
-from fetchadd._frontend.values import Element, Rejected, Result, Scalar, Value, describe, is_static
+from fetchadd._frontend.values import Element, Rejected, Result, Value, describe, is_static
 from fetchadd._frontend.views import Indices, View
 from fetchadd._model.dtypes import BOOL, accumulator
 
 _LARGEST = 4  # rows of a matrix to solve or invert
 _ALL = Slice(None, None, None)
 Rows = list[list[Value]]
-
-
-def _common(context: Context, *views: View) -> Element:
-    with context.code.aside():
-        return c.element_of(context, *(c.cast(context, 1, each.element) for each in views))
 
 
 def matmul(context: Context, x1: Value, x2: Value) -> Result:
@@ -38,7 +33,7 @@ def matmul(context: Context, x1: Value, x2: Value) -> Result:
     left, right = (v.known_shape(context, replace(each, shape=each.shape[:-1])) for each in (a, b))
     if isinstance(inner, int) and (left or right):  # so that each element is read once
         a, b = (e if e.is_small or not arrays.is_brief(e.shape) else v.copied(context, e) for e in (a, b))
-    batch, element = v.broadcast_shapes(left[:-1], right[:-1]), _common(context, a, b)
+    batch, element = v.broadcast_shapes(left[:-1], right[:-1]), v.common_element(context, a, b)
     wide = element._replace(dtype=accumulator(element.dtype))
     brief, sure = arrays.is_brief([inner], a, b), all(isinstance(each.shape[-1], int) for each in (a, b))
 
@@ -73,16 +68,12 @@ def _cross(context: Context, a: Value, b: Value) -> Result:
     if {each.shape[-1:] for each in pair} not in ({(2,)}, {(3,)}):
         raise Rejected("a cross product takes two vectors of 3 elements, or two of 2", "Check the shapes.")
 
-    def minor(i: Value, j: Value) -> Result:
-        left, right = (
-            arrays.arithmetic(
-                context, "multiply", *(indexing.subscript(context, x, (..., k)) for x, k in zip(pair, at, strict=True))
-            )
-            for at in ((i, j), (j, i))
-        )
-        return arrays.arithmetic(context, "subtract", left, right)
+    def product(i: Value, j: Value) -> Result:
+        x, y = indexing.subscript(context, pair[0], (..., i)), indexing.subscript(context, pair[1], (..., j))
+        return arrays.arithmetic(context, "multiply", x, y)
 
-    return minor(0, 1) if pair[0].shape[-1] == 2 else minor((1, 2, 0), (2, 0, 1))
+    i, j = (0, 1) if pair[0].shape[-1] == 2 else ((1, 2, 0), (2, 0, 1))
+    return arrays.arithmetic(context, "subtract", product(i, j), product(j, i))
 
 
 def _diagonal(context: Context, a: Value) -> View:
@@ -92,11 +83,11 @@ def _diagonal(context: Context, a: Value) -> View:
     return view.through([min(v.known_shape(context, view))], [None], lambda at: [at[0], at[0]])
 
 
-def _diag(context: Context, a: Value) -> View:
+def _diag(context: Context, a: Value) -> Result:
     if (view := v.as_view(context, a)).ndim != 1:
         return arrays.stand_in(context, _diagonal(context, view))
     (size,) = v.known_shape(context, view)
-    return context.apply(np.where, context.apply(np.eye, size), view, c.cast(context, 0, view.element))  # type: ignore[no-any-return]
+    return context.apply(np.where, context.apply(np.eye, size), view, c.cast(context, 0, view.element))
 
 
 def _floating(context: Context, element: Element) -> Element:
@@ -172,9 +163,8 @@ def _det(context: Context, a: Value) -> Result:
         return minors[columns]
 
     size = minor(tuple(range(len(rows))))
-    return c.cast(
-        context, size if is_even is True else c.choose(context, is_even, size, compute("negative", size)), element
-    )
+    signed = size if is_even is True else c.choose(context, is_even, size, compute("negative", size))
+    return c.cast(context, signed, element)
 
 
 def _pivot(context: Context, rows: Rows, k: int, first: int) -> list[Value]:
@@ -200,8 +190,8 @@ def _eliminate(context: Context, left: Rows, right: Rows) -> Rows:
 
     for k in range(size):
         _pivot(context, rows, k, k)
-        regular = Scalar(n.cast(context, c.compare(context, "ne", rows[k][k], 0), BOOL))
-        context.require(regular.expr, np.linalg.LinAlgError, "the matrix is singular")
+        regular = n.cast(context, c.compare(context, "ne", rows[k][k], 0), BOOL)
+        context.require(regular, np.linalg.LinAlgError, "the matrix is singular")
         for r in range(k + 1, size):
             factor = compute("divide", rows[r][k], rows[k][k])
             for j in range(k + 1, len(rows[k])):

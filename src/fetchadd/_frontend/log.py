@@ -29,5 +29,5 @@ class Log:
         """Makes the lines, in the order of the work-items."""
         count = int(rows[0, 0])
         lines = sorted(rows[1 : count + 1].tolist(), key=lambda row: row[1])
-        rest = f"... and {count - LINE_LIMIT:,} more lines\n" * (count > LINE_LIMIT)
+        rest = f"... and {count - LINE_LIMIT:,} more lines\n" if count > LINE_LIMIT else ""
         return "".join(self.readers[kind](iter(words)) for kind, _, *words in lines) + rest

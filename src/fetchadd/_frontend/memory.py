@@ -10,7 +10,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import Small
+from fetchadd._frontend.storage import require_small
 from fetchadd._frontend.values import Complex, Dynamic, Listed, Rejected, Result, Scalar, Value, describe
 from fetchadd._frontend.views import Indices, View
 from fetchadd._ir import statements as s
@@ -33,8 +33,8 @@ class Reference(Dynamic):
     """An `AtomicRef`, or one of its methods."""
 
     view: View
-    order: Any
-    scope: Any
+    order: Order
+    scope: Scope
     method: str = ""
 
     def describe(self) -> str:
@@ -72,9 +72,8 @@ def _operand(context: Context, op: Op, element: View, value: Value, argument: st
         if given.dtype.is_float and not dtype.is_float:
             verb = f"add {given} to" if op is Op.ADD else f"use {given} in atomic.{op} on"
             problem = f"cannot {verb} '{name}', {'an' if dtype.is_signed else 'a'} {dtype} array"
-            raise Rejected(
-                problem, f"Convert the value with {'bool' if dtype is BOOL else 'int'}(...), or pass a float array."
-            )
+            conversion = "bool" if dtype is BOOL else "int"
+            raise Rejected(problem, f"Convert the value with {conversion}(...), or pass a float array.")
         if op in COMPARING and argument != "desired":
             return _comparable(context, op, element, value)
         return n.convert(context, value, dtype, storing=True)
@@ -99,14 +98,12 @@ def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
         if op is Op.MAX and least < low:
             source, least = code.let(source.apply("maximum", low)), low
         if least < low or most > high:
-            guard = context.guard(given.dtype.is_signed, error=OverflowError, problem=problem + ": {}", advice=advice)
-            code.emit(s.Require(source, max(low, least), min(high, most), guard, at=code.at))
+            n.require_fit(context, source, dtype, problem + ": {}", advice)
         return code.let(source.to(dtype))
     rounded = n.cast(context, value, dtype)
     if op is Op.COMPARE_EXCHANGE and not given.weak:  # rounding keeps the order of floats, but not their differences
         kept = n.compare(context, "eq", Scalar(rounded), value).expr | n.compare(context, "ne", value, value).expr
-        guard = context.guard(False, error=OverflowError, problem=problem, advice=advice)
-        code.emit(s.Require(kept.to(UINT8), 1, 1, guard, at=code.at))
+        context.require_range(kept.to(UINT8), 1, 1, False, error=OverflowError, problem=problem, advice=advice)
     return rounded
 
 
@@ -123,7 +120,7 @@ def _perform(
 
     def emit(place: s.Place, named: list[tuple[str, Value]], width: int = 1, op: Op = op) -> list[Scalar]:
         operands = tuple(_operand(context, op, target, value, argument) for argument, value in named)
-        results = tuple(Var("", element.dtype) for _ in range(width * (op is not Op.STORE)))
+        results = tuple(Var("", element.dtype) for _ in range(0 if op is Op.STORE else width))
         code.emit(s.Atomic(op, place, operands, results, order, scope, failure, at=code.at))
         return [*map(Scalar, results)]
 
@@ -140,9 +137,9 @@ def _perform(
 
     packs = context.dialect.packs and op in (Op.ADD, Op.SUB) and element.dtype.is_float and element.dtype.size <= 4
     given = {argument: arrays.readable(context, target, value) for argument, value in values.items()}
-    shape = target.shape if context.discarded or op is Op.STORE else v.known_shape(context, target)
     wanted = not context.discarded and op is not Op.STORE
-    brief = wanted or arrays.is_brief(shape, target, *(each for each in given.values() if isinstance(each, View)))
+    shape = v.known_shape(context, target) if wanted else target.shape
+    brief = wanted or arrays.is_brief(shape, target, *given.values())
     for argument, value in given.items():
         if not brief:
             arrays.keep_apart(context, target, value)
@@ -160,7 +157,7 @@ def _perform(
         return Complex(*(emit(place, [("value", part)])[0] for place, part in zip(places, parts, strict=True)))
 
     if wanted:
-        Small(context, v.known_shape(context, target), element)
+        require_small(v.known_shape(context, target))
     along_last = target.axes[-1:] == (target.storage.array.ndim - 1,)
     length = shape[-1] if packs and brief and along_last else 1
     width = next((k for k in (4, 2) if isinstance(length, int) and length % k == 0), 1)
@@ -177,12 +174,19 @@ def _perform(
 
 
 def _modify(
-    op: Op, context: Context, array: Value, index: Value, value: Value, *, order: Any = "relaxed", scope: Any = "device"
+    op: Op,
+    context: Context,
+    array: Value,
+    index: Value,
+    value: Value,
+    *,
+    order: Value = "relaxed",
+    scope: Value = "device",
 ) -> Result:
     return _perform(context, op, locate(context, array, index), {"value": value}, order, scope)
 
 
-def _load(context: Context, array: Value, index: Value, *, order: Any = "relaxed", scope: Any = "device") -> Result:
+def _load(context: Context, array: Value, index: Value, *, order: Value = "relaxed", scope: Value = "device") -> Result:
     return _perform(context, Op.LOAD, locate(context, array, index), {}, order, scope)
 
 
@@ -192,17 +196,17 @@ def _compare_exchange(
     index: Value,
     expected: Value,
     desired: Value,
-    failure_order: Any = None,
+    failure_order: Value = None,
     *,
-    order: Any = "relaxed",
-    scope: Any = "device",
+    order: Value = "relaxed",
+    scope: Value = "device",
 ) -> Result:
     values = {"expected": expected, "desired": desired}
     return _perform(context, Op.COMPARE_EXCHANGE, locate(context, array, index), values, order, scope, failure_order)
 
 
 def _update(
-    context: Context, array: Value, index: Value, function: Value, *, order: Any = "relaxed", scope: Any = "device"
+    context: Context, array: Value, index: Value, function: Value, *, order: Value = "relaxed", scope: Value = "device"
 ) -> Result:
     target = locate(context, array, index)
     order, scope, code = _order(Op.UPDATE, order), choice(Scope, scope, "scope"), context.code
@@ -211,7 +215,7 @@ def _update(
     wanted, olds = not context.discarded, []
     shape = v.known_shape(context, target) if wanted else target.shape
     if wanted:
-        Small(context, v.known_shape(context, target), target.element)
+        require_small(v.known_shape(context, target))
     for at in arrays.each_index(context, shape, wanted):
         (place,), old = target.places(context, at), Var("old", target.element.dtype)
         with code.aside() as body:
@@ -226,7 +230,9 @@ def _update(
     return v.small(context, v.known_shape(context, target), target.element, olds) if wanted else None
 
 
-def _reference(context: Context, array: Value, index: Value, order: Any = "relaxed", scope: Any = "device") -> Result:
+def _reference(
+    context: Context, array: Value, index: Value, order: Value = "relaxed", scope: Value = "device"
+) -> Result:
     return Reference(locate(context, array, index), choice(Order, order, "order"), choice(Scope, scope, "scope"))
 
 
@@ -238,7 +244,9 @@ def reference_method(reference: Reference) -> Handler:
     if op is Op.STORE:
         default = {Order.acquire: Order.relaxed, Order.acq_rel: Order.release}.get(default, default)
 
-    def perform(context: Context, values: dict[str, Value], order: Any, scope: Any, failure: Any = None) -> Result:
+    def perform(
+        context: Context, values: dict[str, Value], order: Value, scope: Value, failure: Value = None
+    ) -> Result:
         order, scope = default if order is None else order, reference.scope if scope is None else scope
         return _perform(context, op, reference.view, values, order, scope, failure)
 

@@ -46,7 +46,7 @@ class Text(Dynamic):
 
 
 def _recorded(context: Context, value: Value) -> Text:
-    """Its reader gives what Python would have had."""
+    """Records a value as words, with a reader that gives what Python would have had."""
     if isinstance(value, Text):
         return value
     if isinstance(value, tuple):

@@ -37,26 +37,23 @@ def is_dispatcher(value: object) -> TypeGuard[Dispatcher]:
 
 @cache
 def _typing() -> NumbaType:
-    context = importlib.import_module("numba.core.registry").cpu_target.typing_context
-    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
-    return context
+    target = importlib.import_module("numba.core.registry").cpu_target
+    target.target_context.refresh()
+    return target.typing_context
 
 
 def _type_of(context: Context, value: Value) -> NumbaType | None:
     numba = importlib.import_module("numba")
     if isinstance(value, View):
-        return (
-            None
-            if value.element.dtype.is_half
-            else numba.types.Array(numba.from_dtype(value.element.numpy), value.ndim, "C")
-        )
+        element = value.element
+        return None if element.dtype.is_half else numba.types.Array(numba.from_dtype(element.numpy), value.ndim, "C")
     if not (is_number(value) or is_complex(value)) or (element := c.element_of(context, value)).dtype.is_half:
         return None
     return numba.from_dtype(element.numpy)
 
 
 def _element(context: Context, kind: NumbaType) -> Element | None:
-    """Of a Numba number or array."""
+    """Gives the element type of a Numba number or array."""
     types = importlib.import_module("numba").types
     kind = types.unliteral(kind.dtype if isinstance(kind, types.Array) else kind)
     if not isinstance(kind, types.Number | types.Boolean):
@@ -96,13 +93,12 @@ def apply(
     has_array, has_two = View in map(type, values), len(values) == 2
     if is_operator and result and (result.dtype is not BOOL if has_array else has_two and result.dtype.is_integer):
         kinds = [signature.return_type] * len(values)
-    operands = (
-        [converted(context, *pair) for pair in zip(values, kinds, strict=True)] if len(kinds) == len(values) else values
-    )
+    if len(kinds) == len(values):
+        values = [converted(context, *pair) for pair in zip(values, kinds, strict=True)]
     raises = helper.targetoptions.get("error_model", "python") == "python" and context.dialect.checks
-    if function in _DIVISIONS and raises and all(map(is_number, operands)):
-        context.require(n.cast(context, operands[1], BOOL), ZeroDivisionError, "division by zero")
-    return converted(context, compute(*operands), signature.return_type)
+    if function in _DIVISIONS and raises and all(map(is_number, values)):
+        context.require(n.cast(context, values[1], BOOL), ZeroDivisionError, "division by zero")
+    return converted(context, compute(*values), signature.return_type)
 
 
 def declared(context: Context, helper: Dispatcher, values: Sequence[Value]) -> NumbaType | None:

@@ -62,12 +62,10 @@ def type_of(context: Context, value: Value) -> Type:
     if isinstance(value, Scalar):
         return Type(value.expr.dtype, value.strength)
     if not is_number(value):
-        raise Rejected(
-            f"expected a {'real ' * is_complex(value)}number, not {describe(value)}",
-            "Take its .real, its .imag or its abs."
-            if is_complex(value)
-            else "Index an array or a tuple to get one, or reduce it, as with .sum(), .any() or .all().",
-        )
+        if is_complex(value):
+            raise Rejected(f"expected a real number, not {describe(value)}", "Take its .real, its .imag or its abs.")
+        advice = "Index an array or a tuple to get one, or reduce it, as with .sum(), .any() or .all()."
+        raise Rejected(f"expected a number, not {describe(value)}", advice)
     if isinstance(value, np.generic):
         return Type(dtypes.as_dtype(value.dtype))
     if isinstance(value, int):
@@ -143,11 +141,15 @@ def convert(context: Context, value: Value, dtype: DType, storing: bool = False)
                 raise Rejected(f"the integer {describe(value)} does not fit in {dtype}", advice)
         elif source.dtype is not dtype and (value.argument or not storing):
             what = f"the argument '{value.argument}' is {{}}, which" if value.argument else "the Python integer {}"
-            problem = f"{what} does not fit in {dtype}"
-            guard = context.guard(source.dtype.is_signed, error=OverflowError, problem=problem, advice=advice)
-            least, most = source.dtype.limits
-            context.code.emit(Require(value.expr, max(low, least), min(high, most), guard, at=context.code.at))
+            require_fit(context, value.expr, dtype, f"{what} does not fit in {dtype}", advice)
     return cast(context, value, dtype)
+
+
+def require_fit(context: Context, whole: Expr, dtype: DType, problem: str, advice: str) -> None:
+    """Fails the launch with an `OverflowError` unless an integer type can hold the integer."""
+    source = whole.dtype
+    low, high = max(dtype.limits[0], source.limits[0]), min(dtype.limits[1], source.limits[1])
+    context.require_range(whole, low, high, source.is_signed, error=OverflowError, problem=problem, advice=advice)
 
 
 def can_change(context: Context, value: Value, dtype: DType) -> bool:
@@ -173,14 +175,13 @@ def require_kept(context: Context, value: Value, dtype: DType, when: Expr = TRUE
     whole = whole if when is TRUE else code.let(select(when, whole, 0))
     problem = f"the integer {{}} would change as {dtype}, the type that it shares with another value"
     advice = "Give them one type that holds both, or use two names."
-    guard = context.guard(source.is_signed, error=OverflowError, problem=problem, advice=advice)
     if dtype.is_float:
         rounded = code.let(whole.to(dtype).to(dtypes.accumulator(dtype)))
         kept = rounded.to(source).eq(whole) & (abs(rounded) < float(source.limits[1] + 1))
-        code.emit(Require(code.let(select(kept, 0, whole)), 0, 0, guard, at=code.at))
+        changed = code.let(select(kept, 0, whole))
+        context.require_range(changed, 0, 0, source.is_signed, error=OverflowError, problem=problem, advice=advice)
     else:
-        low, high = max(dtype.limits[0], source.limits[0]), min(dtype.limits[1], source.limits[1])
-        code.emit(Require(whole, low, high, guard, at=code.at))
+        require_fit(context, whole, dtype, problem, advice)
 
 
 def to_python_int(context: Context, value: Value, dtype: DType = INT64) -> Expr:
@@ -224,7 +225,7 @@ def compute(context: Context, op: str, operands: list[Expr], result: DType | Non
 
 
 def fold(op: str, values: tuple[Value, ...]) -> Result:
-    """None, unless they are Python's own numbers."""
+    """Computes while compiling, if the values are Python's own numbers. Otherwise returns None."""
     if op not in _FOLDS or not all(is_python_number(each) or type(each) is complex for each in values):
         return None
     integers = [each for each in values if isinstance(each, int)]
@@ -240,7 +241,7 @@ def fold(op: str, values: tuple[Value, ...]) -> Result:
 
 
 def _cases(context: Context, value: Value) -> tuple[Expr | None, Value, Value]:
-    """When it is of another type, what it is then, and what it is otherwise."""
+    """Splits a number into the condition that it has another type, its value then, and its value otherwise."""
     if not (isinstance(value, Scalar) and value.other):
         return None, value, value
     usual = replace(value, other=None)
@@ -302,8 +303,7 @@ def _arithmetic(context: Context, op: str, *values: Value) -> Scalar:
         op, operands = "multiply", [operands[0]] * 2
     if op == "power" and dtype.is_signed:
         problem, advice = "an integer cannot be raised to the negative power {}", "Make the base a float."
-        guard = context.guard(True, error=ValueError, problem=problem, advice=advice)
-        context.code.emit(Require(operands[1], 0, dtype.limits[1], guard, at=context.code.at))
+        context.require_range(operands[1], 0, dtype.limits[1], error=ValueError, problem=problem, advice=advice)
     return Scalar(compute(context, _ON_BOOLS[op] if dtype is BOOL else op, operands), strength)
 
 
@@ -353,6 +353,11 @@ def truth(context: Context, value: Value) -> Expr | bool:
     if not (value is None or isinstance(value, str | tuple)):
         type_of(context, value)
     return bool(value)
+
+
+def as_bool(context: Context, x: Value = False) -> Result:
+    condition = truth(context, x)
+    return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
 
 def negation(context: Context, value: Value) -> Result:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,16 +65,12 @@ class Generator(Dynamic):
             with code.count(0, 10, "round", "unroll") as k:
                 keys = [key + k.to(UINT64) * step for key, step in zip(self.key, _KEY_STEPS, strict=True)]
                 pairs = list(zip(words[::2], _MULTIPLIERS, strict=True))
-                highs, lows = (
-                    [code.let(a.apply("high_product", b)) for a, b in pairs],
-                    [code.let(a * b) for a, b in pairs],
-                )
+                highs = [code.let(a.apply("high_product", b)) for a, b in pairs]
+                lows = [code.let(a * b) for a, b in pairs]
                 new = highs[1] ^ words[1] ^ keys[0], lows[1], highs[0] ^ words[3] ^ keys[1], lows[0]
-                for word, value in zip(words, new, strict=True):
-                    code.assign(word, value)
+                _copy_state(context, words, new)
         first = code.variable(words[0])
-        for word, following in pairwise(words):
-            code.assign(word, following)
+        _copy_state(context, words[:-1], words[1:])
         code.assign(self.drawn, self.drawn + 1)
         return first
 
@@ -99,7 +94,7 @@ class Generator(Dynamic):
         return Scalar(context.code.let(whole.to(dtype) * 2.0**-digits), Strength.WEAK)
 
     def up_to(self, context: Context, most: Expr) -> Expr:
-        """By Lemire's method, which has no bias and seldom divides."""
+        """Draws an integer from 0 to `most` by Lemire's method, which has no bias and seldom divides."""
         code = context.code
         result, span, narrow = code.variable(const(0, UINT64)), code.let(most + 1), code.let(most <= _LOW)
         with code.when(most.ne(0)), code.loop() as done:

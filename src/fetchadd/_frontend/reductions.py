@@ -12,9 +12,9 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import Index, Small
+from fetchadd._frontend.storage import Index, require_small
 from fetchadd._frontend.values import Element, Rejected, Result, Scalar, Value, describe, is_static
-from fetchadd._frontend.views import Indices, Length, View
+from fetchadd._frontend.views import Indices, Length
 from fetchadd._ir.expressions import index, select
 from fetchadd._model.dtypes import BOOL, INT64, UINT64, accumulator
 
@@ -26,10 +26,6 @@ class Terms:
         self, context: Context, shape: Sequence[Length], element: Element, get: Callable[[Indices], Value], brief: bool
     ) -> None:
         self.context, self.shape, self.element, self.get, self.brief = context, shape, element, get, brief
-
-    @classmethod
-    def of(cls, context: Context, view: View) -> "Terms":
-        return cls(context, view.shape, view.element, partial(view.load, context), arrays.is_brief(view.shape, view))
 
     def fold(self, start: Sequence[Value], step: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         """`step` takes the state so far and then the indices, and returns the next state."""
@@ -64,7 +60,8 @@ class Terms:
     def total(self, element: Element, op: str = "add") -> Result:
         context, dtype = self.context, element.dtype
         if dtype.is_float:  # a long sum in a narrow type would lose what NumPy's pairwise sum keeps
-            dtype = accumulator(dtype) if self.brief or op != "add" else max(dtype, context.dialect.float, key=_size)
+            widest = max(dtype, context.dialect.float, key=lambda each: each.size)
+            dtype = accumulator(dtype) if self.brief or op != "add" else widest
         wide, combine = Element(dtype, element.complex), partial(c.arithmetic, context, op)
 
         def term(at: Indices) -> Result:
@@ -79,12 +76,8 @@ class Terms:
         return c.cast(context, result, element)
 
 
-def _size(dtype: Any) -> int:
-    return dtype.size  # type: ignore[no-any-return]
-
-
 def _pairwise(add: Callable[[Value, Value], Value], terms: list[Value]) -> Result:
-    """In eight running sums, so that no addition waits long for another."""
+    """Adds in eight running sums, so that no addition waits long for another."""
     if len(terms) < 8:
         return reduce(add, terms)
     whole = len(terms) - len(terms) % 8
@@ -94,12 +87,10 @@ def _pairwise(add: Callable[[Value, Value], Value], terms: list[Value]) -> Resul
     return reduce(add, terms[whole:], sums[0])
 
 
-def summed_as(element: Element) -> Element:
-    return element if element.dtype.is_float else Element(UINT64 if element.dtype.kind == "u" else INT64)
-
-
 def _total(op: str, terms: Terms, dtype: Element | None) -> Result:
-    return terms.total(dtype or summed_as(terms.element), op)
+    own = terms.element
+    usual = own if own.dtype.is_float else Element(UINT64 if own.dtype.kind == "u" else INT64)
+    return terms.total(dtype or usual, op)
 
 
 def _mean(terms: Terms, dtype: Element | None) -> Result:
@@ -130,7 +121,7 @@ def _extreme(op: str, terms: Terms) -> Result:
 
 
 def _position(op: str, terms: Terms) -> Result:
-    """The first of equals, or the first NaN."""
+    """Finds the position of an extreme: the first of equals, or the first NaN."""
     context = terms.context
 
     def step(where: Value, best: Value, at: Indices) -> list[Value]:
@@ -138,8 +129,8 @@ def _position(op: str, terms: Terms) -> Result:
         wins = n.cast(context, c.compare(context, op, value, best), BOOL)
         if terms.element.dtype.is_float:
             wins |= n.compare(context, "ne", value, value).expr & n.compare(context, "eq", best, best).expr
-        here, wins = Scalar(index(v.flat_position(at, terms.shape))), Scalar(context.code.let(wins))  # type: ignore[assignment]
-        return [n.choose(context, wins, here, where), n.choose(context, wins, value, best)]
+        here, better = Scalar(index(v.flat_position(at, terms.shape))), Scalar(context.code.let(wins))
+        return [n.choose(context, better, here, where), n.choose(context, better, value, best)]
 
     return terms.fold([np.int64(0), terms.first("minimum" if op == "lt" else "maximum")], step)[0]
 
@@ -159,7 +150,8 @@ def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: 
     def result(at: tuple[int, ...]) -> Result:
         rest = slice(len(kept), None)
         part = turned.through(turned.shape[rest], turned.axes[rest], lambda inner: [*map(Index, at), *inner])
-        return function(Terms.of(context, part))
+        brief = arrays.is_brief(part.shape, part)
+        return function(Terms(context, part.shape, part.element, partial(part.load, context), brief))
 
     whole = [shape[kept.index(each)] if each in kept else 1 for each in range(view.ndim)]
     return tabulate(context, shape, result, tuple(whole) if keepdims else shape)
@@ -168,7 +160,7 @@ def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: 
 def tabulate(
     context: Context, shape: tuple[int, ...], cell: Callable[[tuple[int, ...]], Value], final: tuple[int, ...]
 ) -> Result:
-    Small(context, shape, Element(BOOL))
+    require_small(shape)
     if not math.prod(shape):
         raise Rejected(f"the result would be empty, with the shape {shape}", "Check the shapes.")
     cells = [cell(at) for at in np.ndindex(shape)]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import joins
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.values import Other, Rejected, Result, Scalar, Strength, Type, Value, describe, static_dtype
 from fetchadd._ir.expressions import ROUNDINGS, TRANSCENDENTALS, Apply, const, select
-from fetchadd._ir.statements import Require
 from fetchadd._language import core, intrinsic
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BOOL, FLOAT16, INT64, UINT8, UINT64, DType
@@ -37,18 +37,12 @@ def _cast(dtype: DType, context: Context, x: Value = 0) -> Result:
 
 
 def _int(context: Context, x: Value = 0) -> Result:
-    if n.is_python_number(x) and (isinstance(x, int) or math.isfinite(x)):
-        return int(x)
-    if isinstance(x, np.integer):
+    if isinstance(x, int | np.integer) or (n.is_python_number(x) and math.isfinite(x)):
         return int(x)
     source = n.type_of(context, x)
     if source.dtype is UINT64 and context.dialect.checks:
-        problem, advice = (
-            "a Python integer in a kernel must be below 2**63, and {} is not",
-            "Use np.int64(x) to wrap it.",
-        )
-        guard = context.guard(False, error=OverflowError, problem=problem, advice=advice)
-        context.code.emit(Require(n.cast(context, x, UINT64), 0, INT64.limits[1], guard, at=context.code.at))
+        problem = "a Python integer in a kernel must be below 2**63, and {} is not"
+        n.require_fit(context, n.cast(context, x, UINT64), INT64, problem, "Use np.int64(x) to wrap it.")
     return Scalar(n.to_python_int(context, x), source.strength if source.weak else Strength.WEAK)
 
 
@@ -59,11 +53,6 @@ def _float(context: Context, x: Value = 0.0) -> Result:
         except (ValueError, OverflowError):
             raise Rejected(f"{describe(x)} cannot be a float", "Write a number, 'inf' or 'nan'.") from None
     return Scalar(n.cast(context, x, context.dialect.float), Strength.WEAK)
-
-
-def _bool(context: Context, x: Value = False) -> Result:
-    condition = n.truth(context, x)
-    return condition if isinstance(condition, bool) else Scalar(condition, Strength.WEAK)
 
 
 def _extreme(op: str, context: Context, *values: Value) -> Result:
@@ -200,12 +189,12 @@ def _describe_type(function: Callable[[Any], Any], context: Context, dtype: Valu
         raise Rejected(str(error), "Use iinfo for integers and ml_dtypes.finfo for floats.") from None
 
 
-def _unary(handler: Handler, *bound: Any) -> Handler:
-    return lambda context, x, /: handler(*bound, context, x)
+def _unary(handler: Handler, op: str) -> Handler:
+    return lambda context, x, /: handler(op, context, x)
 
 
-def _binary(handler: Handler, *bound: Any) -> Handler:
-    return lambda context, x1, x2, /: handler(*bound, context, x1, x2)
+def _binary(handler: Handler, op: str) -> Handler:
+    return lambda context, x1, x2, /: handler(op, context, x1, x2)
 
 
 def _scale(factor: float, weak: bool, context: Context, x: Value) -> Result:
@@ -217,10 +206,10 @@ def _table() -> dict[Any, Handler]:
     table: dict[Any, Handler] = {
         int: _int,
         float: _float,
-        bool: _bool,
+        bool: n.as_bool,
         round: _round,
-        abs: lambda context, x: n.arithmetic(context, "absolute", x),
-        pow: lambda context, base, exp: n.arithmetic(context, "power", base, exp),
+        abs: lambda context, x: c.arithmetic(context, "absolute", x),
+        pow: lambda context, base, exp: c.arithmetic(context, "power", base, exp),
         divmod: lambda context, x, y: tuple(n.arithmetic(context, op, x, y) for op in ("floor_divide", "remainder")),
         min: partial(_extreme, "lt"),
         max: partial(_extreme, "gt"),
@@ -290,7 +279,7 @@ def _table() -> dict[Any, Handler]:
 
 @cache
 def from_ml_dtypes() -> dict[Any, Handler]:
-    """Apart from the rest, so that only kernels that use ml_dtypes wait for it to load."""
+    """Gives more handlers. They are apart, so that only kernels that use ml_dtypes wait for it to load."""
     import ml_dtypes
 
     describers: dict[Any, Handler] = {

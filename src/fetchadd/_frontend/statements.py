@@ -93,15 +93,14 @@ class Statements(Calls):
             self.assign(each.value if isinstance(each, ast.Starred) else each, item)
 
     def destination(self, target: ast.expr, augmented: bool = False) -> tuple[View | Records, bool]:
-        """As `views.indexed`."""
+        """Finds the view that an assignment writes, and whether arrays of indices gather it."""
         owner = self.visit(target.value) if isinstance(target, ast.Subscript | ast.Attribute) else None
         if isinstance(target, ast.Attribute):
             if isinstance(owner, Records):
                 return owner.field(target.attr), False
             is_part = isinstance(owner, View) and owner.element.complex and target.attr in ("real", "imag")
-            if (is_part or (augmented and isinstance(owner, Structure))) and isinstance(
-                found := self.visit(target), View
-            ):
+            is_field = augmented and isinstance(owner, Structure)
+            if (is_part or is_field) and isinstance(found := self.visit(target), View):
                 return found, False
         elif isinstance(target, ast.Subscript) and isinstance(owner, View | Records):
             outer, self.code.at = self.code.at, self.frame.function.text.locate(target)
@@ -110,9 +109,8 @@ class Statements(Calls):
             return place
         if isinstance(owner, Listed):
             raise self.error(target, Rejected("a list cannot be changed in a kernel", "Use np.array or np.zeros."))
-        raise self.error(
-            target, Rejected("cannot assign to this", "Only variables and parts of arrays can be assigned.")
-        )
+        advice = "Only variables and parts of arrays can be assigned."
+        raise self.error(target, Rejected("cannot assign to this", advice))
 
     def on_Assert(self, node: ast.Assert) -> None:
         if __debug__ and (holds := n.truth(self, self.test(node.test))) is not True:

@@ -50,7 +50,7 @@ class Storage:
         return f"the array '{self.array.name}'" if self.array.name else "a small array"
 
     def places(self, context: Context, indices: Sequence[Index]) -> list[s.Place]:
-        """Of each part of an element."""
+        """Gives the place of each part of an element."""
         guards = tuple(
             each.guard or (None if each.sure else context.guard(False, array=self.array, axis=axis))
             for axis, each in enumerate(indices)
@@ -65,6 +65,12 @@ class Storage:
         return Complex(*parts) if self.element.complex else parts[0]
 
 
+def require_small(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > SMALL_LIMIT:
+        problem = f"an array of the shape {shape} is past the limit of {SMALL_LIMIT} elements for a small array"
+        raise Rejected(problem, "Work on one row or element at a time, or use fa.private_array.")
+
+
 class Small(Storage):
     """Its elements are plain values until it turns out to be written, or widely indexed. It then is a private array,
     from the next pass on, which `in_registers` undoes where every index is a constant."""
@@ -74,12 +80,8 @@ class Small(Storage):
     source = ""  # the name of the constant that it is
 
     def __init__(self, context: Context, shape: tuple[int, ...], element: Element, site: object = None) -> None:
-        if math.prod(shape) > SMALL_LIMIT:
-            raise Rejected(
-                f"an array of the shape {shape} is past the limit of {SMALL_LIMIT} elements for a small array",
-                "Work on one row or element at a time, or use fa.private_array.",
-            )
-        whole = tuple(max(each, 1) for each in (*shape, *(2,) * element.complex))
+        require_small(shape)
+        whole = tuple(max(each, 1) for each in ((*shape, 2) if element.complex else shape))
         super().__init__(Array("", element.dtype, len(whole), True, Memory.PRIVATE, whole), element)
         self.shape, self.site = shape, site or context.code.at
         self.in_memory = self.site in context.findings.in_memory
@@ -89,7 +91,7 @@ class Small(Storage):
         return f"an array of the shape {self.shape}"
 
     def fill(self, context: Context, cells: list[Value]) -> None:
-        """With numbers of its own type, which will not change."""
+        """Sets its elements to numbers of its own type, which will not change."""
         context.code.emit(Mark("made", self.array))
         self.cells = cells
         for at, cell in zip(np.ndindex(self.shape), cells, strict=True) if self.in_memory else ():

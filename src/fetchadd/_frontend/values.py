@@ -5,7 +5,7 @@ Anything known at compile time is the Python object itself, and a tuple is a tup
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeGuard
@@ -114,14 +114,14 @@ class Structure(Dynamic):
 class Builtin:
     """A function that only the compiler has."""
 
-    handler: Any
+    handler: Callable[..., Value]
 
 
 @dataclass(frozen=True, eq=False)
 class Method(Dynamic):
     """A function that has its first argument already."""
 
-    function: Any
+    function: Value
     owner: Value
     name: str
 

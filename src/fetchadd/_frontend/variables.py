@@ -121,7 +121,7 @@ class Variables(Context):
             return binding.value
         if not binding.merged:
             paths = self._paths(binding.arrivals)
-            values = [each.value for each, _ in paths] + [binding.widest] * (binding.widest is not None)
+            values = [each.value for each, _ in paths] + ([] if binding.widest is None else [binding.widest])
             name = "result" if binding.name == RESULT else binding.name
             variables = holder(self, name, values, binding.is_open and binding)
             binding.merged = Binding(variables, paths[0][0].at)
@@ -184,17 +184,15 @@ class Variables(Context):
         try:
             if name in scope.__code__.co_freevars:
                 assert scope.__closure__
-                return self.constant(
-                    name, constants.cell(scope.__closure__[scope.__code__.co_freevars.index(name)], name)
-                )
+                cell = scope.__closure__[scope.__code__.co_freevars.index(name)]
+                return self.constant(name, constants.cell(cell, name))
             try:
                 return self.constant(name, constants.entry(scope.__globals__, name))
             except LookupError:
                 return vars(builtins)[name]
         except LookupError:
-            raise Rejected(
-                f"the name '{name}' is not defined", "Check the spelling, or pass it as an argument."
-            ) from None
+            advice = "Check the spelling, or pass it as an argument."
+            raise Rejected(f"the name '{name}' is not defined", advice) from None
 
     def constant(self, name: str, value: Value) -> Result:
         """A value from outside the kernel. What can change in place is refused, unless it is small enough to watch."""

@@ -13,7 +13,7 @@ import numpy as np
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.storage import SMALL_LIMIT, Index, Small, Storage
+from fetchadd._frontend.storage import SMALL_LIMIT, Index, Small, Storage, require_small
 from fetchadd._frontend.values import (
     Dynamic,
     Element,
@@ -47,9 +47,8 @@ class View(Dynamic):
     def of(cls, array: Array, is_pair: bool = False) -> View:
         extents = [extent(array, axis) for axis in range(array.ndim - is_pair)]
         shape = tuple(int(e.value) if isinstance(e, Const) else Scalar(e, Strength.WEAK) for e in extents)
-        return cls(
-            Storage(array, Element(array.dtype, is_pair)), shape, tuple(range(len(shape))), turned=not array.contiguous
-        )
+        storage = Storage(array, Element(array.dtype, is_pair))
+        return cls(storage, shape, tuple(range(len(shape))), turned=not array.contiguous)
 
     @property
     def ndim(self) -> int:
@@ -74,7 +73,7 @@ class View(Dynamic):
         return value if self.part is None else c.split(value)[self.part]
 
     def places(self, context: Context, indices: Indices = ()) -> list[s.Place]:
-        """For writing."""
+        """Gives the places to write an element to, or rejects a constant array."""
         if isinstance(self.storage, Small) and self.storage.source:
             problem = f"'{self.storage.source}' comes from outside the kernel, so it cannot be written"
             raise Rejected(problem, "Pass it as an argument, or write to a .copy() of it.")
@@ -132,13 +131,13 @@ def size_of(context: Context, shape: Sequence[Length]) -> Length:
 
 
 def known_length(context: Context, length: Length, largest: float = math.inf) -> int | None:
-    """As a constant, if there is any way."""
+    """Gives a length as a constant, if need be by fixing an axis or checking a slice at run time."""
     if not isinstance(length, Scalar) or (intended := context.intended.get(length.expr)) is None:
         return context.known(length, largest)
     context.known(length, SMALL_LIMIT)
     problem = f"the array ends before the {intended} elements of this slice, which has {{}}"
-    guard = context.guard(True, problem=problem, advice="A small array has one shape for every work-item.")
-    context.code.emit(s.Require(length.expr, intended, intended, guard, at=context.code.at))
+    advice = "A small array has one shape for every work-item."
+    context.require_range(length.expr, intended, intended, problem=problem, advice=advice)
     return intended
 
 
@@ -155,12 +154,24 @@ def known_shape(context: Context, view: View | Records) -> tuple[int, ...]:
 
 
 def copied(context: Context, view: View, element: Element | None = None) -> View:
-    Small(context, shape := known_shape(context, view), view.element)  # which refuses a large one at once
+    require_small(shape := known_shape(context, view))
     return replace(small(context, shape, element or view.element, cells(context, view, shape)), turned=view.turned)
 
 
 def cells(context: Context, view: View, shape: tuple[int, ...]) -> list[Value]:
     return [view.load(context, [*map(Index, at)]) for at in np.ndindex(shape)]
+
+
+def result_element(context: Context, function: Callable[..., Value], operands: Sequence[Value]) -> Element:
+    """Finds the type of what `function` gives for the operands' elements, and emits nothing."""
+    with context.code.aside():
+        ones = [c.cast(context, 1, each.element) if isinstance(each, View) else each for each in operands]
+        return c.element_of(context, function(*ones))
+
+
+def common_element(context: Context, *views: View) -> Element:
+    with context.code.aside():
+        return c.element_of(context, *(c.cast(context, 1, each.element) for each in views))
 
 
 def settled(context: Context, value: Value) -> Result:
@@ -179,7 +190,7 @@ def as_view(context: Context, value: Value, element: Element | None = None) -> V
 
 def _nested(context: Context, value: Value) -> tuple[tuple[int, ...], list[Value]]:
     if isinstance(value, View):
-        Small(context, shape := known_shape(context, value), value.element)
+        require_small(shape := known_shape(context, value))
         return shape, cells(context, value, shape)
     if not isinstance(value, tuple):
         return (), [value]
@@ -190,7 +201,7 @@ def _nested(context: Context, value: Value) -> tuple[tuple[int, ...], list[Value
 
 
 def terms(context: Context, expr: Expr) -> Counter[object]:
-    """As a sum of multiples, with the constant under None."""
+    """Writes an integer as a sum of multiples, with the constant under None."""
     expr = context.code.formulas.get(expr, expr)
     if isinstance(expr, Const):
         return Counter({None: int(expr.value)})
@@ -210,7 +221,7 @@ def terms(context: Context, expr: Expr) -> Counter[object]:
 
 
 def row(context: Context, owner: View | Records, at: int | Expr) -> Result:
-    """For an index that is known to be in range."""
+    """Gives `owner[at]`, for an index that is known to be in range."""
 
     def within(each: View | Records) -> View | Records:
         if isinstance(each, Records):
@@ -243,7 +254,7 @@ def same_length(context: Context, a: Length, b: Length, problem: str) -> Length:
 
 
 def broadcast_to(context: Context, view: View, shape: Sequence[Length]) -> View:
-    """For reading."""
+    """As `np.broadcast_to`. The result is only for reading."""
     extra, stretched = len(shape) - view.ndim, []
     for axis, length in enumerate(view.shape):
         wanted = shape[axis + extra] if axis + extra >= 0 else 1
