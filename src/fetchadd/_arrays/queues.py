@@ -9,6 +9,8 @@ STREAM_PER_THREAD = 2
 
 
 class _Driver(Protocol):
+    count: int
+
     def device(self, ordinal: int) -> Any: ...
 
     def ordinal_of(self, address: int) -> int: ...

@@ -3,7 +3,6 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from fetchadd._arrays.views import Values
@@ -47,9 +46,8 @@ class Backend(ABC):
         obstacles = kernel.separate(values)[1]
         slow = "plain atomics, so work-items that share an element slow each other down"
         held = (each for each in accesses(kernel.program.body) if each.place.array in obstacles)
-        return Explanation(
-            kernel, "", {each: f"{slow}\n  {not_combined(obstacles[each.place.array])}" for each in held}
-        )
+        notes: dict[Statement, str] = {each: f"{slow}\n  {not_combined(obstacles[each.place.array])}" for each in held}
+        return Explanation(kernel, "", notes)
 
 
 def not_combined(obstacle: str) -> str:
@@ -57,12 +55,7 @@ def not_combined(obstacle: str) -> str:
     return f"not combined because {obstacle}. {advice}"
 
 
-@cache
-def _by_family(family: str) -> Backend:
-    backend: Backend = importlib.import_module(f"fetchadd._backends.{_FOLDERS[family]}.backend").BACKEND
-    return backend
-
-
 def backend_of(target: Target) -> Backend:
     """Finds the back end of a target. It is imported only now, so that no one pays for the others."""
-    return _by_family(target._family)
+    backend: Backend = importlib.import_module(f"fetchadd._backends.{_FOLDERS[target._family]}.backend").BACKEND
+    return backend

@@ -1,13 +1,12 @@
 """Finds devices by name. A driver's module is imported only when it is asked for."""
 
-import importlib
 import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from fetchadd import _targets
+from fetchadd._arrays.queues import driver
 from fetchadd._backends.cpu.device import Cpu
 from fetchadd._backends.device import Device
 from fetchadd._errors import DeviceError
@@ -18,12 +17,6 @@ from fetchadd._targets.rules import Target
 DRIVERS = ("cuda", "hip", "opencl")
 
 cpu = once(Cpu).get
-
-
-@cache
-def _module(kind: str) -> Any:
-    """Its `driver()` has a `count`, and a `device(ordinal)`."""
-    return importlib.import_module(f"fetchadd._backends.{kind}.driver")
 
 
 @cache
@@ -43,7 +36,7 @@ def devices() -> list[Device]:
     found: list[Device] = [cpu()]
     for kind in DRIVERS:
         with suppress(DeviceError):
-            for ordinal in range(_module(kind).driver().count):
+            for ordinal in range(driver(kind).count):
                 with suppress(DeviceError):
                     found.append(device(f"{kind}:{ordinal}"))
     return [*found, device("interpreter")]
@@ -71,6 +64,6 @@ def device(
     if name == "cpu":
         return cpu()
     if (parts := re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", name)) and parts[1] in DRIVERS:
-        found: Device = _module(parts[1]).driver().device(int(parts[2] or 0))
+        found: Device = driver(parts[1]).device(int(parts[2] or 0))
         return found
     raise DeviceError(f"there is no device {name!r} here; use one of {', '.join(map(str, devices()))}")

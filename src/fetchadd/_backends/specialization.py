@@ -1,6 +1,6 @@
 """A kernel for one set of argument types, and what every device needs to know about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
+from fetchadd._arrays.views import Values
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
@@ -30,7 +31,7 @@ from fetchadd._passes.waiting import may_wait
 from fetchadd._plan.tracing import formula
 from fetchadd._targets.rules import Target
 
-Reshaped = tuple["Specialization", Callable[[Sequence[Any]], int]]
+Reshaped = tuple["Specialization", Callable[[Values], int]]
 
 
 class Specialization:
@@ -40,10 +41,10 @@ class Specialization:
         self.program = program = with_maths_settled(program)
         check_support(program, target)
         self.text = show(program)
-        self.translation, self.unchanged = translation, translation.constants.unchanged
-        self.options, self.target = options, target
+        self.translation, self.options, self.target = translation, options, target
         self.positions = {each: at for at, each in enumerate(program.parameters) if isinstance(each, Array)}
         self.written = [array for array in self.positions if array in written_arrays(program.body)]
+        self.outputs = [self.positions[array] for array in self.written]  # their positions
         self.uses_groups = uses_groups(program.body) or (target._runs_groups_in_loops and gains_by_lockstep(program))
         self.operations, self.obstacles = combinable(program)
         if not options.privatize:
@@ -93,27 +94,27 @@ class Specialization:
 
     @cached_property
     def spread(self) -> Reshaped | None:
-        """Likewise, if it loops along a row."""
+        """If it loops along a row: the kernel with a work-item for each round, and the row's width."""
         return self._reshaped(loop_as_axis(self.program, self.operations))
 
-    def shapes(self, values: Sequence[Any]) -> dict[Array, Shape]:
+    def shapes(self, values: Values) -> dict[Array, Shape]:
         return {array: values[at].shape for array, at in self.positions.items()}
 
-    def _integers(self, values: Sequence[Any]) -> dict[Var, int]:
+    def _integers(self, values: Values) -> dict[Var, int]:
         pairs = zip(self.program.parameters, values, strict=True)
         return {var: formula(int, value) for var, value in pairs if isinstance(var, Var) and var.dtype.is_integer}
 
-    def prove(self, grid: Grid, values: Sequence[Any]) -> Proof:
+    def prove(self, grid: Grid, values: Values) -> Proof:
         return self.ranges.prove(grid, self.shapes(values), self._integers(values))
 
-    def guess(self, grid: Grid, values: Sequence[Any]) -> Guess:
+    def guess(self, grid: Grid, values: Values) -> Guess:
         return self.ranges.guess(grid, self.shapes(values), self._integers(values))
 
-    def overlaps(self, values: Sequence[Any]) -> dict[Array, str]:
+    def overlaps(self, values: Values) -> dict[Array, str]:
         """What each array that is written shares memory with, if anything."""
         found: dict[Array, str] = {}
         read = [values[at] for array, at in self.positions.items() if array not in self.written]
-        if not might_overlap([values[self.positions[array]] for array in self.written], read):
+        if not might_overlap([values[at] for at in self.outputs], read):
             return found
         for array in self.written:
             mine = values[self.positions[array]]
@@ -124,7 +125,7 @@ class Specialization:
                     found[array] = f"'{other.name}'"
         return found
 
-    def separate(self, values: Sequence[Any]) -> tuple[dict[Array, Op], dict[Array, str]]:
+    def separate(self, values: Values) -> tuple[dict[Array, Op], dict[Array, str]]:
         """`operations` and `obstacles`, given what overlaps what in these arguments."""
         overlaps = self.overlaps(values) if self.operations else {}
         obstacles = {array: f"the array overlaps {overlaps[array]}" for array in self.operations if array in overlaps}
@@ -139,8 +140,7 @@ class Specialization:
             error = dict(guard.errors).get(value, guard.error)
             return error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
         shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
-        where = f"axis {guard.axis} of " * (len(shape) > 1) + f"'{guard.array.name}'"
+        where = f"axis {guard.axis} of '{guard.array.name}'" if len(shape) > 1 else f"'{guard.array.name}'"
         advice = "NaN converts to such a number." if abs(value) > INT64.limits[1] - (1 << 32) and guard.signed else ""
-        return IndexError(
-            guard.at.describe(f"index {value} is out of range for {where}, whose shape is {shape}", advice)
-        )
+        problem = f"index {value} is out of range for {where}, whose shape is {shape}"
+        return IndexError(guard.at.describe(problem, advice))

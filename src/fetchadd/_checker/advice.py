@@ -1,10 +1,11 @@
 """Turns what the runs saw into findings, each with its fix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fetchadd._checker.finding import Finding
-from fetchadd._checker.watching import STEP_LIMIT, Report, Sighting, Who
+from fetchadd._checker.shadow import Who
+from fetchadd._checker.watching import STEP_LIMIT, Report, Sighting
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Memory
 from fetchadd._ir.rewrite import accesses, walk, writes
@@ -26,33 +27,26 @@ def find_faults(
     for key, seen in report.sightings.items():
         kind, first = key[0], seen.statements[0]
         if kind == "race":
-            kind = "race" if key in wide.sightings else "scope"
-            fix = (
-                _widening(seen, wide.links.get(key), narrow)
-                if kind == "scope"
-                else _ordering(seen, None if key in strong.sightings else strong.links.get(key))
-            )
-            text = f"nothing orders these accesses to {_element(seen)}\n{''.join(_quotes(seen))}{fix}"
+            if key in wide.sightings:
+                fix = _ordering(seen, None if key in strong.sightings else strong.links.get(key))
+            else:
+                kind, fix = "scope", _widening(seen, wide.links.get(key), narrow)
+            text = f"nothing orders these accesses to {_element(seen)}\n{_quotes(seen)}{fix}"
         elif kind == "uninitialized":
             if first in raced:  # the write exists, but came too late
                 continue
-            text = f"nothing has written {_element(seen)}\n{''.join(_quotes(seen))}"
-            text += f"{first.place.array.memory.title()} arrays "
-            text += (
-                "start with garbage: write the element first"
-                + ", and then call fa.barrier()" * (first.place.array.memory is Memory.LOCAL)
-                + "."
-            )
+            memory = first.place.array.memory
+            text = f"nothing has written {_element(seen)}\n{_quotes(seen)}"
+            text += f"{memory.title()} arrays start with garbage: write the element first"
+            text += ", and then call fa.barrier()." if memory is Memory.LOCAL else "."
         elif kind == "bounds":
             text = f"in {_name(seen.who[0])}\n{explain(seen.fault)}\nTest the index first, or make the array larger."
         elif isinstance(first, s.Access):
             text = f"this loop goes on until another work-item changes '{first.place.array.name}'\n"
-            text += f"{''.join(_quotes(seen))}That one may never get to run. "
+            text += f"{_quotes(seen)}That one may never get to run. "
             text += "Wait only at fa.barrier(), use fa.atomic.update for a lock, or launch twice."
         else:
-            text = (
-                f"no work-item has ended for {STEP_LIMIT:,} steps, so the check stopped here\n{''.join(_quotes(seen))}"
-            )
+            text = f"no work-item has ended for {STEP_LIMIT:,} steps, so the check stopped here\n{_quotes(seen)}"
             text += "Make sure that this loop ends; if it does, check a smaller input."
         lines = tuple(sorted({each.at.line for each in seen.statements if each.at}))
         findings.append(Finding(kind, lines, report.counts[key], text))
@@ -73,22 +67,21 @@ def _element(seen: Sighting) -> str:
     return f"{seen.statements[-1].place.array.name}[{', '.join(map(str, seen.element)) or '()'}]"
 
 
-def _quotes(seen: Sighting) -> Iterator[str]:
+def _quotes(seen: Sighting) -> str:
+    text = ""
     for statement, who in zip(seen.statements, seen.who, strict=True):
         verb = "loops" if not isinstance(statement, s.Access) else "writes" if writes(statement) else "reads"
-        how = (
-            f" atomically ({statement.order}, {statement.scope} scope)"
-            if isinstance(statement, s.Atomic | s.Update)
-            else ""
-        )
-        yield f"  {statement.at}: {_name(who)} {verb}{how}\n      {statement.at.text.strip() if statement.at else ''}\n"
+        if isinstance(statement, s.Atomic | s.Update):
+            verb += f" atomically ({statement.order}, {statement.scope} scope)"
+        text += f"  {statement.at}: {_name(who)} {verb}\n      {statement.at.text.strip() if statement.at else ''}\n"
+    return text
 
 
 def _widening(seen: Sighting, link: tuple[Any, ...] | None, narrow: list[Any]) -> str:
     involved = [each for each in narrow if each in (link or seen.statements) or (link and isinstance(each, s.Fence))]
     lines = sorted({each.at.line for each in involved or narrow if each.at})
     scope = "work_group" if seen.who[0].group == seen.who[1].group else "device"
-    where = f"line{'s' * (len(lines) > 1)} {' and '.join(map(str, lines))}"
+    where = f"{'lines' if len(lines) > 1 else 'line'} {' and '.join(map(str, lines))}"
     return f'The scope on {where} does not include both work-items: use scope="{scope}".'
 
 
@@ -104,11 +97,8 @@ def _ordering(seen: Sighting, link: tuple[Any, ...] | None) -> str:
             f"Make the {names[0]} on line {writer.at.line} `release` "
             f"and the {names[1]} on line {reader.at.line} `acquire`."
         )
-    apart = (
-        "put fa.barrier() between them"
-        if together
-        else "do them in two launches, since a barrier does not reach other groups"
-    )
+    launches = "do them in two launches, since a barrier does not reach other groups"
+    apart = "put fa.barrier() between them" if together else launches
     if isinstance(a, s.Atomic | s.Update) or isinstance(b, s.Atomic | s.Update):
         return f"Make both atomic, or {apart}."
     if a.place is b.place:

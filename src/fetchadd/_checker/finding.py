@@ -18,7 +18,8 @@ class Finding:
     _text: str
 
     def __str__(self) -> str:
-        return f"{self.kind}{f', {self.count:,} times' * (self.count > 1)}: {self._text}"
+        times = f", {self.count:,} times" if self.count > 1 else ""
+        return f"{self.kind}{times}: {self._text}"
 
     def __repr__(self) -> str:
         return f"<{self}>"

@@ -1,11 +1,18 @@
 """What has been done to each element, and which of it a new access races with."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fetchadd._checker.clocks import DEVICE, GROUP, ITEM, SUB_GROUP, Clock, Offers, Stamp
+from fetchadd._checker.clocks import DEVICE, GROUP, ITEM, SUB_GROUP, Clock, Offers, Span, Stamp, Tokens
 from fetchadd._ir import statements as s
+from fetchadd._model.grid import Shape
+
+
+class Who(NamedTuple):
+    item: Shape
+    group: Shape
 
 
 class Kind(NamedTuple):
@@ -16,7 +23,7 @@ class Kind(NamedTuple):
 
 class Touch(NamedTuple):
     stamp: Stamp
-    item: Any
+    item: Who
 
 
 @dataclass(slots=True)
@@ -25,7 +32,7 @@ class History:
 
     touches: dict[object, Touch] = field(default_factory=dict)
     teams: list[object] = field(default_factory=list)  # by level, the one team that they all came from, if any
-    cleared: object = None  # for whom they have all been found to come earlier
+    cleared: tuple[Tokens, Span] | None = None  # for whom they have all been found to come earlier
     suspect: Touch | None = None
 
 
@@ -47,9 +54,7 @@ class Cell:
             if shared == DEVICE or history.teams[shared] is clock.teams[shared]:
                 continue
             ordering = clock.known, clock.teams[GROUP].span
-            if isinstance(history.cleared, tuple) and all(
-                a is b for a, b in zip(history.cleared, ordering, strict=True)
-            ):
+            if history.cleared and all(map(operator.is_, history.cleared, ordering)):
                 continue
             acquired, personal = False, False
             for touch in _suspect_first(history):
@@ -69,7 +74,7 @@ class Cell:
                 if acquired:
                     yield earlier, None
 
-    def record(self, kind: Kind, clock: Clock, item: Any, raced: bool) -> None:
+    def record(self, kind: Kind, clock: Clock, item: Who, raced: bool) -> None:
         if kind.writes and kind.level is None and not raced:
             self.histories.clear()  # whatever comes after this store comes after all of those
         history = self.histories.get(kind) or self.histories.setdefault(kind, History(teams=list(clock.teams)))

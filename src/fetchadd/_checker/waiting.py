@@ -67,12 +67,11 @@ def _only_polls(atomic: s.Atomic) -> bool:
 
 
 def _may_meet(a: s.Access, b: s.Access) -> bool:
-    constants = [
-        pair
-        for pair in zip(a.place.indices, b.place.indices, strict=False)
-        if all(isinstance(each, Const) and each.value >= 0 for each in pair)
-    ]
-    return a.place.array is b.place.array and all(one.value == other.value for one, other in constants)  # type: ignore[attr-defined]
+    for one, other in zip(a.place.indices, b.place.indices, strict=False):
+        if isinstance(one, Const) and isinstance(other, Const):
+            if one.value >= 0 and other.value >= 0 and one.value != other.value:
+                return False
+    return a.place.array is b.place.array
 
 
 def _then_leaves(access: s.Statement, loop: s.Loop) -> bool:

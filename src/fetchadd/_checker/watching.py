@@ -2,16 +2,17 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fetchadd._arrays.views import Values
 from fetchadd._backends.interpreter.executor import Executor
 from fetchadd._backends.interpreter.item import Fault, Item, Observer
 from fetchadd._backends.interpreter.memory import Buffer
 from fetchadd._checker import clocks
-from fetchadd._checker.shadow import Cell, Kind
+from fetchadd._checker.shadow import Cell, Kind, Who
 from fetchadd._checker.waiting import waits
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Memory
@@ -21,11 +22,6 @@ from fetchadd._model.memory import ACQUIRING, RELEASING
 
 STEP_LIMIT = 2_000_000  # shared accesses and turns of loops, since any work-item last ended
 _PATIENCE = 64  # turns of a waiting loop
-
-
-class Who(NamedTuple):
-    item: Shape
-    group: Shape
 
 
 class Sighting(NamedTuple):
@@ -71,13 +67,12 @@ class Watcher(Observer):
         self.polled: dict[tuple[s.Statement, Item], Cell] = {}
         self.steps, self.in_order = 0, False
 
-    def watch(self, program: s.Program, grid: Grid, values: Sequence[Any], lanes: int, seed: int) -> Report:
+    def watch(self, program: s.Program, grid: Grid, values: Values, lanes: int, seed: int) -> Report:
         machine, self.waits = Executor(program, grid, values, lanes, seed, self), waits(program.body)
         self.in_order = program.in_order
-        for mine in machine.arrays.values():  # views of different types meet at the size of the smallest
-            near = (
-                b for b in machine.arrays.values() if b.bounds[0] <= mine.bounds[1] and mine.bounds[0] <= b.bounds[1]
-            )
+        buffers = machine.arrays.values()
+        for mine in buffers:  # views of different types meet at the size of the smallest
+            near = (b for b in buffers if b.bounds[0] <= mine.bounds[1] and mine.bounds[0] <= b.bounds[1])
             self.grains[mine] = min(each.dtype.size for each in near)
         with suppress(_Stopped):
             machine.run()
@@ -90,7 +85,7 @@ class Watcher(Observer):
     def _who(self, item: Item) -> Who:
         return Who(item.positions["global_id"][: self.rank], item.positions["group_id"][: self.rank])
 
-    def _key(self, kind: str, *statements: Any) -> tuple[Any, ...]:
+    def _key(self, kind: str, *statements: s.Statement | s.Guard) -> tuple[Any, ...]:
         return kind, frozenset(each.at and (each.at.file, each.at.line) for each in statements)
 
     def _note(self, kind: str, sighting: Sighting) -> None:
@@ -143,11 +138,9 @@ class Watcher(Observer):
         if memory is not Memory.GLOBAL and reads and not first.writers:
             self._note("uninitialized", Sighting((access,), (self._who(item),), index))
         if atomic and level is not None and reads and first.offers:
-            order = (
-                atomic.order
-                if writes or not isinstance(atomic, s.Atomic) or atomic.op is Op.LOAD
-                else atomic.failure_order
-            )
+            order = atomic.order
+            if isinstance(atomic, s.Atomic) and atomic.op is Op.COMPARE_EXCHANGE and not writes:
+                order = atomic.failure_order
             clock.take(first.offers, level, self.strengthen or order in ACQUIRING)
             self.links[item] = first.source, access
         if access in self.waits.values():

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -53,7 +52,7 @@ def check(kernel: Specialization, grid: Grid, values: Values, seed: int, flags: 
         raise kernel.fault(fault.guard.number, fault.value, shapes) from None
 
 
-def _copies(values: Values) -> list[Any]:
+def _copies(values: Values) -> Values:
     """Copies the arrays to the host, so that views that shared memory still do."""
     copies = list(values)
     for low, high, members in (*clusters(values, np.ndarray), *clusters(values, DeviceArray)):
@@ -72,7 +71,7 @@ def _copies(values: Values) -> list[Any]:
                 if array.size
                 else np.empty(array.shape, array.dtype)
             )
-    return copies
+    return tuple(copies)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fetchadd import atomic
+from fetchadd._arrays.views import KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._language.core import barrier, global_id, local_array, local_id
 from fetchadd._model.atomics import Op
@@ -25,7 +26,7 @@ def _attempt(op: Op, function: Any, a: Any, slot: Any, value: Any, other: Any, o
     return function(a, slot, value, order=order, scope=scope)
 
 
-def _stage(memory: Any, local: bool, rows: int, group: int) -> Any:
+def _stage(memory: KernelArray, local: bool, rows: int, group: int) -> Any:
     """The array to work on, and where this group's part of it starts in `memory`."""
     if not local:
         return memory, 0
@@ -36,7 +37,7 @@ def _stage(memory: Any, local: bool, rows: int, group: int) -> Any:
     return tile, global_id() - local_id()
 
 
-def _unstage(memory: Any, tile: Any, local: bool) -> None:
+def _unstage(memory: KernelArray, tile: KernelArray, local: bool) -> None:
     if local:
         barrier()
         for row in range(len(tile)):
@@ -49,7 +50,9 @@ def operations_kernel(cases: dict[Op, Orderings], local: bool, group: int, nativ
     rows = max(map(len, cases.values()))
 
     @kernel(bounds_check=False, privatize=False, native_floats=native_floats)
-    def operations(which: int, memory: Any, slots: Any, operands: Any, olds: Any) -> None:
+    def operations(
+        which: int, memory: KernelArray, slots: KernelArray, operands: KernelArray, olds: KernelArray
+    ) -> None:
         i = global_id()
         a, base = _stage(memory, local, 2 * rows, group)
         reset, value, other, term = operands[0, i], operands[1, i], operands[2, i], operands[3, i]
@@ -73,7 +76,7 @@ def operations_kernel(cases: dict[Op, Orderings], local: bool, group: int, nativ
 
 def tuples_kernel(local: bool, group: int, native_floats: bool) -> Kernel:
     @kernel(privatize=False, native_floats=native_floats)
-    def tuples(memory: Any, slots: Any, values: Any, olds: Any) -> None:
+    def tuples(memory: KernelArray, slots: KernelArray, values: KernelArray, olds: KernelArray) -> None:
         i = global_id()
         a, base = _stage(memory, local, 4, group)
         slot, four = slots[i] - base, (values[0, i], values[1, i], values[2, i], values[3, i])

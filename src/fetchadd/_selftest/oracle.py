@@ -53,9 +53,7 @@ def order_free(random: np.random.Generator, op: Op, dtype: DType, shape: tuple[i
         return values | 1 if op is Op.MUL else values
     if op in (Op.ADD, Op.SUB):
         return np.asarray(random.choice([-1, 1], shape) * (random.random(shape) < 60 / shape[-1]), dtype.numpy)
-    drawn: Values = random.choice([-1, 1], shape) if op is Op.MUL else random.normal(0, 8, shape)
-    drawn = drawn.astype(dtype.numpy)
-    return drawn
+    return np.asarray(random.choice([-1, 1], shape) if op is Op.MUL else random.normal(0, 8, shape), dtype.numpy)
 
 
 def step(op: Op, old: Values, value: Values, expected: Values) -> Values:

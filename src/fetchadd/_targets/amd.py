@@ -8,9 +8,9 @@ used only where the launch has established the grain, and never at system scope.
 from collections.abc import Callable, Collection
 
 from fetchadd._model.atomics import BITWISE, Op
-from fetchadd._model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
+from fetchadd._model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, INTEGERS, DType
 from fetchadd._model.memory import Scope, Space
-from fetchadd._targets.rules import Method, Query, Rule, Target, emulated, native
+from fetchadd._targets.rules import IN_WORD, NARROW, Method, Query, Rule, Target, emulated, native
 
 ARCHITECTURES = ("908", "90a", "942", "950", "1030", "1100", "1201")
 COARSE = "only on memory known to be coarse-grained, and below system scope; otherwise a retry loop"
@@ -75,36 +75,22 @@ def _rules(chip: str) -> tuple[Rule, ...]:
             ("the memory is not known to be coarse-grained", lambda query: not (always or query.coarse)),
             ("native when the old value is unused", lambda query: floats and chip == "908" and query.old_value),
         ]
-        return [
-            *(Rule(emulated("{swap}", why), ops, types, Space.global_, applies, width) for why, applies in refusals),
-            Rule(
-                native("{own}", *(() if always else (COARSE,)), *caveats, method=method),
-                ops,
-                types,
-                Space.global_,
-                width=width,
-            ),
-        ]
+        loops = [Rule(emulated("{swap}", why), ops, types, Space.global_, applies, width) for why, applies in refusals]
+        plan = native("{own}", *(() if always else (COARSE,)), *caveats, method=method)
+        return [*loops, Rule(plan, ops, types, Space.global_, width=width)]
 
     floats: list[Rule] = []
     for ops, dtype, width, always, if_coarse in _FLOATS:
         if chip in (*always, *if_coarse):
             flushes = dtype is FLOAT32 and chip in ("908", "90a")
-            caveats = (_SIGNALLING,) if ops is _EXTREMES else (FLUSHES,) * flushes
+            caveats = (_SIGNALLING,) if ops is _EXTREMES else (FLUSHES,) if flushes else ()
             floats += where_possible(ops, {dtype}, width, chip in always, *caveats)
+    local_pairs = HALVES if chip in _ANY_GRAIN else ()
     return (
         Rule(native("{own}"), {Op.LOAD, Op.STORE}),
         *floats,
-        Rule(
-            native("{own}", method=Method.PACKED),
-            {Op.ADD},
-            {FLOAT16, BFLOAT16} if chip in _ANY_GRAIN else (),
-            Space.local,
-            width=2,
-        ),
-        Rule(
-            emulated("{swap}", "works on the 32-bit word around the element"), when=lambda query: query.dtype.bits < 32
-        ),
+        Rule(native("{own}", method=Method.PACKED), {Op.ADD}, local_pairs, Space.local, width=2),
+        Rule(emulated("{swap}", IN_WORD), types=NARROW),
         Rule(native("{own}"), {Op.EXCHANGE, Op.COMPARE_EXCHANGE}),
         Rule(native("{own}"), _ADDS, INTEGERS),
         *where_possible(_OTHERS, INTEGERS, 1, chip in _ANY_GRAIN),

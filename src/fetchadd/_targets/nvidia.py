@@ -7,7 +7,7 @@ ptxas makes, where several PTX instructions turn out to be loops.
 from fetchadd._model.atomics import BITWISE, MOVES, Op
 from fetchadd._model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, UINT32, UINT64
 from fetchadd._model.memory import ACQUIRING, Order, Scope, Space
-from fetchadd._targets.rules import Method, Query, Rule, Target, emulated, native
+from fetchadd._targets.rules import IN_WORD, NARROW, Method, Query, Rule, Target, emulated, native
 
 # The oldest PTX that has all we use on each architecture, and the first CUDA release whose driver reads it.
 ARCHITECTURES = {
@@ -59,9 +59,7 @@ def _rules(architecture: int) -> tuple[Rule, ...]:
         Rule(native("st.{how}.{type}"), {Op.STORE}),
         *(vectors if hopper else ()),
         Rule(pair, {Op.ADD}, HALVES if hopper else {FLOAT16}, Space.global_, width=2),
-        Rule(
-            emulated("{swap}", "works on the 32-bit word around the element"), when=lambda query: query.dtype.bits < 32
-        ),
+        Rule(emulated("{swap}", IN_WORD), types=NARROW),
         Rule(native("atom.{how}.exch.{type}"), {Op.EXCHANGE}),
         Rule(native("{swap}"), {Op.COMPARE_EXCHANGE}),
         *(

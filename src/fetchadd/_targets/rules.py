@@ -11,6 +11,8 @@ from fetchadd._model.dtypes import DType
 from fetchadd._model.memory import Order, Scope, Space
 
 ASPECTS = ("atomic64", "float16", "float64")
+NARROW = tuple(each for each in dtypes.ALL if each.bits < 32)  # too small for a GPU's compare-exchange
+IN_WORD = "works on the 32-bit word around the element"
 
 
 class Method(Enum):
@@ -81,10 +83,6 @@ def emulated(instruction: str, *caveats: str, method: Method = Method.LOOP) -> P
     return Plan("emulated", instruction, caveats, method)
 
 
-def unsupported(reason: str) -> Plan:
-    return Plan("unsupported", "", (reason,), Method.NONE)
-
-
 class Hardware(NamedTuple):
     """What the choice of a strategy needs to know about a device that runs work-groups."""
 
@@ -128,18 +126,8 @@ class Target:
     def _identity(self) -> object:
         """What tells two targets apart in the disk cache."""
         rules = [(rule.plan, sorted(rule.ops), sorted(map(str, rule.types)), rule.space) for rule in self._rules]
-        return repr(
-            (
-                self.name,
-                self._lanes,
-                self._shuffles,
-                self._narrowest_scope,
-                self.orders,
-                self.scopes,
-                sorted(self._aspects),
-                rules,
-            )
-        )
+        ordering = self._narrowest_scope, self.orders, self.scopes
+        return repr((self.name, self._lanes, self._shuffles, *ordering, sorted(self._aspects), rules))
 
     def _exchange_bytes(self, threads: int) -> int:
         """The local memory that sub-group operations may need."""
@@ -177,7 +165,7 @@ class Target:
 
     def _plan(self, query: Query, native_floats: bool = True) -> Plan:
         if reason := self._lack(query):
-            return unsupported(reason)
+            return Plan("unsupported", "", (reason,), Method.NONE)
         plan = next((rule.plan for rule in self._rules if rule.matches(query)), None)
         if plan is None:  # a tuple that must be done in pieces
             return self._plan(replace(query, width=query.width // 2), native_floats)

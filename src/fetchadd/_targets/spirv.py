@@ -10,7 +10,7 @@ from typing import Any
 from fetchadd._model.atomics import BITWISE, Op
 from fetchadd._model.dtypes import FLOAT16, FLOAT32, FLOAT64, INTEGERS, DType
 from fetchadd._model.memory import Space
-from fetchadd._targets.rules import Method, Query, Rule, Target, emulated, native
+from fetchadd._targets.rules import IN_WORD, NARROW, Method, Query, Rule, Target, emulated, native
 
 _NAMES = {
     Op.LOAD: "Load", Op.STORE: "Store", Op.EXCHANGE: "Exchange", Op.COMPARE_EXCHANGE: "CompareExchange",
@@ -18,12 +18,11 @@ _NAMES = {
     Op.MIN: "Min", Op.MAX: "Max", Op.NANMIN: "FMinEXT", Op.NANMAX: "FMaxEXT",
 }  # fmt: skip
 _LOOP = "OpAtomicCompareExchange"
-_WORD = "works on the 32-bit word around the element"
 _ZERO = "a value of zero takes a retry loop, since the instruction may confuse -0.0 with +0.0"
 
 
 def _spelling(query: Query) -> dict[str, str]:
-    sign = ("S" if query.dtype.is_signed else "U") * (query.op in (Op.MIN, Op.MAX))
+    sign = "" if query.op not in (Op.MIN, Op.MAX) else "S" if query.dtype.is_signed else "U"
     return {"name": f"OpAtomic{sign}{_NAMES.get(query.op)}"}
 
 
@@ -37,8 +36,8 @@ def make_target(
             Rule(native("{name}", _ZERO, method=Method.UNLESS_ZERO), {Op.NANMIN, Op.NANMAX}, {dtype}, space)
             for dtype, space in extremes
         ),
-        Rule(emulated("OpAtomicLoad", _WORD), {Op.LOAD}, when=lambda query: query.dtype.bits < 32),
-        Rule(emulated(_LOOP, _WORD), when=lambda query: query.dtype.bits < 32),
+        Rule(emulated("OpAtomicLoad", IN_WORD), {Op.LOAD}, NARROW),
+        Rule(emulated(_LOOP, IN_WORD), types=NARROW),
         Rule(native("{name}"), {Op.LOAD, Op.STORE, Op.EXCHANGE, Op.COMPARE_EXCHANGE}),
         Rule(native("{name}"), {Op.ADD, Op.SUB, Op.MIN, Op.MAX, *BITWISE}, INTEGERS),
         Rule(emulated(_LOOP, "the float instruction would drop NaN; nanmin and nanmax can use it"), {Op.MIN, Op.MAX}),

@@ -101,12 +101,12 @@ class _Card(StreamGpu):
     def _is_current(self) -> bool:
         return self._driver.current() == self._context
 
-    def _leave(self, token: bool) -> None:
+    def _leave(self, token: object) -> None:
         if token:
             self._driver.fetch(c_void_p, "pop")
 
 
-def load_library() -> Any:
+def load_library() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 

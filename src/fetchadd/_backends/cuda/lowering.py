@@ -58,13 +58,12 @@ class NvidiaLowering(GpuLowering):
         elif dtype.bits == 8:  # there are no 8-bit registers
             kind, operands = "i16", [f"i16 {self.value(f'zext {each} to i16')}" for each in operands]
         count = len(operands) if atomic.op is Op.ADD else 1
-        outputs = count * instruction.startswith(("atom", "ld"))
+        outputs = count if instruction.startswith(("atom", "ld")) else 0
         olds = self._assemble(instruction, kind, outputs, f"i64 {pointer}", operands, count > 1)
         for at, result in enumerate(atomic.results):
             if dtype.is_half:
-                self.assign(
-                    result, self.value(f"trunc i32 {self.value(f'lshr i32 {olds[at // 2]}, {16 * (at % 2)}')} to i16")
-                )
+                shifted = self.value(f"lshr i32 {olds[at // 2]}, {16 * (at % 2)}")
+                self.assign(result, self.value(f"trunc i32 {shifted} to i16"))
             else:
                 self.assign(result, self.value(f"trunc i16 {olds[at]} to i8") if dtype.bits == 8 else olds[at])
 

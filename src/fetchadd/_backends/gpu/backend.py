@@ -7,9 +7,9 @@ from fetchadd._backends.backend import Backend, Code, Explanation
 from fetchadd._backends.gpu.passes.pipeline import Task, make_task, sinks_of
 from fetchadd._backends.gpu.passes.sinks import Sink
 from fetchadd._backends.gpu.passes.tactics import Choice
-from fetchadd._backends.gpu.schedule import plain_launch, reshaped, schedule_launch
+from fetchadd._backends.gpu.schedule import Schedule, plain_launch, reshaped, schedule_launch
 from fetchadd._backends.specialization import Specialization
-from fetchadd._ir.rewrite import accesses
+from fetchadd._ir.rewrite import accesses, find
 from fetchadd._ir.statements import Atomic, Statement
 from fetchadd._model.grid import Grid
 from fetchadd._passes.support import plan_for
@@ -29,8 +29,7 @@ class GpuBackend(Backend):
     def compile(self, kernel: Specialization, grid: Grid, values: Values | None) -> Code:
         schedule = plain_launch(grid, kernel.target._group_limit)
         if values is not None:
-            kernel, grid = reshaped(kernel, grid, values)
-            schedule = schedule_launch(kernel, grid, values, self.fine_arrays(kernel, values))
+            kernel, schedule = self.schedule(kernel, grid, values)
         task = make_task(kernel.program, kernel.operations, kernel.options, schedule.variant, kernel.target)
         text, assembly, binary = self.generate(task, "llvm", "assembly", "object")
         return Code(kernel, text.decode(), assembly.decode(), binary)
@@ -38,9 +37,7 @@ class GpuBackend(Backend):
     def explain(self, kernel: Specialization, grid: Grid, values: Values) -> Explanation:
         if not grid.total:
             return super().explain(kernel, grid, values)
-        kernel, grid = reshaped(kernel, grid, values)
-        places = self.fine_arrays(kernel, values)
-        schedule = schedule_launch(kernel, grid, values, places)
+        kernel, schedule = self.schedule(kernel, grid, values)
         variant, text = schedule.variant, ""
         if variant.width > 1:
             text += f"\n  schedule: {variant.width} work-items at a time in each thread"
@@ -53,25 +50,25 @@ class GpuBackend(Backend):
         nothing = "plain atomics: at this number of updates and slots, no table or merging would pay"
         notes: dict[Statement, str] = {e: stages.get(e.place.array, nothing) for e in accesses(kernel.program.body)}
         notes |= super().explain(kernel, grid, values).contention
-        return Explanation(kernel, text, notes, [array for array, at in kernel.positions.items() if at in places])
+        return Explanation(kernel, text, notes, [array for array, at in kernel.positions.items() if at in variant.fine])
 
-    def grained(self, kernel: Specialization) -> list[int]:
-        """Lists the arrays whose code depends on their memory's grain. Strategies use any atomic on combinable ones."""
-        if not self.has_grains:
-            return []
-        atomics, target = [each for each in accesses(kernel.program.body) if isinstance(each, Atomic)], kernel.target
-        arrays = {
-            array
-            for each in atomics
-            if (array := each.place.array) in kernel.positions
-            and (array in kernel.operations or plan_for(each, target) != plan_for(each, target, fine=[array]))
-        }
-        return sorted(kernel.positions[each] for each in arrays)
+    def schedule(self, kernel: Specialization, grid: Grid, values: Values) -> tuple[Specialization, Schedule]:
+        """Chooses how a launch runs. Returns the kernel too, which may now be over other axes."""
+        kernel, grid = reshaped(kernel, grid, values)
+        return kernel, schedule_launch(kernel, grid, values, _fine_arrays(kernel, values) if self.has_grains else ())
 
-    def fine_arrays(self, kernel: Specialization, values: Values) -> tuple[int, ...]:
-        """Lists those among them that are fine-grained. A copy of a host array never is."""
-        resident = [at for at in self.grained(kernel) if isinstance(values[at], DeviceArray)]
-        return tuple(at for at in resident if not values[at].queue.is_coarse(values[at]))
+
+def _fine_arrays(kernel: Specialization, values: Values) -> tuple[int, ...]:
+    """Lists the arrays in fine-grained memory, where that changes their code. A copy of a host array never is."""
+    target, grained = kernel.target, set()
+    for each in find(kernel.program.body, Atomic):
+        array = each.place.array
+        # Strategies may use any atomic on a combinable array.
+        if array in kernel.operations or plan_for(each, target) != plan_for(each, target, fine=[array]):
+            grained.add(array)
+    places = [at for array, at in kernel.positions.items() if array in grained]
+    resident = [at for at in places if isinstance(values[at], DeviceArray)]
+    return tuple(at for at in resident if not values[at].queue.is_coarse(values[at]))
 
 
 def _describe(sink: Sink, choice: Choice) -> str:

@@ -15,7 +15,7 @@ from fetchadd._backends.gpu import faults
 from fetchadd._backends.gpu.backend import GpuBackend
 from fetchadd._backends.gpu.passes.pipeline import Variant, make_task, sinks_of
 from fetchadd._backends.gpu.queue import Function, Queue
-from fetchadd._backends.gpu.schedule import Schedule, plain_launch, reshaped, schedule_launch
+from fetchadd._backends.gpu.schedule import Schedule, plain_launch
 from fetchadd._backends.gpu.staging import Staging
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen.cache import cached
@@ -40,7 +40,7 @@ class Gpu(Device):
 
     @abstractmethod
     def _default_queue(self) -> Queue:
-        """For launches on host arrays."""
+        """The queue for launches on host arrays."""
 
     def synchronize(self) -> None:
         for queue in list(self._queues.values()):
@@ -50,9 +50,9 @@ class Gpu(Device):
         resident = [values[at] for at in kernel.positions.values() if isinstance(values[at], DeviceArray)]
         if len(resident) < len(kernel.positions) or not resident:
             return do(self._launch_staged, kernel, grid, values)
-        queue, written = resident[0].queue, [kernel.positions[array] for array in kernel.written]
+        queue = resident[0].queue
         with queue.entered():
-            waits = self._prepare(queue, values, written, False)
+            waits = self._prepare(queue, values, kernel.outputs, is_staged=False)
             self._enqueue(kernel, queue, grid, values)
             if waits:
                 queue.settle()
@@ -61,10 +61,10 @@ class Gpu(Device):
     def _launch_staged(self, kernel: Specialization, grid: Grid, values: Values) -> None:
         """Copies the arrays that are in the host's memory to the device and back."""
         queues = [each.queue for each in values if isinstance(each, DeviceArray)]
-        queue, written = queues[0] if queues else self._default_queue(), [kernel.positions[e] for e in kernel.written]
+        queue, written = queues[0] if queues else self._default_queue(), kernel.outputs
         # Copying an array back would erase what others did to it meanwhile.
         with hold(values, written), queue.entered():
-            waits = self._prepare(queue, values, written, bool(kernel.positions))
+            waits = self._prepare(queue, values, written, is_staged=bool(kernel.positions))
             staging = Staging(queue, values)
             self._enqueue(kernel, queue, grid, tuple(staging.values))
             staging.copy_back(written)
@@ -96,8 +96,7 @@ class Gpu(Device):
     def _schedule(self, kernel: Specialization, group: Shape | None, queue: Queue, size: Shape, *values: Any) -> None:
         """Chooses the variant and its blocks, and launches it. Each test of a size here becomes a guard."""
         queue = pinned(queue)
-        kernel, grid = reshaped(kernel, Grid(tuple(size), group), values)
-        schedule = schedule_launch(kernel, grid, values, self._backend.fine_arrays(kernel, values))
+        kernel, schedule = self._backend.schedule(kernel, Grid(tuple(size), group), values)
         code, recording = once(self._code, queue, kernel, schedule.variant), queue.is_recording()
         lock, record = queue.fault_arrays(recording)
         word, role = step(queue.gate.state) if recording else (None, Role.NONE)
@@ -105,16 +104,16 @@ class Gpu(Device):
         number = opaque(faults.number_of, kernel, shapes, recording)
         failures = lock, record, lock if word is None else word, int(role), number
 
-        def run(function: Function, schedule: Schedule, arguments: Sequence[Any]) -> None:
+        def run(function: Function, schedule: Schedule, arguments: Values) -> None:
             blocks, most = schedule.blocks, min(queue.most_threads // schedule.variant.threads, (1 << 31) - 1)
             for first in starts(blocks, most):
                 given = (*arguments, *failures, *schedule.numbers, blocks, first)
                 function(queue, min(blocks - first, most), given)
 
-        def sweep(function: Function, size: int, *arguments: Any) -> None:
+        def sweep(function: Function, size: int, *arguments: DeviceArray) -> None:
             run(function, plain_launch(Grid((size,)), kernel.target._group_limit), arguments)
 
-        scratch: list[Any] = []
+        scratch: list[int | DeviceArray] = []
         merges = []
         for sink in code.sinks:
             choice = schedule.choices[sink.reduction.target]
@@ -151,7 +150,7 @@ class _Code:
 
     def __init__(self, device: Gpu, queue: Queue, kernel: Specialization, variant: Variant) -> None:
         def phase(program: Program, fine: bool = False) -> Function:
-            plain = plain_launch(Grid((1,)), device.target._group_limit, fine=(0,) * fine).variant
+            plain = plain_launch(Grid((1,)), device.target._group_limit, fine=(0,) if fine else ()).variant
             return device._compile(queue, program, show(program), {}, kernel.options, plain)
 
         self.main = device._compile(queue, kernel.program, kernel.text, kernel.operations, kernel.options, variant)
@@ -163,7 +162,7 @@ class _Code:
         }
 
 
-def scalar_bits(parameter: Var, value: Any) -> int:
+def scalar_bits(parameter: Var, value: float | np.number[Any]) -> int:
     """A scalar argument as its word. A Python float becomes float32 on a device that has no float64."""
     if not parameter.dtype.is_float:
         return int(value) & 0xFFFF_FFFF_FFFF_FFFF

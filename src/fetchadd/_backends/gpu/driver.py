@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, ClassVar, Protocol
 
 from fetchadd._backends.gpu.queue import OutOfMemory, Process, Queue
@@ -58,7 +58,7 @@ class Driver(ABC):
     parameters_end: ClassVar[int]
     most_threads: ClassVar[int] = Queue.most_threads
 
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: CDLL) -> None:
         self.functions: dict[str, Any] = {}
         for name, (symbol, types) in self.signatures.items():
             if name.endswith("in_order") and not hasattr(library, symbol):  # before CUDA 11.2
@@ -86,7 +86,7 @@ class Driver(ABC):
         """Returns the module."""
 
     def report_faults(self) -> None:
-        """Those that no launch and no `synchronize` has raised."""
+        """Prints the faults that no launch and no `synchronize` has raised."""
         for device in self.devices.values() if not self.process.forked else ():
             with suppress(DeviceError):
                 for error in device._all_faults() if device._faults else ():
@@ -98,12 +98,12 @@ class Driver(ABC):
             error = OutOfMemory if status == OUT_OF_MEMORY else DeviceError
             raise error(f"{self.signatures[name][0]} failed: {self.describe(status)}")
 
-    def call(self, name: str, *arguments: Any) -> None:
+    def call(self, name: str, *arguments: object) -> None:
         if status := opaque(self.functions[name], *arguments):
             do(self.check, name, status)
 
-    def fetch(self, kind: Any, name: str, *arguments: Any) -> int:
-        """For calls whose first parameter receives the result."""
+    def fetch(self, kind: type[c_int | c_uint64 | c_void_p], name: str, *arguments: object) -> int:
+        """Makes a call whose first parameter receives the result, and returns that."""
         result = kind()
         self.call(name, byref(result), *arguments)
         return result.value or 0

@@ -2,7 +2,6 @@
 
 import itertools
 import struct
-from collections import deque
 
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Shape
@@ -14,7 +13,6 @@ _counter = itertools.count()
 _numbers: dict[Site, int] = {}
 _sites: dict[int, Site] = {}
 _captured: dict[int, Site] = {}  # kept for good, since a graph may be replayed at any time
-_by_age: deque[int] = deque()
 
 
 def number_of(kernel: Specialization, shapes: tuple[Shape, ...], is_captured: bool) -> int:
@@ -22,9 +20,8 @@ def number_of(kernel: Specialization, shapes: tuple[Shape, ...], is_captured: bo
     if (number := _numbers.get(site := (kernel, shapes))) is None:
         number = next(_counter) % (1 << 31)
         _sites[number], _numbers[site] = site, number
-        _by_age.append(number)
-        if len(_by_age) > _REMEMBERED:
-            _numbers.pop(_sites.pop(_by_age.popleft()), None)
+        if oldest := _sites.pop((number - _REMEMBERED) % (1 << 31), None):
+            _numbers.pop(oldest, None)
     if is_captured:
         _captured[number] = site
     return number

@@ -13,6 +13,7 @@ from fetchadd._passes.maths.inlining import inline_maths
 from fetchadd._passes.support import footprint
 
 ENTRY = "task"
+_POINTERS = {Memory.GLOBAL: "ptr addrspace(1)", Memory.LOCAL: "ptr addrspace(3)"}
 
 
 class GpuLowering(Lowering):
@@ -36,9 +37,7 @@ class GpuLowering(Lowering):
         return f"define {convention} void @{ENTRY}({parameters}) convergent nounwind {attributes} {{\n{body}\n}}"
 
     def pointer_type(self, memory: Memory) -> str:
-        return {Memory.GLOBAL: "ptr addrspace(1)", Memory.LOCAL: "ptr addrspace(3)"}.get(
-            memory
-        ) or super().pointer_type(memory)
+        return _POINTERS.get(memory) or super().pointer_type(memory)
 
     def declare_array(self, array: Array) -> str:
         if array.memory is Memory.PRIVATE:

@@ -6,14 +6,14 @@ import math
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds, is_contiguous, row_major
+from fetchadd._arrays.views import Block, DeviceArray, HostArray, Values, bounds, is_contiguous, row_major
 from fetchadd._backends.device import Device
 from fetchadd._backends.gpu.faults import error_of
 from fetchadd._backends.gpu.passes.pipeline import Task
@@ -26,7 +26,7 @@ from fetchadd._plan.trace import Resource
 from fetchadd._plan.tracing import do, observe, opaque
 
 # Runs some blocks of a loaded task, with a value for each of its parameters.
-Function = Callable[[Any, int, Sequence[Any]], None]
+Function = Callable[[Any, int, Values], None]
 
 
 class OutOfMemory(DeviceError):
@@ -95,11 +95,11 @@ class Queue(ABC):
         self.gate = Gate()
 
     @abstractmethod
-    def enter(self) -> Any:
+    def enter(self) -> object:
         """The driver is called only between this and `leave`, which is given its result."""
 
     @abstractmethod
-    def leave(self, token: Any) -> None: ...
+    def leave(self, token: object) -> None: ...
 
     def is_entered(self) -> bool:
         """Tells whether `enter` would do nothing."""
@@ -118,8 +118,8 @@ class Queue(ABC):
             do(_Visit.release, visit)
 
     @abstractmethod
-    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
-        """Memory, and an owner that gives it back in the queue's order once it is dropped. It enters by itself."""
+    def reserve(self, size: int, origin: object) -> tuple[Block, object]:
+        """Allocates, with an owner that frees in the queue's order once it is dropped. It enters by itself."""
 
     @abstractmethod
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
@@ -127,7 +127,7 @@ class Queue(ABC):
 
     @abstractmethod
     def download(self, destination: HostArray, source: DeviceArray) -> None:
-        """Likewise, and waits."""
+        """Copies contiguous bytes to the host, and waits."""
 
     @abstractmethod
     def load(self, binary: bytes, task: Task) -> Function: ...
@@ -158,8 +158,8 @@ class Queue(ABC):
         """Repeats 32 bits over a contiguous array, if the driver has a call for that. It enters by itself."""
         return False
 
-    def fill(self, array: DeviceArray, value: Any) -> bool:
-        """With a NumPy scalar, if that takes no kernel. Like a launch, it waits if the array's owner would not."""
+    def fill(self, array: DeviceArray, value: np.generic) -> bool:
+        """Fills an array, if that takes no kernel. Like a launch, it waits if the array's owner would not."""
         word = observe(_as_word, value) if is_symbol(value) else _as_word(value)
         whole = is_contiguous(array) and array.size and not (array.address | array.size * array.itemsize) % 4
         done = bool(whole and word is not None and self.set_words(array, word))
@@ -167,16 +167,15 @@ class Queue(ABC):
             self.settle()
         return done
 
-    def empty(self, shape: Shape, dtype: DType, origin: Any = None) -> DeviceArray:
+    def empty(self, shape: Shape, dtype: DType, origin: object = None) -> DeviceArray:
         """`origin` is an array of the library whose allocator should be asked first."""
         size = math.prod(shape) * dtype.size or 1
         try:
             block, owner = self.reserve(size + -size % 256, origin)
         except OutOfMemory:
             raise DeviceError(f"{self.device} is out of memory: {size:,} more bytes were needed") from None
-        return DeviceArray(
-            block.start, shape, row_major(shape, dtype.size), dtype.numpy, self, owner, block, origin=origin
-        )
+        strides = row_major(shape, dtype.size)
+        return DeviceArray(block.start, shape, strides, dtype.numpy, self, owner, block, origin=origin)
 
     def fetch(self, array: DeviceArray) -> HostArray:
         """Copies an array of any layout to the host, and waits. It enters by itself."""

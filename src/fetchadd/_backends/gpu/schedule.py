@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
 
 from fetchadd._arrays.views import Values, bounds
 from fetchadd._backends.gpu.passes import wide
@@ -60,7 +59,7 @@ def _laid_out(grid: Grid, variant: Variant, blocks: int = 0, steps: int = _STEPS
     return Schedule(variant._replace(quick=units <= QUICK // 4), blocks, numbers)
 
 
-def reshaped(kernel: Specialization, grid: Grid, values: tuple[Any, ...]) -> tuple[Specialization, Grid]:
+def reshaped(kernel: Specialization, grid: Grid, values: Values) -> tuple[Specialization, Grid]:
     """Neighbouring threads should take neighbouring elements of a row, however the kernel goes along it."""
     hardware = kernel.target._hardware
     if len(grid.size) == 1 and not (grid.group or hardware.is_cpu) and kernel.operations:
@@ -111,9 +110,7 @@ def _sizes(kernel: Specialization, values: Values, among: Container[object]) -> 
     return tuple(found)
 
 
-def schedule_launch(
-    kernel: Specialization, grid: Grid, values: tuple[Any, ...], fine: tuple[int, ...] = ()
-) -> Schedule:
+def schedule_launch(kernel: Specialization, grid: Grid, values: Values, fine: tuple[int, ...]) -> Schedule:
     prove, guess = cache(lambda: _prove(kernel, grid, values)), _guess(kernel, grid, values)
     target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
     # Small launches all share one variant, whatever could be proven about each.
@@ -137,7 +134,7 @@ def schedule_launch(
     else:
         if large and not (hardware.is_cpu or kernel.overlaps(values)):
             variant = _widened(kernel, grid, values, variant, rows)
-        laid = _laid_out(grid, variant, blocks * bool(choices))
+        laid = _laid_out(grid, variant, blocks if choices else 0)
     return Schedule(laid.variant, laid.blocks, laid.numbers, choices)
 
 
@@ -148,11 +145,10 @@ def _four_of(add: s.Atomic, in_copy: bool) -> s.Atomic:
     return s.Atomic(add.op, place, (add.operands[0].to(dtype),) * 4, scope=add.scope)
 
 
-def _widened(kernel: Specialization, grid: Grid, values: Any, variant: Variant, rows: Container[Array]) -> Variant:
+def _widened(kernel: Specialization, grid: Grid, values: Values, variant: Variant, rows: Container[Array]) -> Variant:
     body, rank, proven = kernel.program.body, variant.rank, set(variant.proven)
-    if contains(
-        body, s.Store, s.For, s.Loop, s.Update, s.Fence
-    ):  # a thread's stores would be apart from its neighbour's
+    # A thread's stores would be apart from its neighbour's.
+    if contains(body, s.Store, s.For, s.Loop, s.Update, s.Fence):
         return variant
     atomics, arrays = find(body, s.Atomic), {each.place.array: None for each in wide.streams(body, rank, proven)}
     sizes = [each.dtype.size for each in arrays]

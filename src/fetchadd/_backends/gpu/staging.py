@@ -1,19 +1,18 @@
 """Copies host arrays to a device and back. Views that share memory on the host share it there too."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fetchadd._arrays.overlap import clusters, overlaps_itself
-from fetchadd._arrays.views import HostArray, borrow, bounds
+from fetchadd._arrays.views import HostArray, Values, borrow, bounds
 from fetchadd._backends.gpu.queue import Queue
 from fetchadd._model.dtypes import UINT8
 
 
 class Staging:
-    def __init__(self, queue: Queue, values: Sequence[Any]) -> None:
+    def __init__(self, queue: Queue, values: Values) -> None:
         self.queue, self.given, self.values = queue, values, list(values)
         for low, high, members in clusters(values, np.ndarray):
             arrays = [values[at] for at in members]

@@ -4,15 +4,14 @@ import ctypes
 import struct
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_uint64, c_void_p
 from dataclasses import replace
-from typing import Any
 
 from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.queues import STREAM_PER_THREAD
-from fetchadd._arrays.views import Block, DeviceArray, HostArray, bounds
+from fetchadd._arrays.views import Block, DeviceArray, HostArray, Values, bounds
 from fetchadd._backends.gpu.device import Gpu, scalar_bits
 from fetchadd._backends.gpu.driver import NOT_SUPPORTED, Driver
 from fetchadd._backends.gpu.faults import error_of
@@ -37,19 +36,18 @@ _RECORDS = 1024  # of faults on one device; further users share them
 
 class StreamGpu(Gpu):
     def __init__(self, driver: Driver, ordinal: int, target: Target, description: str, units: int) -> None:
-        super().__init__(
-            f"{driver.name}:{ordinal}", replace(target, _hardware=target._hardware._replace(units=units)), description
-        )
+        target = replace(target, _hardware=target._hardware._replace(units=units))
+        super().__init__(f"{driver.name}:{ordinal}", target, description)
         self._driver, self._ordinal = driver, ordinal
         self._faults: _Faults | None = None
         self._lock = threading.RLock()
 
     @abstractmethod
-    def _enter(self) -> Any:
+    def _enter(self) -> object:
         """Makes this the thread's current device, and returns what `_leave` needs to undo that."""
 
     @abstractmethod
-    def _leave(self, token: Any) -> None: ...
+    def _leave(self, token: object) -> None: ...
 
     @abstractmethod
     def _is_current(self) -> bool: ...
@@ -113,7 +111,7 @@ class _Faults:
         return self.slots[user]
 
     def take(self, slot: int, stream: int) -> bytes | None:
-        """The launch that reported must have ended."""
+        """Reads a record and clears it. The launch that reported must have ended."""
         with self.lock:
             if not self.words[4 * slot]:
                 return None
@@ -133,18 +131,18 @@ class Stream(Queue):
         self.pointer = c_void_p(handle)
         self.most_threads = self.driver.most_threads
 
-    def enter(self) -> Any:
+    def enter(self) -> object:
         self.driver.process.check()
         return self.device._enter()
 
-    def leave(self, token: Any) -> None:
+    def leave(self, token: object) -> None:
         self.device._leave(token)
 
     def is_entered(self) -> bool:
         self.driver.process.check()
         return self.device._is_current()
 
-    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+    def reserve(self, size: int, origin: object) -> tuple[Block, object]:
         try:
             with self.entered():
                 lent = None if origin is None else adapter_of(origin).lend(origin, size, self.is_recording())
@@ -187,7 +185,7 @@ class Stream(Queue):
 
     @contextmanager
     def _beside_capture(self) -> Iterator[None]:
-        """For calls that a capture would forbid, although no replay needs them repeated."""
+        """Allows calls that a capture would forbid, although no replay needs them repeated."""
         self.driver.call("capture_mode", byref(mode := c_int(CAPTURE_RELAXED)))
         try:
             yield
@@ -238,10 +236,11 @@ class Stream(Queue):
     def take_fault(self) -> bytes | None:
         if (slot := self.pending()) is None or not (faults := self.device._faults) or self.is_recording():
             return None
-        # For the rest of the record.
-        self.driver.call(
-            *(("wait", self.handle) if slot == faults.slots.get((self, threading.get_ident())) else ("wait_all",))
-        )
+        # Wait for the rest of the record. A graph's may come from any stream.
+        if slot == faults.slots.get((self, threading.get_ident())):
+            self.driver.call("wait", self.handle)
+        else:
+            self.driver.call("wait_all")
         return faults.take(slot, self.handle)
 
     def load(self, binary: bytes, task: Task) -> Function:
@@ -256,8 +255,8 @@ class Stream(Queue):
         # With no types to convert its arguments to, ctypes takes half the time.
         launch = ctypes.cast(driver.functions["launch"], ctypes.CFUNCTYPE(c_int))
 
-        def run(queue: Stream, blocks: int, values: Sequence[Any]) -> None:
-            words: list[Any] = []
+        def run(queue: Stream, blocks: int, values: Values) -> None:
+            words: list[object] = []
             for parameter, value in zip(parameters, values, strict=True):
                 if isinstance(value, DeviceArray):
                     words += (value.address, *value.shape, *value.strides)

@@ -8,19 +8,18 @@ import sys
 from contextlib import ExitStack
 from ctypes import byref, c_size_t, c_uint64
 from pathlib import Path
-from typing import Any
 
 # From amd_comgr.h. Version 3 renumbered the actions.
 RELOCATABLE, EXECUTABLE = 7, 8
 LINK_ACTIONS = {2: 9, 3: 7}
 
 
-def link(library: Any, code: bytes, chip: str) -> bytes:
-    def call(name: str, *arguments: Any) -> None:
+def link(library: ctypes.CDLL, code: bytes, chip: str) -> bytes:
+    def call(name: str, *arguments: object) -> None:
         if status := getattr(library, f"amd_comgr_{name}")(*arguments):
             raise OSError(f"amd_comgr_{name} failed for {chip} with status {status}")
 
-    def handle(maker: str, destroyer: str, *arguments: Any) -> c_uint64:
+    def handle(maker: str, destroyer: str, *arguments: object) -> c_uint64:
         call(maker, *arguments, byref(made := c_uint64()))
         stack.callback(call, destroyer, made)
         return made
@@ -29,10 +28,8 @@ def link(library: Any, code: bytes, chip: str) -> bytes:
     if major.value not in LINK_ACTIONS:
         raise OSError(f"comgr {major.value} is not a version that fetchadd knows")
     with ExitStack() as stack:
-        data, action = (
-            handle("create_data", "release_data", RELOCATABLE),
-            handle("create_action_info", "destroy_action_info"),
-        )
+        data = handle("create_data", "release_data", RELOCATABLE)
+        action = handle("create_action_info", "destroy_action_info")
         inputs, outputs = (handle("create_data_set", "destroy_data_set") for _ in range(2))
         call("set_data", data, c_size_t(len(code)), code)
         call("set_data_name", data, b"task.o")

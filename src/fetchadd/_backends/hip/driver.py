@@ -7,7 +7,7 @@ import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from fetchadd import _targets
 from fetchadd._backends.gpu.driver import Driver, Signatures, shared_signatures
@@ -85,7 +85,7 @@ class _Card(StreamGpu):
     def _is_current(self) -> bool:
         return self._driver.fetch(c_int, "current") == self._ordinal
 
-    def _leave(self, token: int) -> None:
+    def _leave(self, token: object) -> None:
         if token != self._ordinal:
             self._driver.call("select", token)
 
@@ -111,7 +111,7 @@ class _Card(StreamGpu):
         return bool(kind == DEVICE_MEMORY and not managed and grain.value == COARSE_GRAIN)
 
 
-def load_library() -> Any:
+def load_library() -> ctypes.CDLL:
     # Loading HIP brings in another LLVM, which is not worth the risk where it can have no card.
     if sys.platform != "win32" and not any(map(os.path.exists, KERNEL_DRIVERS)):
         raise OSError(f"there is no {KERNEL_DRIVERS[0]}")

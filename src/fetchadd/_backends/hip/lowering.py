@@ -31,9 +31,8 @@ class AmdLowering(GpuLowering):
         llvm.set_option("-amdgpu-atomic-optimizer-strategy=None")  # it would wrap atomics in loops over the lanes
 
     def wrap(self, body: str) -> str:
-        attributes = " ".join(
-            (f'"amdgpu-flat-work-group-size"="1,{self.task.threads}"', *(f'"amdgpu-no-{each}"' for each in _UNUSED))
-        )
+        unused = " ".join(f'"amdgpu-no-{each}"' for each in _UNUSED)
+        attributes = f'"amdgpu-flat-work-group-size"="1,{self.task.threads}" {unused}'
         flag = self.fresh("!")
         version = f'!llvm.module.flags = !{{{flag}}}\n{flag} = !{{i32 1, !"amdhsa_code_object_version", i32 500}}'
         return f"{self.kernel('amdgpu_kernel', attributes, body)}\n{version}"
@@ -65,13 +64,10 @@ class AmdLowering(GpuLowering):
             super().atomic(atomic, metadata)
             return
         kind = f"<2 x {'bfloat' if atomic.dtype is BFLOAT16 else 'half'}>"
-        pair = self.value(
-            f"bitcast <2 x i16> {self.pack('<2 x i16>', list(map(self.typed, atomic.operands)))} to {kind}"
-        )
+        bits = self.pack("<2 x i16>", [self.typed(each) for each in atomic.operands])
+        pair = self.value(f"bitcast <2 x i16> {bits} to {kind}")
         how = f"{self.sync_scope(atomic.scope)} {ORDERS[atomic.order]}, align 4{metadata}"
         old = self.value(f"atomicrmw fadd {self.address(atomic.place)}, {kind} {pair} {how}")
         for at, result in enumerate(atomic.results):
-            self.assign(
-                result,
-                self.value(f"extractelement <2 x i16> {self.value(f'bitcast {kind} {old} to <2 x i16>')}, i32 {at}"),
-            )
+            bits = self.value(f"bitcast {kind} {old} to <2 x i16>")
+            self.assign(result, self.value(f"extractelement <2 x i16> {bits}, i32 {at}"))

@@ -24,9 +24,8 @@ def _root() -> Path:
 
 def find(name: str) -> str | None:
     """A process must have only one HIP, so the one that is loaded comes first, then the one that PyTorch will load."""
-    if (
-        sys.platform == "win32"
-    ):  # the names end in a version; the SDK has its own copies, and the driver's are in System32
+    if sys.platform == "win32":
+        # The names end in a version. The SDK has its own copies, and the driver's are in System32.
         folders = _root() / "bin", Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32")
         return next((str(path) for each in folders for path in sorted(each.glob(f"{name}*.dll"), reverse=True)), None)
     with suppress(OSError):

@@ -12,6 +12,8 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import BFLOAT16, BOOL, FLOAT64, DType
 
 Scalar = Any
+Number = np.number[Any]
+Real = np.floating[Any]
 Function = Callable[..., Scalar]
 
 
@@ -20,7 +22,7 @@ def wrap(value: int, dtype: DType) -> Scalar:
     return dtype.numpy.type((value - low) % (1 << dtype.bits) + low)
 
 
-def bits_of(value: Scalar) -> int:
+def bits_of(value: np.generic) -> int:
     return int.from_bytes(np.array(value).tobytes(), "little")
 
 
@@ -36,9 +38,8 @@ def cast(value: Scalar, source: DType, dtype: DType) -> Scalar:
         step = max(math.frexp(value)[1], -125) - 8
         return dtype.numpy.type(np.ldexp(np.rint(np.ldexp(value, -step)), step))
     if dtype.is_float:
-        return dtype.numpy.type(
-            np.float32(value) if source.is_half or (dtype.is_half and source is not FLOAT64) else value
-        )
+        through_single = source.is_half or (dtype.is_half and source is not FLOAT64)
+        return dtype.numpy.type(np.float32(value) if through_single else value)
     if not source.is_float:
         return wrap(int(value), dtype)
     low, high = dtype.limits
@@ -49,7 +50,7 @@ def cast(value: Scalar, source: DType, dtype: DType) -> Scalar:
 
 
 def _extreme(larger: bool, nan_wins: bool) -> Function:
-    def choose(a: Scalar, b: Scalar) -> Scalar:
+    def choose(a: Number, b: Number) -> Number:
         if a != a or b != b:
             return a if (a != a) == nan_wins else b
         if a == b:
@@ -60,7 +61,7 @@ def _extreme(larger: bool, nan_wins: bool) -> Function:
 
 
 def _through_math(name: str) -> Function:
-    def compute(x: Scalar) -> Scalar:
+    def compute(x: Real) -> Real:
         try:
             return type(x)(getattr(math, name)(x))
         except OverflowError:
@@ -71,7 +72,7 @@ def _through_math(name: str) -> Function:
     return compute
 
 
-def _fused(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+def _fused(a: Real, b: Real, c: Real) -> Real:
     if not all(map(math.isfinite, (a, b, c, a * b))):
         return a * b + c
     exact = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))
@@ -138,7 +139,7 @@ _UPDATES: dict[Op, Function] = {
 }
 
 
-def updated(op: Op, old: Scalar, *operands: Scalar) -> Scalar | None:
+def updated(op: Op, old: np.generic, *operands: np.generic) -> Scalar | None:
     """What an atomic writes, or None if it writes nothing."""
     if op is Op.LOAD:
         return None

@@ -8,7 +8,8 @@ import numpy as np
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.views import Values
 from fetchadd._backends.device import Device
-from fetchadd._backends.interpreter.executor import Executor, Fault
+from fetchadd._backends.interpreter.executor import Executor
+from fetchadd._backends.interpreter.item import Fault
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.statements import Program
@@ -18,12 +19,11 @@ from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._plan.tracing import do
-from fetchadd._targets.interpreter import INTERPRETER
 from fetchadd._targets.rules import Target
 
 
 class Interpreter(Device):
-    def __init__(self, target: Target = INTERPRETER, seed: int = 0) -> None:
+    def __init__(self, target: Target, seed: int) -> None:
         super().__init__("interpreter", target, "executes the IR step by step, on a seeded schedule")
         self._seed = seed
 
@@ -46,7 +46,7 @@ class Interpreter(Device):
         reductions = [Reduction(*each) for each in kernel.separate(values)[0].items()]
         tables = {each: Array("totals", each.dtype, 1) for each in reductions if each.stalls}
         targets = [values[kernel.positions[each.target]] for each in tables]
-        with hold(values, [kernel.positions[array] for array in kernel.written]):
+        with hold(values, kernel.outputs):
             totals = [each.astype(np.float32).flatten() for each in targets]
             program = self._program(kernel, tables)
             try:

@@ -3,20 +3,17 @@
 import itertools
 import random
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from fetchadd._backends.interpreter.item import Evaluators, Fault, Item, Observer, Steps
+from fetchadd._arrays.views import Values
+from fetchadd._backends.interpreter.item import Evaluators, Item, Observer, Steps
 from fetchadd._backends.interpreter.memory import Buffer
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._model.memory import Scope
-
-__all__ = ["Executor", "Fault"]
 
 RESIDENT_GROUPS = 4
 # Steps before a switch. Short bursts break up a read and its write; long ones let a work-item run far ahead.
@@ -43,13 +40,7 @@ class _Thread:
 
 class Executor:
     def __init__(
-        self,
-        program: s.Program,
-        grid: Grid,
-        values: Sequence[Any],
-        lanes: int,
-        seed: int,
-        observer: Observer | None = None,
+        self, program: s.Program, grid: Grid, values: Values, lanes: int, seed: int, observer: Observer | None = None
     ) -> None:
         self.observer = observer or Observer()
         assert grid.group
@@ -117,11 +108,8 @@ class Executor:
             self._admit()
 
     def _wait(self, thread: _Thread, statement: s.Statement) -> None:
-        team = (
-            thread.group
-            if isinstance(statement, s.Barrier) and statement.scope is Scope.work_group
-            else thread.sub_group
-        )
+        whole_group = isinstance(statement, s.Barrier) and statement.scope is Scope.work_group
+        team = thread.group if whole_group else thread.sub_group
         team.waiting.append(thread)
         team.statement = statement
         self._release(team)

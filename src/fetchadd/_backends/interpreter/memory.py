@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._arrays.views import HostArray
 from fetchadd._backends.interpreter.arithmetic import Scalar, bits_of, from_bits
 from fetchadd._ir.expressions import Array
 from fetchadd._model.dtypes import BOOL, DType
@@ -14,7 +15,7 @@ _GARBAGE = 0xA5  # what uninitialised memory holds, so that relying on zeros sho
 
 
 class Buffer:
-    def __init__(self, array: Array, data: Any = None) -> None:
+    def __init__(self, array: Array, data: HostArray | None = None) -> None:
         self.dtype = array.dtype
         if data is None:
             words = np.full(-(-int(np.prod(array.shape)) * array.dtype.size // 8) * 8, _GARBAGE, np.uint8)
@@ -51,7 +52,7 @@ class Buffer:
             return self.elements[slot]
         return from_bits(sum(int(self.bytes[at]) << shift for shift, at in self._word(address, dtype)), dtype)
 
-    def write(self, address: int, dtype: DType, value: Scalar) -> None:
+    def write(self, address: int, dtype: DType, value: np.generic) -> None:
         slot = self._slot(address)
         if dtype is self.dtype:
             self.elements[slot] = value

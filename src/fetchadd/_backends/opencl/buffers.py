@@ -3,14 +3,14 @@
 import threading
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.views import Block, DeviceArray
+from fetchadd._arrays.views import Block, DeviceArray, Values
 from fetchadd._backends.gpu.device import Gpu, scalar_bits
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.gpu.queue import Function, OutOfMemory, Process, Queue
@@ -47,13 +47,13 @@ class BufferQueue(Queue):
         self._process.check()
         self._lock.acquire()
 
-    def leave(self, token: Any) -> None:
+    def leave(self, token: object) -> None:
         self._lock.release()
 
-    def reserve(self, size: int, origin: Any) -> tuple[Block, Any]:
+    def reserve(self, size: int, origin: object) -> tuple[Block, object]:
         return step(self._reserve, size)
 
-    def _reserve(self, size: int) -> tuple[Block, Any]:
+    def _reserve(self, size: int) -> tuple[Block, object]:
         size += -size % (1 << size.bit_length() - 3)  # a few sizes for each power of two
         self.enter()
         try:
@@ -95,20 +95,20 @@ class BufferQueue(Queue):
             self.upload(lock, np.zeros(5, np.int32))
         return words[1:].tobytes() if words[0] else None
 
-    def function(self, task: Task, submit: Any) -> Function:
+    def function(self, task: Task, submit: Callable[[int, list[object]], None]) -> Function:
         """`submit` takes the number of blocks, and the arguments: handles and integers."""
         parameters = task.program.parameters
         small = {each.place.array for each in accesses(task.program.body) if isinstance(each, Atomic | Update)}
         widened = {at for at, each in enumerate(parameters) if each in small and each.dtype.bits < 32}
 
-        def run(queue: Queue, blocks: int, values: Sequence[Any]) -> None:
+        def run(queue: Queue, blocks: int, values: Values) -> None:
             # An atomic on a small element takes the word around it, so that word must lie inside the allocation.
             ragged: dict[int, tuple[Block, Any]] = {
                 value.block.start: (value.block, self.empty((value.block.size // 4 + 1,), INT32))
                 for at, value in enumerate(values)
                 if at in widened and value.block.size % 4
             }
-            arguments: list[Any] = []
+            arguments: list[object] = []
             for parameter, value in zip(parameters, values, strict=True):
                 if isinstance(parameter, Var):
                     arguments.append(scalar_bits(parameter, value))

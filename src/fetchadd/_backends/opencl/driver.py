@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from fetchadd._model.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from fetchadd._model.grid import Shape
 from fetchadd._model.memory import Order, Scope, Space
 from fetchadd._model.once import once
-from fetchadd._plan.tracing import step
+from fetchadd._plan.tracing import as_step
 from fetchadd._targets import spirv
 from fetchadd._targets.rules import Hardware, Target
 
@@ -45,7 +46,7 @@ _SHUFFLES = {
 }
 
 
-def _raw_info(device: Any, query: int) -> list[int]:
+def _raw_info(device: cl.Device, query: int) -> list[int]:
     """pyopencl passes on only the queries that it knows."""
     words = (ctypes.c_uint64 * 16)()
     ask = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clGetDeviceInfo
@@ -53,7 +54,7 @@ def _raw_info(device: Any, query: int) -> list[int]:
     return list(words)
 
 
-def read_target(device: Any) -> Target:
+def read_target(device: cl.Device) -> Target:
     extensions = set(device.extensions.split())
     needs = {
         "atomic64": {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"},
@@ -67,20 +68,13 @@ def read_target(device: Any) -> Target:
         [(t, space) for t in floats for space in Space if floats[t] & bits[space]] for bits in (ADD_BITS, MIN_MAX_BITS)
     )
     flag, major = cl.device_atomic_capabilities, int(device.version.split()[1].split(".")[0])
-    able = (
-        -1
-        if major == 2
-        else flag.SCOPE_DEVICE
-        if major < 2
-        else device.atomic_memory_capabilities & device.atomic_fence_capabilities
-    )
-    widest = (
-        5
-        if major > 2 and device.atomic_memory_capabilities & flag.SCOPE_ALL_DEVICES
-        else 4
-        if able & flag.SCOPE_DEVICE
-        else 3
-    )
+    if major > 2:
+        able = device.atomic_memory_capabilities & device.atomic_fence_capabilities
+    else:  # OpenCL 2 has every order, and OpenCL 1 only the relaxed one
+        able = -1 if major == 2 else flag.SCOPE_DEVICE
+    widest = 4 if able & flag.SCOPE_DEVICE else 3
+    if major > 2 and device.atomic_memory_capabilities & flag.SCOPE_ALL_DEVICES:
+        widest = 5
     return spirv.make_target(
         adds,
         [each for each in extremes if each[0] is not FLOAT16],
@@ -95,13 +89,13 @@ def read_target(device: Any) -> Target:
     )
 
 
-def build_options(card: Any) -> str:
+def build_options(card: cl.Device) -> str:
     exact = card.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     return "-cl-fp32-correctly-rounded-divide-sqrt" if exact else ""
 
 
 class _Queue(BufferQueue):
-    def __init__(self, device: "OpenCl", context: Any) -> None:
+    def __init__(self, device: "OpenCl", context: cl.Context) -> None:
         super().__init__(device)
         self.native, self.card, self.home = cl.CommandQueue(context, device._card), device._card, context
 
@@ -117,17 +111,13 @@ class _Queue(BufferQueue):
 
     def upload(self, destination: DeviceArray, source: HostArray) -> None:
         assert destination.block
-        offset = destination.address - destination.block.start
-        _call(
-            cl.enqueue_copy, self.native, destination.block.handle, source.reshape(-1).view(np.uint8), dst_offset=offset
-        )
+        offset, data = destination.address - destination.block.start, source.reshape(-1).view(np.uint8)
+        _call(cl.enqueue_copy, self.native, destination.block.handle, data, dst_offset=offset)
 
     def download(self, destination: HostArray, source: DeviceArray) -> None:
         assert source.block
-        offset = source.address - source.block.start
-        _call(
-            cl.enqueue_copy, self.native, destination.reshape(-1).view(np.uint8), source.block.handle, src_offset=offset
-        )
+        offset, data = source.address - source.block.start, destination.reshape(-1).view(np.uint8)
+        _call(cl.enqueue_copy, self.native, data, source.block.handle, src_offset=offset)
 
     def copy(self, destination: Block, source: Block, size: int) -> None:
         _call(cl.enqueue_copy, self.native, destination.handle, source.handle, byte_count=size)
@@ -142,13 +132,11 @@ class _Queue(BufferQueue):
         except cl.Error as error:  # which holds the driver's log
             raise DeviceError(f"the driver of {self.device} could not build the kernel: {error}") from None
         kernel = _call(cl.Kernel, program, ENTRY)
-        if 8 * kernel.num_args > self.card.max_parameter_size:
-            limit = self.card.max_parameter_size
-            raise UnsupportedError(
-                f"the kernel's arguments take {8 * kernel.num_args} bytes, but {self.device} allows {limit}"
-            )
+        size, limit = 8 * kernel.num_args, self.card.max_parameter_size
+        if size > limit:
+            raise UnsupportedError(f"the kernel's arguments take {size} bytes, but {self.device} allows {limit}")
 
-        def submit(blocks: int, arguments: list[Any]) -> None:
+        def submit(blocks: int, arguments: list[object]) -> None:
             for at, each in enumerate(arguments):
                 kernel.set_arg(at, each.to_bytes(8, "little") if isinstance(each, int) else each)
             _call(cl.enqueue_nd_range_kernel, self.native, kernel, (blocks * task.threads,), (task.threads,))
@@ -156,28 +144,28 @@ class _Queue(BufferQueue):
         return self.function(task, submit)
 
 
-def _call(function: Any, *arguments: Any, **keywords: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
     try:
         return function(*arguments, **keywords)
     except cl.Error as error:
         raise DeviceError(f"the OpenCL driver failed: {error}") from None
 
 
-def _block(buffer: Any) -> Block:
+def _block(buffer: cl.Buffer) -> Block:
     """Sub-buffers take their addresses from their parent, so that overlap shows."""
     parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer
     return Block(buffer, (parent.int_ptr << 64) + buffer.get_info(cl.mem_info.OFFSET), buffer.size)
 
 
 class OpenCl(Gpu):
-    def __init__(self, ordinal: int, card: Any) -> None:
+    def __init__(self, ordinal: int, card: cl.Device) -> None:
         super().__init__(f"opencl:{ordinal}", read_target(card), f"{card.name.strip()} ({card.platform.name})")
         self._card, self._context = card, None
         if card.platform.name == "Portable Computing Language":
             # PoCL 7.1's default way of splitting a kernel at barriers loses stores that stand in a branch between two.
             os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
-    def _queue(self, context: Any) -> Queue:
+    def _queue(self, context: cl.Context) -> Queue:
         return self._queues.get(context) or self._queues.setdefault(context, _Queue(self, context))
 
     def _default_queue(self) -> Queue:
@@ -211,7 +199,7 @@ class Platforms:
         return self.devices[ordinal]
 
 
-def _takes_spirv(card: Any) -> bool:
+def _takes_spirv(card: cl.Device) -> bool:
     try:
         return "SPIR-V" in card.il_version and card.address_bits == 64
     except cl.Error:  # older devices do not know the query
@@ -232,25 +220,15 @@ class PyOpenCl(Numeric):
         if array.queue:
             array.queue.finish()
         block = _block(array.base_data) if array.base_data is not None else Block(None, 0, 0)
-        return DeviceArray(
-            block.start + int(array.offset),
-            array.shape,
-            tuple(map(int, array.strides)),
-            array.dtype,
-            queue,
-            array,
-            block,
-        )
+        address, strides = block.start + int(array.offset), tuple(map(int, array.strides))
+        return DeviceArray(address, array.shape, strides, array.dtype, queue, array, block)
 
-    def owns(self, value: Foreign, array: object) -> bool:
+    def owns(self, value: object, array: object) -> bool:
         return True
 
+    @as_step
     def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
-        return step(_empty, like, shape, dtype)
-
-
-def _empty(like: Foreign, shape: Shape, dtype: DType) -> Foreign:
-    return sys.modules["pyopencl.array"].Array(like.queue or like.context, shape, dtype.numpy)
+        return sys.modules["pyopencl.array"].Array(like.queue or like.context, shape, dtype.numpy)
 
 
 ADAPTER = PyOpenCl()

@@ -19,11 +19,11 @@ from fetchadd._backends.opencl.buffers import BufferQueue
 from fetchadd._errors import DeviceError
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
-from fetchadd._plan.tracing import step
+from fetchadd._plan.tracing import as_step
 
 
 class _Queue(BufferQueue):
-    def __init__(self, device: opencl.OpenCl, native: Any) -> None:
+    def __init__(self, device: opencl.OpenCl, native: dpctl.SyclQueue) -> None:
         super().__init__(device)
         self.native, self.options = native, opencl.build_options(device._card)
         if self.options and native.sycl_device.backend == dpctl.backend_type.level_zero:
@@ -63,7 +63,7 @@ class _Queue(BufferQueue):
             raise DeviceError(f"the driver of {self.device} could not build the kernel, and gave no log") from None
         kernel = program.get_sycl_kernel(ENTRY)
 
-        def submit(blocks: int, arguments: list[Any], program: Any = program) -> None:
+        def submit(blocks: int, arguments: list[object], program: object = program) -> None:
             typed = [ctypes.c_uint64(each) if isinstance(each, int) else each for each in arguments]
             self.native.submit(kernel, typed, [blocks * task.threads], [task.threads])
 
@@ -75,7 +75,7 @@ def _block(memory: Any) -> Block:
 
 
 @cache
-def _queue(native: Any) -> Queue:
+def _queue(native: dpctl.SyclQueue) -> Queue:
     """SYCL does not say which float atomics a device has, so it is known by its OpenCL driver."""
     name, platforms = native.sycl_device.name.strip(), opencl.driver()
     alike = [at for at, card in enumerate(platforms.cards) if card.name.strip() == name]
@@ -90,36 +90,21 @@ class Sycl(Numeric):
     def view(self, array: Foreign) -> DeviceArray:
         interface, dtype = array.__sycl_usm_array_interface__, np.dtype(array.dtype)
         pointer, shape = interface["data"][0], interface["shape"]
-        strides = (
-            tuple(each * dtype.itemsize for each in interface["strides"])
-            if interface["strides"]
-            else row_major(shape, dtype.itemsize)
-        )
+        strides = row_major(shape, dtype.itemsize)
+        if interface["strides"]:
+            strides = tuple(each * dtype.itemsize for each in interface["strides"])
         plain = array.get_array() if hasattr(array, "get_array") else array
         array.sycl_queue.wait()  # it runs out of order
-        address = pointer + interface["offset"] * dtype.itemsize
-        return DeviceArray(
-            address,
-            shape,
-            strides,
-            dtype,
-            _queue(array.sycl_queue),
-            array,
-            _block(plain.usm_data),
-            plain.flags.writable,
-        )
+        address, queue = pointer + interface["offset"] * dtype.itemsize, _queue(array.sycl_queue)
+        return DeviceArray(address, shape, strides, dtype, queue, array, _block(plain.usm_data), plain.flags.writable)
 
-    def owns(self, value: Foreign, array: object) -> bool:
+    def owns(self, value: object, array: object) -> bool:
         return True
 
+    @as_step
     def empty(self, like: Foreign, shape: Shape, dtype: DType) -> Foreign:
-        return step(_empty, like, shape, dtype)
-
-
-def _empty(like: Foreign, shape: Shape, dtype: DType) -> Foreign:
-    return like.__array_namespace__().empty(
-        shape, dtype=dtype.numpy, usm_type=like.usm_type, sycl_queue=like.sycl_queue
-    )
+        library = like.__array_namespace__()
+        return library.empty(shape, dtype=dtype.numpy, usm_type=like.usm_type, sycl_queue=like.sycl_queue)
 
 
 ADAPTER = Sycl()

@@ -27,12 +27,8 @@ class Failures:
 
     def __init__(self, code: Builder, local_limit: int) -> None:
         self.code, self.local_limit = code, local_limit
-        self.lock, self.record, self.launch_number = (
-            Array("lock", INT32, 0),
-            Array("record", INT32, 0),
-            Var("launch_number", INT32),
-        )
-        self.gate, self.role = Array("gate", INT32, 0), Var("role", INT32)
+        self.lock, self.record, self.gate = (Array(name, INT32, 0) for name in ("lock", "record", "gate"))
+        self.role, self.launch_number = Var("role", INT32), Var("launch_number", INT32)
         self.parameters = (self.lock, self.record, self.gate, self.role, self.launch_number)
         self.guard, self.value = code.variable(const(0, INT32), "guard"), code.variable(0, "culprit")
         self.possible = False

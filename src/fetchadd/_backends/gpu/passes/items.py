@@ -56,7 +56,7 @@ class Items:
         return with_positions(body, known)
 
     def as_items(self, body: s.Body) -> s.Body:
-        """The body for `one_each` or `several_each`."""
+        """Rewrites a body for `one_each` or `several_each`."""
         return with_positions(body, {"global_id": self.ids, "global_size": self.counts})
 
     def one_each(self, run: Callable[[Expr], None]) -> None:
@@ -114,11 +114,12 @@ class Items:
             self._place(unit)
             code.assign(left, (self.counts[-1] - column).apply("minimum", width).to(INT32))
             with code.when(left < width, rare=True):
-                for k in range(width - 1) if between else ():
-                    with code.when(left > k):
-                        for array, variables in cells.items():
-                            code.emit(s.Load(variables[k], element(array, *self.ids[:-1], column + k)))
-                if not between:
+                if between:
+                    for k in range(width - 1):
+                        with code.when(left > k):
+                            for array, variables in cells.items():
+                                code.emit(s.Load(variables[k], element(array, *self.ids[:-1], column + k)))
+                else:
                     with code.count(0, left.to(INT64), hint="scalar"):
                         code.emit(*body, s.Assign(column, column + 1))
             with code.otherwise():
@@ -126,6 +127,7 @@ class Items:
                     load_together(code, array, self.ids, variables)
                 for k in () if between else range(width):
                     code.emit(*item(k), s.Assign(column, column + 1))
-        for k in range(width) if between else ():
-            code.emit(s.If(left > k, item(k)), s.Assign(column, column + 1))
-            between()  # type: ignore[misc]
+        if between:
+            for k in range(width):
+                code.emit(s.If(left > k, item(k)), s.Assign(column, column + 1))
+                between()

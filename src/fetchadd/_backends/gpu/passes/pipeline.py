@@ -59,7 +59,7 @@ class Task:
     fine: frozenset[object]
 
     def lowered(self) -> "Task":
-        """With only native atomics, and only the arithmetic that machines have."""
+        """Rewrites it to use only native atomics, and only the arithmetic that machines have."""
         body = emulate_atomics(flatten_places(self.program.body), self.target, self.native_floats, fine=self.fine)
         is_spirv = self.target._family == "spirv"
         body = expand_arithmetic(with_narrow_products(body) if is_spirv else body, not is_spirv)
@@ -70,17 +70,11 @@ class Task:
 def sinks_of(
     program: s.Program, operations: Mapping[Array, Op], options: s.Options, variant: Variant, target: Target
 ) -> list[Sink]:
-    arrays = {at: each for at, each in enumerate(program.parameters) if isinstance(each, Array)}
-    return [
-        Sink(
-            Reduction(arrays[at], operations[arrays[at]], tactic.narrow, True),
-            tactic,
-            target,
-            options.native_floats,
-            variant.threads,
-        )
-        for at, tactic in variant.tactics
-    ]
+    arrays, sinks = {at: each for at, each in enumerate(program.parameters) if isinstance(each, Array)}, []
+    for at, tactic in variant.tactics:
+        reduction = Reduction(arrays[at], operations[arrays[at]], tactic.narrow, whole_words=True)
+        sinks.append(Sink(reduction, tactic, target, options.native_floats, variant.threads))
+    return sinks
 
 
 def make_task(

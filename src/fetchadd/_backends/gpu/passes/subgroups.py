@@ -48,15 +48,12 @@ def lower_collectives(body: s.Body, threads: int, lanes: int) -> s.Body:
         team, (value, *rest) = SubGroup(code, threads, lanes), map(code.let, collective.operands)
         code.emit(s.Barrier(Scope.sub_group, at=code.at))
         if collective.op == "shuffle":
-            answer = team.shuffle(
-                value, code.let(select(rest[0].to(UINT64) < team.present.to(UINT64), rest[0], team.lane))
-            )
+            exists = rest[0].to(UINT64) < team.present.to(UINT64)
+            answer = team.shuffle(value, code.let(select(exists, rest[0], team.lane)))
+        elif collective.op == "ballot":
+            answer = team.ballot(value)
         else:
-            answer = (
-                team.ballot(value)
-                if collective.op == "ballot"
-                else team.reduce(value, lambda a, b: new_value(Op.ADD, a, b))
-            )
+            answer = team.reduce(value, lambda a, b: new_value(Op.ADD, a, b))
         code.assign(collective.result, answer)
         return code.body
 

@@ -74,11 +74,8 @@ def choose(
         capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
         replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
         if not replicas:
-            why = (
-                f"{value_of(slots):,} slots do not fit"
-                if slots > capacity
-                else "each group has too few updates to repay them"
-            )
+            few = "each group has too few updates to repay them"
+            why = f"{value_of(slots):,} slots do not fit" if slots > capacity else few
             declined.append(f"no bins in local memory: {why if local_room else 'the kernel arranges its own groups'}")
         room = min(COPIES_LIMIT // len(operations) // size, updates // 4) // slots
         copies = 0 if replicas else _power_of_two(room, MOST_COPIES)
@@ -99,13 +96,13 @@ def choose(
         # With enough bins to spread a sub-group, a native add costs less than looking for a run.
         spread = replicas >= 8 and reduction.dtype.bits == 32 and not reduction.dtype.is_float
         tactic = Tactic(
-            staged and not spread,
-            staged and not replicas,
-            capacity * bool(replicas),
-            bool(copies),
-            reduction.narrow,
-            owned and bool(copies),
-            owned and not copies and slots * array.dtype.size > CORE_CACHE,
+            runs=staged and not spread,
+            merge=staged and not replicas,
+            bins=capacity if replicas else 0,
+            copies=bool(copies),
+            narrow=reduction.narrow,
+            owned=owned and bool(copies),
+            delayed=owned and not copies and slots * array.dtype.size > CORE_CACHE,
         )
         if staged or copies or replicas or reduction.keyed or tactic.delayed:
             choices[array] = Choice(tactic, slots, replicas, copies, tuple(declined))

@@ -56,14 +56,14 @@ def along_rows(body: s.Body, rank: int) -> set[Array]:
 def load_together(code: Builder, array: Array, ids: tuple[Expr, ...], cells: Collection[Var]) -> None:
     first, size = code.let(ravel(ids, extents(array))), array.dtype.size
     for k, cell in enumerate(cells):
-        alignment = min(BYTES, len(cells) * size) * (k * size % BYTES == 0)
+        alignment = 0 if k * size % BYTES else min(BYTES, len(cells) * size)
         code.emit(s.Load(cell, s.Place(array, (first + k if k else first,), flat=True), alignment))
 
 
 def packed(
     body: s.Body, rank: int, width: int, aligned: Container[object], checked: bool, proven: Container[int]
 ) -> s.Body | None:
-    """`width` work-items from this one on, if all they do apart is compute values and add them to a row.
+    """Joins `width` work-items from this one on, if all they do apart is compute values and add them to a row.
 
     What they have in common, such as finding the row, is done once.
     """

@@ -61,9 +61,8 @@ class Expressions:
         names = {"b": _BOOL, "f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED}[source.kind]
         if op == "select" or op in names:
             return self.value(names.get(op, "Select"), kind, *values)
-        name = (
-            ("fabs" if source.is_float else "s_abs") if op == "absolute" else _RENAMED.get(op, op.replace("arc", "a"))
-        )
+        absolute = "fabs" if source.is_float else "s_abs"
+        name = absolute if op == "absolute" else _RENAMED.get(op, op.replace("arc", "a"))
         library = self.module.once("imports", "ExtInstImport", string("OpenCL.std"), result="%library")
         return self.value("ExtInst", kind, library, Literal(name, (LIBRARY[name],)), *values)
 

@@ -109,7 +109,7 @@ class Module:
         lines = [f"; SPIR-V 1.{self.minor_version}"]
         for name, result, kind, operands in self._instructions():
             parts = (each.text if isinstance(each, Literal) else str(each) for each in (kind, *operands) if each != "")
-            lines.append(" ".join((f"{result} = " * bool(result) + f"Op{name}", *parts)))
+            lines.append(" ".join((f"{result} = Op{name}" if result else f"Op{name}", *parts)))
         return "\n".join(lines) + "\n"
 
     def binary(self) -> bytes:

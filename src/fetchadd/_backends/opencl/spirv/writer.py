@@ -80,7 +80,7 @@ class _Writer(Expressions):
                 continue
             start = self.value("PtrAccessChain", buffer, parameter(buffer), parameter())
             self.names[each] = self._recast(start, each, each.dtype)
-            for kind in ("extent", "stride")[: 2 - each.contiguous]:
+            for kind in ("extent",) if each.contiguous else ("extent", "stride"):
                 self.names |= {(kind, each, axis): parameter() for axis in range(each.ndim)}
         return parameters
 
@@ -95,8 +95,11 @@ class _Writer(Expressions):
         module.add(section, "Variable", enum("StorageClass", storage), *zeros, result=name, type=kind)
         # PoCL gives each group its own copy only of variables that are named after the kernel.
         module.add("names", "Name", name, string(f"{ENTRY}.array{name[1:]}"))
-        module.add("decorations", "Decorate", name, enum("Decoration", "Alignment"), 16)
+        self._decorate(name, "Alignment", 16)
         self.names[array] = self._recast(name, array, array.dtype)
+
+    def _decorate(self, name: str, decoration: str, *operands: Operand) -> None:
+        self.module.add("decorations", "Decorate", name, enum("Decoration", decoration), *operands)
 
     def _pointer(self, array: Array, dtype: DType | str) -> str:
         kind = dtype if isinstance(dtype, str) else self.module.type(UINT8 if dtype is BOOL else dtype)
@@ -135,23 +138,17 @@ class _Writer(Expressions):
         vector, name = module.vector(kind, 3), f"%{built_in}"
         if name not in self.inputs:
             self.inputs.append(name)
-            module.add(
-                "globals", "Variable", enum("StorageClass", "Input"), result=name, type=module.pointer("Input", vector)
-            )
+            pointer = module.pointer("Input", vector)
+            module.add("globals", "Variable", enum("StorageClass", "Input"), result=name, type=pointer)
+            self._decorate(name, "BuiltIn", enum("BuiltIn", built_in))
+            self._decorate(name, "Constant")
             linkage = string(f"__spirv_BuiltIn{built_in}"), enum("LinkageType", "Import")
-            for decoration, operands in (
-                ("BuiltIn", (enum("BuiltIn", built_in),)),
-                ("Constant", ()),
-                ("LinkageAttributes", linkage),
-            ):
-                module.add("decorations", "Decorate", name, enum("Decoration", decoration), *operands)
+            self._decorate(name, "LinkageAttributes", *linkage)
         return self.value("CompositeExtract", kind, self.value("Load", vector, name), 0)
 
     def address(self, place: s.Place) -> str:
-        array = place.array
-        return self.value(
-            "PtrAccessChain", self._pointer(array, array.dtype), self.names[array], self.expr(place.indices[0])
-        )
+        kind = self._pointer(place.array, place.array.dtype)
+        return self.value("PtrAccessChain", kind, self.names[place.array], self.expr(place.indices[0]))
 
     def jump(self, name: str, *operands: str) -> None:
         if self.open:
@@ -180,9 +177,8 @@ class _Writer(Expressions):
             case s.Load(result, place):
                 self.assign(result, self.value("Load", module.type(result.dtype), self.address(place)))
             case s.Store(place, value):
-                module.add(
-                    "code", "Store", self.address(place), self.expr(value.to(UINT8) if value.dtype is BOOL else value)
-                )
+                stored = value.to(UINT8) if value.dtype is BOOL else value
+                module.add("code", "Store", self.address(place), self.expr(stored))
             case s.Atomic():
                 self._atomic(statement)
             case s.Fence(order, scope):
@@ -246,7 +242,7 @@ class _Writer(Expressions):
         if dtype.is_float:
             feature = "add" if atomic.op is Op.ADD else "min_max"
             module.need(f"AtomicFloat{dtype.bits}{feature.title().replace('_', '')}EXT")
-            for width in ("", "16")[: 1 + dtype.is_half]:
+            for width in ("", "16") if dtype.is_half else ("",):
                 module.once("extensions", "Extension", string(f"SPV_EXT_shader_atomic_float{width}_{feature}"))
         elif dtype.bits == 64:
             module.need("Int64Atomics")
@@ -257,9 +253,9 @@ class _Writer(Expressions):
         if atomic.op is Op.STORE:
             module.add("code", name, *common, *operands)
             return
-        old = self.value(
-            name, kind, *common, *(self.value("Bitcast", kind, v) if dtype.is_half else v for v in operands)
-        )
+        if dtype.is_half:
+            operands = [self.value("Bitcast", kind, each) for each in operands]
+        old = self.value(name, kind, *common, *operands)
         for result in atomic.results:
             self.assign(result, self.value("Bitcast", module.type(dtype), old) if dtype.is_half else old)
 
@@ -271,7 +267,5 @@ class _Writer(Expressions):
             self.assign(collective.result, self.value("GroupNonUniformShuffle", word, scope, value, lane))
         else:
             votes = self.value("GroupNonUniformBallot", self.module.vector(word, 4), scope, value)
-            self.assign(
-                collective.result,
-                self.value("UConvert", self.module.type(UINT64), self.value("CompositeExtract", word, votes, 0)),
-            )
+            wide, low = self.module.type(UINT64), self.value("CompositeExtract", word, votes, 0)
+            self.assign(collective.result, self.value("UConvert", wide, low))
