@@ -25,7 +25,7 @@ lint: .venv/has-test
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench tools
-	$(OPENCL) $(BIN)/python -m benchmarks $(SUITES)
+	$(OPENCL) $(BIN)/python -m benchmarks $(SUITES) $(if $(AGAINST),--against $(AGAINST))
 
 docs: .venv/has-test
 	$(BIN)/mkdocs build

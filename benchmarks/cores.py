@@ -3,7 +3,7 @@
 import heapq
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -56,26 +56,28 @@ def replay(kernel: fa.Kernel, size: int, *arguments: Any, threads: int) -> Repla
 
     It sees no contention, and all threads' memory passes through one core's caches.
     """
-    run, shares = pool.run, []
+    run, shares = pool.Steps.run, []
 
-    def in_turns(task: pool.CompiledTask, values: Any, spans: Sequence[pool.Span]) -> None:
-        for span in spans:
+    def in_turns(steps: pool.Steps, task: pool.CompiledTask, values: Any) -> None:
+        for span in steps.spans:
             starts, times = range(span.first, span.last, span.chunk), {}
             for thread in range(span.threads):
                 for first in starts[thread :: span.threads]:
                     told = first // span.chunk if span.base < 0 else thread
                     part = span._replace(first=first, last=min(first + span.chunk, span.last), threads=1, base=told)
                     start = time.perf_counter()
-                    run(task, values, [part._replace(last=first)])  # no units, so this is what a call itself costs
+                    run(
+                        pool.Steps([part._replace(last=first)]), task, values
+                    )  # no units, so this is what a call itself costs
                     middle = time.perf_counter()
-                    if run(task, values, [part]):
+                    if run(pool.Steps([part]), task, values):
                         raise IndexError
                     times[first] = max(time.perf_counter() - 2 * middle + start, 1e-8)
             shares.append(clocks := [0.0] * span.threads)
             for first in starts:
                 heapq.heapreplace(clocks, clocks[0] + times[first])
 
-    with patch.object(pool, "run", in_turns), patch.object(runner, "get_num_threads", lambda: threads):
+    with patch.object(pool.Steps, "run", in_turns), patch.object(runner, "get_num_threads", lambda: threads):
         kernel.launch(size, *arguments)
     return Replay(sum(map(sum, shares)), sum(map(max, shares)), max(map(len, shares), default=1))
 

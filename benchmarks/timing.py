@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 ROUNDS = 5
+WITH_PEERS = True  # when two commits are compared, their peers are not timed
 Contestant = Callable[[], Any]
 
 
@@ -23,7 +24,7 @@ class Row:
 
     @property
     def ratio(self) -> float:
-        return min(self.peers.values()) / self.ours
+        return min(self.peers.values(), default=self.ours) / self.ours
 
     def __str__(self) -> str:
         scale = {"ms": 1e3, "µs": 1e6}.get(self.unit, 1)
@@ -72,7 +73,7 @@ def race(
     note: str = "",
 ) -> Row:
     """Each contestant's first call must return `expected`."""
-    contestants = {"fetchadd": ours, **peers}
+    contestants = {"fetchadd": ours, **peers} if WITH_PEERS else {"fetchadd": ours}
     for name, run in contestants.items():
         check(f"{name} on {work}", run(), expected, tolerance)
     times = best_times(contestants, repeats)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.cpu.launch import Launch
+from fetchadd._backends.cpu.launch import Launch, Storage
 from fetchadd._backends.cpu.passes import pipeline as cpu
 from fetchadd._backends.cpu.passes.costs import Cores
 from fetchadd._backends.cpu.scheduler import Facts, Scheduler
@@ -135,7 +135,11 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             cpu.make_task(kernel.program, kernel.options, plan.variant, cpu.Processor()),
             Launch(kernel, plan, grid, values, False),
         )
-        arguments, (before, main, after), me = run.arguments(), run.spans(), Position("global_id")
+        arguments, (before, main, after), me = (
+            run.arguments(values, Storage(kernel.positions, values)),
+            run.spans(),
+            Position("global_id"),
+        )
         for span in (*before, main, *(each._replace(last=min(each.last, 2048)) for each in after)):
             share = -(-span.last // (span.threads * run.row)) * run.row
             known = {"thread": me, "first": (me * share).apply("minimum", span.last), "step": const(span.phase)}

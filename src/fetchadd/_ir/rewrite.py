@@ -221,11 +221,17 @@ def inline(expr: Expr, known: Mapping[Var, Expr], limit: int = 32) -> Expr | Non
 
 
 def with_expressions(statement: S, change: Callable[[Expr], Expr | None]) -> S:
+    """Transforms each node of the expressions that the statement itself evaluates."""
+    return with_operands(statement, lambda expr: transform(expr, change))
+
+
+def with_operands(statement: S, change: Callable[[Expr], Expr]) -> S:
+    """Replaces each of those expressions as a whole."""
     changes: dict[str, Any] = {}
     for name in _EXPRESSIONS.get(type(statement), ()):
         field = getattr(statement, name)
         old = field.indices if name == "place" else field if name == "operands" else (field,)
-        new = tuple(transform(expr, change) for expr in old)
+        new = tuple(map(change, old))
         if new != old:
             changes[name] = replace(field, indices=new) if name == "place" else new if name == "operands" else new[0]
     return replace(statement, **changes) if changes else statement

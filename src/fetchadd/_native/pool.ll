@@ -14,12 +14,17 @@
   [2 x i64],   ; 10 fault
   ptr,         ; 11 the launching thread's state, for the GIL
   i64,         ; 12 when it last looked for signals
-  [2 x i64],   ;   keeps the counter on its own cache line
-  i64          ; 14 next unit
+  i64,         ; 13 the first unit
+  %Share       ; 14 all the units, when there are no workers
 }
+; The units that a thread starts on: the next, and the one after the last. Others take from them when they run out.
+; So a thread meets the same data in each of a series of launches, and finds it in its own cache.
+%Share = type { i64, i64 }
 ; The state is 0 when idle, 1 when offered a job, and 2 while running it.
-%Worker = type { i32, i32, ptr, ptr, i64, [12 x i64] }  ; state, whether it is asleep on the lock, lock, job, number
-; Whether a launch has the pool, a lock that is always held, and the workers.
+; Then come whether it is asleep on the lock, the lock, the job, its number, and how many nanoseconds it may spin.
+%Worker = type { i32, i32, ptr, ptr, i64, i64, [3 x i64], %Share, [6 x i64] }
+; Whether a launch has the pool, a lock that is always held, and the workers. The header is laid out as a worker is,
+; and has the launching thread's patience and share.
 %Pool = type { i64, ptr, [14 x i64], [0 x %Worker] }
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -144,8 +149,52 @@ done:
   ret i64 %units.next
 }
 
-; Wakes two more threads, so that all are awake in logarithmic time. Then takes chunks until none is left or a guard
-; has failed.
+define internal ptr @share.of(ptr %job, i64 %thread) nounwind {
+  %helpers = call i64 @field(ptr %job, i64 5)
+  %alone = icmp eq i64 %helpers, 0
+  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 9
+  %pool = load ptr, ptr %pool.at
+  %whole = getelementptr %Job, ptr %job, i32 0, i32 14
+  %part = getelementptr %Worker, ptr %pool, i64 %thread, i32 7
+  %share = select i1 %alone, ptr %whole, ptr %part
+  ret ptr %share
+}
+
+; Gives each thread an equal number of whole chunks.
+define internal void @deal(ptr %job) nounwind {
+entry:
+  %first.at = getelementptr %Job, ptr %job, i32 0, i32 13
+  %first = load i64, ptr %first.at
+  %total = call i64 @field(ptr %job, i64 3)
+  %asked = call i64 @field(ptr %job, i64 4)
+  %chunk = call i64 @llvm.umax.i64(i64 %asked, i64 1)
+  %helpers = call i64 @field(ptr %job, i64 5)
+  %threads = add i64 %helpers, 1
+  %units = sub i64 %total, %first
+  %whole = udiv i64 %units, %chunk
+  br label %next
+next:
+  %thread = phi i64 [0, %entry], [%later, %next]
+  %start = phi i64 [%first, %entry], [%stop, %next]
+  %later = add i64 %thread, 1
+  %scaled = mul i64 %whole, %later
+  %rounded = add i64 %scaled, %helpers
+  %chunks = udiv i64 %rounded, %threads
+  %length = mul i64 %chunks, %chunk
+  %end = add i64 %first, %length
+  %more = icmp ult i64 %later, %threads
+  %stop = select i1 %more, i64 %end, i64 %total
+  %share = call ptr @share.of(ptr %job, i64 %thread)
+  %stop.at = getelementptr %Share, ptr %share, i32 0, i32 1
+  store i64 %start, ptr %share
+  store i64 %stop, ptr %stop.at
+  br i1 %more, label %next, label %done
+done:
+  ret void
+}
+
+; Wakes two more threads, so that all are awake in logarithmic time. Then takes chunks, from its own share and then
+; from the others', until none is left or a guard has failed.
 define internal void @work(ptr %job, i64 %thread) nounwind {
 entry:
   %twice = shl i64 %thread, 1
@@ -156,25 +205,39 @@ entry:
   %task = load ptr, ptr %job
   %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  %next = getelementptr %Job, ptr %job, i32 0, i32 14
   %words = load ptr, ptr %words.at
   %phase = call i64 @field(ptr %job, i64 2)
-  %total = call i64 @field(ptr %job, i64 3)
+  %helpers = call i64 @field(ptr %job, i64 5)
   %chunk = call i64 @field(ptr %job, i64 4)
   %base = call i64 @field(ptr %job, i64 6)
   %in.parts = icmp slt i64 %base, 0
   %number = add i64 %base, %thread
   %least = call i64 @field(ptr %job, i64 7)
   %deaf = icmp eq i64 %least, 0
-  br label %take
+  br label %look
+look:
+  %owner = phi i64 [%thread, %entry], [%owner, %whole], [%owner, %slices], [%other, %onward]
+  %length = phi i64 [%least, %entry], [0, %whole], [%length.next, %slices], [%length, %onward]
+  %share = call ptr @share.of(ptr %job, i64 %owner)
+  %total.at = getelementptr %Share, ptr %share, i32 0, i32 1
+  %total = load i64, ptr %total.at
+  %seen = load atomic i64, ptr %share monotonic, align 8
+  %some = icmp ult i64 %seen, %total
+  br i1 %some, label %take, label %onward
 take:
-  %length = phi i64 [%least, %entry], [0, %whole], [%length.next, %slices]
-  %first = atomicrmw add ptr %next, i64 %chunk monotonic
+  %first = atomicrmw add ptr %share, i64 %chunk monotonic
+  %inside = icmp ult i64 %first, %total
+  br i1 %inside, label %check, label %onward
+onward:
+  %after = add i64 %owner, 1
+  %wraps = icmp eq i64 %owner, %helpers
+  %other = select i1 %wraps, i64 0, i64 %after
+  %round = icmp eq i64 %other, %thread
+  br i1 %round, label %done, label %look
+check:
   %failed = load atomic i64, ptr %fault monotonic, align 8
   %sound = icmp eq i64 %failed, 0
-  %inside = icmp ult i64 %first, %total
-  %go = and i1 %sound, %inside
-  br i1 %go, label %run, label %done
+  br i1 %sound, label %run, label %done
 run:
   %end = add i64 %first, %chunk
   %last = call i64 @llvm.umin.i64(i64 %end, i64 %total)
@@ -183,31 +246,42 @@ run:
   br i1 %deaf, label %whole, label %slices
 whole:
   call void %task(ptr %words, i64 %first, i64 %last, i64 %phase, i64 %told, ptr %fault)
-  br label %take
+  br label %look
 slices:
   %length.next = call i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length)
-  br label %take
+  br label %look
 done:
   ret void
 }
 
-; A worker's whole life. It spins for a moment after each job, since the phases of a launch follow closely.
+; Pauses, and tells whether a thread that has been waiting since then may go on spinning.
+define internal i1 @spin(ptr %patience.at, i64 %since) nounwind {
+  $pause
+  %now = call i64 @nanoseconds()
+  %waited = sub i64 %now, %since
+  %patience = load atomic i64, ptr %patience.at monotonic, align 8
+  %patient = icmp slt i64 %waited, %patience
+  ret i1 %patient
+}
+
+; A worker's whole life. It spins for a moment after each job, since launches and their phases follow closely.
 define void @serve(ptr %worker) nounwind {
 entry:
   %asleep = getelementptr %Worker, ptr %worker, i32 0, i32 1
   %lock.at = getelementptr %Worker, ptr %worker, i32 0, i32 2
   %job.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
   %thread.at = getelementptr %Worker, ptr %worker, i32 0, i32 4
+  %patience.at = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  br label %idle
+idle:
+  %since = call i64 @nanoseconds()
   br label %look
 look:
-  %spins = phi i32 [0, %entry], [%more, %pause], [0, %run], [0, %offered], [0, %sleep], [0, %late]
   %state = load atomic i32, ptr %worker monotonic, align 4
   %wanted = icmp eq i32 %state, 1
   br i1 %wanted, label %offered, label %pause
 pause:
-  $pause
-  %more = add i32 %spins, 1
-  %patient = icmp ult i32 %more, 4000
+  %patient = call i1 @spin(ptr %patience.at, i64 %since)
   br i1 %patient, label %look, label %tired
 tired:
   ; Either this sees the offer, or whoever wakes it sees that it is asleep.
@@ -218,26 +292,27 @@ tired:
 late:
   %was = atomicrmw xchg ptr %asleep, i32 0 seq_cst
   %woken = icmp eq i32 %was, 0
-  br i1 %woken, label %sleep, label %look
+  br i1 %woken, label %sleep, label %idle
 sleep:
   %lock = load ptr, ptr %lock.at
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
-  br label %look
+  br label %idle
 offered:
   %taking = cmpxchg ptr %worker, i32 1, i32 2 seq_cst monotonic
   %taken = extractvalue {i32, i1} %taking, 1
-  br i1 %taken, label %run, label %look
+  br i1 %taken, label %run, label %idle
 run:
   %job = load ptr, ptr %job.at
   %thread = load i64, ptr %thread.at
   call void @work(ptr %job, i64 %thread)
   store atomic i32 0, ptr %worker release, align 4
-  br label %look
+  br label %idle
 }
 
 ; Runs a job with its workers.
 define internal void @share(ptr %pool, ptr %job) nounwind {
 entry:
+  call void @deal(ptr %job)
   %helpers = call i64 @field(ptr %job, i64 5)
   %none = icmp eq i64 %helpers, 0
   br i1 %none, label %alone, label %offer
@@ -256,6 +331,8 @@ offer:
   br i1 %others, label %offer, label %join
 join:
   call void @work(ptr %job, i64 0)
+  %patience.at = getelementptr %Worker, ptr %pool, i32 0, i32 5
+  %since = call i64 @nanoseconds()
   br label %collect
 collect:
   ; An offer that has not been taken yet is withdrawn rather than waited for.
@@ -264,14 +341,11 @@ collect:
   cmpxchg ptr %helper, i32 1, i32 0 monotonic monotonic
   br label %wait
 wait:
-  %spins = phi i64 [0, %collect], [%more, %pause], [%more, %nap], [%more, %hear]
   %state = load atomic i32, ptr %helper acquire, align 4
   %running = icmp eq i32 %state, 2
   br i1 %running, label %pause, label %collected
 pause:
-  $pause
-  %more = add i64 %spins, 1
-  %patient = icmp ult i64 %more, 20000
+  %patient = call i1 @spin(ptr %patience.at, i64 %since)
   br i1 %patient, label %wait, label %nap
 nap:
   %held.at = getelementptr %Pool, ptr %pool, i32 0, i32 1
@@ -395,7 +469,7 @@ entry:
   %helpers.at = getelementptr %Job, ptr %job, i32 0, i32 5
   %pool.at = getelementptr %Job, ptr %job, i32 0, i32 9
   %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 14
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 13
   %address = call i64 @integer(ptr %arguments, i64 0)
   %count = call i64 @integer(ptr %arguments, i64 1)
   %values.at = getelementptr ptr, ptr %arguments, i64 2

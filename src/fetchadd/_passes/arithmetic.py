@@ -187,9 +187,14 @@ def _power(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
 
 def _extreme_float(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
     smaller, unsigned = op in ("minimum", "fmin"), a.dtype.unsigned
+    if op == "maximum":
+        return -_extreme_float(code, "minimum", code.let(-a), code.let(-b))
+    if op == "minimum":
+        # Each choice is one instruction. The two differ only for zeros and NaN, whose bits then prevail.
+        return (select(a < b, a, b).view(unsigned) | select(b < a, b, a).view(unsigned)).view(a.dtype)
     # Equal values differ at most in the sign of zero.
     tie = a.view(unsigned).apply("bitwise_or" if smaller else "bitwise_and", b.view(unsigned)).view(a.dtype)
-    keeps_a = (a < b if smaller else a > b) | (a.ne(a) if op in ("minimum", "maximum") else b.ne(b))
+    keeps_a = (a < b if smaller else a > b) | b.ne(b)
     return select(a.eq(b), tie, select(keeps_a, a, b))
 
 

@@ -75,6 +75,12 @@ class _Threads(threading.local):
 _threads = _Threads()
 
 
+def _is_loading_data() -> bool:
+    """Tells whether this is one of a DataLoader's workers, of which there are about as many as cores."""
+    ask = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return ask is not None and ask() is not None
+
+
 def set_num_threads(n: int) -> None:
     """Lets each CPU launch use up to `n` threads, from 1 to 1024. It holds for the whole process.
 
@@ -89,13 +95,13 @@ def get_num_threads() -> int:
     """The most threads that a CPU launch from here would use.
 
     Unless a number has been set, that is the cores that the process may use within its container's quota, or 1 in one
-    of Dask's worker threads.
+    of Dask's worker threads or a DataLoader's worker processes.
     """
     if _Threads.chosen:
         return _Threads.chosen
     setting = os.environ.get("FETCHADD_NUM_THREADS", "").strip()
     if not setting:
-        return 1 if _threads.in_dask else min(len(processors()), quota())
+        return 1 if _threads.in_dask or _is_loading_data() else min(len(processors()), quota())
     if not (setting.isdecimal() and 1 <= int(setting) <= THREAD_LIMIT):
         raise ValueError(f"FETCHADD_NUM_THREADS is {setting!r}, but it must be a number from 1 to {THREAD_LIMIT}")
     return int(setting)

@@ -1,12 +1,14 @@
 """A schedule with one launch's exact sizes: its chunks, its scratch memory and its steps."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property
 
+from fetchadd._arrays.views import HostArray, Values
 from fetchadd._backends.cpu.passes.batches import BATCH
 from fetchadd._backends.cpu.passes.lanes import WIDEST
 from fetchadd._backends.cpu.passes.strategies.base import Step
-from fetchadd._backends.cpu.pool import Span
+from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import CpuSchedule
 from fetchadd._backends.cpu.scratch import Scratch
 from fetchadd._backends.specialization import Specialization
@@ -21,13 +23,17 @@ UNEVEN = 1, 4096  # work-items in a slice, where the schedule cannot tell
 
 
 class Launch:
-    _scratch: Scratch | None = None
+    """It holds on to no array, and serves any launch with the same sizes."""
 
     def __init__(
-        self, kernel: Specialization, schedule: CpuSchedule, grid: Grid, values: tuple[Any, ...], open_ended: bool
+        self, kernel: Specialization, schedule: CpuSchedule, grid: Grid, values: Values, open_ended: bool
     ) -> None:
         self.schedule, self.strategies = schedule, schedule.variant.strategies
-        self.positions, self.values = kernel.positions, values
+        self.positions, self.grid = kernel.positions, grid
+        self.needs_storage = any(each.parameters for each in self.strategies)
+        self.shapes: list[tuple[int, Shape]] = [
+            (at, values[at].shape) for at in self.positions.values() if self.needs_storage
+        ]
         self.counts = tuple([a // b for a, b in zip(grid.size, grid.group, strict=True)]) if grid.group else grid.size
         self.row = self.counts[-1] if schedule.variant.rows else 1
         self.items, threads = math.prod(self.counts) // self.row, schedule.threads
@@ -58,26 +64,37 @@ class Launch:
     def fits(self) -> bool:
         return all([each.fits(self) for each in self.strategies])  # noqa: C419
 
-    def arguments(self) -> tuple[Any, ...]:
-        return (
-            *self.values,
-            *[each for strategy in self.strategies for each in strategy.arguments(self)],
-            *self.counts,
-        )
+    def has_shapes_of(self, values: Values) -> bool:
+        for at, shape in self.shapes:  # noqa: SIM110, since a generator would show in the time of a launch
+            if values[at].shape != shape:
+                return False
+        return True
 
     def shape(self, array: Array) -> Shape:
-        return self.values[self.positions[array]].shape  # type: ignore[no-any-return]
+        return dict(self.shapes)[self.positions[array]]
 
-    def address(self, array: Array) -> int:
-        return self.values[self.positions[array]].ctypes.data  # type: ignore[no-any-return]
+    def arguments(self, values: Values, storage: "Storage") -> Values:
+        """Gives the task's arguments: the kernel's, each strategy's, and the counts."""
+        own = [each for strategy in self.strategies for each in strategy.arguments(self, storage)]
+        return *values, *own, *self.counts
 
-    def scratch(self, shape: Shape, dtype: DType) -> Any:
-        self._scratch = self._scratch or Scratch()
-        return self._scratch.empty(shape, dtype)
+    def run(
+        self, task: CompiledTask, values: Values, instead: Callable[[Values], bytes | None] | None = None
+    ) -> bytes | None:
+        """Runs all its steps, or calls `instead` with the task's arguments. Returns any fault."""
+        if not (self.needs_storage or instead):
+            return self.steps.run(task, values + self.counts)
+        storage = Storage(self.positions, values)
+        try:
+            arguments = self.arguments(values, storage)
+            return instead(arguments) if instead else self.steps.run(task, arguments)
+        finally:
+            storage.release()
 
-    def release(self) -> None:
-        if self._scratch:
-            self._scratch.release()
+    @cached_property
+    def steps(self) -> Steps:
+        before, main, after = self.spans()
+        return Steps([*before, main, *after])
 
     def spans(self) -> tuple[list[Span], Span, list[Span]]:
         """Before the kernel, the kernel, and after it."""
@@ -88,3 +105,18 @@ class Launch:
                 for step in steps:
                     spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts, step.slices))
         return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts, self.main.slices), sides[1]
+
+
+class Storage(Scratch):
+    """The memory of one launch."""
+
+    def __init__(self, positions: Mapping[Array, int], values: Values) -> None:
+        super().__init__()
+        self.positions, self.values = positions, values
+
+    def address(self, array: Array) -> int:
+        address: int = self.values[self.positions[array]].ctypes.data
+        return address
+
+    def scratch(self, shape: Shape, dtype: DType) -> HostArray:
+        return self.empty(shape, dtype)

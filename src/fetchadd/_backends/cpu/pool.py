@@ -4,13 +4,16 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fetchadd._arrays.views import Values
 from fetchadd._model.once import once
 from fetchadd._native.builtins import held_lock, native, permanent
-from fetchadd._plan.settings import THREAD_LIMIT, processors
+from fetchadd._plan.settings import THREAD_LIMIT, processors, quota
 
 _RECORD = 16  # words in the pool's header, and in each worker
+_PATIENCE = 4  # the word that has the nanoseconds for which a thread spins before it sleeps
+_SPINNING = 300_000  # long enough for a little Python and NumPy between two launches
 
 
 class CompiledTask(NamedTuple):
@@ -38,6 +41,7 @@ class _Pool:
         self.workers: list[threading.Thread] = []
         self.processors = processors()
         self.lock = threading.RLock()
+        self.told = 0, 0  # the patience that the threads have, and how many workers have it
 
     def prepare(self, helpers: int) -> int:
         """Returns how many workers there are to use."""
@@ -50,6 +54,12 @@ class _Pool:
                         os.sched_setaffinity(worker.native_id or 0, allowed)
                 while len(self.workers) < helpers and self._grow():
                     pass
+        # With more threads than cores, one that spins takes its core from one that has work.
+        patience = _SPINNING if helpers < min(len(allowed), quota()) else 0
+        if (patience, len(self.workers)) != self.told:
+            self.told = patience, len(self.workers)
+            for number in range(len(self.workers) + 1):
+                self.memory[number * _RECORD + _PATIENCE] = patience
         return min(helpers, len(self.workers))
 
     def _grow(self) -> bool:
@@ -76,14 +86,26 @@ def is_busy() -> bool:
     return bool(_pool().memory[0])
 
 
-def run(task: CompiledTask, values: tuple[Any, ...], spans: Sequence[Span]) -> bytes | None:
-    """One after another, in one call, so that an interrupt can come only between slices. Returns any fault."""
-    wanted, address, helpers = max([span.threads for span in spans]) - 1, 0, 0
-    if wanted:
-        helpers, address = (pool := _pool()).prepare(wanted), pool.address
-    steps: list[int] = []
-    listens = threading.get_ident() == threading.main_thread().ident  # no other runs signal handlers
-    for phase, first, last, chunk, threads, base, slices in spans:
-        steps += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
-    fault: bytes | None = native().run(task.address, task.words, values, tuple(steps), len(spans), address)
-    return fault or None
+class Steps:
+    """Spans as native code takes them. They run in one call, so that an interrupt can come only between slices."""
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.spans, self.wanted = spans, max(span.threads for span in spans) - 1
+        self.packed: dict[tuple[int, bool], tuple[int, ...]] = {}
+
+    def run(self, task: CompiledTask, values: Values) -> bytes | None:
+        """Returns any fault."""
+        address = helpers = 0
+        if self.wanted:
+            helpers, address = (pool := _pool()).prepare(self.wanted), pool.address
+        # Only the main thread runs signal handlers.
+        key = helpers, threading.get_ident() == threading.main_thread().ident
+        words = self.packed.get(key) or self.packed.setdefault(key, self._words(*key))
+        fault: bytes | None = native().run(task.address, task.words, values, words, len(self.spans), address)
+        return fault or None
+
+    def _words(self, helpers: int, listens: bool) -> tuple[int, ...]:
+        words: list[int] = []
+        for phase, first, last, chunk, threads, base, slices in self.spans:
+            words += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
+        return tuple(words)

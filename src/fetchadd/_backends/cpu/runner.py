@@ -21,7 +21,7 @@ from fetchadd._backends.cpu.passes.costs import WAKING, Cores
 from fetchadd._backends.cpu.passes.pipeline import Variant
 from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
-from fetchadd._backends.cpu.pool import CompiledTask, Span
+from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import SMALL_WORK, CpuSchedule, Facts, Scheduler
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid, Shape
@@ -30,8 +30,8 @@ from fetchadd._plan.settings import get_num_threads, own_cache
 from fetchadd._plan.tracing import formula
 
 _REMEMBERED = 512  # schedules
-_BRIEF = WAKING  # it may as well keep the GIL, which spares it a claim
-_SHORT = 8 * WAKING  # if one thread is the best of two for this, it will do however many are allowed later
+_BRIEF = 70_000  # nanoseconds, in which it may as well keep the GIL, which spares it a claim
+_SHORT = 500_000  # if one thread is the best of two for this, it will do however many are allowed later
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
 _BUSY = 1  # from `alone`, when another launch is under way
 
@@ -43,6 +43,7 @@ class _Entry:
     task: CompiledTask | None = None
     keeps_gil: bool = False
     slices: tuple[int, ...] = ()
+    launch: Launch | None = None  # the latest, unless one thread runs the kernel with nothing before or after it
 
 
 class Runner:
@@ -70,21 +71,27 @@ class Runner:
         )
 
     def run(self, key: bytes, size: int | Shape, values: Values, rivals: object) -> None:
-        """Launches with no groups, on this process's own memory. A short launch of a known class is not scheduled."""
-        entry, fault = self.schedules.get(key), _BUSY
+        """Launches with no groups, on this process's own memory. A launch like an earlier one is not scheduled."""
+        entry = self.schedules.get(key)
+        fault: bytes | int | None = _BUSY
         if entry and (task := entry.task):
             if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
                 return
-            if fault == _BUSY:
+            launch = entry.launch
+            if fault == _BUSY and (not launch or _repeats(launch, entry.facts, size, values)):
                 claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
                 try:
                     running[claim] = get_ident(), values, () if waits else self.targets, waits
-                    if len(running) == 1 or is_first():
+                    if len(running) > 1 and not is_first():
+                        pass
+                    elif launch:
+                        fault = launch.run(task, values)
+                    else:
                         fault = self._alone(task.address, task.words, values, size, *entry.slices)
                 finally:
                     running.pop(claim, None)
-                if (time := perf_counter_ns() - start) > _SHORT and entry.facts.guess.open_ended:
-                    self._learn(key, entry, time)
+                if ((time := perf_counter_ns() - start) > _BRIEF or launch) and not fault:
+                    self._learn(key, entry, time, entry.schedule.threads)
             if not fault:
                 return
         if fault != _BUSY:
@@ -139,7 +146,7 @@ class Runner:
         )
         simple = simple and (grid.total == 1 or not kernel.may_wait)
         open_ended = facts.guess.open_ended
-        short = schedule.time < (_SHORT if threads > 1 else WAKING) and (slowness or not open_ended)
+        short = schedule.time < (_SHORT if threads > 1 else 2 * WAKING) and (slowness or not open_ended)
         if simple and (short or grid.total == 1) and alone and private and not key[-1]:
             entry.keeps_gil = _HAS_GIL and schedule.time < _BRIEF and not (open_ended or kernel.may_wait)
             if open_ended and kernel.options.interruptible:  # it may be far longer another time
@@ -171,33 +178,37 @@ class Runner:
             return {}
         count = max(96, 3 * facts.machine.threads)
         found = np.empty((len(targets), 2, count, STRETCH), np.int64)
-        pool.run(task, (*values, found, *size), [Span(0, 0, count, count, 1, 0)])
+        Steps([Span(0, 0, count, count, 1, 0)]).run(task, (*values, found, *size))
         return {target: summarize(part, target.array.dtype.size) for target, part in zip(targets, found, strict=True)}
 
-    def _run(self, key: bytes, entry: _Entry, grid: Grid, values: tuple[Any, ...]) -> bytes | None:
-        run = self._fitted(entry, grid, values)
-        schedule = run.schedule
+    def _run(self, key: bytes, entry: _Entry, grid: Grid, values: Values) -> bytes | None:
+        launch = self._fitted(entry, grid, values)
+        schedule, facts = launch.schedule, entry.facts
         task = (schedule is entry.schedule and entry.task) or self._task(schedule.variant)
-        entry.task = task if schedule is entry.schedule else entry.task
-        try:
-            arguments = run.arguments()
-            before, main, after = run.spans()
-            if not entry.facts.guess.open_ended:
-                return pool.run(task, arguments, [*before, main, *after])
-            start = perf_counter_ns()
-            if entry.facts.slowness is None and self.tries_first(schedule, grid):
-                trial = max(run.items // (16 * main.threads), 1) * run.row
-                if fault := pool.run(task, arguments, [main._replace(last=trial, threads=1)]):
-                    return fault
-                time, start = (perf_counter_ns() - start) * main.last / trial, perf_counter_ns()
-                main = main._replace(first=trial, threads=max(min(main.threads, int(time / (2 * WAKING))), 1))
-            fault = pool.run(task, arguments, [*before, main, *after])
-            time = perf_counter_ns() - start
-            # On several threads, a time as short as waking them says only that there was little work.
-            self._learn(key, entry, time / 4 if main.threads > 1 and time < 2 * WAKING else time * main.threads)
-            return fault
-        finally:
-            run.release()
+        if schedule is entry.schedule:
+            entry.task = task
+            if (
+                facts.exclusive
+                and not (key[-1] or grid.group)
+                and (entry.launch or self.schedules.get(key) is not entry)
+            ):
+                entry.launch, self.schedules[key] = launch, entry
+        start, threads = perf_counter_ns(), schedule.threads
+
+        def try_first(arguments: Values) -> bytes | None:
+            nonlocal threads
+            before, main, after = launch.spans()
+            trial = max(launch.items // (16 * main.threads), 1) * launch.row
+            if fault := Steps([main._replace(last=trial, threads=1)]).run(task, arguments):
+                return fault
+            expected = (perf_counter_ns() - start) * main.last / trial
+            threads = max(min(main.threads, int(expected / (2 * WAKING))), 1)
+            return Steps([*before, main._replace(first=trial, threads=threads), *after]).run(task, arguments)
+
+        is_unknown = facts.guess.open_ended and facts.slowness is None
+        fault = launch.run(task, values, try_first if is_unknown and self.tries_first(schedule, grid) else None)
+        self._learn(key, entry, perf_counter_ns() - start, threads)
+        return fault
 
     def tries_first(self, schedule: CpuSchedule, grid: Grid) -> bool:
         """Whether a part of a launch of unknown length can be timed before any other thread is woken."""
@@ -205,15 +216,17 @@ class Runner:
         enough = grid.total >= 8 * schedule.threads * math.prod(grid.group or grid.size[-1:] * schedule.variant.rows)
         return schedule.threads > 1 and divisible and enough and not self.kernel.may_wait
 
-    def _learn(self, key: bytes, entry: _Entry, work: float) -> None:
-        """Schedules afresh if a launch whose loops depend on its data took much more or less work than was thought."""
-        known, ratio = entry.facts.slowness, work / (entry.schedule.time * entry.schedule.threads + 1)
-        if (
-            known is None
-            or (ratio > 6 and entry.schedule.threads == 1)
-            or (ratio < 1 / 6 and entry.schedule.threads > 1)
-        ):
-            self.slowness[key] = (known or 1) * ratio
+    def _learn(self, key: bytes, entry: _Entry, time: float, threads: int) -> None:
+        """Schedules afresh if a launch took much more or less work than was thought."""
+        facts, schedule = entry.facts, entry.schedule
+        # On several threads, a time as short as waking them says only that there was little work.
+        is_wasted = threads > 1 and time < WAKING
+        if not (facts.guess.open_ended or (is_wasted and not schedule.variant.strategies)):
+            return
+        ratio = (time if is_wasted else time * threads) / (schedule.time * schedule.threads + 1)
+        is_far_off = ratio > 3 if schedule.threads == 1 else ratio < 1 / 6
+        if facts.slowness is None or is_wasted or is_far_off:
+            self.slowness[key] = (facts.slowness or 1) * ratio
             for stale in [each for each, other in self.schedules.copy().items() if other is entry]:
                 self.schedules.pop(stale, None)
 
@@ -222,6 +235,12 @@ class Runner:
         if number < 0:
             return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
+
+
+def _repeats(launch: Launch, facts: Facts, size: int | Shape, values: Values) -> bool:
+    """Tells whether another launch of its class has the same sizes, and may use as many threads."""
+    is_same = launch.grid.size == (size if type(size) is tuple else (size,)) and launch.has_shapes_of(values)
+    return is_same and get_num_threads() == facts.machine.threads
 
 
 def runner_of(kernel: Specialization) -> Runner:

@@ -21,7 +21,7 @@ from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, Var
-from fetchadd._ir.rewrite import accesses, definitions, find, inline, nodes, size
+from fetchadd._ir.rewrite import accesses, contains, definitions, find, inline, nodes, size
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Grid, Shape
@@ -120,7 +120,9 @@ class Scheduler:
 
     @cache  # noqa: B019
     def _goes_along_rows(self, rank: int, rows: bool) -> bool:
-        return size(self.body) < 200 and prefetches(self._along_rows(rank) if rows else self.body) is not None
+        """Tells whether it goes along rows that the data picks, which are worth fetching ahead."""
+        hints = prefetches(self._along_rows(rank) if rows else self.body) if size(self.body) < 200 else None
+        return hints is not None and (not rows or contains(hints, s.Load))
 
     @cache  # noqa: B019
     def _has_key(self, array: Array, rank: int, rows: bool) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fetchadd._backends.cpu.passes.divergence import LANE, Divergence
+from fetchadd._backends.cpu.passes.lanes import lanes_of
 from fetchadd._backends.cpu.pieces import InPieces
 from fetchadd._codegen.lowering import stored_type, type_of
 from fetchadd._ir import statements as s
@@ -173,7 +174,8 @@ class InLanes(InPieces):
         now = self.value(f"load i64, ptr {position}")
         self.emit(f"br i1 {self.value(f'icmp slt i64 {now}, {stop}')}, label %{body}, label %{end}")
         self.start(body)
-        self.lanes, self.divergence = int(loop.hint.removeprefix("lanes")), Divergence(loop)
+        self.lanes, self.divergence = lanes_of(loop), Divergence(loop)
+        now = self.call("i64", "llvm.smin.i64", f"i64 {now}", f"i64 {self.value(f'sub i64 {stop}, {self.lanes}')}")
         repeated = {each for inner in walk(loop.body) if isinstance(inner, s.For | s.Loop) for each in walk([inner])}
         self.streams = {each.place.array: each for each in accesses(loop.body)[::-1] if each not in repeated}
         self.mask = self._cell(loop, "i1")

@@ -21,6 +21,7 @@ LIBRARY = TRANSCENDENTALS | {"power", "fmod"}
 
 _COMMON = frozenset({"exp", "log", "sin", "cos", "tanh"})
 _MOST_CALLS = 12
+_SMALL_EXPONENTS = {*range(-3, 0), *range(1, 9), *(k + 0.5 for k in range(-4, 4))}
 
 
 def with_maths_settled(program: s.Program) -> s.Program:
@@ -41,17 +42,18 @@ def _small_power(node: Expr) -> Expr | None:
     if not (isinstance(node, Apply) and node.op == "power" and node.dtype.is_float):
         return None
     base, exponent = node.args
-    if not (
-        isinstance(base, Var) and isinstance(exponent, Const) and exponent.value in (-3, -2, -1, 0.5, *range(1, 9))
-    ):
+    if not (isinstance(base, Var) and isinstance(exponent, Const) and exponent.value in _SMALL_EXPONENTS):
         return None
-    if exponent.value == 0.5:
-        return select(base.eq(-math.inf), math.inf, abs(base.apply("sqrt")))
+    whole, half = divmod(abs(float(exponent.value)), 1)
 
     def power(base: Expr, n: int) -> Expr:
         return base if n == 1 else power(base, n // 2) * power(base, n - n // 2)
 
-    return power(base if exponent.value > 0 else base.like(1) / base, abs(int(exponent.value)))
+    if not half:
+        return power(base if exponent.value > 0 else base.like(1) / base, int(whole))
+    root = select(base.eq(-math.inf), math.inf, abs(base.apply("sqrt")))
+    product = power(abs(base), int(whole)) * root if whole else root
+    return product if exponent.value > 0 else base.like(1) / product
 
 
 def inline_maths(body: s.Body, names: frozenset[str] = LIBRARY, on_cpu: bool = False) -> s.Body:

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fetchadd._backends.cpu.passes.checks import without_checks
-from fetchadd._backends.cpu.passes.lanes import WIDEST, in_lanes
+from fetchadd._backends.cpu.passes.interior import Interior
+from fetchadd._backends.cpu.passes.lanes import WIDEST, in_lanes, lanes_of
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.buckets import AHEAD, Buckets
 from fetchadd._backends.cpu.passes.strategies.tables import COPIES
@@ -18,6 +19,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRUE, Apply, Array, Expr, Memory, Var, const, select
 from fetchadd._ir.rewrite import (
+    accesses,
     all_nodes,
     assigned,
     contains,
@@ -30,6 +32,7 @@ from fetchadd._ir.rewrite import (
     size,
     substitute,
     walk,
+    written_arrays,
 )
 from fetchadd._model.dtypes import INT32, INT64, UINT32
 from fetchadd._passes.streams import is_consecutive, streams
@@ -44,42 +47,59 @@ _SAMPLE = 64  # pairs of neighbours that show whether indices repeat
 _UNSAMPLED = 15  # batches between two looks
 
 
-def in_blocks(loop: s.For, sinks: Mapping[Array, Sink], width: int, wide: bool) -> s.Body:
+def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], width: int, wide: bool) -> s.Body:
     """`sinks` goes by the tables that stand for them. `width` is the lanes of a vector, or 0 to keep the items' order.
 
-    `wide` says that a slot may need more than 32 bits.
+    With an `inner` part, only that runs in blocks. `wide` says that a slot may need more than 32 bits.
     """
     code, start, stop = Builder(), Var("start", INT64), Var("stop", INT64)
-    (copy,) = renamed((replace(loop, start=start, stop=stop),), assigned([loop]))
-    assert isinstance(copy, s.For)
+    copy = replace(loop, start=start, stop=stop, body=inner.body if inner else loop.body)
+    (renewed,) = renamed((copy,), assigned([copy]))
+    assert isinstance(renewed, s.For)
     with code.aside() as test:
-        body, holds = without_checks(code, copy, (start, stop))
-    fast, nested = replace(copy, body=body), contains(body, s.For, s.Loop)
+        body, holds = without_checks(code, renewed, (start, stop))
+    fast, nested = replace(renewed, body=body), contains(body, s.For, s.Loop)
     batch = _Batch(fast, sinks, width, wide) if width else None
-    vector = in_lanes(fast, width) if width and not (batch and batch.sites) else None
-    if not (vector or (batch and batch.sites)):
-        if holds is TRUE:
+    batch = batch if batch and batch.sites else None
+    vector = in_lanes(fast, width) if width and not batch else None
+    if not (vector or batch):
+        if holds is TRUE and not inner:
             return (replace(fast, start=loop.start, stop=loop.stop),)
-        if nested and size(body) > _SMALL:  # whose own checks are few beside those of its loops
+        if nested and size(body) > _SMALL and not inner:  # whose own checks are few beside those of its loops
             return (loop,)
         fast, nested = replace(fast, hint="items" if nested else ""), False
 
-    position, length = code.variable(loop.start, "position"), BATCH if batch and batch.sites else _BLOCK
+    first, last = (inner.start, inner.stop) if inner else (loop.start, loop.stop)
+    position = code.variable(loop.start, "position")
     if batch:
         batch.begin(code)
     with code.loop() as done:
         code.leave(done, position >= loop.stop)
         code.assign(start, position)
-        code.assign(position, loop.stop.apply("minimum", start + length))
-        code.assign(stop, start + (position - start & -WIDEST) if vector or (batch and batch.sites) else position)
-        code.emit(*test)
         rest = code.variable(start, "rest")
-        with code.when((start < stop) & holds):
-            code.emit(*(batch.write() if batch and batch.sites else (vector or fast,)))
-            code.assign(rest, stop)
+        code.assign(position, first)
+        with code.when(start >= first):
+            end = code.let(last.apply("minimum", start + (BATCH if batch else _BLOCK)))
+            code.assign(position, select(end < last, end, loop.stop))
+            code.assign(stop, start + (end - start & -WIDEST) if batch else _end_of_lanes(vector, start, end))
+            code.emit(*test)
+            with code.when((start < stop) & holds):
+                code.emit(*(batch.write() if batch else (vector or fast,)))
+                code.assign(rest, stop)
         with code.block("checked"):
             code.emit(replace(loop, start=rest, stop=position, hint="scalar" if nested else "cold"))
     return code.body
+
+
+def _end_of_lanes(vector: s.For | None, start: Expr, end: Expr) -> Expr:
+    """Finds how far vectors get. If work-items may as well run twice, the last vector overlaps the one before."""
+    if not vector:
+        return end
+    lanes, uses = lanes_of(vector), [each for each in accesses(vector.body) if each.place.array.memory is Memory.GLOBAL]
+    written = written_arrays(vector.body)
+    if all(isinstance(each, s.Store) or each.place.array not in written for each in uses):
+        return select(end - start < lanes, start, end)
+    return start + (end - start & -lanes)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ _DIVISIONS = ("floor_divide", "remainder", "quotient", "rest")
 def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: float = 0) -> s.For | None:
     """The loop as vector code, or None if that would not save more than `toll`.
 
-    Its rounds must be work-items, and a multiple of `WIDEST`. `buffers` are private arrays that they all share.
+    Its rounds must be work-items. Unless they fill whole vectors, the last vector repeats some of them.
+    `buffers` are private arrays that they all share.
     """
     own = [array for array in declared_arrays(loop.body) if array not in buffers]
     if size(loop.body) > _LARGEST or sum(map(footprint, own)) > _PRIVATE_ROOM:
@@ -80,6 +81,11 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
         return code.body
 
     return replace(loop, body=change(loop.body), hint=f"lanes{lanes}")
+
+
+def lanes_of(loop: s.Statement) -> int:
+    """Tells how many rounds of a loop run side by side, or 0 for any other statement."""
+    return int(loop.hint.removeprefix("lanes")) if isinstance(loop, s.For) and loop.hint.startswith("lanes") else 0
 
 
 def _with_lane_axes(body: s.Body, arrays: Iterable[Array], lanes: int) -> s.Body:

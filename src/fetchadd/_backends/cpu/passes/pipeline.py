@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fetchadd._backends.cpu.passes.batches import in_blocks
 from fetchadd._backends.cpu.passes.checks import hoist_checks
 from fetchadd._backends.cpu.passes.groups import cut_into_regions
+from fetchadd._backends.cpu.passes.interior import Interior, interior
 from fetchadd._backends.cpu.passes.items import FIRST, LAST, STEP
 from fetchadd._backends.cpu.passes.rows import by_length, prefetches
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
@@ -159,18 +160,21 @@ class TaskLoops:
         code, body, item = Builder(), self._lowered(body, strategies), Var("item", INT64)
         outside = self.size[: self.variant.rank - self.variant.rows]
         if len(outside) == 1:
-            return self._tuned(s.For(item, first, last, self._placed(body, (item,))), strategies)
+            loop = s.For(item, first, last, self._placed(body, (item,)))
+            code.emit(*self._tuned(loop, strategies, self._interior(code, loop, ())))
+            return code.body
         position = code.variable(first, "position")
         row = [code.variable(each) for each in unravel(position, outside)]
         with code.loop() as done:  # a row at a time, so that the inner loop divides nothing
             code.leave(done, position >= last)
             start = code.variable(row[-1], "start")
             stop = code.let(outside[-1].apply("minimum", start + last - position))
-            placed = self._placed(body, (*(code.variable(each) for each in row[:-1]), item))
-            if self.effort is Effort.FULL:
-                code.emit(*hoist(placed, item, lambda rest: self._tuned(s.For(item, start, stop, rest), strategies)))
+            ids = [code.variable(each) for each in row[:-1]]
+            loop = s.For(item, start, stop, self._placed(body, (*ids, item)))
+            if (inner := self._interior(code, loop, ids)) or self.effort is not Effort.FULL:
+                code.emit(*self._tuned(loop, strategies, inner))
             else:
-                code.emit(*self._tuned(s.For(item, start, stop, placed), strategies))
+                code.emit(*hoist(loop.body, item, lambda rest: self._tuned(replace(loop, body=rest), strategies)))
             code.assign(position, position + stop - start)
             code.assign(row[-1], 0)
             code.assign(row[-2], row[-2] + 1)
@@ -180,13 +184,16 @@ class TaskLoops:
                     code.assign(row[1], 0)
         return code.body
 
-    def _tuned(self, loop: s.For, strategies: Sequence[Strategy]) -> s.Body:
+    def _interior(self, code: Builder, loop: s.For, rows: Sequence[Expr]) -> Interior | None:
+        return None if self.effort is Effort.LEAST else interior(code, loop, rows, self.size)
+
+    def _tuned(self, loop: s.For, strategies: Sequence[Strategy], inner: Interior | None = None) -> s.Body:
         if self.effort is Effort.LEAST:
             return (loop,)
         lanes = self.processor.lanes * (self.effort is Effort.FULL)
         return tuple(
             replace(each, hint="items") if isinstance(each, s.For) and not each.hint else each
-            for each in in_blocks(loop, _sinks(strategies), lanes, self.variant.wide)
+            for each in in_blocks(loop, inner, _sinks(strategies), lanes, self.variant.wide)
         )
 
     def over_list(self, body: s.Body, count: Expr, item: Callable[[Builder, Expr], Expr]) -> s.Body:

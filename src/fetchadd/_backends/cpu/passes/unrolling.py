@@ -1,52 +1,57 @@
-"""Spells out short loops, so that their updates can be held back and their indices are constants."""
+"""Spells out short loops, so that their updates can be held back, and their indices and tables are constants."""
 
+from fetchadd._backends.cpu.passes.folding import Folding, combined, constant_of
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Const, Expr, Var
-from fetchadd._ir.rewrite import assigned, contains, definitions, find, read, renamed, rewrite, size, walk
-from fetchadd._model.dtypes import INT64
+from fetchadd._ir.expressions import Const
+from fetchadd._ir.rewrite import assigned, contains, read, renamed, size
+from fetchadd._passes.dead_code import remove_dead_code
 
-_MOST_ROUNDS = 4
-_LARGEST = 64  # statements, once unrolled
+_FEW_ROUNDS, _SMALL = 4, 64  # a loop with no more rounds, and no more statements once unrolled, always gains
+_MOST_ROUNDS, _LARGEST = 32, 500  # the same for one that folds away to a part of itself, as with tables of offsets
+_SHRUNK = 0.6
 
 
 def unroll(body: s.Body) -> s.Body:
-    known, uses, changing = definitions(body), read(body) + assigned(body), assigned(body)
+    """For a whole kernel."""
+    unrolling = _Unrolling(body)
+    folded = unrolling.body(body)
+    return remove_dead_code(folded) if unrolling.has_unrolled else body
 
-    def terms(expr: Expr, depth: int = 0) -> dict[object, int]:
-        """As a sum of multiples of values that do not change, with the constant under None."""
-        if isinstance(expr, Const):
-            return {None: int(expr.value)}
-        if isinstance(expr, Var) and expr in known and depth < 8:
-            return terms(known[expr], depth + 1)
-        if isinstance(expr, Apply) and expr.dtype is INT64 and expr.op in ("add", "multiply"):
-            a, b = (terms(arg, depth) for arg in expr.args)
-            if expr.op == "add":
-                return {key: a.get(key, 0) + b.get(key, 0) for key in a | b}
-            a, b = (a, b) if set(b) == {None} else (b, a)
-            if set(b) == {None}:
-                return {key: each * b[None] for key, each in a.items()}
-        return {expr if changing[expr] <= 1 else object(): 1}  # type: ignore[index]
 
-    innermost = {loop for loop in find(body, s.For) if not contains(loop.body, s.For, s.Loop)}
-    innermost -= {inner for loop in walk(body) if isinstance(loop, s.For | s.Loop) for inner in walk(loop.body)}
+class _Unrolling(Folding):
+    def __init__(self, body: s.Body) -> None:
+        super().__init__(set(assigned(body)))
+        self.uses = read(body) + assigned(body)
+        self.depth, self.has_unrolled = 0, False
 
-    def change(loop: s.Statement) -> s.Body | None:
-        if not isinstance(loop, s.For) or loop not in innermost:
-            return None
-        start, stop = terms(loop.start), terms(loop.stop)
-        rounds = stop.pop(None, 0) - start.pop(None, 0)
-        if start != stop or not 0 < rounds <= _MOST_ROUNDS or rounds * size(loop.body) > _LARGEST:
-            return None
+    def statement(self, each: s.Statement) -> s.Body:
+        is_loop = isinstance(each, s.For | s.Loop)
+        self.depth += is_loop
+        folded = super().statement(each)
+        self.depth -= is_loop
+        return folded
+
+    def loop(self, loop: s.For) -> s.Body:
+        (start, first), (stop, last) = self.fold(loop.start), self.fold(loop.stop)
+        rounds = constant_of(combined(self.sum_of(last), self.sum_of(first), -1)) or 0
+        if not 0 < rounds <= _MOST_ROUNDS or contains(loop.body, s.For, s.Loop):
+            return super().loop(loop)
+        whole = rounds * size(loop.body)
+        is_short = self.depth == 1 and rounds <= _FEW_ROUNDS and whole <= _SMALL
+        if not (is_short or (isinstance(first, Const) and whole <= 4 * _LARGEST)):
+            return super().loop(loop)
         inside = read([loop]) + assigned([loop])
-        own = [var for var in assigned([loop]) if inside[var] >= uses[var]]
-        copies: list[s.Statement] = []
-        for k in range(rounds):
-            copies += renamed((s.Assign(loop.counter, loop.start + k), *loop.body), own)
-        # A range whose end has wrapped is empty.
-        return (
-            tuple(copies)
-            if isinstance(loop.start, Const)
-            else (s.If(loop.stop <= loop.start, (), tuple(copies), rare=True),)
+        own = [var for var in assigned([loop]) if inside[var] >= self.uses[var]]
+        copies = tuple(
+            each for k in range(rounds) for each in renamed((s.Assign(loop.counter, start + k), *loop.body), own)
         )
-
-    return rewrite(body, change)
+        if not isinstance(first, Const):  # a range whose end has wrapped is empty
+            copies = (s.If(stop <= start, (), copies, rare=True),)
+        self.changing.update(assigned(copies))
+        before = dict(self.values)
+        folded = self.body(copies)
+        if not is_short and size(remove_dead_code(folded, inside.keys() - own)) > min(_SHRUNK * whole, _LARGEST):
+            self.values = before
+            return super().loop(loop)
+        self.has_unrolled = True
+        return folded

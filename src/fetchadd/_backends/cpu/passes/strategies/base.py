@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from fetchadd._arrays.views import HostArray
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Var
@@ -26,7 +27,7 @@ class Step(NamedTuple):
 
 
 class Run(Protocol):
-    """One launch, with its exact sizes."""
+    """A launch's exact sizes."""
 
     @property
     def main(self) -> Step: ...
@@ -36,9 +37,13 @@ class Run(Protocol):
 
     def shape(self, array: Array) -> Shape: ...
 
+
+class Storage(Protocol):
+    """The memory of one launch."""
+
     def address(self, array: Array) -> int: ...
 
-    def scratch(self, shape: Shape, dtype: DType) -> Any:
+    def scratch(self, shape: Shape, dtype: DType) -> HostArray:
         """Uninitialised, and aligned to a cache line."""
 
 
@@ -87,7 +92,7 @@ class Strategy:
         """Whether it is right for these exact sizes, having been chosen for similar ones."""
         return True
 
-    def arguments(self, run: Run) -> list[Any]:
+    def arguments(self, run: Run, storage: Storage) -> list[Any]:
         return []
 
     def repeated(self, body: s.Body) -> set[Expr]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
 from fetchadd._backends.cpu.passes.items import FIRST, LAST, THREAD
-from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Sink, Step, at_run_time
+from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Sink, Step, Storage, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Var, const, extent
@@ -83,11 +83,14 @@ class Buckets(Sink):
     def fits(self, run: Run) -> bool:
         return 0 < self.reduction.count(run.shape(self.reduction.target)) < 1 << 32
 
-    def arguments(self, run: Run) -> list[Any]:
+    def arguments(self, run: Run, storage: Storage) -> list[Any]:
         (shift, buckets), threads = self._layout(run), run.main.threads
         length = max(self.entries // buckets // 16 * 16 - 8, 24)  # so that buckets start in different cache sets
-        entries = run.scratch((threads, buckets, length * self._words), UINT64)
-        filled, locks = run.scratch((threads, buckets + -buckets % 16 + 16), INT64), run.scratch((buckets, 32), INT32)
+        entries = storage.scratch((threads, buckets, length * self._words), UINT64)
+        filled, locks = (
+            storage.scratch((threads, buckets + -buckets % 16 + 16), INT64),
+            storage.scratch((buckets, 32), INT32),
+        )
         filled.fill(0)
         locks.fill(0)
         return [entries, filled, locks, shift]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fetchadd._backends.cpu.passes.costs import Demand, Terms
-from fetchadd._backends.cpu.passes.strategies.base import Run, Sink, Strategy
+from fetchadd._backends.cpu.passes.strategies.base import Run, Sink, Storage, Strategy
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Var, select
@@ -92,7 +92,7 @@ class Unrounded(Sink):
     def parameters(self) -> tuple[Array]:
         return (Array("totals", self.reduction.dtype, 1),)
 
-    def arguments(self, run: Run) -> list[NDArray[np.float32]]:
+    def arguments(self, run: Run, storage: Storage) -> list[NDArray[np.float32]]:
         return [np.zeros(self.reduction.count(run.shape(self.array)), np.float32)]
 
     def update(self, code: Builder, slot: Expr, value: Expr, shift: Expr | None = None) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, STREAMED, Terms
 from fetchadd._backends.cpu.passes.items import FIRST, LAST, THREAD
-from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Strategy, at_run_time
+from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Storage, Strategy, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Position, Var, const, extent, select
@@ -124,13 +124,13 @@ class Ordered(Strategy):
         needed = (self.copies - 1) * int(np.prod(run.shape(self.array))) * 8
         return _suits(self.rows, run.shape, run.items) and needed <= 1.1 * self.room
 
-    def arguments(self, run: Run) -> list[object]:
+    def arguments(self, run: Run, storage: Storage) -> list[object]:
         """The first copy is the array itself."""
         cells = int(np.prod(run.shape(self.array)))
         stride = cells + -cells % 8 + _PAGE
-        copies = run.scratch(((self.copies - 1) * stride,), UINT64)
+        copies = storage.scratch(((self.copies - 1) * stride,), UINT64)
         offsets = np.arange(-1, self.copies - 1) * stride
-        offsets[0] = (run.address(self.array) - copies.ctypes.data) // 8
+        offsets[0] = (storage.address(self.array) - copies.ctypes.data) // 8
         return [copies, offsets, self.owners, -(-run.items // self.copies)]
 
     def repeated(self, body: s.Body) -> set[Expr]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, STREAMED, Demand, Terms
 from fetchadd._backends.cpu.passes.items import FIRST, LAST
-from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Strategy, at_run_time
+from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Storage, Strategy, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Var, const, extent, select
@@ -86,12 +86,12 @@ class Owners(Strategy):
     def _length(self, run: Run) -> int:
         return min(max(run.items // (4 * run.main.threads), 16 * self.owners), _LONGEST, self.longest * self.owners)
 
-    def arguments(self, run: Run) -> list[Any]:
+    def arguments(self, run: Run, storage: Storage) -> list[Any]:
         length, shape = self._length(run), run.shape(self.array)
         row = max(self.array.dtype.size * math.prod(shape[1:]), 1)
         grain = min(2048 // row, shape[0] // (16 * self.owners)).bit_length()
-        starts = run.scratch((-(-run.items // length), self.owners + 1), INT32)
-        return [run.scratch((run.items,), UINT16), starts, length, grain]
+        starts = storage.scratch((-(-run.items // length), self.owners + 1), INT32)
+        return [storage.scratch((run.items,), UINT16), starts, length, grain]
 
     def repeated(self, body: s.Body) -> set[Expr]:
         return key_variables(body, [self.array])

@@ -12,7 +12,7 @@ from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import Demand, Terms
 from fetchadd._backends.cpu.passes.items import FIRST, LAST
-from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Strategy
+from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Storage, Strategy
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
@@ -59,8 +59,8 @@ class Reservations(Strategy):
     def fits(self, run: Run) -> bool:
         return self.counts.fits(run)
 
-    def arguments(self, run: Run) -> list[Any]:
-        return self.counts.arguments(run)
+    def arguments(self, run: Run, storage: Storage) -> list[Any]:
+        return self.counts.arguments(run, storage)
 
     def repeated(self, body: s.Body) -> set[Expr]:
         return {*assigned(counting(body, self.array) or ())}

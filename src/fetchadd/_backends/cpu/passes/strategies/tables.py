@@ -14,7 +14,7 @@ import numpy as np
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, FIRST_CACHE, STREAMED, Demand, Terms
 from fetchadd._backends.cpu.passes.items import FIRST, LAST, THREAD
-from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Sink, Step, at_run_time
+from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Sink, Step, Storage, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, extent, select
@@ -114,18 +114,18 @@ class Tables(Sink):
         needed = (len(sizes) - self.in_place) * self.copies * stride * self.reduction.dtype.size
         return self.windowed or needed <= 1.1 * self.room
 
-    def arguments(self, run: Run) -> list[Any]:
+    def arguments(self, run: Run, storage: Storage) -> list[Any]:
         (sizes, stride), dtype = self._sizes(run), self.reduction.dtype
         records, end = np.zeros((len(sizes), 16), np.int64), 0
         for thread, size in enumerate(sizes):
             records[thread, _OFFSET], records[thread, _SIZE] = end, size
             if thread or not self.in_place:
                 end += self.copies * stride if self.copies > 1 else size + -size % 64 + _PADDING // dtype.size
-        tables = run.scratch((end,), dtype)
+        tables = storage.scratch((end,), dtype)
         if self.windowed:
             records[:, _LOW] = self.windows[:, 0]
         if self.in_place:
-            records[0, :2] = 2, (run.address(self.reduction.target) - tables.ctypes.data) // dtype.size
+            records[0, :2] = 2, (storage.address(self.reduction.target) - tables.ctypes.data) // dtype.size
         # Spreading multiplies the cache footprint, so it is worth it only while neighbouring slots repeat.
         patience = 2 * (COPIES * stride * dtype.size > FIRST_CACHE)
         return [tables, records, self.copies, stride * (self.copies > 1), patience]
