@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from tests.support.programs import kernel_of, run_script
+from tests.support import tools
+from tests.support.programs import kernel_of, run_python, run_script
 
 COUNTING = """
 import os, threading
@@ -100,3 +101,18 @@ def test_a_stalled_thread_leaves_its_share_to_the_others():
 
     uneven.launch(100_000, done)
     assert done[0] == 100_000
+
+
+FLUSHING = """
+import numpy as np, torch, fetchadd as fa
+assert torch.set_flush_denormal(True)
+for size in (10, 4_000_000):  # the second starts the workers, which inherit the mode
+    tiny = np.ones(size, np.int64).view(float)
+    print(fa.index_add(np.zeros(1), np.zeros(size, int), tiny).view(np.int64)[0])
+print((tiny[:1] * 2).view(np.int64)[0])
+"""
+
+
+def test_subnormals_count_although_the_thread_flushes_them():
+    tools.module("torch")
+    assert run_python("-c", FLUSHING).split() == ["10", "4000000", "0"]

@@ -28,6 +28,17 @@ _CLOCK = (
     if sys.version_info >= (3, 13)
     else {"clock": "i64 @_PyTime_GetMonotonicClock()", "now": "%now = call i64 @_PyTime_GetMonotonicClock()"}
 )
+# How each processor's mode for floats is read and written, and its bits that flush subnormals.
+_X86_MODE = {
+    "get_mode": "store i64 0, ptr %cell\n  call void @llvm.x86.sse.stmxcsr(ptr %cell)\n  %mode = load i64, ptr %cell",
+    "set_mode": "store i64 %mode, ptr %cell\n  call void @llvm.x86.sse.ldmxcsr(ptr %cell)",
+    "flushing": str(1 << 15 | 1 << 6),
+}
+_ARM_MODE = {
+    "get_mode": "%mode = call i64 @llvm.aarch64.get.fpcr()",
+    "set_mode": "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+    "flushing": str(1 << 24 | 1 << 19),
+}
 
 
 class _Native(NamedTuple):
@@ -70,7 +81,7 @@ def source(machine: llvm.Machine, direct: bool = True) -> str:
     windows = "windows" in machine.triple
     nap = "call i32 @SwitchToThread()" if windows else "call i32 @PyThread_acquire_lock_timed(ptr %held, i64 50, i32 0)"
     return Template(text + "declare i32 @SwitchToThread()\n" * windows).substitute(
-        _CLOCK,
+        _CLOCK | (_X86_MODE if "x86" in machine.triple else _ARM_MODE),
         pause=llvm.pause(machine),
         nap=nap,
         header=HEADER,

@@ -39,6 +39,41 @@ declare i32 @PyErr_CheckSignals()
 declare i64 @PyDict_Size(ptr)
 declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 
+; Other libraries have a thread flush subnormal floats to zero, as XLA does, and a new thread inherits that.
+; This turns it off, and returns the mode to go back to.
+define internal i64 @plain.floats() nounwind {
+entry:
+  %cell = alloca i64
+  $get_mode
+  %unusual = and i64 %mode, $flushing
+  %usual = icmp eq i64 %unusual, 0
+  br i1 %usual, label %done, label %change
+change:
+  %plain = xor i64 %mode, %unusual
+  call void @set.floats(i64 %plain)
+  br label %done
+done:
+  ret i64 %mode
+}
+
+define internal void @set.floats(i64 %mode) nounwind {
+  %cell = alloca i64
+  $set_mode
+  ret void
+}
+
+define internal void @restore.floats(i64 %mode) nounwind {
+entry:
+  %unusual = and i64 %mode, $flushing
+  %usual = icmp eq i64 %unusual, 0
+  br i1 %usual, label %done, label %change
+change:
+  call void @set.floats(i64 %mode)
+  br label %done
+done:
+  ret void
+}
+
 define internal i64 @field(ptr %job, i64 %number) nounwind {
   %at = getelementptr i64, ptr %job, i64 %number
   %value = load i64, ptr %at
@@ -272,6 +307,7 @@ entry:
   %job.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
   %thread.at = getelementptr %Worker, ptr %worker, i32 0, i32 4
   %patience.at = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  call i64 @plain.floats()
   br label %idle
 idle:
   %since = call i64 @nanoseconds()
@@ -417,6 +453,7 @@ entry:
 raise:
   ret ptr null
 choose:
+  %mode = call i64 @plain.floats()
   %keeps = icmp eq i64 %given, 5
   br i1 %keeps, label %ask, label %long
 ask:
@@ -426,6 +463,7 @@ ask:
   %idle = icmp eq i64 %others, 0
   br i1 %idle, label %brief, label %busy
 busy:
+  call void @restore.floats(i64 %mode)
   %one = call ptr @PyLong_FromLongLong(i64 1)
   ret ptr %one
 brief:
@@ -453,6 +491,7 @@ slices:
   call void @PyEval_RestoreThread(ptr %state)
   br label %report
 report:
+  call void @restore.floats(i64 %mode)
   %result = call ptr @outcome(ptr %fault)
   ret ptr %result
 }
@@ -492,6 +531,7 @@ entry:
 raise:
   ret ptr null
 start:
+  %mode = call i64 @plain.floats()
   %saved = call ptr @PyEval_SaveThread()
   %state.at = getelementptr %Job, ptr %job, i32 0, i32 11
   store ptr %saved, ptr %state.at
@@ -525,6 +565,7 @@ release:
   store atomic i64 0, ptr %pool release, align 8
   br label %report
 report:
+  call void @restore.floats(i64 %mode)
   call void @PyEval_RestoreThread(ptr %saved)
   %result = call ptr @outcome(ptr %fault)
   ret ptr %result

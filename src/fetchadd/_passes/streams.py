@@ -2,7 +2,7 @@
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
-from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes, walk
+from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes
 
 
 def streams(loop: s.For) -> list[s.Prefetch]:
@@ -18,22 +18,38 @@ def streams(loop: s.For) -> list[s.Prefetch]:
     return list(found.values())
 
 
+def _definitions(loop: s.For, loosely: bool) -> dict[Var, Expr]:
+    known = definitions(loop.body)
+    if loosely:  # past the checks of indices
+        known |= {each.result: each.value for each in find(loop.body, s.Assign)[::-1] if each.result.name == "index"}
+    return known
+
+
+def _moving(loop: s.For, known: dict[Var, Expr]) -> set[Expr]:
+    """Finds the variables that may differ between rounds."""
+    moving = set[Expr](assigned([loop]))
+    for each in find(loop.body, s.Assign):
+        if each.result in known and moving.isdisjoint(nodes(each.value)):
+            moving.discard(each.result)
+    return moving
+
+
+def is_steady(index: Expr, loop: s.For) -> bool:
+    """Guesses whether `index` is the same in every round."""
+    return _moving(loop, _definitions(loop, True)).isdisjoint(nodes(index))
+
+
 def is_consecutive(index: Expr, loop: s.For, loosely: bool = False) -> bool:
-    """Whether `index` is the loop's counter plus something that the loop leaves alone.
+    """Tells whether `index` is the loop's counter plus something that the loop leaves alone.
 
     `loosely` is for guesses: it looks past the checks of indices, and takes an index that stays put as well.
     """
-    changing, known = assigned([loop]), definitions(loop.body)
-    if loosely:
-        known |= {each.result: each.value for each in find(loop.body, s.Assign)[::-1] if each.result.name == "index"}
+    known = _definitions(loop, loosely)
+    moving = _moving(loop, known)
 
     def steady(expr: Expr) -> bool:
-        return all(node not in changing or (node in fixed) for node in nodes(expr))
+        return moving.isdisjoint(nodes(expr))
 
-    fixed: set[Expr] = set()
-    for statement in walk(loop.body):
-        if isinstance(statement, s.Assign) and statement.result in known and steady(statement.value):
-            fixed.add(statement.result)
     if loosely and steady(index):
         return True
     for _ in range(64):

@@ -127,7 +127,8 @@ class Target:
         """What tells two targets apart in the disk cache."""
         rules = [(rule.plan, sorted(rule.ops), sorted(map(str, rule.types)), rule.space) for rule in self._rules]
         ordering = self._narrowest_scope, self.orders, self.scopes
-        return repr((self.name, self._lanes, self._shuffles, *ordering, sorted(self._aspects), rules))
+        limits = self._lanes, self._shuffles, self._local_limit
+        return repr((self.name, *limits, *ordering, sorted(self._aspects), rules))
 
     def _exchange_bytes(self, threads: int) -> int:
         """The local memory that sub-group operations may need."""

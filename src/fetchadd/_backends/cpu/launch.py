@@ -17,7 +17,7 @@ from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Grid, Shape
 
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
-_LEAST_CHUNK = 4_000  # nanoseconds
+_LEAST_CHUNK = 16_000  # nanoseconds, as far as the schedule can tell; vectors may take a tenth of that
 _SLICE = 4e6  # nanoseconds between looks for Ctrl-C, as far as the schedule can tell
 UNEVEN = 1, 4096  # work-items in a slice, where the schedule cannot tell
 
@@ -49,7 +49,9 @@ class Launch:
             whole = (
                 BATCH if chunk > BATCH // 2 else WIDEST if self.items >= 8 * WIDEST * threads and not grid.group else 1
             )
-            chunk += -chunk % whole
+            # A part of a row costs as much to set up as a whole one.
+            row = self.counts[-1] // self.row
+            chunk += -chunk % (row if row <= 4 * chunk and self.items >= 16 * row * threads else whole)
         least = most = 0
         if kernel.options.interruptible and (open_ended or schedule.time > _SLICE / 8):
             least = most = 1 << max(int(_SLICE * self.items / (schedule.time * threads + 1)).bit_length() - 1, 0)

@@ -3,6 +3,7 @@
 Code that has any effect is entered only if some lane is active, so what all lanes share can stay scalar.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +13,7 @@ from fetchadd._backends.cpu.pieces import InPieces
 from fetchadd._codegen.lowering import stored_type, type_of
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
-from fetchadd._ir.rewrite import accesses, expressions, size, walk
+from fetchadd._ir.rewrite import accesses, expressions, find, size, walk
 from fetchadd._model.dtypes import BOOL, DType
 
 _AHEAD = 4096  # bytes
@@ -175,12 +176,15 @@ class InLanes(InPieces):
         self.emit(f"br i1 {self.value(f'icmp slt i64 {now}, {stop}')}, label %{body}, label %{end}")
         self.start(body)
         self.lanes, self.divergence = lanes_of(loop), Divergence(loop)
-        now = self.call("i64", "llvm.smin.i64", f"i64 {now}", f"i64 {self.value(f'sub i64 {stop}, {self.lanes}')}")
+        first = self.call("i64", "llvm.smin.i64", f"i64 {now}", f"i64 {self.value(f'sub i64 {stop}, {self.lanes}')}")
         repeated = {each for inner in walk(loop.body) if isinstance(inner, s.For | s.Loop) for each in walk([inner])}
         self.streams = {each.place.array: each for each in accesses(loop.body)[::-1] if each not in repeated}
+        rows = Counter(e.place.array for e in find(loop.body, s.Load) if self.divergence.step(*e.place.indices) == 1)
+        if max(rows.values(), default=0) > 2:  # a stencil's rows are in a cache already, and hints only slow it down
+            self.streams = {}
         self.mask = self._cell(loop, "i1")
         self._activate(_ALL)
-        self._set(loop.counter, self._numbers(now))
+        self._set(loop.counter, self._numbers(first))
         self.body(loop.body)
         self.emit(f"store i64 {self.value(f'add nsw i64 {now}, {self.lanes}')}, ptr {position}")
         self.emit(f"br label %{test}{self.loop_hint('scalar')}")

@@ -26,7 +26,7 @@ def as_values(given: object, target: Tensor) -> Tensor:
     if target.is_floating_point():
         return torch.tensor(given, dtype=torch.promote_types(target.dtype, torch.float32), device=target.device)
     for number in numbers:
-        if target.dtype is torch.bool or not isinstance(number, int | Integral):
+        if target.dtype is torch.bool or not isinstance(number, (int, Integral)):
             return torch.tensor(given, device=target.device)  # the operator judges its type
         if not torch.iinfo(target.dtype).min <= number <= torch.iinfo(target.dtype).max:
             raise ValueError(f"'values' holds an integer that does not fit in {target.dtype}, the type of 'target'")
@@ -34,7 +34,9 @@ def as_values(given: object, target: Tensor) -> Tensor:
 
 
 def _numbers(given: object) -> list[Any]:
-    return [each for part in given for each in _numbers(part)] if isinstance(given, list | tuple | range) else [given]
+    if isinstance(given, (list, tuple, range)):  # PyTorch 2.8 cannot trace a union of types
+        return [each for part in given for each in _numbers(part)]
+    return [given]
 
 
 def _flat_index(indices: list[Tensor], shape: list[int], axis: int, drop: bool) -> Tensor:

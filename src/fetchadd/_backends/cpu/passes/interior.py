@@ -5,8 +5,10 @@ all of that goes one way, and gives the body as it is there: with plain neighbou
 Which way is a guess, made for a round in the middle. The range of rounds is worked out at run time, and is exact.
 """
 
+import operator
 from collections.abc import Collection
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from fetchadd._backends.cpu.passes.folding import Folding, Sum, combined, constant_of
@@ -35,7 +37,7 @@ class Interior(NamedTuple):
 def interior(code: Builder, loop: s.For, rows: Collection[Expr], sizes: Collection[Expr]) -> Interior | None:
     """Finds the interior, which `code` works out, if the loop has edges.
 
-    `rows` are the positions on other axes, and `sizes` the lengths of the launch.
+    `rows` are the positions on other axes, and `sizes` the lengths of the launch, which the loop stays within.
     """
     if size(loop.body) > _LARGEST:
         return None
@@ -57,7 +59,8 @@ class _Splitting(Folding):
         self.counters: dict[Expr, tuple[Sum, Sum]] = {}  # the first and last values of inner loops, outermost first
         self.limits: dict[frozenset[tuple[Expr | None, int]], int] = {}  # sums that must reach a number
         self.symbols: dict[Expr, None] = {}  # an ordered set of those in the limits
-        self.needs: dict[Expr, None] = {}  # and of the truths that must hold
+        self.needs: dict[tuple[Expr, ...], dict[Expr, None]] = {}  # what must be false, under each path
+        self.guards: list[Expr] = []  # what must be true
         self.path: tuple[Expr, ...] = ()  # the conditions around the statement in hand that the loop leaves alone
         self.is_conditional = self.is_rare = self.has_edges = False
         self.computed: dict[Expr, Expr] = {}
@@ -175,12 +178,9 @@ class _Splitting(Folding):
     def branch(self, branch: s.If, code: Expr, condition: Expr) -> s.Body:
         is_invariant = condition not in self.unknowns
         if branch.rare and not (self.is_rare or isinstance(condition, Const)):
-            if not is_invariant:
-                self._index_check(condition)
-            elif branch.body and isinstance(branch.body[-1], s.Fail):
-                for outer in self.path:
-                    condition = self.nodes.apply("bitwise_and", BOOL, outer, condition)
-                self.needs[self.nodes.apply("invert", BOOL, condition)] = None
+            if is_invariant:
+                self.needs.setdefault(self.path, {})[condition] = None
+            if is_invariant or self._passes(condition):
                 return self.body(branch.otherwise)
         folded = super().branch(branch, code, condition)
         self.is_conditional |= not is_invariant and bool(escapes(folded))
@@ -191,34 +191,39 @@ class _Splitting(Folding):
         if condition not in self.unknowns:
             self.path += (condition if truth else self.nodes.apply("invert", BOOL, condition),)
         else:
-            self.is_rare |= branch.rare and truth
             self.is_conditional = True
+        self.is_rare |= branch.rare and truth
         folded = self.body(body)
         self.path, self.is_rare, self.is_conditional = outer
         return folded
 
-    def _index_check(self, condition: Expr) -> None:
-        """Keeps a neighbour's index in range, so that the check can be proved. Without this, `a[j - 1]` would wrap."""
+    def _passes(self, condition: Expr) -> bool:
+        """Assumes that an index which follows the position is in range, if this is its check."""
         sides = condition.args if isinstance(condition, Apply) and condition.op == "le" else ()
         signed = [each.args[0] for each in sides if isinstance(each, Apply) and each.op == "cast"]
         if len(signed) != 2 or sides[0].dtype is not UINT64 or any(each.dtype is not INT64 for each in signed):
-            return
+            return False
         length, index = map(self.sum_of, signed)
         lowest, highest = (self._extreme(combined({}, index, sign)) or {} for sign in (1, -1))
-        if lowest.keys() == {self.item, None} and lowest[self.item] > 0 and -_NEAR <= lowest[None] < 0:
-            self.has_edges |= self._assume([index])
-        if self.is_conditional and highest.keys() == {self.item, None} and -_NEAR <= highest[None] < 0:
-            self.has_edges |= self._assume([combined(combined(length, index, -1), {None: -1})])
+        is_neighbour = lowest.keys() - {None} == highest.keys() - {None} == {self.item} and lowest[self.item] > 0
+        before, after = (is_neighbour and -_NEAR <= each.get(None, 0) < 0 for each in (lowest, highest))
+        # A condition may be what keeps the index in range, and then few rounds would be left.
+        if self.is_conditional and not (before or after):
+            return False
+        if not self._assume([index, combined(combined(length, index, -1), {None: -1})]):
+            return False
+        self.has_edges |= before or (after and self.is_conditional)  # `a[j - 1]` wraps at the start
+        return True
 
     def unswitched(self, body: s.Body) -> s.Body:
         """Assumes what stands guard over all of the body, if the loop leaves it alone."""
         match body:
             case (s.If(condition, inner, ()),) if self._is_known_before(condition):
-                self.needs[condition] = None
+                self.guards.append(condition)
                 return self.unswitched(inner)
             case (s.Block(label, (s.If(condition, (s.Break(),), ()), *rest)) as block,):
                 if self._is_known_before(condition):
-                    self.needs[~condition] = None
+                    self.guards.append(~condition)
                     return self.unswitched((replace(block, body=tuple(rest)),) if label in escapes(rest) else (*rest,))
         return body
 
@@ -239,8 +244,10 @@ class _Splitting(Folding):
         def value(node: Expr) -> Expr:
             return self.spelling(node) or node
 
-        symbols = [start, stop, *(value(each) for each in self.symbols if each is not self.item)]
-        truths = [*map(value, self.needs), *((each + _TAME).to(UINT64) <= 2 * _TAME for each in symbols)]
+        symbols = [*self.sizes, *(value(each) for each in self.symbols if each is not self.item)]
+        truths = [*self.guards, *((each + _TAME).to(UINT64) <= 2 * _TAME for each in symbols)]
+        for path, rare in self.needs.items():
+            truths.append(~reduce(operator.and_, map(value, path), reduce(operator.or_, map(value, rare))))
         for terms, least in self.limits.items():
             others: Sum = dict(terms)
             factor = others.pop(self.item, 0)

@@ -35,7 +35,7 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.arithmetic import with_narrow_products
-from fetchadd._passes.streams import is_consecutive
+from fetchadd._passes.streams import is_consecutive, is_steady
 from fetchadd._passes.support import footprint
 
 WIDEST = 16  # lanes
@@ -57,8 +57,10 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     own = [array for array in declared_arrays(loop.body) if array not in buffers]
     if size(loop.body) > _LARGEST or sum(map(footprint, own)) > _PRIVATE_ROOM:
         return None
-    # Two registers for each value hide the latency, but lanes that part or access at random gain nothing from it.
-    apart = contains(loop.body, s.Loop) or sum(each.place.array.ndim > 1 for each in accesses(loop.body)) > 2
+    # Two registers for each value hide the latency, but lanes that access at random gain nothing from it.
+    steps = Divergence(loop)
+    scattered = [each for each in accesses(loop.body) if not _is_one_access(each, steps)]
+    apart = len(scattered) > 2 or bool(scattered and contains(loop.body, s.Loop))
     doubles = any(node.dtype is FLOAT64 for node in all_nodes(loop.body))
     lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
     loop = replace(loop, body=_with_lane_axes(loop.body, own, lanes))
@@ -163,10 +165,9 @@ class _Plan:
         if isinstance(each, s.Atomic | s.Update):
             return scalar + 2, _NEVER
         if isinstance(each, s.Load | s.Store):
-            *lead, last = [divergence.step(index) for index in each.place.indices] or [0]
-            if not any(step != 0 for step in lead) and (last == 0 or (last == 1 and each.place.array.contiguous)):
+            if _is_one_access(each, divergence):
                 return scalar + 0.6, vector + share
-            evenly = None not in (*lead, last) and not divergence.flows[each]
+            evenly = None not in map(divergence.step, each.place.indices) and not divergence.flows[each]
             return scalar + 0.6, vector + (1.5 if evenly else 3)
         inner = [self.costs(body) for body in bodies(each)]
         if any(arm[1] == _NEVER for arm in inner):
@@ -180,7 +181,8 @@ class _Plan:
             return scalar, vector + share + sum(arm[1] for arm in inner) * (0.9 if varies else 0.7)
         if isinstance(each, s.For | s.Loop):
             trips = _trips(each)
-            idle = 2.5 if each in divergence.parting else 1
+            # Lanes wait for the longest loop. One that only computes waits for its own results in scalar code too.
+            idle = 1 if each not in divergence.parting else 2.5 if accesses(each.body) else 1.2
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
             along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
             return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
@@ -188,6 +190,12 @@ class _Plan:
 
 
 _NEVER = float("inf")
+
+
+def _is_one_access(access: s.Access, divergence: Divergence) -> bool:
+    """Tells whether all lanes have the same element, or neighbouring ones."""
+    *lead, last = [divergence.step(index) for index in access.place.indices] or [0]
+    return all(step == 0 for step in lead) and (last == 0 or (last == 1 and access.place.array.contiguous))
 
 
 def _trips(loop: s.For | s.Loop) -> int:
@@ -206,8 +214,9 @@ def _is_streaming(loop: s.For | s.Loop) -> bool:
         return False
     carried = assigned(loop.body).keys() - dominating(loop.body)
     return (sums_loosely(loop) or not any(var.dtype.is_float for var in carried)) and all(
-        not each.place.indices or is_consecutive(each.place.indices[-1], loop, loosely=True)
+        is_consecutive(index, loop, loosely=True) if at == len(each.place.indices) else is_steady(index, loop)
         for each in accesses(loop.body)
+        for at, index in enumerate(each.place.indices, 1)
     )
 
 
