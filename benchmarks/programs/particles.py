@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 import fetchadd as fa
-from benchmarks.programs.running import Program, as_loops, beside_numba, on_one_thread, tuned
+from benchmarks.programs.running import Program, beside_numba, on_one_thread, tuned
 
 
 @fa.kernel(fastmath=True)
@@ -20,18 +20,22 @@ def attract(v, x, mass, dt):
     v[i, 2] += dt * az
 
 
-@fa.kernel
-def attract_by_roots(v, x, mass, dt):
-    i = fa.global_id()
-    ax = ay = az = 0.0
-    for j in range(len(x)):
-        dx, dy, dz = x[j, 0] - x[i, 0], x[j, 1] - x[i, 1], x[j, 2] - x[i, 2]
-        r2 = dx * dx + dy * dy + dz * dz + 0.01
-        pull = mass[j] / (r2 * np.sqrt(r2))
-        ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
-    v[i, 0] += dt * ax
-    v[i, 1] += dt * ay
-    v[i, 2] += dt * az
+def _attract_in_numba(parallel):
+    """With roots in place of the power, and each coordinate in a row of its own, so that it runs in vectors."""
+
+    @tuned(parallel=parallel)
+    def loop(count, v, positions, mass, dt):
+        x, y, z = positions[:, 0].copy(), positions[:, 1].copy(), positions[:, 2].copy()
+        for i in numba.prange(count):
+            ax = ay = az = 0.0
+            for j in range(count):
+                dx, dy, dz = x[j] - x[i], y[j] - y[i], z[j] - z[i]
+                r2 = dx * dx + dy * dy + dz * dz + 0.01
+                pull = mass[j] / (r2 * np.sqrt(r2))
+                ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
+            v[i, 0], v[i, 1], v[i, 2] = v[i, 0] + dt * ax, v[i, 1] + dt * ay, v[i, 2] + dt * az
+
+    return loop
 
 
 def gravity(count=3000, steps=5):
@@ -45,7 +49,7 @@ def gravity(count=3000, steps=5):
             x += 0.01 * v
         return v
 
-    return beside_numba(program, {attract: lambda parallel: as_loops(attract_by_roots, parallel)})
+    return beside_numba(program, {attract: _attract_in_numba})
 
 
 RADIUS = 1.0  # of a particle's reach, and the side of a cell

@@ -136,7 +136,7 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             Launch(kernel, plan, grid, values, False),
         )
         arguments, (before, main, after), me = (
-            run.arguments(values, Storage(kernel.positions, values)),
+            values + Storage(run, values).arguments,
             run.spans(),
             Position("global_id"),
         )

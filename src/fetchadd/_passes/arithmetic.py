@@ -1,5 +1,6 @@
 """Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
 
+import math
 from collections.abc import Container, Mapping
 
 from fetchadd._ir import statements as s
@@ -188,7 +189,8 @@ def _power(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
 def _extreme_float(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
     smaller, unsigned = op in ("minimum", "fmin"), a.dtype.unsigned
     if op == "maximum":
-        return -_extreme_float(code, "minimum", code.let(-a), code.let(-b))
+        larger = select(b < a, a, b).view(unsigned) & select(a < b, b, a).view(unsigned)
+        return select(a.ne(a) | b.ne(b), a.like(math.nan), larger.view(a.dtype))
     if op == "minimum":
         # Each choice is one instruction. The two differ only for zeros and NaN, whose bits then prevail.
         return (select(a < b, a, b).view(unsigned) | select(b < a, b, a).view(unsigned)).view(a.dtype)

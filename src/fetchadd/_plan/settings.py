@@ -1,4 +1,4 @@
-"""What the user and the machine allow. Environment variables are read at each launch that they can affect."""
+"""What the user and the machine allow. Environment variables are read by the launches that they can affect."""
 
 import ctypes
 import math
@@ -9,8 +9,10 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 
 THREAD_LIMIT = 1024
+RECENT = 0.002  # seconds for which a launch that is repeated trusts what the system last said
 
 
 def native_floats_allowed() -> bool:
@@ -63,6 +65,7 @@ def own_cache() -> int:
 
 class _Threads(threading.local):
     chosen = 0  # for the whole process
+    recent, until = 0, 0.0
 
     def __init__(self) -> None:
         # Dask keeps a thread busy on each core already. What a thread is for never changes, so this is asked once.
@@ -105,3 +108,10 @@ def get_num_threads() -> int:
     if not (setting.isdecimal() and 1 <= int(setting) <= THREAD_LIMIT):
         raise ValueError(f"FETCHADD_NUM_THREADS is {setting!r}, but it must be a number from 1 to {THREAD_LIMIT}")
     return int(setting)
+
+
+def recent_num_threads() -> int:
+    """As `get_num_threads`, but it asks the system only now and then, since that takes as long as a launch."""
+    if not _Threads.chosen and (now := perf_counter()) > _threads.until:
+        _threads.recent, _threads.until = get_num_threads(), now + RECENT
+    return _Threads.chosen or _threads.recent

@@ -1,8 +1,10 @@
 """A schedule with one launch's exact sizes: its chunks, its scratch memory and its steps."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
+
+import numpy as np
 
 from fetchadd._arrays.views import HostArray, Values
 from fetchadd._backends.cpu.passes.batches import BATCH
@@ -10,7 +12,7 @@ from fetchadd._backends.cpu.passes.lanes import WIDEST
 from fetchadd._backends.cpu.passes.strategies.base import Step
 from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import CpuSchedule
-from fetchadd._backends.cpu.scratch import Scratch
+from fetchadd._backends.cpu.scratch import Scratch, aligned
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir.expressions import Array
 from fetchadd._model.dtypes import DType
@@ -19,6 +21,7 @@ from fetchadd._model.grid import Grid, Shape
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
 _LEAST_CHUNK = 16_000  # nanoseconds, as far as the schedule can tell; vectors may take a tenth of that
 _SLICE = 4e6  # nanoseconds between looks for Ctrl-C, as far as the schedule can tell
+_KEPT = 48 << 10  # bytes of scratch memory that a launch may keep for the next like it
 UNEVEN = 1, 4096  # work-items in a slice, where the schedule cannot tell
 
 
@@ -30,6 +33,7 @@ class Launch:
     ) -> None:
         self.schedule, self.strategies = schedule, schedule.variant.strategies
         self.positions, self.grid = kernel.positions, grid
+        self._spare: list[Storage] = []  # popping it hands it to one thread
         self.needs_storage = any(each.parameters for each in self.strategies)
         self.shapes: list[tuple[int, Shape]] = [
             (at, values[at].shape) for at in self.positions.values() if self.needs_storage
@@ -75,23 +79,22 @@ class Launch:
     def shape(self, array: Array) -> Shape:
         return dict(self.shapes)[self.positions[array]]
 
-    def arguments(self, values: Values, storage: "Storage") -> Values:
-        """Gives the task's arguments: the kernel's, each strategy's, and the counts."""
-        own = [each for strategy in self.strategies for each in strategy.arguments(self, storage)]
-        return *values, *own, *self.counts
-
     def run(
         self, task: CompiledTask, values: Values, instead: Callable[[Values], bytes | None] | None = None
     ) -> bytes | None:
         """Runs all its steps, or calls `instead` with the task's arguments. Returns any fault."""
         if not (self.needs_storage or instead):
             return self.steps.run(task, values + self.counts)
-        storage = Storage(self.positions, values)
         try:
-            arguments = self.arguments(values, storage)
+            storage = self._spare.pop()
+        except IndexError:
+            storage = Storage(self, values)
+        try:
+            arguments = values + storage.arguments
             return instead(arguments) if instead else self.steps.run(task, arguments)
         finally:
-            storage.release()
+            if storage.renew():
+                self._spare[:] = [storage]
 
     @cached_property
     def steps(self) -> Steps:
@@ -109,16 +112,34 @@ class Launch:
         return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts, self.main.slices), sides[1]
 
 
-class Storage(Scratch):
-    """The memory of one launch."""
+class Storage:
+    """The memory of one launch. Its `arguments` follow the kernel's: each strategy's, and then the counts."""
 
-    def __init__(self, positions: Mapping[Array, int], values: Values) -> None:
-        super().__init__()
-        self.positions, self.values = positions, values
+    def __init__(self, launch: Launch, values: Values) -> None:
+        self._positions, self._values = launch.positions, values
+        self._scratch: Scratch | None = None
+        own = [(each, each.arguments(launch, self)) for each in launch.strategies if each.parameters]
+        self._renewals = [strategy.renewal(arguments) for strategy, arguments in own]
+        self.arguments = (*(each for _, arguments in own for each in arguments), *launch.counts)
+        self._values = ()
 
     def address(self, array: Array) -> int:
-        address: int = self.values[self.positions[array]].ctypes.data
+        address: int = self._values[self._positions[array]].ctypes.data
         return address
 
     def scratch(self, shape: Shape, dtype: DType) -> HostArray:
-        return self.empty(shape, dtype)
+        if math.prod(shape) * dtype.size <= _KEPT:
+            return np.ndarray(shape, dtype.numpy, aligned(math.prod(shape) * dtype.size))
+        self._scratch = self._scratch or Scratch()
+        return self._scratch.empty(shape, dtype)
+
+    def renew(self) -> bool:
+        """Readies small memory for another launch, and tells whether it could. Large memory goes back to be shared."""
+        if self._scratch:
+            self._scratch.release()
+            return False
+        for renewal in self._renewals:
+            if not renewal:
+                return False
+            renewal()
+        return True

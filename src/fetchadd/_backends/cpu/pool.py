@@ -4,12 +4,13 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 from fetchadd._arrays.views import Values
 from fetchadd._model.once import once
 from fetchadd._native.builtins import held_lock, native, permanent
-from fetchadd._plan.settings import THREAD_LIMIT, processors, quota
+from fetchadd._plan.settings import RECENT, THREAD_LIMIT, processors, quota
 
 _RECORD = 16  # words in the pool's header, and in each worker
 _PATIENCE = 4  # the word that has the nanoseconds for which a thread spins before it sleeps
@@ -41,10 +42,13 @@ class _Pool:
         self.workers: list[threading.Thread] = []
         self.processors = processors()
         self.lock = threading.RLock()
+        self.ready, self.until = 0, 0.0  # the answer of `prepare`, and how long it stands
         self.told = 0, 0  # the patience that the threads have, and how many workers have it
 
     def prepare(self, helpers: int) -> int:
         """Returns how many workers there are to use."""
+        if perf_counter() < self.until and helpers == self.ready:
+            return helpers
         allowed = processors()
         if len(self.workers) < helpers or allowed != self.processors:
             with self.lock:
@@ -60,7 +64,9 @@ class _Pool:
             self.told = patience, len(self.workers)
             for number in range(len(self.workers) + 1):
                 self.memory[number * _RECORD + _PATIENCE] = patience
-        return min(helpers, len(self.workers))
+        ready = min(helpers, len(self.workers))
+        self.ready, self.until = ready, perf_counter() + RECENT
+        return ready
 
     def _grow(self) -> bool:
         number = len(self.workers) + 1
@@ -91,6 +97,7 @@ class Steps:
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans, self.wanted = spans, max(span.threads for span in spans) - 1
+        self.has_slices, self.native = any(span.slices[0] for span in spans), native().run
         self.packed: dict[tuple[int, bool], tuple[int, ...]] = {}
 
     def run(self, task: CompiledTask, values: Values) -> bytes | None:
@@ -99,9 +106,9 @@ class Steps:
         if self.wanted:
             helpers, address = (pool := _pool()).prepare(self.wanted), pool.address
         # Only the main thread runs signal handlers.
-        key = helpers, threading.get_ident() == threading.main_thread().ident
+        key = helpers, self.has_slices and threading.get_ident() == threading.main_thread().ident
         words = self.packed.get(key) or self.packed.setdefault(key, self._words(*key))
-        fault: bytes | None = native().run(task.address, task.words, values, words, len(self.spans), address)
+        fault: bytes | None = self.native(task.address, task.words, values, words, len(self.spans), address)
         return fault or None
 
     def _words(self, helpers: int, listens: bool) -> tuple[int, ...]:

@@ -26,7 +26,7 @@ from fetchadd._backends.cpu.scheduler import SMALL_WORK, CpuSchedule, Facts, Sch
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._native.builtins import UNCLASSIFIED, native
-from fetchadd._plan.settings import get_num_threads, own_cache
+from fetchadd._plan.settings import get_num_threads, own_cache, recent_num_threads
 from fetchadd._plan.tracing import formula
 
 _REMEMBERED = 512  # schedules
@@ -90,7 +90,8 @@ class Runner:
                         fault = self._alone(task.address, task.words, values, size, *entry.slices)
                 finally:
                     running.pop(claim, None)
-                if ((time := perf_counter_ns() - start) > _BRIEF or launch) and not fault:
+                time = perf_counter_ns() - start
+                if not fault and (time > _BRIEF or (launch and (time < WAKING or entry.facts.guess.open_ended))):
                     self._learn(key, entry, time, entry.schedule.threads)
             if not fault:
                 return
@@ -240,7 +241,7 @@ class Runner:
 def _repeats(launch: Launch, facts: Facts, size: int | Shape, values: Values) -> bool:
     """Tells whether another launch of its class has the same sizes, and may use as many threads."""
     is_same = launch.grid.size == (size if type(size) is tuple else (size,)) and launch.has_shapes_of(values)
-    return is_same and get_num_threads() == facts.machine.threads
+    return is_same and recent_num_threads() == facts.machine.threads
 
 
 def runner_of(kernel: Specialization) -> Runner:

@@ -12,6 +12,12 @@ _ALIGNMENT = 128
 _spare: list[list[HostArray]] = []  # at most one set of blocks; popping it hands it to one thread
 
 
+def aligned(size: int) -> HostArray:
+    """Allocates at least so many bytes, from the start of a cache line."""
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :]
+
+
 class Scratch:
     def __init__(self) -> None:
         self.used: list[HostArray] = []
@@ -26,8 +32,7 @@ class Scratch:
             block = self.free.pop(fitting[0])
         else:
             self.free.clear()  # before allocating, so that the two never add up
-            block = np.empty(needed + _ALIGNMENT, np.uint8)
-            block = block[-block.ctypes.data % _ALIGNMENT :]
+            block = aligned(needed)
         self.used.append(block)
         return np.ndarray(shape, dtype.numpy, block)
 

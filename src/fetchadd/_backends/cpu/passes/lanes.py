@@ -3,6 +3,7 @@
 What a vector cannot do, or does no faster, is done for one lane after another. The costs are in cycles for each item.
 """
 
+from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from fetchadd._ir.rewrite import (
     dominating,
     escapes,
     expressions,
+    find,
     nodes,
     read,
     renamed,
@@ -211,6 +213,9 @@ def _is_free(node: Apply) -> bool:
 def _is_streaming(loop: s.For | s.Loop) -> bool:
     """An innermost loop along the last axis of its arrays, that carries no float whose order counts."""
     if not isinstance(loop, s.For) or any(isinstance(each, s.For | s.Loop | s.Break) for each in walk(loop.body)):
+        return False
+    loads = Counter(each.place.array for each in find(loop.body, s.Load))
+    if any(loads[array] > 1 for array in written_arrays(loop.body)):  # a recurrence, as in dynamic programming
         return False
     carried = assigned(loop.body).keys() - dominating(loop.body)
     return (sums_loosely(loop) or not any(var.dtype.is_float for var in carried)) and all(

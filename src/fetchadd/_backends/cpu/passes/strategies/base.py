@@ -95,6 +95,10 @@ class Strategy:
     def arguments(self, run: Run, storage: Storage) -> list[Any]:
         return []
 
+    def renewal(self, own: Sequence[Any]) -> Callable[[], None] | None:
+        """Gives what makes its `arguments` fit for another launch of the same sizes, if anything can."""
+        return None
+
     def repeated(self, body: s.Body) -> set[Expr]:
         """The variables that it computes ahead of the kernel, and relies on the kernel to compute alike."""
         return set()

@@ -7,7 +7,9 @@ near that thread, and one that never gets a chunk costs nothing.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -130,6 +132,9 @@ class Tables(Sink):
         patience = 2 * (COPIES * stride * dtype.size > FIRST_CACHE)
         return [tables, records, self.copies, stride * (self.copies > 1), patience]
 
+    def renewal(self, own: Sequence[Any]) -> Callable[[], None] | None:
+        return None if self.in_place else partial(own[1][:, _STATE].fill, 0)
+
     def at(self, position: Expr) -> s.Place:
         return element(self.parameters[0], position)
 
@@ -188,12 +193,12 @@ class Tables(Sink):
                         total, term = element(totals, slot - start), self.at(offset - low + copy * stride + slot)
                         code.store(total, reduction.merge(code.load(total), code.load(term)))
             with code.when(found.ne(0)), code.count(start, stop, hint="vector") as slot:
-                partial = code.load(element(totals, slot - start))
+                merged = code.load(element(totals, slot - start))
                 if self.exclusive and not reduction.keyed:
-                    reduction.commit(code, slot, partial, atomically=False)
+                    reduction.commit(code, slot, merged, atomically=False)
                 else:
-                    with code.when(reduction.changes(partial)):
-                        reduction.commit(code, slot, partial, atomically=not self.exclusive)
+                    with code.when(reduction.changes(merged)):
+                        reduction.commit(code, slot, merged, atomically=not self.exclusive)
         return [], [code.body]
 
     def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
