@@ -140,7 +140,7 @@ done:
   ret void
 }
 
-; Runs a chunk in slices, which double while they are brief, and returns the length of the next.
+; Runs a chunk in slices, which grow eightfold while they are brief, and returns the length of the next.
 define internal i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length) nounwind {
 entry:
   %task = load ptr, ptr %job
@@ -167,12 +167,12 @@ look:
   br label %next
 next:
   %took = sub i64 %now, %before
-  %brief = icmp slt i64 %took, 8000000
+  %brief = icmp slt i64 %took, 2000000
   %long = icmp sgt i64 %took, 100000000
   %whole = icmp eq i64 %end, %stop
   %grows = and i1 %brief, %whole
-  %twice = shl i64 %units, 1
-  %more = call i64 @llvm.umin.i64(i64 %twice, i64 %most)
+  %longer = shl i64 %units, 3
+  %more = call i64 @llvm.umin.i64(i64 %longer, i64 %most)
   %kept = select i1 %long, i64 %least, i64 %units
   %units.next = select i1 %grows, i64 %more, i64 %kept
   %failed = load atomic i64, ptr %fault monotonic, align 8

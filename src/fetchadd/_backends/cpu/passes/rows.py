@@ -5,7 +5,19 @@ from dataclasses import replace
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Const, Memory
-from fetchadd._ir.rewrite import accesses, all_nodes, contains, find, rewrite, size, with_bodies, writes
+from fetchadd._ir.rewrite import (
+    accesses,
+    all_nodes,
+    contains,
+    definitions,
+    find,
+    inline,
+    nodes,
+    rewrite,
+    size,
+    with_bodies,
+    writes,
+)
 from fetchadd._passes.slicing import rehearsal
 from fetchadd._passes.streams import is_consecutive
 
@@ -26,13 +38,23 @@ def _row_accesses(loop: s.For) -> list[s.Access]:
     ]
 
 
+def _is_looked_up(part: s.Body) -> bool:
+    """Tells whether a row's place is read by an index that was itself read, as for the nodes of a frontier."""
+    loads = [each for each in part if isinstance(each, s.Load)]
+    loaded, known = {each.result for each in loads}, definitions(part)
+    indices = [inline(index, known) or index for each in loads for index in each.place.indices]
+    return not loaded.isdisjoint(nodes(*indices))
+
+
 def prefetches(body: s.Body) -> s.Body | None:
     """Code that fetches the rows which a work-item will go along, if it is cheap to tell which those are."""
-    loops = {loop: found for loop in find(body, s.For) if (found := _row_accesses(loop))}
-    wanted = [each for found in loops.values() for each in found]
-    part = rehearsal(body, wanted, guarded=False) if any(map(writes, wanted)) else None
+    wanted = [each for loop in find(body, s.For) for each in _row_accesses(loop)]
+    if not any(map(writes, wanted)):  # a row that is only read under a condition may not be needed
+        wanted = [each for loop in find(body, s.For) for each in loop.body if each in wanted]
+    part = rehearsal(body, wanted, guarded=False) if wanted else None
     if (
         part is None
+        or not (any(map(writes, wanted)) or _is_looked_up(part))
         or size(part) > 30
         or contains(part, s.Loop)
         or any(find(each.body, s.For) for each in find(part, s.For))
