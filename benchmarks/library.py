@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks import contests
+from benchmarks import contests, timing
 from benchmarks.kernels import COUNT
 from benchmarks.timing import Row, averages
 
@@ -49,5 +49,6 @@ def run() -> Iterator[Row]:
     for row in _rows():
         rows.append(row)
         yield row
-    _draw(rows)
+    if timing.WITH_PEERS:
+        _draw(rows)
     yield from averages(rows, 3)

@@ -36,15 +36,26 @@ def _magnitude(length: float) -> Any:
     return bitcast(np.float32(length), np.int32) + 1
 
 
-def usual_size(boxes: KernelArray, real: type[float]) -> Any:
-    """The magnitude of a side, from a sample of the boxes. It decides only the speed."""
-    total, count = 0, 0
-    for k in range(0, len(boxes), len(boxes) // 32 + 1):
-        box = _corners(boxes, k, real)
+def _sampled_sides(boxes: KernelArray, real: type[float], most: int) -> Any:
+    """Sums and counts the magnitudes up to `most` among the sides of some boxes, whose spacing has no pattern."""
+    total, count, step = 0, 0, len(boxes) // 32 + 1
+    for first in range(0, len(boxes), step):
+        box = _corners(boxes, min(first + ((first * 40503 & 0xFFFF) * step >> 16), len(boxes) - 1), real)
         if 0 < _area(box) < math.inf:
-            total += int(_magnitude(box[2] - box[0])) + int(_magnitude(box[3] - box[1]))
-            count += 2
-    return total // max(count, 1)
+            for side in (int(_magnitude(box[2] - box[0])), int(_magnitude(box[3] - box[1]))):
+                total, count = total + side * (side <= most), count + (side <= most)
+    return total, count
+
+
+def usual_size(boxes: KernelArray, real: type[float]) -> Any:
+    """Finds the magnitude of a side, which a few giant or tiny boxes do not move. It decides only the speed."""
+    total, count = _sampled_sides(boxes, real, 1 << 32)
+    mean = total // max(count, 1)
+    below, smaller = _sampled_sides(boxes, real, mean)
+    low, high = below // max(smaller, 1), (total - below) // max(count - smaller, 1)
+    if high - low < 4 << 23:  # a factor of 16
+        return mean
+    return low if 2 * smaller >= count else high
 
 
 def _level(length: float, usual: int) -> Any:

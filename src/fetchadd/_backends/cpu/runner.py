@@ -17,7 +17,7 @@ from fetchadd._arrays.claims import hold, is_first, running
 from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.cpu import pool, tasks
 from fetchadd._backends.cpu.launch import UNEVEN, Launch
-from fetchadd._backends.cpu.passes.costs import WAKING, Cores
+from fetchadd._backends.cpu.passes.costs import PREPARING, WAKING, Cores
 from fetchadd._backends.cpu.passes.pipeline import Variant
 from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
@@ -33,6 +33,7 @@ _REMEMBERED = 512  # schedules
 _BRIEF = 70_000  # nanoseconds, in which it may as well keep the GIL, which spares it a claim
 _SHORT = 500_000  # if one thread is the best of two for this, it will do however many are allowed later
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
+_PATIENCE = 8  # surprises before a class is scheduled afresh
 _BUSY = 1  # from `alone`, when another launch is under way
 
 
@@ -44,6 +45,8 @@ class _Entry:
     keeps_gil: bool = False
     slices: tuple[int, ...] = ()
     launch: Launch | None = None  # the latest, unless one thread runs the kernel with nothing before or after it
+    size: int | Shape | None = None  # the latest, where more threads might pay if it were repeated
+    surprises: int = 0  # launches in a row that went against `facts.repeats`
 
 
 class Runner:
@@ -60,6 +63,7 @@ class Runner:
         # By the class of a launch; and unless nothing else could change the schedule, by its circumstances too.
         self.schedules: dict[object, _Entry] = {}
         self.slowness: dict[bytes, float] = {}
+        self.repeating: set[bytes] = set()
         self.tasks: dict[Variant, CompiledTask] = {}
         self.samplers: dict[int, CompiledTask | None] = {}
         self._alone = native().alone
@@ -78,6 +82,11 @@ class Runner:
             if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
                 return
             launch = entry.launch
+            if entry.size is not None:
+                self._expect(key, entry, size != entry.size)
+                entry.size = size
+            elif launch and launch.grid.size in (size, (size,)):
+                entry.surprises = 0
             if fault == _BUSY and (not launch or _repeats(launch, entry.facts, size, values)):
                 claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
                 try:
@@ -137,6 +146,7 @@ class Runner:
             return entry
         machine, slowness = Cores(threads, own_cache()), self.slowness.get(key)
         facts = Facts(grid, kernel.shapes(values), kernel.guess(grid, values), overlaps, exclusive, machine, slowness)
+        facts = facts._replace(repeats=key in self.repeating)
         entry = _Entry(facts, schedule := self.scheduler.schedule(facts))
         if len(self.schedules) >= _REMEMBERED:
             self.schedules.clear()
@@ -147,9 +157,12 @@ class Runner:
         )
         simple = simple and (grid.total == 1 or not kernel.may_wait)
         open_ended = facts.guess.open_ended
-        short = schedule.time < (_SHORT if threads > 1 else 2 * WAKING) and (slowness or not open_ended)
+        short = schedule.time < (_SHORT if threads > 1 else PREPARING) and (slowness or not open_ended)
+        if schedule.threads == 1 < threads and schedule.time > 2 * WAKING and not (facts.repeats or grid.total == 1):
+            entry.size = ()
         if simple and (short or grid.total == 1) and alone and private and not key[-1]:
-            entry.keeps_gil = _HAS_GIL and schedule.time < _BRIEF and not (open_ended or kernel.may_wait)
+            is_brief = schedule.time < _BRIEF and not (open_ended or kernel.may_wait)
+            entry.keeps_gil = _HAS_GIL and is_brief and entry.size is None
             if open_ended and kernel.options.interruptible:  # it may be far longer another time
                 entry.slices = UNEVEN
             if not (entry.slices and schedule.variant.rows):
@@ -188,6 +201,8 @@ class Runner:
         task = (schedule is entry.schedule and entry.task) or self._task(schedule.variant)
         if schedule is entry.schedule:
             entry.task = task
+            if entry.launch and facts.repeats:
+                self._expect(key, entry, False)
             if (
                 facts.exclusive
                 and not (key[-1] or grid.group)
@@ -228,8 +243,18 @@ class Runner:
         is_far_off = ratio > 3 if schedule.threads == 1 else ratio < 1 / 6
         if facts.slowness is None or is_wasted or is_far_off:
             self.slowness[key] = (facts.slowness or 1) * ratio
-            for stale in [each for each, other in self.schedules.copy().items() if other is entry]:
-                self.schedules.pop(stale, None)
+            self._drop(entry)
+
+    def _expect(self, key: bytes, entry: _Entry, is_as_expected: bool) -> None:
+        """Schedules afresh once launches have begun, or ceased, to repeat their sizes."""
+        entry.surprises = 0 if is_as_expected else entry.surprises + 1
+        if entry.surprises == _PATIENCE:
+            (self.repeating.discard if entry.facts.repeats else self.repeating.add)(key)
+            self._drop(entry)
+
+    def _drop(self, entry: _Entry) -> None:
+        for stale in [each for each, other in self.schedules.copy().items() if other is entry]:
+            self.schedules.pop(stale, None)
 
     def _failure(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
         number, value = struct.unpack("qq", fault)

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from fetchadd._backends.cpu import scratch
-from fetchadd._backends.cpu.passes.costs import INSTRUCTION, WAKING, Cores, Demand, Sample, Terms
+from fetchadd._backends.cpu.passes.costs import INSTRUCTION, PREPARING, WAKING, Cores, Demand, Sample, Terms
 from fetchadd._backends.cpu.passes.pipeline import Effort, Variant, along_row
 from fetchadd._backends.cpu.passes.rows import prefetches
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
@@ -48,6 +48,7 @@ class Facts(NamedTuple):
     exclusive: bool  # no other launch or process touches the arrays that have atomics
     machine: Cores
     slowness: float | None = None  # the time that earlier launches took over what was guessed, if that was unsure
+    repeats: bool = False  # launch after launch has the very same sizes
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Scheduler:
             return CpuSchedule(Variant(rank, grid.group, plain), 1, guess.work * grid.total * INSTRUCTION, notes)
 
         free = self.relaxed and not (facts.overlaps or self.kernel.program.in_order)
-        divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < WAKING
+        divisible = grid.total >= 64 * counts[-1] or guess.work * grid.total * INSTRUCTION < PREPARING
         rows = rank > 1 and not grid.group and counts[-1] <= _LONGEST_ROW and divisible
         rows = rows and (counts[-1] < _SHORT_ROW or (free and self._goes_along_rows(rank, True)))
         items = math.prod(counts) // (counts[-1] if rows else 1)
@@ -232,7 +233,7 @@ class _Job:
             delay = Ordered.cost_without(scheduler.keyed, facts.shapes, terms)
         if scheduler.kernel.program.in_order and not ordered:
             threads, terms = 1, terms._replace(threads=1)
-        base = self.work / threads + (WAKING + 500 * threads) * (threads > 1)
+        base = self.work / threads + (WAKING + PREPARING * (not facts.repeats) + 500 * threads) * (threads > 1)
         offers = {target: sorted(self._offers(target, terms), key=lambda each: each.cost) for target in self.demands}
         if not all(offers.values()):
             return

@@ -9,7 +9,8 @@ UPDATE = 0.6  # a load, an operation and a store that hit the first cache
 LOCKED = 8.0  # an atomic instruction on a cache line that the core has already
 HANDOVER = 40.0  # of a cache line between cores, during which no other can have it
 STREAMED = 0.12  # a byte that is read or written in order
-WAKING = 12_000.0  # with all that a launch on several threads has to arrange
+WAKING = 12_000.0  # for a launch on several threads that is just like the one before
+PREPARING = 70_000.0  # more for one with other sizes, whose steps and scratch memory are worked out anew
 ARRANGING = 12_000.0  # of scratch memory, and a step of its own
 FIRST_CACHE = 32 << 10
 
