@@ -17,6 +17,7 @@ from fetchadd._ir.rewrite import accesses, expressions, find, size, walk
 from fetchadd._model.dtypes import BOOL, DType
 
 _AHEAD = 4096  # bytes
+_UNSKIPPED = 28  # statements that cost less than testing whether any lane is active
 _ALL = "splat (i1 true)"
 
 
@@ -25,6 +26,7 @@ class InLanes(InPieces):
     wide = False  # the expression in hand is a vector
     divergence: Divergence
     streams: dict[Array, s.Access]  # the first access of each work-item to each array
+    current: s.Statement  # the one in hand
     mask = ""  # the memory that holds which lanes are active
 
     def shaped(self, kind: str) -> str:
@@ -105,7 +107,7 @@ class InLanes(InPieces):
 
     def _set(self, var: Var, value: str) -> None:
         kind = self._of(type_of(var.dtype))
-        if var in self.divergence.blended:
+        if self.divergence.spares_idle_lanes(var, self.current):
             value = self.value(f"select {self._of('i1')} {self._active()}, {kind} {value}, {kind} {self._vector(var)}")
         self.emit(f"store {kind} {value}, ptr {self._cell(var, type_of(var.dtype))}")
 
@@ -133,6 +135,7 @@ class InLanes(InPieces):
                 if isinstance(each, s.For) and each.hint.startswith("lanes")
                 else super().statement(each)
             )
+        self.current = each
         varies, parts = self.divergence.varies(*expressions(each)), each in self.divergence.parting
         match each:
             case s.Assign(result, value) if varies:
@@ -184,6 +187,7 @@ class InLanes(InPieces):
             self.streams = {}
         self.mask = self._cell(loop, "i1")
         self._activate(_ALL)
+        self.current = loop
         self._set(loop.counter, self._numbers(first))
         self.body(loop.body)
         self.emit(f"store i64 {self.value(f'add nsw i64 {now}, {self.lanes}')}, ptr {position}")
@@ -198,7 +202,7 @@ class InLanes(InPieces):
         for body, mask in ((branch.body, taken), (branch.otherwise, self._masks("xor", entry, taken))):
             self._activate(mask)
             rare = branch.rare and body is branch.body
-            if rare or size(body) > 12 or not all(type(each) is s.Assign for each in body):
+            if rare or size(body) > _UNSKIPPED or not all(map(self._may_run_idle, body)):
                 self._go_on_if_any(end := self.fresh("skipped"), rare)
                 self.body(body)
                 self._finish(end)
@@ -206,6 +210,10 @@ class InLanes(InPieces):
                 self.body(body)
             ends.append(self._active())
         self._activate(self._masks("or", *ends) if leaves else entry)
+
+    def _may_run_idle(self, each: s.Statement) -> bool:
+        """Tells whether it is harmless with no lane active."""
+        return type(each) is s.Assign or (type(each) is s.Load and self.divergence.step(*each.place.indices) == 1)
 
     def _parting_loop(self, loop: s.For | s.Loop) -> None:
         top, end, done = self.fresh("loop"), self.fresh("done"), self._cell(loop, "i1")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
 from fetchadd._backends.cpu.passes.lanes import WIDEST, in_lanes, lanes_of
+from fetchadd._backends.cpu.passes.speculation import speculated
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.buckets import AHEAD, Buckets
 from fetchadd._backends.cpu.passes.strategies.tables import COPIES
@@ -84,8 +85,8 @@ def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], 
             code.assign(stop, start + (end - start & -WIDEST) if batch else _end_of_lanes(vector, start, end))
             code.emit(*test)
             with code.when((start < stop) & holds):
-                code.emit(*(batch.write() if batch else (vector or fast,)))
                 code.assign(rest, stop)
+                code.emit(*(batch.write(rest) if batch else (vector or fast,)))
         with code.block("checked"):
             code.emit(replace(loop, start=rest, stop=position, hint="scalar" if nested else "cold"))
     return code.body
@@ -147,7 +148,12 @@ class _Batch:
         sites = self.sites.values()
         worthwhile = not repeated and (len(sites) <= 2 or any(site.sink.fetches_ahead for site in sites))
         toll = 0 if worthwhile else 4 * sum(not site.only_slot for site in sites)
-        vector = in_lanes(gather, width, [array for site in sites for array in (site.slots, site.values)], toll)
+        buffers = [array for site in sites for array in (site.slots, site.values)]
+        misses = Array("misses", UINT32, 1, True, Memory.PRIVATE, (BATCH,))
+        bold = speculated(gather, buffers, misses)
+        vector = bold and in_lanes(bold, width, [*buffers, misses], toll)
+        self.misses = misses if vector else None
+        vector = vector or in_lanes(gather, width, buffers, toll)
         self.gather = vector or gather
         if not (vector or (worthwhile and (self._only_moves_data() or any(site.sink.fetches_ahead for site in sites)))):
             self.sites = {}
@@ -172,7 +178,8 @@ class _Batch:
         for var in (self.unsampled, *(site.spread for site in self.sites.values())):
             code.assign(var, 0)
 
-    def write(self) -> s.Body:
+    def write(self, rest: Var) -> s.Body:
+        """Runs the loop's rounds. If it cannot, it sets `rest` to the first of them."""
         code, light = self.code, self._only_moves_data()
         count = code.let(self.loop.stop - self.loop.start)
         with code.block("batch") as batch:
@@ -182,6 +189,13 @@ class _Batch:
                     self._update_while_reading(count)
                     code.leave(batch)
             code.emit(self.gather)
+            if self.misses:
+                missed = code.variable(const(0, UINT32))
+                with code.count(0, count, hint="vector") as k:
+                    code.assign(missed, missed | code.load(element(self.misses, k)))
+                with code.when(missed.ne(0), rare=True):
+                    code.assign(rest, self.loop.start)
+                    code.leave(batch)
             first = True
             for update, site in self.sites.items():
                 code.at = update.at

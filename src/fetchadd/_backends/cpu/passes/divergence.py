@@ -20,18 +20,24 @@ class Divergence:
     def __init__(self, loop: s.For, varying: Collection[Var] = ()) -> None:
         self.varying: set[Expr] = {loop.counter, LANE, *varying}
         self.blended: set[Var] = set()  # idle lanes must keep their values of these
+        self.escaping: set[Var] = set()  # and of these even where they are first assigned
         self.flows: dict[s.Statement, Flow] = {}
         self.parting: set[s.Statement] = set()  # the loops and breaks that lanes do not take together
         self.steps: dict[Expr, int | None] = {loop.counter: 1, LANE: 1}
         self._once = {var for var, count in assigned(loop.body).items() if count == 1} - {*varying}
         known = -1
-        while known != (known := len(self.varying) + len(self.blended) + len(self.parting)):
+        while known != (known := len(self.varying) + len(self.blended) + len(self.escaping) + len(self.parting)):
             self._homes: dict[Expr, Flow] = {}
             self._labels: dict[s.Label, Flow] = {}
             self._body(loop.body, ())
 
     def varies(self, *exprs: Expr) -> bool:
         return not self.varying.isdisjoint(nodes(*exprs))
+
+    def spares_idle_lanes(self, var: Var, statement: s.Statement) -> bool:
+        """Tells whether the statement's assignment must leave the idle lanes of `var` as they are."""
+        is_home = not isinstance(statement, s.For) and self._homes.get(var) == self.flows.get(statement)
+        return var in self.escaping or (var in self.blended and not is_home)
 
     def step(self, expr: Expr) -> int | None:
         """The difference between neighbouring lanes, if it is the same for all."""
@@ -60,7 +66,7 @@ class Divergence:
             self.flows[each] = flow
             for node in nodes(*expressions(each)):
                 if (home := self._homes.get(node)) is not None and flow[: len(home)] != home:
-                    self._blend(node)
+                    self._blend(node, escapes=True)
             if leaving := self._statement(each, flow):
                 left |= leaving
                 flow = (*flow, each)
@@ -95,12 +101,14 @@ class Divergence:
         return set()
 
     def _assign(self, var: Var, flow: Flow, varies: bool) -> None:
-        if self._homes.setdefault(var, flow) != flow:
-            self._blend(var)
+        if (home := self._homes.setdefault(var, flow)) != flow:
+            self._blend(var, escapes=flow[: len(home)] != home)
         if varies:
             self.varying.add(var)
 
-    def _blend(self, var: Expr) -> None:
+    def _blend(self, var: Expr, escapes: bool) -> None:
         assert isinstance(var, Var)
+        if escapes:
+            self.escaping.add(var)
         self.blended.add(var)
         self.varying.add(var)

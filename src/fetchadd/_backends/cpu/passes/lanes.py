@@ -65,7 +65,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     apart = len(scattered) > 2 or bool(scattered and contains(loop.body, s.Loop))
     doubles = any(node.dtype is FLOAT64 for node in all_nodes(loop.body))
     lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
-    loop = replace(loop, body=_with_lane_axes(loop.body, own, lanes))
+    loop = replace(loop, body=_with_lane_axes(_without_repeated_loads(loop.body), own, lanes))
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
     schedule = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
     scalar, vector = schedule.costs(loop.body)
@@ -90,6 +90,26 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
 def lanes_of(loop: s.Statement) -> int:
     """Tells how many rounds of a loop run side by side, or 0 for any other statement."""
     return int(loop.hint.removeprefix("lanes")) if isinstance(loop, s.For) and loop.hint.startswith("lanes") else 0
+
+
+def _without_repeated_loads(body: s.Body) -> s.Body:
+    """LLVM would do this for scalar code, but it cannot tell that a masked load repeats an earlier one."""
+    counts, written = assigned(body), written_arrays(body)
+
+    def visit(body: s.Body, known: dict[object, Var]) -> s.Body:
+        kept: list[s.Statement] = []
+        for each in body:
+            if isinstance(each, s.Load) and each.place.array not in written:
+                key = each.place.array, *(at.bits if isinstance(at, Const) else at for at in each.place.indices)
+                variables = [node for node in nodes(each.result, *each.place.indices) if isinstance(node, Var)]
+                if key in known:
+                    each = s.Assign(each.result, known[key], at=each.at)
+                elif all(counts[var] <= 1 for var in variables):
+                    known[key] = each.result
+            kept.append(with_bodies(each, lambda inner: visit(inner, dict(known))))
+        return tuple(kept)
+
+    return visit(body, {})
 
 
 def _with_lane_axes(body: s.Body, arrays: Iterable[Array], lanes: int) -> s.Body:
@@ -158,6 +178,8 @@ class _Plan:
                     cost, shared = (0.5, 0.6 * share) if node.args[1].bits.bit_count() == 1 else (3, 3)  # type: ignore[attr-defined]
                 elif node.op == "high_product":
                     cost, shared = 1.5, 6 * share
+                elif node.op in _ADDRESSING and node.args[-1].dtype.bits < 64 and node.args[-1].dtype.is_integer:
+                    cost, shared = 0.4, 0.4 * share
                 elif node.op in _ADDRESSING and not node.args[0].dtype.is_float:
                     cost, shared = 0.1, 0.8 * share  # most of which scalar code folds into addresses, or shares
                 else:
