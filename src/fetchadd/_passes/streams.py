@@ -57,6 +57,8 @@ def is_consecutive(index: Expr, loop: s.For, loosely: bool = False) -> bool:
             index = known[index]
         elif isinstance(index, Apply) and index.op == "add" and any(map(steady, index.args)):
             index = index.args[steady(index.args[0])]
+        elif isinstance(index, Apply) and index.op == "subtract" and steady(index.args[1]):
+            index = index.args[0]
         else:
             break
     return index is loop.counter

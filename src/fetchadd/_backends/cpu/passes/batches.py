@@ -32,6 +32,7 @@ from fetchadd._ir.rewrite import (
     rewrite,
     size,
     substitute,
+    transform,
     walk,
     written_arrays,
 )
@@ -43,6 +44,7 @@ RUN = WIDEST  # equal slots that are merged at a time
 _BLOCK = 1024  # work-items between two tests of the bounds, when no updates are held
 _SMALL = 60  # statements
 _MOST_SITES = 8  # a loop with more would take long to compile
+_MOST_STRIPS = 32
 _STREAM_AHEAD = 2 * BATCH
 _SAMPLE = 64  # pairs of neighbours that show whether indices repeat
 _UNSAMPLED = 15  # batches between two looks
@@ -114,6 +116,15 @@ class _Site:
     constant: Expr | None  # the value, if it is the same throughout the loop
     only_slot: Expr | None  # likewise; the batch then makes one update
     spread: Var  # the distance between interleaved tables, or 0 to use just one
+    first_slot: Expr | None  # if the others follow it, so that the batch is a strip, which is applied in vectors
+
+
+def _at_start(value: Expr, loop: s.For) -> Expr | None:
+    """Spells a value as it is in the loop's first round, if nothing but the counter changes it."""
+    if (formula := inline(value, definitions(loop.body), 64)) is None:
+        return None
+    formula = transform(formula, lambda node: loop.start if node is loop.counter else None)
+    return formula if assigned(loop.body).keys().isdisjoint(nodes(formula)) else None
 
 
 class _Batch:
@@ -123,7 +134,13 @@ class _Batch:
         known, changing = definitions(loop.body), assigned([loop])
         repeated = {each for inner in walk(loop.body) if isinstance(inner, s.For | s.Loop) for each in walk([inner])}
         updates = [each for each in find(loop.body, s.Atomic) if each.place.array in sinks and each not in repeated]
-        if len(updates) > _MOST_SITES or all(is_consecutive(each.place.indices[0], loop) for each in updates):
+        is_plain = not contains(loop.body, s.Break)
+        along = [each for each in updates if is_consecutive(each.place.indices[0], loop)]
+        # LLVM makes vectors of one row of updates by itself, but not of rows that overlap, as in a stencil's adjoint.
+        overlap = len({each.place.array for each in along}) < len(along) <= _MOST_STRIPS
+        firsts = {each: _at_start(each.place.indices[0], loop) for each in along if each in loop.body}
+        strips = {each: first for each, first in firsts.items() if first and overlap and is_plain}
+        if len(updates) - len(strips) > _MOST_SITES or (len(along) == len(updates) and not strips):
             return
 
         def steady(expr: Expr) -> Expr | None:
@@ -132,7 +149,7 @@ class _Batch:
 
         for update in updates:
             sink = sinks[update.place.array]
-            conditional = contains(loop.body, s.Break) or update not in loop.body
+            conditional = not is_plain or update not in loop.body
             only_slot = steady(update.place.indices[0])
             self.sites[update] = _Site(
                 sink,
@@ -142,12 +159,13 @@ class _Batch:
                 None if conditional and (only_slot or sink.takes_any_slot) else steady(update.operands[0]),
                 only_slot,
                 Var("spread", INT64),
+                strips.get(update),
             )
         gather = self._gather()
         # Holding an update back has its cost, which only a few are sure to repay: by merged runs or overlapping misses.
         sites = self.sites.values()
         worthwhile = not repeated and (len(sites) <= 2 or any(site.sink.fetches_ahead for site in sites))
-        toll = 0 if worthwhile else 4 * sum(not site.only_slot for site in sites)
+        toll = 0 if worthwhile else 4 * sum(not (site.only_slot or site.first_slot) for site in sites)
         buffers = [array for site in sites for array in (site.slots, site.values)]
         misses = Array("misses", UINT32, 1, True, Memory.PRIVATE, (BATCH,))
         bold = speculated(gather, buffers, misses)
@@ -155,7 +173,11 @@ class _Batch:
         self.misses = misses if vector else None
         vector = vector or in_lanes(gather, width, buffers, toll)
         self.gather = vector or gather
-        if not (vector or (worthwhile and (self._only_moves_data() or any(site.sink.fetches_ahead for site in sites)))):
+        if not (
+            vector
+            or strips
+            or (worthwhile and (self._only_moves_data() or any(site.sink.fetches_ahead for site in sites)))
+        ):
             self.sites = {}
 
     def _only_moves_data(self) -> bool:
@@ -202,6 +224,11 @@ class _Batch:
                 if site.only_slot:
                     self._apply_total(site, site.only_slot, count)
                     continue
+                if site.first_slot:
+                    slot = code.let(site.first_slot)
+                    with code.count(0, count, hint="vector") as k:
+                        self._update(site, slot + k, self._value(site, k))
+                    continue
                 if light or site.sink.spread(const(0)):
                     repeats = self._sample(site)
                     code.assign(site.spread, site.sink.spread(repeats) or 0)
@@ -226,7 +253,7 @@ class _Batch:
         code.emit(*rewrite(loop.body, change))
         k = code.let(loop.counter - loop.start)
         for update, site in self.sites.items():
-            if not site.only_slot:
+            if not (site.only_slot or site.first_slot):
                 code.store(element(site.slots, k), held[update][0].to(site.slots.dtype))
             if site.constant is None:
                 code.store(element(site.values, k), held[update][1])

@@ -22,6 +22,7 @@ from fetchadd._passes.dead_code import remove_dead_code
 _LARGEST = 1500  # statements
 # Symbols, factors and the number of terms are kept below these, so that no sum wraps.
 _TAME, _LARGEST_FACTOR, _MOST_TERMS = 1 << 40, 1 << 16, 16
+_SMALL_BRANCH = 16  # statements; around a larger one, the first and last rows count as edges too
 _NEAR = 8  # rounds from an end, beyond which a constant marks no edge
 _LONG = 64  # from which a constant is taken for a length
 
@@ -46,7 +47,7 @@ def interior(code: Builder, loop: s.For, rows: Collection[Expr], sizes: Collecti
         body = splitting.body(loop.body)
         if not splitting.has_edges:
             return None
-        found = Interior(splitting.unswitched(remove_dead_code(body)), *splitting.range(loop))
+        found = Interior(remove_dead_code(body), *splitting.range(loop))
     code.emit(*front)
     return found
 
@@ -60,7 +61,6 @@ class _Splitting(Folding):
         self.limits: dict[frozenset[tuple[Expr | None, int]], int] = {}  # sums that must reach a number
         self.symbols: dict[Expr, None] = {}  # an ordered set of those in the limits
         self.needs: dict[tuple[Expr, ...], dict[Expr, None]] = {}  # what must be false, under each path
-        self.guards: list[Expr] = []  # what must be true
         self.path: tuple[Expr, ...] = ()  # the conditions around the statement in hand that the loop leaves alone
         self.is_conditional = self.is_rare = self.has_edges = False
         self.computed: dict[Expr, Expr] = {}
@@ -100,7 +100,7 @@ class _Splitting(Folding):
         shift = (self._extreme(combined({}, gap, 1 if middle > 0 else -1)) or {}).get(None, 0) - is_strict
         is_from_start = (gap.get(self.item, 0) > 0) == (middle > 0)
         self.has_edges |= -_NEAR - 1 <= shift < (0 if is_from_start else -1) or not self.offsets.isdisjoint(gap)
-        return op == "ne" or (op != "eq" and middle > 0)
+        return _outcome(op, middle)
 
     def _turns(self, index: Sum, length: Sum) -> int | None:
         """Assumes that a remainder only takes off the multiple of the length that was added, and gives that."""
@@ -182,6 +182,11 @@ class _Splitting(Folding):
                 self.needs.setdefault(self.path, {})[condition] = None
             if is_invariant or self._passes(condition):
                 return self.body(branch.otherwise)
+        if is_invariant and not self.is_rare and (size([branch]) > _SMALL_BRANCH or escapes([branch])):
+            if not isinstance(condition, Const) and (usual := self._usually(condition)) is not None:
+                unusual = self.nodes.apply("invert", BOOL, condition) if usual else condition
+                self.needs.setdefault(self.path, {})[unusual] = None
+                return self.body(branch.body if usual else branch.otherwise)
         folded = super().branch(branch, code, condition)
         self.is_conditional |= not is_invariant and bool(escapes(folded))
         return folded
@@ -215,20 +220,18 @@ class _Splitting(Folding):
         self.has_edges |= before or (after and self.is_conditional)  # `a[j - 1]` wraps at the start
         return True
 
-    def unswitched(self, body: s.Body) -> s.Body:
-        """Assumes what stands guard over all of the body, if the loop leaves it alone."""
-        match body:
-            case (s.If(condition, inner, ()),) if self._is_known_before(condition):
-                self.guards.append(condition)
-                return self.unswitched(inner)
-            case (s.Block(label, (s.If(condition, (s.Break(),), ()), *rest)) as block,):
-                if self._is_known_before(condition):
-                    self.guards.append(~condition)
-                    return self.unswitched((replace(block, body=tuple(rest)),) if label in escapes(rest) else (*rest,))
-        return body
-
-    def _is_known_before(self, code: Expr) -> bool:
-        return isinstance(code, Var) and code not in self.changing
+    def _usually(self, truth: Expr) -> bool | None:
+        """Guesses a truth about the other axes for a row in the middle."""
+        if not isinstance(truth, Apply):
+            return bool(truth.bits) if isinstance(truth, Const) else None
+        if truth.op in COMPARISONS and truth.args[0].dtype is INT64:
+            middle = self._in_the_middle(combined(*map(self.sum_of, truth.args[::-1]), -1))
+            return _outcome(truth.op, middle) if middle else None
+        first, *others = [self._usually(arg) if arg.dtype is BOOL else None for arg in truth.args]
+        if first is None or None in others:
+            return None
+        known = {"invert": not first, "bitwise_and": first and all(others), "bitwise_or": first or any(others)}
+        return others[not first] if truth.op == "select" else known.get(truth.op)
 
     def _node(self, terms: Sum) -> Expr:
         node = self.nodes.leaf(const(terms.get(None, 0)))
@@ -245,7 +248,7 @@ class _Splitting(Folding):
             return self.spelling(node) or node
 
         symbols = [*self.sizes, *(value(each) for each in self.symbols if each is not self.item)]
-        truths = [*self.guards, *((each + _TAME).to(UINT64) <= 2 * _TAME for each in symbols)]
+        truths = [(each + _TAME).to(UINT64) <= 2 * _TAME for each in symbols]
         for path, rare in self.needs.items():
             truths.append(~reduce(operator.and_, map(value, path), reduce(operator.or_, map(value, rare))))
         for terms, least in self.limits.items():
@@ -262,6 +265,11 @@ class _Splitting(Folding):
         for truth in truths:
             holds = code.let(holds & truth)
         return code.let(select(holds, start, loop.stop)), code.let(select(holds, stop, loop.stop))
+
+
+def _outcome(comparison: str, gap: int) -> bool:
+    """Compares two numbers of which the second is larger by `gap`, which is not zero."""
+    return comparison == "ne" or (comparison != "eq" and gap > 0)
 
 
 def _offsets(body: s.Body) -> set[Expr]:
