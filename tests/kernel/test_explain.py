@@ -38,3 +38,27 @@ def test_compile_with_a_size_gives_the_variant_that_would_run():
         plain, planned = (kernel.compile(a, INDEX, target=target, size=each).assembly for each in (None, len(INDEX)))
         assert atomic in plain and ".shared" not in plain
         assert ".shared" in planned if target == "sm_90" else len(planned) > 3 * len(plain)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("out[i] = a[(i + 1) % len(a)]", "apart from the edges, where an index is clamped, wrapped or tested: line 3"),
+        ("out[i] = a[index[i]]", "not in vector lanes, since line 3 picks elements"),
+        ("out[i] = a[index[i]]", "line 3: these depend on the data"),
+        ("out[i] = a[i * i // len(a)]", "line 3: these follow from positions and sizes"),
+        ("out[i] = np.arctan(a[i])", "not in vector lanes, since line 3 calls a function"),
+    ],
+)
+def test_it_says_how_a_loop_runs_and_why(body, said):
+    out, a = np.zeros((2, len(INDEX)))
+    assert said in kernel_of("out, a, index", body).explain(len(INDEX), out, a, INDEX)
+
+
+def test_it_says_why_a_launch_has_one_thread(monkeypatch):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "2")
+    kernel, a = kernel_of("a", "a[i] += 1"), np.zeros(1 << 20)
+    assert "since it has too little work" in kernel.explain(5000, a)
+    assert "since they pay only once it has been launched several times" in kernel.explain(100_000, a)
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "1")
+    assert "since only one is allowed" in kernel.explain(len(a), a)

@@ -6,6 +6,7 @@ import pytest
 import fetchadd as fa
 from benchmarks.inputs import boxes as clustered
 from fetchadd._kernel.site import Site
+from fetchadd._ops import box_grids
 from tests.support.devices import is_slow, make_eager
 from tests.support.values import assert_same
 
@@ -114,3 +115,16 @@ def test_the_way_of_a_gpu_on_hard_cases(monkeypatch, case, dtype):
 def test_a_gpu_compares_scores_as_numpy_does(monkeypatch, scores, floor):
     monkeypatch.setattr(Site, "on_cores", False)
     assert fa.nms([[0, 0, 1, 1], [5, 5, 6, 6]], scores, 0.5, score_threshold=floor).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("side", [1e15, 1e-15])
+def test_outliers_do_not_move_the_usual_size(side):
+    @fa.kernel
+    def measure(out, boxes):
+        out[0] = box_grids.usual_size(boxes, np.float32)
+
+    boxes, found = np.tile(np.float32([0, 0, 20, 20]), (20_000, 1)), np.zeros((2, 1), int)
+    measure.launch(1, found[0], boxes)
+    boxes[:4000, 2:] = side
+    measure.launch(1, found[1], boxes)
+    assert found[0] == found[1]

@@ -1,13 +1,16 @@
 """Work-items in vector lanes, and checks that are hoisted, give what plain Python gives."""
 
+import inspect
 import warnings
 
 import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.cpu.passes import lanes
+from fetchadd._backends.cpu.passes import batches, lanes
 from tests.support import random_kernels
+from tests.support.optimisations import IN_LANES, Optimisation
+from tests.support.oracle import under_numpy
 from tests.support.programs import define, kernel_of
 from tests.support.strategies import force
 from tests.support.values import assert_same
@@ -116,3 +119,25 @@ def test_small_and_large_launches_round_alike():
         kernel.launch(2, small[k:], x[k:])
     kernel.launch(len(x), large, x)
     assert_same(small[:400], large[:400])
+
+
+BINNING = [
+    "if x[i] < 40:\n    counts[int(x[i])] += 1",
+    "counts[int(x[i] * 0.5) + at[i] // 9] += at[i]",
+    "k = round(x[i]) if at[i] else -1\nif k != 3:\n    counts[k] += 2\n    counts[at[i]] += k",
+]
+
+
+@pytest.mark.parametrize("body", BINNING)
+def test_rare_branches_leave_the_lanes(monkeypatch, body):
+    seen = batches._Batch, "write", lambda code, batch, rest: batch.misses is not None
+    effects = Optimisation(seen, "private copies", 2, IN_LANES).force_on(monkeypatch, fa.device("cpu"))
+    draw, kernel = np.random.default_rng(0), kernel_of("counts, x, at", body)
+    x, at = draw.uniform(0, 45, 3000), draw.integers(0, 20, 3000)
+    x[[5, 1700, 1701]] = -7.5  # so that some blocks are done again, and others are not
+    under_numpy(inspect.unwrap(kernel), len(x), expected := np.zeros(50, int), x, at)
+    kernel.launch(len(x), found := np.zeros(50, int), x, at)
+    assert effects and (found == expected).all()
+    x[2000], at[2000] = -1e12, 1
+    with pytest.raises(IndexError, match="out of range for 'counts'"):
+        kernel.launch(len(x), found, x, at)

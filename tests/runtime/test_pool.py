@@ -1,12 +1,15 @@
 """The thread pool."""
 
 import os
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._backends.cpu import pool
+from fetchadd._plan.settings import processors, quota
 from tests.support import tools
 from tests.support.programs import kernel_of, run_python, run_script
 
@@ -116,3 +119,23 @@ print((tiny[:1] * 2).view(np.int64)[0])
 def test_subnormals_count_although_the_thread_flushes_them():
     tools.module("torch")
     assert run_python("-c", FLUSHING).split() == ["10", "4000000", "0"]
+
+
+def test_threads_beyond_the_cores_do_not_spin():
+    workers, cores = pool._pool(), min(len(processors()), quota())
+    for helpers, patience in ((cores, 0), (cores - 1, pool._SPINNING)):
+        workers.prepare(helpers)
+        assert {workers.memory[k * pool._RECORD + pool._PATIENCE] for k in range(helpers + 1)} == {patience}
+
+
+LOADING = """
+import torch, fetchadd as fa
+print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: fa.get_num_threads()))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a forked worker can take a lambda")
+def test_a_data_loaders_worker_takes_one_thread(monkeypatch):
+    tools.module("torch")
+    monkeypatch.delenv("FETCHADD_NUM_THREADS", raising=False)
+    assert run_python("-c", LOADING).split() == ["1"]

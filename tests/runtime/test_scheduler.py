@@ -10,7 +10,7 @@ import fetchadd as fa
 from benchmarks.cores import KERNELS, replay
 from fetchadd._backends.cpu import pool, tasks
 from tests.support.programs import kernel_of
-from tests.support.strategies import chosen
+from tests.support.strategies import chosen, force
 
 SCATTER = "fa.atomic.add(a, index[i], 1)"
 
@@ -83,3 +83,31 @@ def test_plans_for_many_threads_give_the_same_result(name):
     kernel.launch(size, expected, *inputs)
     assert replay(kernel, size, out, *inputs, threads=64).threads > 2
     assert np.allclose(out, expected, atol=1e-3 * abs(expected).max())
+
+
+def test_threads_join_once_a_size_repeats_and_leave_when_it_varies(monkeypatch):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "2")
+    kernel, a, index = kernel_of("a, index", SCATTER), np.zeros(256, np.int64), uniform(256, 60_000)
+    sizes = []
+    for more, where in (([50_000] * 12, "on 2 threads"), (range(50_001, 50_013), "on the caller's thread")):
+        assert where not in kernel.explain(50_000, a, index)
+        for size in more:
+            kernel.launch(size, a, index)
+        sizes += more
+        assert where in kernel.explain(50_000, a, index)
+    assert (a == sum(np.bincount(index[:size]) for size in sizes)).all()
+
+
+def test_a_repeated_launch_follows_its_target(monkeypatch):
+    force(monkeypatch, "private copies", 2)
+    kernel, index = kernel_of("a, index", SCATTER), uniform(130, 5000)
+    for slots in (130, 130, 130, 250, 250, 130):
+        index[0] = slots - 1
+        kernel.launch(len(index), a := np.zeros(slots), index)
+        assert (a == np.bincount(index)).all()
+    index[9] = 130
+    with pytest.raises(IndexError):
+        kernel.launch(len(index), a, index)
+    index[9] = 0
+    kernel.launch(len(index), a := np.zeros(130), index)
+    assert (a == np.bincount(index)).all()

@@ -97,6 +97,11 @@ class Writer:
             [f"if {self.condition()}:", f"    {name} = {own}", f"    {own} = {value}"],
         ])  # fmt: skip
 
+    def arithmetic(self, depth, in_loop):
+        """Reads and writes no array."""
+        name = self.choose("xypq")
+        return [f"{name} = {name} {self.choose('+-*')} {self.random.randint(1, 3)}"]
+
     def row(self, depth, in_loop):
         return self.choose([
             ["rows[i] = np.minimum(rows[i] + table[index[i]], 9)"],

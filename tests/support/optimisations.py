@@ -116,6 +116,19 @@ ON_CPU = {
         changes(pipeline, "hoist_invariants"), patches=NO_LANES, kinds=ROWS, first=ROW_UPDATE
     ),
     "unrolling": Optimisation(changes(pipeline, "unroll"), first=("for k in range(2):", "    x += own_y[i] * k")),
+    "unrolled tables": Optimisation(
+        changes(pipeline, "unroll"),
+        first=(
+            "for k in range(7):",
+            "    p += (3, 1, 4, 1, 5, 9, 2)[k] * index[(i + (0, -1, 1, 2, -2, 0, 5)[k]) % 90]",
+        ),
+    ),
+    "the row of a frontier fetched ahead": Optimisation(
+        in_variant(lambda variant: variant.fetches_rows),
+        patches=SMALL_CACHE,
+        kinds=("arithmetic",),
+        first=("first = abs(index[index[i]])", "for k in range(first, first + i % 4):", "    counts[index[k]] += 1"),
+    ),
     "copies for short loops": Optimisation(
         changes(pipeline, "by_length"),
         patches=NO_LANES,

@@ -5,37 +5,36 @@ from collections.abc import Iterator
 from fetchadd._arrays.views import Values
 from fetchadd._backends.backend import Explanation, not_combined
 from fetchadd._backends.cpu.lowering import processor_of
-from fetchadd._backends.cpu.passes.pipeline import Effort, make_task
+from fetchadd._backends.cpu.passes.costs import PREPARING
+from fetchadd._backends.cpu.passes.lanes import lanes_of
+from fetchadd._backends.cpu.passes.pipeline import Effort, Variant, make_task
+from fetchadd._backends.cpu.passes.remarks import remarks
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
-from fetchadd._backends.cpu.runner import runner_of
+from fetchadd._backends.cpu.runner import Runner, runner_of
 from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
 from fetchadd._ir import statements as s
-from fetchadd._ir.rewrite import accesses, bodies, walk
+from fetchadd._ir.expressions import Expr
+from fetchadd._ir.rewrite import accesses, assigned, bodies, expressions, nodes, results, size, walk
 from fetchadd._model.grid import Grid
 
 
 def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
     runner, facts, schedule = runner_of(kernel).schedule(grid, values)
     kernel, variant = runner.kernel, schedule.variant
-    task = list(_hot(make_task(kernel.program, kernel.options, variant, processor_of(llvm.host())).body))
-    where = f", on {schedule.threads} threads" if schedule.threads > 1 else ", on the caller's thread"
-    if (
-        schedule.threads > 1
-        and facts.guess.open_ended
-        and facts.slowness is None
-        and runner.tries_first(schedule, facts.grid)
-    ):
-        where = f", on the caller's thread at first, and on up to {schedule.threads} if its loops prove long"
-    lines = [where, f"schedule: {_describe_code(facts, schedule, task)}"]
+    with remarks() as heard:
+        task = list(_hot(make_task(kernel.program, kernel.options, variant, processor_of(llvm.host())).body))
+    lines = [_describe_threads(runner, facts, schedule), f"schedule: {_describe_code(facts, schedule, task)}"]
+    if schedule.threads == 1 and variant.effort is not Effort.LEAST:
+        lines.append(f"not on more threads, since {_why_one_thread(runner, facts, schedule)}")
+    if "no lanes" in heard and not any(map(lanes_of, task)):
+        lines.append(f"not in vector lanes, since {heard['no lanes']}")
+    lines += [heard["edges"]] if "edges" in heard else []
     lines += [f"{each.name}: {each.words()[0]}" for each in variant.strategies if isinstance(each, Ordered)]
-    checks = {each.guard.at.line: each.guard.at for each in task if isinstance(each, s.Fail)}
-    lines.append(f"checks left in the hot loop: {', '.join(f'line {line}' for line in sorted(checks)) or 'none'}")
-    if checks and variant.effort is not Effort.LEAST and kernel.options.bounds_check:
-        lines.append("these depend on the data; if the indices are sure to be in range, bounds_check=False drops them")
+    lines += _describe_checks(kernel, variant, task)
     if variant.effort is Effort.IN_ORDER and not kernel.program.in_order:
         cause = "copy what overlaps" if facts.overlaps else "use only relaxed atomics, with no fence and no waiting"
         lines.append(f"to let work-items run side by side, {cause}")
@@ -60,11 +59,59 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
     return Explanation(kernel, "\n  ".join(lines), notes)
 
 
+def _describe_threads(runner: Runner, facts: Facts, schedule: CpuSchedule) -> str:
+    if schedule.threads == 1:
+        return ", on the caller's thread"
+    if facts.guess.open_ended and facts.slowness is None and runner.tries_first(schedule, facts.grid):
+        return f", on the caller's thread at first, and on up to {schedule.threads} if its loops prove long"
+    return f", on {schedule.threads} threads"
+
+
+def _why_one_thread(runner: Runner, facts: Facts, schedule: CpuSchedule) -> str:
+    if facts.machine.threads == 1:
+        return "only one is allowed; see fa.set_num_threads"
+    if runner.kernel.program.in_order:
+        return "its work-items must run in order"
+    if not facts.repeats and runner.scheduler.schedule(facts._replace(repeats=True)).threads > 1:
+        return "they pay only once it has been launched several times in a row at this size"
+    if schedule.time > PREPARING and schedule.variant.strategies:
+        return "sharing its updates would cost more than they gain"
+    return "it has too little work to share out; launch more work-items at once"
+
+
+def _describe_checks(kernel: Specialization, variant: Variant, task: list[s.Statement]) -> Iterator[str]:
+    left = {each.guard for each in task if isinstance(each, s.Fail)}
+    yield f"checks left in the hot loop: {_lines_of(left) or 'none'}"
+    if variant.effort is Effort.LEAST or not kernel.options.bounds_check:
+        return
+    if on_data := left & _checks_of_data(kernel.program.body):
+        yield f"{_lines_of(on_data)}: these depend on the data; if they are sure to pass, bounds_check=False drops them"
+    if others := left - on_data:
+        yield f"{_lines_of(others)}: these follow from positions and sizes, but were not worth proving or could not be"
+
+
+def _lines_of(guards: set[s.Guard]) -> str:
+    return ", ".join(f"line {line}" for line in sorted({guard.at.line for guard in guards}))
+
+
+def _checks_of_data(body: s.Body) -> set[s.Guard]:
+    """Finds the checks of values that come from memory, or that it decides."""
+    loaded: set[Expr] = {result for each in accesses(body) for result in results(each)}
+    known = -1
+    while known != (known := len(loaded)):
+        for each in walk(body):
+            if not loaded.isdisjoint(nodes(*expressions(each))):
+                loaded.update(assigned([each]) if isinstance(each, s.If) and size([each]) < 4 else results(each))
+    checked = [(each.guard, each.value) for each in walk(body) if isinstance(each, s.Require | s.Fail)]
+    pairs = (pair for each in accesses(body) for pair in zip(each.place.guards, each.place.indices, strict=False))
+    return {guard for guard, value in (*checked, *pairs) if guard and not loaded.isdisjoint(nodes(value))}
+
+
 def _describe_code(facts: Facts, schedule: CpuSchedule, task: list[s.Statement]) -> str:
     variant = schedule.variant
     if variant.effort is Effort.LEAST:
         return "one plain loop, since the launch is too small for anything else to pay"
-    lanes = [each.hint.removeprefix("lanes") for each in task if isinstance(each, s.For) and "lanes" in each.hint]
+    lanes = [*filter(None, map(lanes_of, task))]
     parts = [
         f"{lanes[0]} work-items at a time in vector lanes" if lanes else "one work-item after another",
         *[f"in rows of {facts.grid.size[-1]:,}"] * variant.rows,

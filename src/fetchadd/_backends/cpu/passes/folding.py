@@ -90,6 +90,8 @@ class Folding:
         numbers = [int(arg.value) for arg in args if isinstance(arg, Const)]
         if len(numbers) == len(args) and (expr.op in _FOLDS or (expr.op == "invert" and expr.dtype is BOOL)):
             return expr, self.nodes.leaf(const(_FOLDS.get(expr.op, operator.not_)(*numbers), expr.dtype))
+        if len(numbers) == 2 and expr.op == "remainder" and numbers[1] > 0:
+            return expr, self.nodes.leaf(const(numbers[0] % numbers[1], expr.dtype))
         if expr.op in ("bitwise_and", "bitwise_or") and expr.dtype is BOOL and numbers:
             # A truth is either the neutral one, or decides.
             at = isinstance(first, Const) == (numbers[0] == (expr.op == "bitwise_and"))

@@ -12,6 +12,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from fetchadd._backends.cpu.passes.folding import Folding, Sum, combined, constant_of
+from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, Layout, Var, const, select
@@ -45,10 +46,12 @@ def interior(code: Builder, loop: s.For, rows: Collection[Expr], sizes: Collecti
     with code.aside() as front:
         splitting = _Splitting(code, loop, rows, sizes)
         body = splitting.body(loop.body)
-        if not splitting.has_edges:
+        if not splitting.edges:
             return None
         found = Interior(remove_dead_code(body), *splitting.range(loop))
     code.emit(*front)
+    lines = ", ".join(f"line {line}" for line in sorted(splitting.edges))
+    remark("edges", f"the interior runs apart from the edges, where an index is clamped, wrapped or tested: {lines}")
     return found
 
 
@@ -62,7 +65,8 @@ class _Splitting(Folding):
         self.symbols: dict[Expr, None] = {}  # an ordered set of those in the limits
         self.needs: dict[tuple[Expr, ...], dict[Expr, None]] = {}  # what must be false, under each path
         self.path: tuple[Expr, ...] = ()  # the conditions around the statement in hand that the loop leaves alone
-        self.is_conditional = self.is_rare = self.has_edges = False
+        self.is_conditional = self.is_rare = False
+        self.line, self.edges = 0, set[int]()  # the line in hand, and those that treat the edges apart
         self.computed: dict[Expr, Expr] = {}
 
     def spelling(self, node: Expr) -> Expr | None:
@@ -73,6 +77,10 @@ class _Splitting(Folding):
             args = tuple(self.spelling(arg) or arg for arg in node.args)
             self.computed[node] = self.code.let(replace(node, args=args))
         return self.computed.get(node, node)
+
+    def statement(self, each: s.Statement) -> s.Body:
+        self.line = each.at.line if each.at else self.line
+        return super().statement(each)
 
     def applied(self, expr: Apply, args: tuple[Expr, ...]) -> tuple[Expr, Expr]:
         if len(args) == 2 and args[0].dtype is INT64 and not (self.is_rare or self.unknowns.isdisjoint(args)):
@@ -99,7 +107,8 @@ class _Splitting(Folding):
         # A test of the position against a length, as in `if i < n`, is cheap enough where it stands.
         shift = (self._extreme(combined({}, gap, 1 if middle > 0 else -1)) or {}).get(None, 0) - is_strict
         is_from_start = (gap.get(self.item, 0) > 0) == (middle > 0)
-        self.has_edges |= -_NEAR - 1 <= shift < (0 if is_from_start else -1) or not self.offsets.isdisjoint(gap)
+        if -_NEAR - 1 <= shift < (0 if is_from_start else -1) or not self.offsets.isdisjoint(gap):
+            self.edges.add(self.line)
         return _outcome(op, middle)
 
     def _turns(self, index: Sum, length: Sum) -> int | None:
@@ -112,7 +121,7 @@ class _Splitting(Folding):
         # Without a shift, as in `i % n`, the rounds go round many times.
         if len(rest) == 1 or not self._assume([rest, combined(combined(length, rest, -1), {None: -1})], index, length):
             return None
-        self.has_edges = True
+        self.edges.add(self.line)
         return turns
 
     def _in_the_middle(self, terms: Sum) -> int | None:
@@ -217,7 +226,8 @@ class _Splitting(Folding):
             return False
         if not self._assume([index, combined(combined(length, index, -1), {None: -1})]):
             return False
-        self.has_edges |= before or (after and self.is_conditional)  # `a[j - 1]` wraps at the start
+        if before or (after and self.is_conditional):  # `a[j - 1]` wraps at the start
+            self.edges.add(self.line)
         return True
 
     def _usually(self, truth: Expr) -> bool | None:
@@ -225,7 +235,8 @@ class _Splitting(Folding):
         if not isinstance(truth, Apply):
             return bool(truth.bits) if isinstance(truth, Const) else None
         if truth.op in COMPARISONS and truth.args[0].dtype is INT64:
-            middle = self._in_the_middle(combined(*map(self.sum_of, truth.args[::-1]), -1))
+            left, right = map(self.sum_of, truth.args)
+            middle = self._in_the_middle(combined(right, left, -1))
             return _outcome(truth.op, middle) if middle else None
         first, *others = [self._usually(arg) if arg.dtype is BOOL else None for arg in truth.args]
         if first is None or None in others:

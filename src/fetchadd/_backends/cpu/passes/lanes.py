@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from fetchadd._backends.cpu.passes.divergence import LANE, Divergence
+from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._backends.cpu.passes.rows import sums_loosely
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
@@ -48,6 +49,15 @@ _TRIPS = 12  # of a loop whose length is not known
 _CALLS = TRANSCENDENTALS | {"power", "fmod"}
 _ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
 _DIVISIONS = ("floor_divide", "remainder", "quotient", "rest")
+_OBSTACLES = {
+    "call": "calls a function that takes one number at a time; exp, log, sin, cos, tanh, sqrt and small powers do not",
+    "division": "divides integers by a variable; launch over several axes, or make the divisor a constant",
+    "atomic": "updates shared memory, which is done for one work-item at a time",
+    "stride": "steps through an array with gaps; let the launch's last axis run along the array's last",
+    "gather": "picks elements by an index that is computed or loaded, which takes a load for each lane",
+    "lengths": "starts a loop whose length differs between work-items, so lanes would wait for each other",
+    "along": "starts a loop along a row, which is better run in vectors itself",
+}
 
 
 def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: float = 0) -> s.For | None:
@@ -57,8 +67,10 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     `buffers` are private arrays that they all share.
     """
     own = [array for array in declared_arrays(loop.body) if array not in buffers]
-    if size(loop.body) > _LARGEST or sum(map(footprint, own)) > _PRIVATE_ROOM:
-        return None
+    if size(loop.body) > _LARGEST:
+        return _declined("the kernel is too long; split it in two")
+    if sum(map(footprint, own)) > _PRIVATE_ROOM:
+        return _declined(f"its private arrays take over {_PRIVATE_ROOM} bytes; use fewer elements or a narrower type")
     # Two registers for each value hide the latency, but lanes that access at random gain nothing from it.
     steps = Divergence(loop)
     scattered = [each for each in accesses(loop.body) if not _is_one_access(each, steps)]
@@ -69,8 +81,10 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
     schedule = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
     scalar, vector = schedule.costs(loop.body)
-    if vector + toll > _MARGIN * scalar or not _keeps_apart(loop, schedule):
-        return None
+    if vector + toll > _MARGIN * scalar:
+        return _declined(schedule.worst())
+    if not _keeps_apart(loop, schedule):
+        return _declined("it reads an array where others may write it; write the results to another array")
     uses = read(loop.body) + assigned(loop.body)
     passed_on = {each: _passed_on(each, uses) for each in schedule.serial}
     divergence = Divergence(loop, [var for each in passed_on.values() for var in each])
@@ -85,6 +99,11 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
         return code.body
 
     return replace(loop, body=change(loop.body), hint=f"lanes{lanes}")
+
+
+def _declined(reason: str) -> s.For | None:
+    remark("no lanes", reason)
+    return None
 
 
 def lanes_of(loop: s.Statement) -> int:
@@ -145,6 +164,18 @@ class _Plan:
         self.divergence, self.width = divergence, width
         self.serial: list[s.Statement] = []
         self.copies: dict[Expr, Expr] = {}
+        self.losses = Counter[tuple[int, str]]()  # roughly what each line's obstacle costs
+
+    def worst(self) -> str:
+        """Names what vectors would lose most by."""
+        if not self.losses:
+            return "it does too little arithmetic for them to pay"
+        (line, obstacle), _ = self.losses.most_common(1)[0]
+        return f"line {line} {_OBSTACLES[obstacle]}"
+
+    def _lose(self, each: s.Statement, obstacle: str, cycles: int) -> None:
+        if each.at and cycles:
+            self.losses[each.at.line, obstacle] += cycles
 
     def origin(self, expr: Expr) -> Expr:
         return self.origin(self.copies[expr]) if expr in self.copies else expr
@@ -174,6 +205,7 @@ class _Plan:
                 whole = node.op in _DIVISIONS and not node.dtype.is_float
                 if node.op in _CALLS or (node.op in _DIVISIONS and not (whole and isinstance(node.args[1], Const))):
                     cost, shared = 25.0, _NEVER if isinstance(each, s.Assign) else 40
+                    self._lose(each, "division" if whole else "call", 25 * varies)
                 elif whole:
                     cost, shared = (0.5, 0.6 * share) if node.args[1].bits.bit_count() == 1 else (3, 3)  # type: ignore[attr-defined]
                 elif node.op == "high_product":
@@ -187,11 +219,14 @@ class _Plan:
                 cost *= 1 if varies else 0.2  # what all work-items share is often moved out of the loop, or folded
                 scalar, vector = scalar + cost, vector + (shared if varies else cost * share)
         if isinstance(each, s.Atomic | s.Update):
+            self._lose(each, "atomic", 2)
             return scalar + 2, _NEVER
         if isinstance(each, s.Load | s.Store):
             if _is_one_access(each, divergence):
                 return scalar + 0.6, vector + share
             evenly = None not in map(divergence.step, each.place.indices) and not divergence.flows[each]
+            is_strided = None not in map(divergence.step, each.place.indices)
+            self._lose(each, "stride" if is_strided else "gather", 1 if is_strided else 3)
             return scalar + 0.6, vector + (1.5 if evenly else 3)
         inner = [self.costs(body) for body in bodies(each)]
         if any(arm[1] == _NEVER for arm in inner):
@@ -207,8 +242,10 @@ class _Plan:
             trips = _trips(each)
             # Lanes wait for the longest loop. One that only computes waits for its own results in scalar code too.
             idle = 1 if each not in divergence.parting else 2.5 if accesses(each.body) else 1.2
+            self._lose(each, "lengths", 12 * (idle > 2))
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
             along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
+            self._lose(each, "along", 100 * (along < 1))
             return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
         return scalar + sum(arm[0] for arm in inner), vector + sum(arm[1] for arm in inner)
 
