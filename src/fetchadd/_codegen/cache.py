@@ -41,6 +41,9 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 @cache
 def _compiler_digest() -> str:
-    package = Path(__file__).parent.parent
-    sources = sorted(path for pattern in ("*.py", "*.ll") for path in package.rglob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    digest = hashlib.sha256()
+    for folder, _, names in sorted(os.walk(Path(__file__).parent.parent)):  # `rglob` takes twice as long
+        for name in sorted(each for each in names if each.endswith((".py", ".ll"))):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                digest.update(source.read())
+    return digest.hexdigest()

@@ -7,7 +7,8 @@ import dis
 import linecache
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -78,7 +79,7 @@ def definition(function: FunctionType, earlier: Text | None) -> tuple[Definition
 
 @lru_cache(maxsize=512)
 def _match(code: CodeType, text: Text) -> Definition | None:
-    for node in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
+    for node in _definitions(_tree(text), code.co_firstlineno, code.co_name):
         if sum(map(len, text.lines[node.lineno - 1 : node.end_lineno])) > SOURCE_LIMIT:
             problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
             raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
@@ -93,20 +94,24 @@ def _is_rewritten(code: CodeType) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _definitions(text: Text) -> dict[tuple[int, str], list[Definition]]:
-    found: dict[tuple[int, str], list[Definition]] = {}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = _parse("".join(text.lines))
-    except SyntaxError:
-        return found
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef):
-            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
-            found.setdefault((first, node.name), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault((node.lineno, "<lambda>"), []).append(node)
-    return found
+def _tree(text: Text) -> ast.Module:
+    with suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+        return _parse("".join(text.lines))
+    return _parse("")
+
+
+def _definitions(tree: ast.Module, line: int, name: str) -> Iterator[Definition]:
+    """Finds the functions of this name that start on a line. It looks only into what spans that line."""
+    pending = deque[ast.AST]([tree])
+    while pending:
+        node = pending.popleft()
+        if isinstance(node, ast.stmt | ast.expr):
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            if not first <= line <= (node.end_lineno or line):
+                continue
+            if isinstance(node, Definition) and first == line and getattr(node, "name", "<lambda>") == name:
+                yield node
+        pending.extend(ast.iter_child_nodes(node))
 
 
 def _parse(text: str) -> ast.Module:
