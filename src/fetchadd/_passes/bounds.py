@@ -50,7 +50,8 @@ def lower_guards(body: s.Body, checked: bool, proven: Container[int] = (), stops
             if key in passed:
                 indices[axis] = passed[key]
                 continue
-            wraps = guard.signed and not (isinstance(given, Const) and given.value >= 0)
+            is_natural = isinstance(given, Position) or (isinstance(given, Const) and given.value >= 0)
+            wraps = guard.signed and not is_natural
             if wraps and stops and not (checked or many):  # as a branch, which can be proven needless
                 indices[axis] = index = code.variable(given, "index")
                 with code.when(given < 0, rare=True):

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from fetchadd._arrays.pages import aligned
 from fetchadd._arrays.views import HostArray, Values
 from fetchadd._backends.cpu.passes.batches import BATCH
 from fetchadd._backends.cpu.passes.lanes import WIDEST
 from fetchadd._backends.cpu.passes.strategies.base import Step
 from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import CpuSchedule
-from fetchadd._backends.cpu.scratch import Scratch, aligned
+from fetchadd._backends.cpu.scratch import Scratch
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir.expressions import Array
 from fetchadd._model.dtypes import DType

@@ -4,18 +4,12 @@ import math
 
 import numpy as np
 
+from fetchadd._arrays.pages import aligned
 from fetchadd._arrays.views import HostArray
 from fetchadd._model.dtypes import DType
 
 LIMIT = 96 << 20  # bytes for all threads together, unless the targets themselves are larger; then up to 256 MiB
-_ALIGNMENT = 128
 _spare: list[list[HostArray]] = []  # at most one set of blocks; popping it hands it to one thread
-
-
-def aligned(size: int) -> HostArray:
-    """Allocates at least so many bytes, from the start of a cache line."""
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :]
 
 
 class Scratch:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fetchadd import atomic
+from fetchadd._arrays.pages import aligned
 from fetchadd._arrays.views import AnyArray, HostArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
@@ -155,8 +156,7 @@ def store(table: KernelArray, group: int | np.uint64, state: State, start: int =
 
 def _aligned_zeros(shape: tuple[int, int]) -> HostArray:
     """Starts on a cache line, so that few states lie across two."""
-    cells = np.zeros(shape[0] * shape[1] + 8, np.uint64)
-    return cells[-cells.ctypes.data // 8 % 8 :][: shape[0] * shape[1]].reshape(shape)
+    return np.ndarray(shape, np.uint64, aligned(8 * shape[0] * shape[1], np.zeros))
 
 
 @cache

@@ -19,10 +19,22 @@ from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Step, Stor
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Position, Var, const, extent, select
-from fetchadd._ir.rewrite import accesses, assigned, nodes, renamed, rewrite, substitute, written_arrays
+from fetchadd._ir.rewrite import (
+    accesses,
+    assigned,
+    nodes,
+    read,
+    renamed,
+    results,
+    rewrite,
+    substitute,
+    writes,
+    written_arrays,
+)
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.once import kept
+from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.row_keys import key_variables, row_key
 
 _RUN, _BATCH = 16, 512  # work-items whose rows are compared, and filtered, at a time
@@ -247,7 +259,8 @@ class _Walk:
 
     def _streams(self) -> list[Array]:
         """Lists the inputs that every work-item reads at its position."""
-        loads = (each.place for each in _unconditional(self.kernel) if isinstance(each, s.Load))
+        used = read(self.kernel)
+        loads = (each.place for each in _unconditional(self.kernel) if isinstance(each, s.Load) and used[each.result])
         found = (each.array for each in loads if len(each.indices) == 1 and _is_position(each.indices[0]))
         return [*dict.fromkeys((*self.strategy.rows.sources, *found))]
 
@@ -283,14 +296,49 @@ class _Walk:
                 # From zero, runs overlap in time. From the state so far, work-items that change nothing do little.
                 for place, source, zero in zip(held, stored, reducer.zero, strict=True):
                     code.store(place, code.load(source) if reducer.settles else zero)
+                body = self._with_key_of(first, self._redirected(lambda row, k: element(state, k)))
+                if reducer.settles:
+                    code.leave(done, self._changes(body, first).eq(0))
                 with code.count(0, _RUN, hint="unroll") as k:
-                    self.run(self._redirected(lambda row, k: element(state, k)), first + k)
+                    self.run(body, first + k)
                 found = [code.load(each) for each in held]
                 if reducer.settles:
                     code.emit(*map(s.Store, stored, found))
                 else:
                     _merge(code, reducer, stored, found)
                 code.leave(done)
+
+    def _with_key_of(self, item: Expr, body: s.Body) -> s.Body:
+        """Reads the key once for work-items that are known to share it, so that it is tested once too."""
+        key = self.strategy.rows.key
+        while isinstance(key, Apply) and key.op == "cast" and key.args[0].dtype.is_integer and key.dtype.bits == 64:
+            key = key.args[0]
+        if not (isinstance(key, Apply) and key.op == "load"):
+            return body
+        shared = self.code.load(element(source := self.strategy.rows.sources[0], item))
+
+        def change(each: s.Statement) -> s.Body | None:
+            is_key = isinstance(each, s.Load) and each.place.array is source and _is_position(each.place.indices[0])
+            return (s.Assign(results(each)[0], shared),) if is_key else None
+
+        return rewrite(body, change)
+
+    def _changes(self, body: s.Body, first: Expr) -> Expr:
+        """Finds, in vectors, whether any work-item of a run would do anything."""
+        code, flag = self.code, element(Array("changes", INT64, 1, True, Memory.PRIVATE, (1,)), 0)
+        note = s.Store(flag, const(1))
+
+        def change(each: s.Statement) -> s.Body | None:
+            if isinstance(each, s.Require):
+                return (s.If((each.value < each.low) | (each.value > each.high), (note,)),)
+            if isinstance(each, s.Access) and writes(each):
+                return note, *(s.Assign(result, const(0, result.dtype)) for result in results(each))
+            return None
+
+        code.store(flag, 0)
+        with code.count(0, _RUN, hint="vector") as k:
+            self.run(remove_dead_code(rewrite(body, change)), first + k)
+        return code.load(flag)
 
     def _in_batches(self) -> None:
         code, mine = self.code, Array("mine", INT64, 1, True, Memory.PRIVATE, (_BATCH,))
