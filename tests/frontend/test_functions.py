@@ -45,3 +45,27 @@ def test_accuracy(device, dtype):
         np.testing.assert_allclose(actual, expected, units * limits.eps, floor, err_msg=text)
         zero = (expected == 0) & (a == 0)
         assert (np.signbit(actual) == np.signbit(expected))[zero].all(), text
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [-3.5, -2.5, -1.5, -0.5, 1.5, 3.5])
+def test_powers_by_halves(dtype, exponent):
+    tiny = np.finfo(dtype).smallest_normal
+    with np.errstate(all="ignore"):
+        x = np.array([0, -0.0, -1, np.inf, -np.inf, np.nan, 0.3, 7.7, (tiny / 4.0) ** (1 / exponent)], dtype)
+        expected = np.array([pow_of(each, exponent) for each in x.astype(float)]).astype(dtype)
+    kernel_of("out, x", f"out[i] = x[i] ** {exponent}").launch(len(x), out := np.empty_like(x), x)
+    np.testing.assert_allclose(out, expected, 16 * np.finfo(dtype).eps)
+
+
+def pow_of(base, exponent):
+    """With an array for the exponent, since NumPy takes a root for some constants."""
+    return np.power([base], [exponent])[0]
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+def test_an_extreme_keeps_the_bits_of_a_nan(name):
+    a, b = np.array([[np.nan, -1.1, 0.0, -0.0], [-1.1, np.nan, -0.0, 0.0]])
+    kernel_of("out, a, b", f"out[i] = np.{name}(a[i], b[i])").launch(4, out := np.empty(4), a, b)
+    zero = -0.0 if name == "minimum" else 0.0
+    assert out.tobytes() == np.array([np.nan, np.nan, zero, zero]).tobytes()

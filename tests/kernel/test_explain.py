@@ -44,6 +44,7 @@ def test_compile_with_a_size_gives_the_variant_that_would_run():
     ("body", "said"),
     [
         ("out[i] = a[(i + 1) % len(a)]", "apart from the edges, where an index is clamped, wrapped or tested: line 3"),
+        ("out[i + 1 - 1] += a[i]", "at a time in vector lanes"),
         ("out[i] = a[index[i]]", "not in vector lanes, since line 3 picks elements"),
         ("out[i] = a[index[i]]", "line 3: these depend on the data"),
         ("out[i] = a[i * i // len(a)]", "line 3: these follow from positions and sizes"),
@@ -53,6 +54,14 @@ def test_compile_with_a_size_gives_the_variant_that_would_run():
 def test_it_says_how_a_loop_runs_and_why(body, said):
     out, a = np.zeros((2, len(INDEX)))
     assert said in kernel_of("out, a, index", body).explain(len(INDEX), out, a, INDEX)
+
+
+def test_checks_that_a_row_makes_once_are_not_in_the_hot_loop():
+    kernel, (a, b) = kernel_of("a, b", "j = fa.global_id(1) + 1\na[i + 1, j] += b[i, j - 1]"), np.zeros((2, 500, 500))
+    text = kernel.explain((498, 498), a, b)
+    assert "hot loop: none" in text and "at a time in vector lanes" in text
+    with pytest.raises(TypeError, match=r"fa\.explain"):
+        kernel.explain((498, 498), a, b, exact=True)
 
 
 def test_it_says_why_a_launch_has_one_thread(monkeypatch):

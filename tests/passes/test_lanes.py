@@ -141,3 +141,14 @@ def test_rare_branches_leave_the_lanes(monkeypatch, body):
     x[2000], at[2000] = -1e12, 1
     with pytest.raises(IndexError, match="out of range for 'counts'"):
         kernel.launch(len(x), found, x, at)
+
+
+def test_no_load_passes_a_failed_assertion():
+    @fa.kernel(bounds_check=False)
+    def weigh(totals, x, a, limits, c):
+        i = fa.global_id()
+        assert c < limits[i]
+        fa.atomic.add(totals, np.int64(x[i] * a[c]), x[i] * x[i])
+
+    with pytest.raises(AssertionError):
+        weigh.launch(100_000, np.zeros(9), np.ones(100_000), np.ones(4), np.full(100_000, 4), 10**12)

@@ -69,7 +69,9 @@ class Device(ABC):
 def _describe(kernel: Specialization, grid: Grid, values: Values) -> str:
     """Gives the gist of what a kernel's own `explain` says."""
     _, schedule, contention, _ = backend_of(kernel.target).explain(kernel, grid, values)
-    lines = [f"launch {kernel.program.name.lstrip('_')}: {grid.total:,} work-items{schedule}".splitlines()[0]]
+    name = kernel.program.name.lstrip("_")
+    name = f"the adjoint of {name}" if kernel.program.is_adjoint else name
+    lines = [f"launch {name}: {grid.total:,} work-items{schedule}".splitlines()[0]]
     atomics = [each for each in contention if isinstance(each, Atomic | Update)]
     ordered = [each for each in contention if isinstance(each, Store) and kernel.program.in_order]
     for access in (*ordered, *atomics):

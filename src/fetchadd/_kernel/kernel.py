@@ -146,6 +146,10 @@ class Kernel(Launcher):
         """Says how a launch would run, what it would make of each atomic, and what could be faster. Changes nothing."""
         from fetchadd._kernel.explain import explain
 
+        if "exact" in keywords and "exact" not in self._names:
+            raise TypeError(
+                "an exact launch takes several steps; fa.explain(kernel.launch, ..., exact=True) lists them"
+            )
         flat, arguments = self._flattened(args, keywords)
         rules = choose_device(arguments.arrays, None).target if target is None else _targets.target(target)
         grid = as_grid(size, group_size, rules._group_limit)

@@ -1,6 +1,5 @@
 """Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
 
-import math
 from collections.abc import Container, Mapping
 
 from fetchadd._ir import statements as s
@@ -188,12 +187,10 @@ def _power(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
 
 def _extreme_float(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
     smaller, unsigned = op in ("minimum", "fmin"), a.dtype.unsigned
-    if op == "maximum":
-        larger = select(b < a, a, b).view(unsigned) & select(a < b, b, a).view(unsigned)
-        return select(a.ne(a) | b.ne(b), a.like(math.nan), larger.view(a.dtype))
-    if op == "minimum":
-        # Each choice is one instruction. The two differ only for zeros and NaN, whose bits then prevail.
-        return (select(a < b, a, b).view(unsigned) | select(b < a, b, a).view(unsigned)).view(a.dtype)
+    if op in ("minimum", "maximum"):
+        # Each choice is one instruction. The two differ only for NaN, and for zeros, whose signs are then joined.
+        one, other = (select(x < y if smaller else y < x, x, y).view(unsigned) for x, y in ((a, b), (b, a)))
+        return select(a.ne(a) | b.ne(b), a + b, (one | other if smaller else one & other).view(a.dtype))
     # Equal values differ at most in the sign of zero.
     tie = a.view(unsigned).apply("bitwise_or" if smaller else "bitwise_and", b.view(unsigned)).view(a.dtype)
     keeps_a = (a < b if smaller else a > b) | b.ne(b)

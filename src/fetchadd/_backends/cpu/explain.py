@@ -32,7 +32,7 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
         lines.append(f"not on more threads, since {_why_one_thread(runner, facts, schedule)}")
     if "no lanes" in heard and not any(map(lanes_of, task)):
         lines.append(f"not in vector lanes, since {heard['no lanes']}")
-    lines += [heard["edges"]] if "edges" in heard else []
+    lines += [heard[topic] for topic in ("edges", "batched checks") if topic in heard]
     lines += [f"{each.name}: {each.words()[0]}" for each in variant.strategies if isinstance(each, Ordered)]
     lines += _describe_checks(kernel, variant, task)
     if variant.effort is Effort.IN_ORDER and not kernel.program.in_order:
@@ -80,7 +80,9 @@ def _why_one_thread(runner: Runner, facts: Facts, schedule: CpuSchedule) -> str:
 
 
 def _describe_checks(kernel: Specialization, variant: Variant, task: list[s.Statement]) -> Iterator[str]:
-    left = {each.guard for each in task if isinstance(each, s.Fail)}
+    # What is checked once for a row or a block lies outside the loops that count.
+    loops = [each for each in task if isinstance(each, s.For)]
+    left = {each.guard for loop in loops for each in _hot(loop.body) if isinstance(each, s.Fail)}
     yield f"checks left in the hot loop: {_lines_of(left) or 'none'}"
     if variant.effort is Effort.LEAST or not kernel.options.bounds_check:
         return

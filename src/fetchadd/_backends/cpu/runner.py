@@ -45,7 +45,7 @@ class _Entry:
     keeps_gil: bool = False
     slices: tuple[int, ...] = ()
     launch: Launch | None = None  # the latest, unless one thread runs the kernel with nothing before or after it
-    size: int | Shape | None = None  # the latest, where more threads might pay if it were repeated
+    size: int | Shape | None = None  # the latest or (), if more threads might pay once sizes repeat
     surprises: int = 0  # launches in a row that went against `facts.repeats`
 
 
@@ -60,7 +60,7 @@ class Runner:
         self.sizing = sum(1 << at for at, each in enumerate(parameters[:62]) if each in sizing)
         self.written = sum(1 << at for at, each in enumerate(parameters[:62]) if each in kernel.written)
         self.floor = int(SMALL_WORK / proof.work) if proof.bounded else 0
-        # By the class of a launch; and unless nothing else could change the schedule, by its circumstances too.
+        # Under a class and its circumstances, such as the threads allowed. `run` finds some under the class alone.
         self.schedules: dict[object, _Entry] = {}
         self.slowness: dict[bytes, float] = {}
         self.repeating: set[bytes] = set()
@@ -83,7 +83,7 @@ class Runner:
                 return
             launch = entry.launch
             if entry.size is not None:
-                self._expect(key, entry, size != entry.size)
+                self._expect(key, entry, repeats=size == entry.size)
                 entry.size = size
             elif launch and launch.grid.size in (size, (size,)):
                 entry.surprises = 0
@@ -202,7 +202,7 @@ class Runner:
         if schedule is entry.schedule:
             entry.task = task
             if entry.launch and facts.repeats:
-                self._expect(key, entry, False)
+                self._expect(key, entry, repeats=False)
             if (
                 facts.exclusive
                 and not (key[-1] or grid.group)
@@ -245,9 +245,9 @@ class Runner:
             self.slowness[key] = (facts.slowness or 1) * ratio
             self._drop(entry)
 
-    def _expect(self, key: bytes, entry: _Entry, is_as_expected: bool) -> None:
+    def _expect(self, key: bytes, entry: _Entry, repeats: bool) -> None:
         """Schedules afresh once launches have begun, or ceased, to repeat their sizes."""
-        entry.surprises = 0 if is_as_expected else entry.surprises + 1
+        entry.surprises = 0 if repeats == entry.facts.repeats else entry.surprises + 1
         if entry.surprises == _PATIENCE:
             (self.repeating.discard if entry.facts.repeats else self.repeating.add)(key)
             self._drop(entry)

@@ -52,8 +52,12 @@ def _small_power(node: Expr) -> Expr | None:
     if not half:
         return power(base if exponent.value > 0 else base.like(1) / base, int(whole))
     root = select(base.eq(-math.inf), math.inf, abs(base.apply("sqrt")))
-    product = power(abs(base), int(whole)) * root if whole else root
-    return product if exponent.value > 0 else base.like(1) / product
+    if exponent.value > 0:
+        return power(abs(base), int(whole)) * root if whole else root
+    # The reciprocal comes first, so that nothing overflows on the way to a tiny result.
+    if whole <= 1:
+        return power(base.like(1) / root, 2 * int(whole) + 1)
+    return power(base.like(1) / abs(base), int(whole)) / root
 
 
 def inline_maths(body: s.Body, names: frozenset[str] = LIBRARY, on_cpu: bool = False) -> s.Body:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
 from fetchadd._backends.cpu.passes.lanes import WIDEST, in_lanes, lanes_of
+from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._backends.cpu.passes.speculation import speculated
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.buckets import AHEAD, Buckets
@@ -171,6 +172,11 @@ class _Batch:
         bold = speculated(gather, buffers, misses)
         vector = bold and in_lanes(bold, width, [*buffers, misses], toll)
         self.misses = misses if vector else None
+        if vector:
+            remark(
+                "batched checks",
+                f"checks on the data are gathered in the lanes, and tested once for {BATCH} work-items",
+            )
         vector = vector or in_lanes(gather, width, buffers, toll)
         self.gather = vector or gather
         if not (

@@ -15,7 +15,11 @@ Flow = tuple[object, ...]  # the reasons, outermost first, for which some lanes 
 
 
 class Divergence:
-    """An atomic runs once, for no lane in particular. So its result varies only if it is listed in `varying`."""
+    """A variable's home is the flow of its first assignment. It is blended if any other flow assigns it, and escapes
+    if it is used outside its home.
+
+    An atomic runs once, for no lane in particular. So its result varies only if it is listed in `varying`.
+    """
 
     def __init__(self, loop: s.For, varying: Collection[Var] = ()) -> None:
         self.varying: set[Expr] = {loop.counter, LANE, *varying}

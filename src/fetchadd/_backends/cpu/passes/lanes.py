@@ -53,7 +53,7 @@ _OBSTACLES = {
     "call": "calls a function that takes one number at a time; exp, log, sin, cos, tanh, sqrt and small powers do not",
     "division": "divides integers by a variable; launch over several axes, or make the divisor a constant",
     "atomic": "updates shared memory, which is done for one work-item at a time",
-    "stride": "steps through an array with gaps; let the launch's last axis run along the array's last",
+    "stride": "has neighbouring work-items far apart in an array; they should differ in a C-ordered array's last index",
     "gather": "picks elements by an index that is computed or loaded, which takes a load for each lane",
     "lengths": "starts a loop whose length differs between work-items, so lanes would wait for each other",
     "along": "starts a loop along a row, which is better run in vectors itself",
@@ -84,7 +84,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     if vector + toll > _MARGIN * scalar:
         return _declined(schedule.worst())
     if not _keeps_apart(loop, schedule):
-        return _declined("it reads an array where others may write it; write the results to another array")
+        return _declined("it reads and writes one array at several places; write the results to another array")
     uses = read(loop.body) + assigned(loop.body)
     passed_on = {each: _passed_on(each, uses) for each in schedule.serial}
     divergence = Divergence(loop, [var for each in passed_on.values() for var in each])
@@ -145,6 +145,10 @@ def _with_lane_axes(body: s.Body, arrays: Iterable[Array], lanes: int) -> s.Body
 
 def _keeps_apart(loop: s.For, schedule: "_Plan") -> bool:
     """Whether each work-item reads back only what is its own. `a[k[i]] += 1` races, but should do so as a loop does."""
+
+    def positions(access: s.Access) -> set[Expr]:
+        return {schedule.origin(each) for each in access.place.indices if schedule.divergence.step(each) == 1}
+
     written = written_arrays(loop.body)
     shared: dict[Array, list[s.Access]] = {}
     inside = {each for statement in schedule.serial for each in walk([statement])}
@@ -154,7 +158,7 @@ def _keeps_apart(loop: s.For, schedule: "_Plan") -> bool:
     return all(
         not any(isinstance(each, s.Load) and each not in inside for each in uses)
         or not any(isinstance(each, s.Store) for each in uses)
-        or all(loop.counter in map(schedule.origin, each.place.indices) for each in uses)
+        or bool(set.intersection(*map(positions, uses)))
         for uses in shared.values()
     )
 

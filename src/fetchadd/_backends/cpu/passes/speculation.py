@@ -10,7 +10,7 @@ from fetchadd._backends.cpu.passes.divergence import Divergence
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import element
 from fetchadd._ir.expressions import FALSE, Array, Var
-from fetchadd._ir.rewrite import nodes, walk, with_bodies
+from fetchadd._ir.rewrite import contains, walk, with_bodies
 from fetchadd._model.dtypes import BOOL
 
 
@@ -29,15 +29,19 @@ def speculated(loop: s.For, buffers: Container[Array], misses: Array) -> s.For |
                 kept.append(with_bodies(each, straight))
         return tuple(kept)
 
+    has_failed = False
+    for each in walk(loop.body):
+        if isinstance(each, s.Load) and (has_failed or None in map(steps.step, each.place.indices)):
+            return None  # a failure may be all that keeps a later load in range
+        has_failed |= isinstance(each, s.If) and each.rare and steps.varies(each.condition) and contains([each], s.Fail)
+
     def is_harmless(each: s.Statement) -> bool:
-        if isinstance(each, s.Load):
-            return None not in map(steps.step, each.place.indices)
-        return each.place.array in buffers if isinstance(each, s.Store) else isinstance(each, s.Assign | s.If)
+        if isinstance(each, s.Store):
+            return each.place.array in buffers
+        return isinstance(each, s.Assign | s.If | s.Load)
 
     body = straight(loop.body)
-    # A test of what follows the position may be the check of a load.
-    tests_position = any(steps.steps.get(node) for each in dropped for node in nodes(each.condition))
-    if len(dropped) < 2 or tests_position or not all(map(is_harmless, walk(body))):
+    if len(dropped) < 2 or not all(map(is_harmless, walk(body))):
         return None
     note = s.Store(element(misses, loop.counter - loop.start), missed.to(misses.dtype))
     return replace(loop, body=(s.Assign(missed, FALSE), *body, note))
