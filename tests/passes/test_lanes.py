@@ -123,8 +123,8 @@ def test_small_and_large_launches_round_alike():
 
 BINNING = [
     "if x[i] < 40:\n    counts[int(x[i])] += 1",
-    "counts[int(x[i] * 0.5) + at[i] // 9] += at[i]",
-    "k = round(x[i]) if at[i] else -1\nif k != 3:\n    counts[k] += 2\n    counts[at[i]] += k",
+    "k = at[i]\ncounts[int(x[i] * 0.5) + k // 9] += k",
+    "j, y = at[i], x[i]\nk = int(np.rint(y))\nif k != 3:\n    counts[k] += 2\n    counts[j] += k",
 ]
 
 

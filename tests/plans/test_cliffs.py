@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._arrays import claims
 from fetchadd._plan.reports import listening
 from tests.standins.arrays import Interfaced, install_cupy
 from tests.support import tools
@@ -63,6 +64,12 @@ ON_HOST = {
     "unique": (lambda n, out, at, x, y: fa.unique(at, return_counts=True), 8),
     "histogram": (lambda n, out, at, x, y: fa.histogram(x, 5, (0, 99)), 30),
 }
+
+
+@pytest.fixture(autouse=True)
+def without_outsiders(monkeypatch):
+    """Once another test has used atomics in Numba, each claim takes a few calls more."""
+    monkeypatch.delitem(claims.running, claims.OUTSIDERS, raising=False)
 
 
 def arguments(n, make=np.array):

@@ -7,7 +7,7 @@ import numpy as np
 from fetchadd._backends.cpu import runner, scheduler, tasks
 from fetchadd._backends.cpu.passes import batches, checks, lanes, pipeline
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
-from fetchadd._backends.gpu import device as gpu_device
+from fetchadd._backends.gpu import backend as gpu_backend
 from tests.support.devices import make_eager
 from tests.support.mixed_kernels import LONG_ROWS, SHORT_ROWS, SLOTS
 from tests.support.strategies import force
@@ -84,7 +84,7 @@ def only_windows(offer):
 
 
 def on_gpu(test, **details):
-    seen = gpu_device, "schedule_launch", lambda schedule, *rest: test(schedule.variant)
+    seen = gpu_backend, "schedule_launch", lambda schedule, *rest: test(schedule.variant)
     return Optimisation(seen, **{"size": 288, "kernels": 2, **details})
 
 

@@ -66,10 +66,10 @@ def test_the_pool_orders_its_memory_on_arm():
     orders = r"\b(?:ldar|ldapr|stlr|swpa?l?|casa?l?|isb)\b"
     found = {name: re.findall(orders, code) for name, code in re.findall(r"(?ms)^(\w+):(.*?)^\.Lfunc_end", text)}
     # An offer and a worker's note that it sleeps are each stored before the other is read, in one total order.
-    assert sorted(found["serve"]) == ["casal", "isb", "ldar", "stlr", "stlr", "swpal"]
+    assert sorted(found["serve"]) == ["casal", "ldar", "stlr", "stlr", "swpal"]
     assert found["wake"] == ["swpal"]
     # The job is released with the offer, and a worker's results are acquired with its state.
-    assert {"stlr", "ldar", "isb"} <= set(found["share"])
+    assert {"stlr", "ldar"} <= set(found["share"]) and found["spin"] == ["isb"]
     assert sorted(found["run"]) == ["casa", "stlr"]
 
 

@@ -179,7 +179,7 @@ class InLanes(InPieces):
         self.emit(f"br i1 {self.value(f'icmp slt i64 {now}, {stop}')}, label %{body}, label %{end}")
         self.start(body)
         self.lanes, self.divergence = lanes_of(loop), Divergence(loop)
-        # A last vector that would pass the end overlaps the one before, which `batches` allows only if that is harmless.
+        # A last vector that would pass the end overlaps the one before, which `batches` allows if that is harmless.
         first = self.call("i64", "llvm.smin.i64", f"i64 {now}", f"i64 {self.value(f'sub i64 {stop}, {self.lanes}')}")
         repeated = {each for inner in walk(loop.body) if isinstance(inner, s.For | s.Loop) for each in walk([inner])}
         self.streams = {each.place.array: each for each in accesses(loop.body)[::-1] if each not in repeated}
