@@ -56,6 +56,16 @@ def test_it_says_how_a_loop_runs_and_why(body, said):
     assert said in kernel_of("out, a, index", body).explain(len(INDEX), out, a, INDEX)
 
 
+def test_recurrences_along_rows_run_side_by_side():
+    body = "for j in range(1, a.shape[1]):\n    a[i, j] = 1 / (a[i, j] - 0.3 * a[i, j - 1])"
+    kernel, a = kernel_of("a", body), np.random.default_rng(0).uniform(2, 3, (1003, 300))
+    assert "at a time in vector lanes" in kernel.explain(len(a), a)
+    kernel.launch(len(a), found := a.copy())
+    for j in range(1, 300):
+        a[:, j] = 1 / (a[:, j] - 0.3 * a[:, j - 1])
+    assert (found == a).all()
+
+
 def test_checks_that_a_row_makes_once_are_not_in_the_hot_loop():
     kernel, (a, b) = kernel_of("a, b", "j = fa.global_id(1) + 1\na[i + 1, j] += b[i, j - 1]"), np.zeros((2, 500, 500))
     text = kernel.explain((498, 498), a, b)

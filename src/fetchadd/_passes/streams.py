@@ -1,7 +1,7 @@
 """How a loop walks through memory."""
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Memory, Var
 from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes
 
 
@@ -37,6 +37,23 @@ def _moving(loop: s.For, known: dict[Var, Expr]) -> set[Expr]:
 def is_steady(index: Expr, loop: s.For) -> bool:
     """Guesses whether `index` is the same in every round."""
     return _moving(loop, _definitions(loop, True)).isdisjoint(nodes(index))
+
+
+def is_recurrence(loop: s.For) -> bool:
+    """Guesses whether a round reads a float that the round before has stored, as a tridiagonal solver does."""
+    known = _definitions(loop, True)
+
+    def shift(index: Expr) -> tuple[object, ...]:
+        parts = nodes(inline(index, known) or index)
+        return tuple(each.bits if isinstance(each, Const) else getattr(each, "op", None) for each in parts)
+
+    stored = {each.place.array: each.place.indices for each in find(loop.body, s.Store) if each.place.indices}
+    return any(
+        shift(each.place.indices[-1]) != shift(stored[each.place.array][-1])
+        for each in find(loop.body, s.Load)
+        if each.place.array in stored and each.result.dtype.is_float
+        if not is_steady(each.place.indices[-1], loop) and is_consecutive(each.place.indices[-1], loop, loosely=True)
+    )
 
 
 def is_consecutive(index: Expr, loop: s.For, loosely: bool = False) -> bool:

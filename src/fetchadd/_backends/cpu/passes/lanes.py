@@ -38,13 +38,14 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.arithmetic import with_narrow_products
-from fetchadd._passes.streams import is_consecutive, is_steady
+from fetchadd._passes.streams import is_consecutive, is_recurrence, is_steady
 from fetchadd._passes.support import footprint
 
 WIDEST = 16  # lanes
 _LARGEST = 900  # statements
 _PRIVATE_ROOM = 1024  # bytes of a work-item's private arrays
 _MARGIN = 0.8  # of the scalar time, which lanes must get under
+_WAITING = 2.5  # times its work that a scalar recurrence takes
 _TRIPS = 12  # of a loop whose length is not known
 _CALLS = TRANSCENDENTALS | {"power", "fmod"}
 _ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
@@ -249,6 +250,8 @@ class _Plan:
             self._lose(each, "lengths", 12 * (idle > 2))
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
             along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
+            if isinstance(each, s.For) and is_recurrence(each):  # each round waits, and lanes fill that time
+                along = _WAITING
             self._lose(each, "along", 100 * (along < 1))
             return trips * (inner[0][0] * along + 0.3), trips * idle * (inner[0][1] + share)
         return scalar + sum(arm[0] for arm in inner), vector + sum(arm[1] for arm in inner)
