@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks import against
 from tests.support import tools
 from tests.support.programs import run_python
 
@@ -25,3 +26,11 @@ def test_tensors_on_a_driver_that_does_nothing():
     tools.module("torch")
     printed = run_python("-m", "benchmarks.host", 1).splitlines()
     assert all(line.endswith("1 launches, 0 fills, 0 waits") for line in printed[:4:3]) and len(printed) == 15
+
+
+def test_a_comparison_names_the_rows_that_lost(capsys):
+    before = against.best(
+        [{(0, "a"): 1.0, (1, "a"): 2.0, (2, "b"): 9.0}, {(0, "a"): 3.0, (1, "a"): 2.0, (2, "b"): 1.0}]
+    )
+    assert [*against.losses(before, {(0, "a"): 1.05, (1, "a"): 1.0, (2, "b"): 1.2})] == ["b"]
+    assert "1.20x the time" in capsys.readouterr().out

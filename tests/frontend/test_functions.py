@@ -1,5 +1,7 @@
 """The maths functions, over their whole range."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -69,3 +71,15 @@ def test_an_extreme_keeps_the_bits_of_a_nan(name):
     kernel_of("out, a, b", f"out[i] = np.{name}(a[i], b[i])").launch(4, out := np.empty(4), a, b)
     zero = -0.0 if name == "minimum" else 0.0
     assert out.tobytes() == np.array([np.nan, np.nan, zero, zero]).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extremes_that_are_only_compared(device, dtype):
+    a, b, c = np.array([*itertools.product([np.nan, -np.inf, -1, -0.0, 0, 2], repeat=3)], dtype).T.copy()
+    body = """
+low, high = np.minimum(a[i], b[i]), np.maximum(a[i], b[i])
+out[i] = (low < c[i]) + 2 * (np.minimum(high, c[i]) >= 0) + 4 * (high != high) + 8 * np.signbit(np.maximum(b[i], 0))
+"""
+    kernel_of("out, a, b, c", body.strip()).launch(len(a), out := np.zeros(len(a), int), a, b, c, device=device)
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    assert (out == (low < c) + 2 * (np.minimum(high, c) >= 0) + 4 * np.isnan(high)).all()
