@@ -1,7 +1,6 @@
 """Views and small arrays, against the same function under NumPy."""
 # ruff: noqa: E501
 
-import contextlib
 import random
 import re
 
@@ -125,11 +124,8 @@ def test_statements(name, device):
 @pytest.mark.parametrize(
     "body",
     [
-        "a = x[i] if i else x[0]\na[0] = 1",
         "x[i, ::2].ravel()[0] = 1",
         "a = np.zeros((3, 2)).T + 1\na.reshape(6)[0] = 5\nout[i] = a[0]",
-        "a = x[i]\nif i:\n    a = a + 1\nx[i] = 0\nout[i] = a",
-        "a = np.zeros(3)\nb = a if i else np.ones(3)\nb[0] = 1\nout[i] = a",
         "a = b = np.zeros(3)\nfor t in range(i):\n    out[i] = a\n    b += 1\n    if t:\n        a = -a",
         "a = np.zeros(3)\nb = (a, np.ones(3))[i]\na += 1\nout[i] = b",
         "a = np.zeros((3, 2))\nb = a[:, :].T.reshape(6)\nb[0] = 1\nout[i] = a[:, 0]",
@@ -140,19 +136,21 @@ def test_a_link_that_cannot_be_kept_is_refused(body):
         kernel_of("out, x", body).launch(2, np.zeros((2, 3)), np.zeros((2, 3)))
 
 
+@pytest.mark.parametrize("width", [3, 300])
 @pytest.mark.parametrize(
-    ("body", "words"),
+    "body",
     [
-        ("d = x[i] * 2\nx[i, 0] = 1\nx[i, 1] = d.sum()", "what line 3 computed it from has been written"),
-        ("d = x[i] * 2 + 1\nx[i, 0] = 1\nx[i] = d", "computed it from has been written"),
-        ("d = x[i] * 2\nd[0] = 1", "cannot be written"),
-        ("x[i] = x[i, ::-1] * 2", "past the limit of 256"),
-        ("x[i] = (x[i] * 2)[::-1]", "past the limit of 256"),
+        "a = x[i] if i else out[i]\na[0] = 1",
+        "a = x[i]\nif i:\n    a = a + 1\nx[i] = 0\nout[i] = a",
+        "a = np.zeros(len(x[i]))\nb = a if i else np.ones(len(a))\nb[0] = 1\nout[i] = a",
+        "d = x[i] * 2\nx[i, 0] = 1\nx[i, 1] = d.sum()",
+        "d = x[i] * 2 + 1\nx[i, 0] = 1\nx[i] = d",
+        "x[i] = x[i, ::-1] * 2",
+        "r = np.searchsorted(out[i], x[i])\nout[i, 0] = -9\nx[i] = r",
     ],
 )
-def test_a_long_result_is_not_kept(body, words):
-    with pytest.raises(fa.CompileError, match=words):
-        kernel_of("x", body).launch(2, np.zeros((2, 300)))
+def test_links_and_their_absence_are_kept(body, width):
+    assert_agrees(body, 2, out=np.zeros((2, width)), x=RANDOM.normal(size=(2, width)))
 
 
 @pytest.mark.parametrize(
@@ -185,20 +183,14 @@ def test_the_length_of_a_row_changes_no_answer(body, length):
     assert_agrees(body, 1, out=np.zeros((2, length)), x=x)
 
 
-def test_a_long_search_does_not_see_a_later_write_to_its_table():
-    with pytest.raises(fa.CompileError, match="has been written"):
-        kernel_of("x, t", "r = np.searchsorted(t, x[0])\nt[0] = 9\nx[1] = r").launch(1, np.zeros((2, 300)), np.zeros(3))
-
-
 @pytest.mark.parametrize("length", [4, 300])
 def test_an_atomic_on_a_row_reads_an_overlapping_argument_first(length):
     z, kernel = (
         np.ones(2 * length + 1, int),
         kernel_of("b, a", "fa.atomic.add(b, 0, a[0] * 1)\nfa.atomic.add(b, 1, a[1])"),
     )
-    with pytest.raises(ValueError, match="'b' overlaps 'a'") if length > 256 else contextlib.nullcontext():
-        kernel.launch(1, z[1:].reshape(2, -1), z[:-1].reshape(2, -1))
-    assert z.tolist() == ([1] * len(z) if length > 256 else [1, 2, 2, 2, 2, 3, 2, 2, 2])
+    kernel.launch(1, z[1:].reshape(2, -1), z[:-1].reshape(2, -1))
+    assert z.tolist() == [1, *[2] * length, 3, *[2] * (length - 1)]
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])
@@ -209,11 +201,12 @@ def test_det_keeps_its_digits_away_from_the_origin(size, dtype):
     np.testing.assert_allclose(out, np.linalg.det(m), 2e-3)
 
 
-def test_a_copied_row_may_not_be_written_through_another_argument():
-    kernel, x = kernel_of("out, x", "a = x[i] if i else -x[i]\nout[i] = 0\nout[i] += a"), np.ones((2, 3))
+@pytest.mark.parametrize("width", [3, 40, 300])
+def test_a_row_may_be_written_through_another_argument(width):
+    kernel, x = kernel_of("out, x", "a = x[i] if i else -x[i]\nout[i] = 0\nout[i] += a"), np.ones((2, width))
     kernel.launch(2, x.copy(), x)
-    with pytest.raises(ValueError, match="'out' overlaps 'x'"):
-        kernel.launch(2, x, x)
+    kernel.launch(2, x, x)
+    assert (x.T == [-1, 0]).all()
 
 
 @pytest.mark.parametrize(
@@ -221,7 +214,7 @@ def test_a_copied_row_may_not_be_written_through_another_argument():
     [
         ("out[i] = x[i : i + 3][5]", IndexError, "index 5 is out of range for this slice"),
         ("out[i] = np.ones(3)[i + 3]", IndexError, "index 3 is out of range for an axis of 3"),
-        ("out[i] = (x[i + 398 : i + 401] * 2).sum()", IndexError, "ends before the 3 elements"),
+        ("out[i] = (x[4 * i + 400 : 4 * i + 404] * 2).sum()", IndexError, "ends before the 4 elements"),
         ("out[i] = x[:i].max()", ValueError, "an empty array has no maximum"),
         ("out[i] = x[: i + 2] @ x[: i + 3]", ValueError, "inner axes"),
         ("out[i] = x[::i].sum()", ValueError, "step of zero"),
@@ -273,7 +266,7 @@ def test_a_small_global_array_is_watched():
         assert out.tolist() == [2, 2 * table[1]]
     with pytest.raises(fa.CompileError, match="cannot be written"):
         fa.kernel(function_of("out", "TABLE[0] = 1", TABLE=table)).launch(1, out)
-    with pytest.raises(fa.CompileError, match="may share"):
+    with pytest.raises(fa.CompileError, match="cannot be written"):
         fa.kernel(function_of("out", "a = TABLE if i else -TABLE\na[0] = 1", TABLE=table)).launch(1, out)
 
 

@@ -18,21 +18,11 @@ from tests.support.programs import define, kernel_of, run_python
         ("a[0, 0] = 1", "a[0, 0] = 1", "has 1 axis, but the index has 2"),
         ("a[0] = 1.5 << i", "1.5 << i", "needs integers"),
         ("a[0] = 9**9**9", "9**9**9", "far too large"),
-        ("x = (k for k in a)", "(k for k in a)", "a generator on its own"),
-        ("a[0] = a.sort()", "a.sort", "no attribute 'sort'"),
+        ("a[0] = a.dump()", "a.dump", "no attribute 'dump'"),
         ("a[0] = 1j", "a[0] = 1j", "cannot become int32"),
-        ("b = np.zeros(300)", "np.zeros(300)", "past the limit of 256"),
-        ("b = np.zeros(i)", "i", "must be a constant integer"),
-        ("b = a[:i].copy()", "a[:i].copy()", "known only at run time"),
-        ("b = a[a > 0]", "a[a > 0]", "Use np.where"),
         ("b = a + np.ones(3)", "a + np.ones(3)", "cannot be broadcast"),
         ("a += 0.5", "a += 0.5", "cannot take in place"),
         ("a[0] = 1 if a else 2", "a", ".any() or .all()"),
-        ("b = [k for k in a if k]", "k", "known only at run time"),
-        ("b = [1]; b[0] = 2", "b[0]", "a list cannot be changed"),
-        ("b = [1]; b.append(2)", "b.append", "a list cannot be changed"),
-        ("b = zip(a, a)", "b = zip(a, a)", "an iterator cannot be kept"),
-        ("b = np.linalg.inv(np.eye(5))", "np.eye(5)", "up to 4 x 4"),
         ("a[0] = 1j < i", "1j < i", "no order"),
         ("raise ValueError(f'{i} {a[0]}')", "raise ValueError(f'{i} {a[0]}')", "only one run-time number"),
         ("print(f'{i:s}')", "f'{i:s}'" if sys.version_info < (3, 12) else "{i:s}", "cannot be formatted"),
@@ -80,7 +70,7 @@ def test_limits(body, words):
 
 
 def test_a_mutable_global_is_refused():
-    names = define("@fa.kernel\ndef read(a):\n    a[0] = TABLE[0]", TABLE=np.ones(300))
+    names = define("@fa.kernel\ndef read(a):\n    a[0] = TABLE[0]", TABLE={0: 1})
     with pytest.raises(fa.CompileError, match="Pass it as an argument"):
         names["read"].launch(1, np.zeros(1))
 

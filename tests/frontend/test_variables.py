@@ -100,9 +100,9 @@ def test_a_join_takes_the_common_type(start):
     assert run(body, [2], float)[0] == 3.5
 
 
-def test_only_numbers_change_in_a_loop():
-    with pytest.raises(fa.CompileError, match=r"\.py:6: 'x' cannot become the array 'keys' inside a loop"):
-        run("x = out\nfor k in range(keys[0]):\n    x[0] = 1\n    x = keys")
+def test_a_name_keeps_its_kind_in_a_loop():
+    with pytest.raises(fa.CompileError, match=r"\.py:6: 'x' cannot become 1 inside a loop"):
+        run("x = out\nfor k in range(keys[0]):\n    x[0] = 1\n    x = 1")
 
 
 class Writer:

@@ -18,7 +18,7 @@ from fetchadd._ir.statements import Options, Program
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Grid, Shape
-from fetchadd._passes.arithmetic import loosened
+from fetchadd._passes.arithmetic import loosened, with_firm_indices
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.lockstep import gains_by_lockstep
@@ -37,7 +37,7 @@ Reshaped = tuple["Specialization", Callable[[Values], int]]
 class Specialization:
     def __init__(self, translation: Translation, options: Options, target: Target) -> None:
         program = replace(translation.program, body=remove_dead_code(translation.program.body))
-        program = replace(program, body=loosened(program.body)) if options.fastmath else program
+        program = replace(program, body=with_firm_indices(loosened(program.body) if options.fastmath else program.body))
         self.program = program = with_maths_settled(program)
         check_support(program, target)
         self.text = show(program)

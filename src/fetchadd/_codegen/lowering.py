@@ -180,6 +180,8 @@ class Lowering(ABC):
 
     def clear(self, array: Array, address: str) -> str:
         """LLVM may drop the bounds check on an index read from undefined memory."""
+        if array.scratch:
+            return address
         pointer = f"{self.pointer_type(Memory.PRIVATE)} {address}"
         self.call("void", f"llvm.memset.p{self.stack}.i64", pointer, "i8 0", f"i64 {footprint(array)}", "i1 false")
         return address

@@ -1,25 +1,37 @@
-"""Where paths meet, a name that holds different arrays gets a copy, while in NumPy it would be one of those arrays.
+"""Finds where the compiler's short cuts with arrays could show, and then puts small arrays back in registers.
 
-This refuses a kernel in which the difference could show, and then puts small arrays back in registers.
+Where paths meet, a name that holds different arrays gets a copy, while in NumPy it would be one of those arrays. And
+a formula reads its operands later than NumPy would. The next pass does without such a short cut, if it can.
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from fetchadd._errors import CompileError
+from fetchadd._frontend.context import Findings
 from fetchadd._frontend.storage import Mark
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Const, Memory, Var
 from fetchadd._ir.rewrite import accesses, find, rewrite, writes
 
-# Two arrays that may be one in NumPy, or one that lacks a write to such another, with the mark that began it.
-Facts = frozenset[tuple[Array, Array | None, Mark]]
+
+class Link(NamedTuple):
+    """Writing the `source` leaves the `dependent` out of date. With no source, that has happened."""
+
+    source: Array | None
+    dependent: Array
+    mark: Mark
+
+
+Facts = frozenset[Link]
 
 
 class _Flow:
     def __init__(self, small: Collection[Array]) -> None:
         self.small = small
         self.exits: dict[s.Label, Facts] = {}
-        self.apart: set[Array] = set()
+        self.shown: dict[Mark, s.Statement] = {}  # the marks whose short cut could show, and where
+        self.watched: dict[Array, Mark] = {}  # the arguments that copies stand for, or that formulas follow
 
     def body(self, body: s.Body, facts: Facts) -> Facts:
         for each in body:
@@ -28,21 +40,15 @@ class _Flow:
 
     def statement(self, each: s.Statement, facts: Facts) -> Facts:
         if isinstance(each, Mark) and each.event == "made":
-            return frozenset(fact for fact in facts if each.subject not in fact[:2])
+            followers = [e for e in facts if e.source is each.subject and e.mark.event == "follows"]
+            kept = frozenset(link for link in facts if each.subject not in link[:2])
+            return kept | {link._replace(source=None) for link in followers}
         if isinstance(each, Mark) and each.original:
-            others = {each.original, *(b for a, b, _ in facts if a is each.original and b)} - {each.subject}
-            self.apart |= {other for other in others if other.memory is Memory.GLOBAL}
-            return facts | {
-                fact for other in others for fact in ((each.subject, other, each), (other, each.subject, each))
-            }
-        if isinstance(each, Mark | s.Access):
-            array = each.subject if isinstance(each, Mark) else each.place.array
-            written = not isinstance(each, Mark) and writes(each)
-            mine = [(other, mark) for own, other, mark in facts if own is array]
-            for other, mark in mine:
-                if other is None or (written and other not in self.small):
-                    raise _refusal(each, mark)
-            return facts | {(other, None, mark) for other, mark in mine if other and written}
+            return facts | self._links(each, each.original, facts)
+        if isinstance(each, Mark):
+            return self._use(each, each.subject, each.event == "changed", facts)
+        if isinstance(each, s.Access):
+            return self._use(each, each.place.array, writes(each), facts)
         if isinstance(each, s.If):
             return self.body(each.body, facts) | self.body(each.otherwise, facts)
         if isinstance(each, s.Break):
@@ -54,23 +60,46 @@ class _Flow:
             facts |= after
         return facts
 
+    def _links(self, mark: Mark, original: Array, facts: Facts) -> set[Link]:
+        others = {original}
+        if mark.event == "stands":
+            others |= {link.dependent for link in facts if link.source is original and link.mark.event == "stands"}
+        others.discard(mark.subject)
+        for other in (each for each in others if each.memory is Memory.GLOBAL):
+            if mark.event == "stands" or other not in self.watched:
+                self.watched[other] = mark
+        links = {Link(other, mark.subject, mark) for other in others}
+        return links | {Link(mark.subject, other, mark) for other in others if mark.event == "stands"}
+
+    def _use(self, use: s.Statement, array: Array, is_write: bool, facts: Facts) -> Facts:
+        spoilt = [link for link in facts if link.source is array] if is_write else []
+        for link in facts:
+            if link.source is None and link.dependent is array:
+                self.shown.setdefault(link.mark, use)
+        for link in spoilt:
+            if link.dependent not in self.small:  # an argument, whose owner would miss the write
+                self.shown.setdefault(link.mark, use)
+        return facts | {link._replace(source=None) for link in spoilt} if spoilt else facts
+
 
 def _refusal(use: s.Statement, copy: Mark) -> CompileError:
     assert use.at and copy.at
-    if copy.event == "follows":
-        problem = f"this array is too long to be kept, and what line {copy.at.line} computed it from has been written"
-        return CompileError(use.at.describe(problem, "Use it before that write, or compute it again."))
-    problem = f"this array may share its memory with another, from line {copy.at.line}, and one of them is written"
-    advice = "A kernel cannot keep that link where paths meet. Add .copy() on that line, or assign in place: a[:] = b."
+    problem = f"this may share its memory with another value, from line {copy.at.line}, and one of them is written"
+    advice = "A kernel cannot keep that link here. Add .copy() on that line, or assign in place: a[:] = b."
     return CompileError(use.at.describe(problem, advice))
 
 
-def check_aliases(body: s.Body, small: Collection[Array]) -> set[Array]:
-    """Returns the arguments that copies stand for, which no other argument may write either."""
-    flow = _Flow(small)
+def check_aliases(body: s.Body, small: Collection[Array], findings: Findings) -> dict[Array, Mark]:
+    """Returns the arguments that no other argument may write either, each with a mark that says why."""
+    flow, known = _Flow(small), findings.count
     if any(mark.original for mark in find(body, Mark)):
         flow.body(body, frozenset())
-    return flow.apart
+    for mark in (each for each in flow.shown if each.site is not None):
+        (findings.in_memory if mark.event == "follows" else findings.chosen).add(mark.site)
+    if findings.count == known:
+        for mark, use in flow.shown.items():
+            raise _refusal(use, mark)
+    return flow.watched
 
 
 def in_registers(body: s.Body, small: Collection[Array]) -> s.Body:

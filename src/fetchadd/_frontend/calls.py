@@ -2,23 +2,29 @@
 
 import ast
 import inspect
-import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, partial
 from inspect import Parameter, Signature
-from types import BuiltinFunctionType, FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fetchadd._frontend import (
+    advice,
     arrays,
     attributes,
     groups,
+    indexing,
+    intrinsics,
     linear_algebra,
+    lists,
+    making,
     memory,
     messages,
     numba_rules,
+    objects,
+    outside,
     random_numbers,
     reductions,
     scalar_functions,
@@ -27,63 +33,41 @@ from fetchadd._frontend import (
 )
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
-from fetchadd._frontend.context import Handler
+from fetchadd._frontend.context import Again, Handler
 from fetchadd._frontend.expressions import Expressions
-from fetchadd._frontend.joins import Binding
 from fetchadd._frontend.memory import Reference
 from fetchadd._frontend.numba_rules import Dispatcher
-from fetchadd._frontend.values import Builtin, Function, Listed, Method, Rejected, Result, Value, describe, is_complex
+from fetchadd._frontend.sequences import Generated
+from fetchadd._frontend.storage import SMALL_LIMIT
+from fetchadd._frontend.values import (
+    Builtin,
+    Function,
+    Listed,
+    Method,
+    Rejected,
+    Result,
+    Value,
+    describe,
+    is_complex,
+    is_static,
+)
 from fetchadd._frontend.variables import Frame
+from fetchadd._functions import table
 
 CALL_LIMIT = 32  # calls within calls, which bounds recursion
+_LIBRARY_UNROLLS = 4  # rounds, so that the library's loops over a matrix of up to 4 x 4 need no memory
+_COMPREHENSION, _FIRST = "<comprehension>", ".first"  # names that no user can have
+_OWN_CODE = ("fetchadd._frontend.", "fetchadd._functions.")
 
 _OF_NUMBERS = scalar_functions.HANDLERS | c.HANDLERS
-_HANDLERS = dict(_OF_NUMBERS)
-for _module in (arrays, groups, linear_algebra, memory, messages, random_numbers, reductions, sequences):
-    _HANDLERS |= _module.HANDLERS
+HANDLERS = dict(_OF_NUMBERS)
+for _module in (arrays, groups, indexing, intrinsics, linear_algebra, lists, making, memory, messages, objects):
+    HANDLERS |= _module.HANDLERS
+for _module in (random_numbers, reductions, sequences):
+    HANDLERS |= _module.HANDLERS
 _TYPED_BY_NUMBA = {*_OF_NUMBERS, *reductions.HANDLERS, *linear_algebra.HANDLERS}
-
-# Python's own reductions, as loops. The generator's clauses go in place of `loop`, around its one statement.
-_FOLDS: dict[Hashable, str] = {
-    sum: "def sum(_total):\n  for _item in loop: _total = _total + _item\n  return _total",
-    math.prod: "def prod(_total):\n  for _item in loop: _total = _total * _item\n  return _total",
-    any: "def any():\n  for _item in loop:\n    if _item: return True\n  return False",
-    all: "def all():\n  for _item in loop:\n    if not _item: return False\n  return True",
-}
-for _pick, _beats in ((min, "<"), (max, ">")):
-    _FOLDS[_pick] = (
-        f"def {_pick.__name__}(_best, _seen):\n  for _item in loop:\n"
-        f"    if not _seen or _item {_beats} _best: _best = _item\n    _seen = True\n"
-        "  if not _seen: raise error('the generator is empty')\n  return _best"
-    )
-_STARTS: dict[Hashable, int] = {sum: 0, math.prod: 1}  # the folds that take a start, and its default
+_TYPED_BY_NUMBA |= {np.cross, np.outer, np.trace, np.vdot, np.linalg.det, np.linalg.inv, np.linalg.solve}
 _signature = cache(inspect.signature)
-
-
-def _fold_sum(iterable: Iterable[float], start: float = 0) -> float:
-    return sum((item for item in iterable), start)
-
-
-def _fold_prod(iterable: Iterable[float], *, start: float = 1) -> float:
-    return math.prod((item for item in iterable), start=start)
-
-
-def _fold_any(iterable: Iterable[object]) -> bool:
-    return any(item for item in iterable)
-
-
-def _fold_all(iterable: Iterable[object]) -> bool:
-    return all(item for item in iterable)
-
-
-def _fold_extreme(pick: Callable[[float, float], float], array: Sequence[float]) -> float:
-    best = array[0]
-    for item in array:
-        best = pick(best, item)
-    return best
-
-
-_IN_KERNEL_CODE: dict[Any, Any] = {sum: _fold_sum, math.prod: _fold_prod, any: _fold_any, all: _fold_all}
 
 
 class Calls(Expressions):
@@ -94,17 +78,14 @@ class Calls(Expressions):
         function = self.visit(node.func)
         if any(keyword.arg is None for keyword in node.keywords):
             raise Rejected("** arguments are not supported in a kernel", "Name each argument.")
-        discarded, generator = node is self.unused, node.args[0] if node.args else None
-        if not isinstance(generator, ast.GeneratorExp):
-            arguments = self.spread(node.args)
-        elif isinstance(function, Hashable) and function in _FOLDS and not (node.keywords and function in (min, max)):
-            start = self.spread([*node.args[1:], *(keyword.value for keyword in node.keywords)])
-            return self.fold(function, generator, start)
-        elif function in (tuple, list, min, max):
-            arguments = [self.on_ListComp(generator), *self.spread(node.args[1:])]
-        else:
-            arguments = self.visit(generator)
-        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        discarded = node is self.unused
+        is_whole = (
+            (function is tuple or function is list)
+            and len(node.args) == 1
+            and not isinstance(node.args[0], ast.Starred)
+        )
+        arguments = [self.visit_whole(node.args[0])] if is_whole else self.spread(node.args)
+        keywords = {str(keyword.arg): self.visit_optional(keyword.value) for keyword in node.keywords}
         try:
             self.discarded = discarded
             return self.call(function, arguments, keywords)
@@ -121,45 +102,78 @@ class Calls(Expressions):
             return memory.reference_method(function)
         if isinstance(function, type) and function.__module__.startswith("ml_dtypes"):
             return scalar_functions.from_ml_dtypes().get(function)
-        return _HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
+        return HANDLERS.get(function) if callable(function) and isinstance(function, Hashable) else None
 
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
+        function = numba_rules.plain(function)
         if function in (abs, len) and arguments and (own := attributes.special(self, arguments[0], function.__name__)):
             function, arguments = own, arguments[1:]
+        if function is bool and len(arguments) == 1 and not isinstance(arguments[0], v.View):
+            return self.as_bool(arguments[0])
+        if method := attributes.special(self, function, "call"):
+            function = method
         if isinstance(function, Method):
             arguments, function = [function.owner, *arguments], function.function
-        if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], v.View):
-            function, arguments = _fold_extreme, [function, *arguments]
+        if isinstance(function, partial):
+            given = outside.value_of(self, "an argument of partial", function.args)
+            return self.call(function.func, [*given, *arguments], function.keywords | keywords)
+        if self.in_numba and isinstance(function, Hashable) and function in _TYPED_BY_NUMBA and not keywords:
+            return self.typed(function, lambda *values: self.call(function, [*values], {}), *arguments)
         if handler := self.handler(function):
-            if self.in_numba and function in _TYPED_BY_NUMBA and not keywords:
-                return self.typed(function, lambda *values: self.builtin(function, handler, [*values], {}), *arguments)
-            return self.builtin(function, handler, arguments, keywords)
+            given = [*map(self.surely, arguments)], {name: self.surely(each) for name, each in keywords.items()}
+            if (found := self.builtin(function, handler, *given)) is not NotImplemented:
+                return found
+        return self.call_written(function, arguments, keywords)
+
+    def call_written(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
+        """Calls something that is written in Python, by the user or in the library."""
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
             return self.named_tuple(function, arguments, keywords)
         if numba_rules.is_dispatcher(function):
             return self.inline(function.py_func, arguments, keywords, function)
-        if isinstance(function, BuiltinFunctionType):
-            function = _IN_KERNEL_CODE.get(function, function)
-        foreign = getattr(function, "__module__", None) or ""
-        if isinstance(function, Function | FunctionType) and foreign.split(".")[0] != "numpy":
+        if (scalar := numba_rules.vectorized(function)) and not keywords:
+            return arrays.elementwise(self, partial(self.apply, scalar), *arguments)
+        package = (getattr(function, "__module__", None) or "").partition(".")[0]
+        is_users = isinstance(function, Function | FunctionType) and package not in table.PACKAGES
+        if not is_users and (written := table.find(function)):
+            return self.inline(written, [*map(self.surely, arguments)], keywords, name=describe(function))
+        if is_users and getattr(function, "at_compile_time", False):
+            return self.compute_now(function, arguments, keywords)
+        if is_users:
             return self.inline(function, arguments, keywords)
-        advice = "A kernel can call plain Python functions, and those of math and NumPy that the manual lists."
-        raise Rejected(f"{describe(function)} cannot be called in a kernel", advice)
+        if function is dict or function is SimpleNamespace or objects.is_plain_class(function):
+            return objects.construct(self, function, arguments, keywords)
+        raise Rejected(f"{describe(function)} cannot be called in a kernel", advice.instead_of(function, HANDLERS))
+
+    def compute_now(self, function: Callable[..., Value], arguments: list[Value], keywords: dict[str, Value]) -> Result:
+        if not is_static((*arguments, *keywords.values())):
+            raise Rejected("an argument that must be a constant is known only at run time", "Give a constant.")
+        try:
+            return function(*arguments, **keywords)
+        except (ValueError, TypeError, IndexError) as error:
+            raise Rejected(str(error), "Check the arguments.") from None
 
     def builtin(self, function: Value, handler: Handler, arguments: list[Value], keywords: dict[str, Value]) -> Result:
+        """Returns NotImplemented for the arguments that the handler leaves to the library."""
         lasting = not isinstance(function, Reference | Builtin)
         try:
             signature = _signature(handler) if lasting else inspect.signature(handler)
             signature.bind(self, *arguments, **keywords)
         except TypeError as error:
+            if lasting and table.find(function):
+                return NotImplemented
             names = ", ".join(list(signature.parameters)[1:]) or "no arguments"
             what = describe(function) if lasting else "this method"
             raise Rejected(f"wrong arguments for {what}: {error}", f"It takes {names}.") from None
-        if not lasting or (function not in _OF_NUMBERS and not isinstance(function, type)):
+        if not lasting or (function not in _OF_NUMBERS and function in HANDLERS):
             return handler(self, *arguments, **keywords)
 
         def of_numbers(*values: Value) -> Result:
-            chosen = c.OVERLOADS.get(function, handler) if any(map(is_complex, values)) else handler
+            chosen = handler
+            if any(map(is_complex, values)):
+                if function not in c.OVERLOADS and (written := table.for_complex(function)):
+                    return self.apply(written, *(c.cast(self, e, c.element_of(self, e)) for e in values))
+                chosen = c.OVERLOADS.get(function, handler)
             return chosen(self, *values[: len(arguments)], **dict(zip(keywords, values[len(arguments) :], strict=True)))
 
         values = [*arguments, *keywords.values()]
@@ -167,7 +181,7 @@ class Calls(Expressions):
             if isinstance(values[0], v.View) and values[0].element == c.static_element(self, function):
                 return values[0]  # NumPy makes no copy of an array that has the type already
         from_numpy = isinstance(function, np.ufunc) or function.__module__.split(".")[0] in ("numpy", "ml_dtypes")
-        if function is not np.ndindex and (from_numpy or function in (abs, pow)):
+        if from_numpy or function in (abs, pow):
             return arrays.elementwise(self, of_numbers, *values)
         if function is divmod and v.View in map(type, values):
             return tuple(arrays.arithmetic(self, op, *values) for op in ("floor_divide", "remainder"))
@@ -199,39 +213,57 @@ class Calls(Expressions):
         arguments: list[Value],
         keywords: dict[str, Value],
         helper: Dispatcher | None = None,
+        name: str = "",
     ) -> Result:
         """`helper` is what `numba.njit` made of the function, if that is what was called."""
-        at, outside = self.code.at, isinstance(function, FunctionType)
-        own = outside and (function.__module__ or "").startswith("fetchadd._frontend.")
+        at, is_outside = self.code.at, isinstance(function, FunctionType)
+        module = (function.__module__ or "") if is_outside else ""
+        own = module.startswith(_OWN_CODE)
         if isinstance(function, FunctionType):
             function = self.capture(function)
-        name = getattr(function.node, "name", "lambda")
+        name = name or f"'{getattr(function.node, 'name', 'lambda')}'"
         if self.frame.depth >= CALL_LIMIT:
-            problem = f"calls of '{name}' are nested past the limit of {CALL_LIMIT}"
+            problem = f"calls of {name} are nested past the limit of {CALL_LIMIT}"
             raise Rejected(problem, "Calls are inlined, so recursion must end on constants. Write a loop.")
         try:
             bound = signature(function).bind(*arguments, **keywords)
         except TypeError as error:
-            raise Rejected(f"wrong arguments for '{name}': {error}", "Match the function's parameters.") from None
+            takes = f"It takes {', '.join(signature(function).parameters) or 'no arguments'}."
+            raise Rejected(f"wrong arguments for {name}: {error}", takes) from None
         given = set(bound.arguments)
         bound.apply_defaults()
-        values = {k: self.constant(k, x) if outside and k not in given else x for k, x in bound.arguments.items()}
+        values = dict(bound.arguments)
+        for key in values.keys() - given if is_outside else ():
+            values[key] = outside.value_of(self, key, values[key])
         if own:  # the compiler's own kernel code is no place to send a user to
             function = Function(function.node, source.Pinned(function.text.file, (), at), function.outer)
-        frame = Frame.of(function, self.frame.depth + 1, helper or self.frame.helper)
+        numba_helper = helper or (self.frame.helper if not own or module.endswith(".sequences") else None)
+        if source.is_generator(function.node):
+            return Generated(function, self.freeze_all(values), numba_helper, self.loop)
+        frame = self.new_frame(function, numba_helper)
         declared = helper and numba_rules.declared(self, helper, [*values.values()])
-        for (name, value), kind in zip([*values.items()], declared.args if declared else (), strict=False):
-            values[name] = value if isinstance(value, v.View) else numba_rules.converted(self, value, kind)
+        for (key, value), kind in zip([*values.items()], declared.args if declared else (), strict=False):
+            values[key] = value if isinstance(value, v.View) else numba_rules.converted(self, value, kind)
         result = self.within(frame, lambda: self.enter(values))
         result = numba_rules.converted(self, result, declared.return_type) if declared else result
         return numba_rules.as_python(self, result) if helper and not self.in_numba else result
 
+    def freeze_all(self, values: dict[str, Value]) -> dict[str, Value]:
+        return {name: self.freeze(value) for name, value in values.items()}
+
+    def new_frame(self, function: Function, helper: Dispatcher | None) -> Frame:
+        frame = Frame.of(function, self.frame.depth + 1, helper)
+        frame.is_comprehension = getattr(function.node, "name", "") == _COMPREHENSION
+        frame.unrolls = _LIBRARY_UNROLLS if frame.is_library else 0
+        frame.unrolls = SMALL_LIMIT if frame.is_comprehension else frame.unrolls
+        return frame
+
     def within(self, frame: Frame, walk: Callable[[], Value]) -> Result:
-        caller, self.frame = self.frame, frame
+        caller, site, self.frame, self.function_site = self.frame, self.function_site, frame, self.site
         try:
             return walk()
         finally:
-            self.frame = caller
+            self.frame, self.function_site = caller, site
 
     def enter(self, arguments: dict[str, Value]) -> Result:
         raise NotImplementedError
@@ -239,60 +271,60 @@ class Calls(Expressions):
     def assign(self, target: ast.expr, value: Value) -> None:
         raise NotImplementedError
 
-    def scope(self, template: str, at: ast.expr) -> Frame:
-        """Makes a comprehension's frame, as for a function defined here. Its own names cannot clash with the user's."""
-        node = ast.parse(template).body[0]
-        assert isinstance(node, ast.FunctionDef)
-        for each in ast.walk(node):
-            ast.copy_location(each, at)
-            for field in ("id", "arg"):
-                if hasattr(each, field):
-                    setattr(each, field, f".{getattr(each, field)}")
-        frame = Frame.of(Function(node, self.frame.function.text, self.frame), self.frame.depth + 1, self.frame.helper)
-        frame.locals |= source.stored(clause.target for clause in getattr(at, "generators", ()))
-        frame.comprehends = True
-        return frame
+    def on_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> Generated:
+        function = Function(_as_generator(node), self.frame.function.text, self.frame)
+        first = self.freeze(self.visit(node.generators[0].iter))  # which belongs to the outer scope
+        return Generated(function, {_FIRST: first}, self.frame.helper, self.loop)
+
+    def visit_whole(self, node: ast.expr) -> Result:
+        return self.on_ListComp(node) if isinstance(node, ast.GeneratorExp) else self.visit(node)
 
     def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Result:
-        found, first = [], self.visit(node.generators[0].iter)
+        generator, spot, found = self.on_GeneratorExp(node), self.spot(node), []
+        if spot in self.findings.changed:
+            return self.library("sequences.collect", generator)
+
+        def start_again() -> None:
+            """The list's length is known only at run time."""
+            self.findings.changed.add(spot)
+            raise Again
 
         def go_through(depth: int) -> None:
             if depth == len(node.generators):
-                return found.append(self.freeze(self.visit(node.elt)))
-            clause = node.generators[depth]
-            for item in sequences.spelt_out(self, self.visit(clause.iter) if depth else first):
+                return found.append(self.freeze(self.visit_optional(node.elt)))
+            clause, site = node.generators[depth], self.site
+            items = self.visit(clause.iter) if depth else generator.arguments[_FIRST]
+            if sequences.constant_count(self, items) is None:
+                start_again()
+            for number, item in enumerate(sequences.spelt_out(self, items)):
+                self.site = hash((site, number))
                 self.assign(clause.target, item)
                 if all(map(passes, clause.ifs)):
                     go_through(depth + 1)
+            self.site = site
             return None
 
         def passes(test: ast.expr) -> bool:
             if not isinstance(kept := self.test(test), bool):
-                problem = "the length of this list is known only at run time"
-                raise self.error(test, Rejected(problem, "Write a `for` loop, or sum over a generator."))
-            return kept
+                start_again()
+            return bool(kept)
 
-        self.within(self.scope("def comprehension(): pass", node), partial(go_through, 0))
+        self.within(self.new_frame(generator.function, self.frame.helper), partial(go_through, 0))
         return Listed(found)
 
-    def fold(self, function: Hashable, generator: ast.GeneratorExp, start: list[Value]) -> Result:
-        frame = self.scope(_FOLDS[function], generator)
-        node = frame.function.node
-        assert isinstance(node, ast.FunctionDef) and isinstance(node.body[0], ast.For)
-        loop = node.body[0]
-        if len(start) > (1 if function in _STARTS else 0):
-            raise Rejected(f"wrong arguments for {describe(function)}", "Give a generator, and at most a start.")
-        body: list[ast.stmt] = [ast.copy_location(ast.Assign([loop.target], generator.elt), generator.elt), *loop.body]
-        for depth, clause in reversed(list(enumerate(generator.generators))):
-            for test in reversed(clause.ifs):
-                body = [ast.copy_location(ast.If(test, body, []), test)]
-            body = [ast.copy_location(ast.For(clause.target, clause.iter if depth else loop.iter, body, []), generator)]
-        node.body[:1] = body
-        frame.locals |= {".loop", ".error"}
-        frame.names[".error"] = Binding(ValueError, self.code.at)
-        frame.names[".loop"] = Binding(self.visit(generator.generators[0].iter), self.code.at)  # in the outer scope
-        arguments = {each.arg: start[0] if start else _STARTS.get(function, False) for each in node.args.args}
-        return self.within(frame, lambda: self.enter(arguments))
+
+@lru_cache(maxsize=512)
+def _as_generator(node: ast.GeneratorExp | ast.ListComp) -> ast.FunctionDef:
+    """Writes a comprehension as the generator function that it stands for."""
+    body: list[ast.stmt] = [ast.Expr(ast.Yield(node.elt))]
+    for depth, clause in reversed(list(enumerate(node.generators))):
+        for test in reversed(clause.ifs):
+            body = [ast.If(test, body, [])]
+        body = [ast.For(clause.target, clause.iter if depth else ast.Name(_FIRST, ast.Load()), body, [])]
+    definition = ast.parse("def _(_): pass").body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    definition.name, definition.args.args[0].arg, definition.body = _COMPREHENSION, _FIRST, body
+    return ast.fix_missing_locations(ast.copy_location(definition, node))
 
 
 def signature(function: Function) -> Signature:

@@ -1,12 +1,14 @@
 """Remembers which outside values a kernel read, so that it is never run after one has changed."""
 
+import operator
 from collections.abc import Callable
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 _MISSING = object()
 
 
@@ -41,6 +43,11 @@ class Constants:
         self._read(_array_contents, array, "an array's contents")
         return array
 
+    def items(self, holder: T) -> T:
+        """Watches the items of a list, or the entries of a dict."""
+        self._read(_items, holder, f"a {type(holder).__name__}'s items")
+        return holder
+
     def unchanged(self) -> bool:
         for fetch, owner, name, value in self._all:
             now = fetch(owner, name, _MISSING)
@@ -52,6 +59,10 @@ class Constants:
 
 def _array_contents(array: NDArray[np.generic], name: str, missing: object) -> object:
     return array.shape, array.dtype, array.tobytes()
+
+
+def _items(holder: list[object] | dict[str, object], name: str, missing: object) -> object:
+    return tuple(holder.items() if isinstance(holder, dict) else holder)
 
 
 def _cell_contents(cell: CellType, name: str, missing: object) -> object:
@@ -68,7 +79,7 @@ def same(a: object, b: object) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(same, a, b))
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
     if isinstance(a, float | complex | np.generic):
         return np.array(a).tobytes() == np.array(b).tobytes()
     return isinstance(a, int | str | bytes | np.dtype) and a == b

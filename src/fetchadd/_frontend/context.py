@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.log import Log
 from fetchadd._frontend.values import (
     Complex,
     Dynamic,
+    Maybe,
     Method,
     Other,
     Rejected,
@@ -29,6 +32,21 @@ from fetchadd._model.dtypes import FLOAT64, INT64, DType
 
 Axis = tuple[str, int]  # an argument's name, and one of its axes
 Handler = Callable[..., Value]  # takes the context, then the arguments of the function that it stands for
+Sizes = Callable[[str, int | None], int]  # an argument's extent on an axis, or with None the size of an integer
+Condition = Callable[[Sizes], bool]
+
+
+class Room(NamedTuple):
+    """How many elements a scratch array may have."""
+
+    least: int
+    doublings: int  # between one capacity and the next
+    unforeseen: int  # if its length depends on the data
+    most: int
+
+
+ON_HEAP = Room(1 << 12, 2, 1 << 20, 1 << 28)  # where a page that is not touched costs nothing
+IN_PRIVATE_MEMORY = Room(1 << 6, 1, 1 << 10, 1 << 12)
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,8 @@ class Dialect:
     packs: bool = False  # an add to neighbours may be one instruction
     checks: bool = False  # a conversion or a division raises where Python's does
     gradients: bool = False  # the program is to be differentiated, so a value may say what its gradient is
+    regroups: bool = False  # the sum of a long array may take its terms in any order
+    has_heap: bool = False  # scratch is in the host's memory, and a failed check always ends the work-item
 
 
 @dataclass
@@ -48,35 +68,63 @@ class Findings:
 
     shapes: Mapping[str, tuple[int, ...]]  # of the arguments at hand
     rank: int | None = None  # of the launch at hand
+    integers: Mapping[str, int] = field(default_factory=dict)  # likewise
     fixed: dict[Axis, int] = field(default_factory=dict)
-    in_memory: set[object] = field(default_factory=set)  # where small arrays are made that registers cannot hold
+    in_memory: set[object] = field(default_factory=set)  # where arrays are made whose elements must be stored
+    chosen: set[object] = field(default_factory=set)  # the names that must hold one of several arrays, and not a copy
+    changed: set[object] = field(default_factory=set)  # the lists and the fields that are changed
+    models: dict[object, Value] = field(default_factory=dict)  # the types that those must hold
+    is_eager: bool = False  # arguments overlap, so nothing may be read later than NumPy would read it
+    has_groups: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.in_memory) + len(self.chosen) + self.is_eager
+
+    def size(self, name: str, axis: int | None) -> int:
+        return abs(self.integers[name]) if axis is None else self.shapes[name][axis]
 
 
 class Again(Exception):
-    """An axis has been fixed, so the pass must start anew."""
+    """Something has been found that the pass cannot go on without, so it must start anew."""
 
 
 class Context:
     log: Log | None = None
     reducer: Reducer | None = None
     discarded = False  # nothing takes the result of the call being made
+    site = 0  # tells apart the places in the code, after inlining and unrolling
+    function_site = 0  # that of the call of the function in hand
+    loop = 0  # when the innermost run-time loop began, if there is one
+    depth_of_branches = 0  # the run-time branches and loops around this point, in all frames
+    reader: object = None  # the formula whose element is being computed
 
     def __init__(self, dialect: Dialect, findings: Findings) -> None:
         self.dialect, self.findings = dialect, findings
         self.code = Builder()
         self.constants = Constants()
         self.guards: list[Guard] = []
+        self.arguments: list[Array | Var] = []  # the parameters of the program
         self.mutable: set[Expr] = set()
         self.small: set[Array] = set()
         self.apart: set[tuple[Array, Array]] = set()  # one is written while NumPy would see the other unchanged
+        # The large arrays from outside, which become hidden arguments: each as it was found, and as it is passed.
+        self.captured: dict[Array, tuple[object, NDArray[np.generic]]] = {}
         self.conversions: dict[Expr, Expr] = {}  # the integers that were made from a float that might be NaN
         self.intended: dict[Expr, int] = {}  # the length of a slice, unless the array's end cuts it short
-        self.wide: set[Axis] = set()  # taken not to be 1, which would broadcast
+        self.unmodelled: set[object] = set()  # the lists that were read before this pass saw what they hold
+        self.windows: set[Expr] = set()  # those of them that the end is likely to cut short
+        self.longest: dict[Expr, Expr] = {}  # what some lengths cannot exceed
+        self.conditions: dict[object, Condition] = {}  # what is taken for granted of the arguments' sizes
 
     @property
     def in_numba(self) -> bool:
         """Whether the code in hand is that of a `numba.njit` helper."""
         return False
+
+    @property
+    def room(self) -> Room:
+        return ON_HEAP if self.dialect.has_heap and not self.findings.has_groups else IN_PRIVATE_MEMORY
 
     def rank(self) -> int:
         return self.findings.rank or 1
@@ -104,6 +152,9 @@ class Context:
             return value if all(a is b for a, b in zip(frozen, value, strict=True)) else rebuilt(value, frozen)
         if isinstance(value, Method):
             return replace(value, owner=self.freeze(value.owner))
+        if isinstance(value, Maybe):
+            present, inner = self.freeze(value.present), self.freeze(value.value, name)
+            return value if present is value.present and inner is value.value else Maybe(present, inner, value.missing)
         if isinstance(value, Complex) and not self.mutable.isdisjoint((value.real.expr, value.imag.expr)):
             return Complex(self.freeze(value.real), self.freeze(value.imag))
         if isinstance(value, Scalar) and value.expr in self.mutable:
@@ -153,5 +204,10 @@ class Context:
     def call(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         raise NotImplementedError
 
-    def apply(self, function: Value, *arguments: Value) -> Result:
-        return self.call(function, list(arguments), {})
+    def apply(self, function: Value, *arguments: Value, **keywords: Value) -> Result:
+        return self.call(function, list(arguments), keywords)
+
+    def library(self, name: str, *arguments: Value, **keywords: Value) -> Result:
+        """Calls one of the functions that are written in the kernel language, as in "sequences.collect"."""
+        module, _, function = name.partition(".")
+        return self.call(getattr(import_module(f"fetchadd._functions.{module}"), function), list(arguments), keywords)

@@ -3,26 +3,45 @@
 import ast
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, reduce
-from types import ModuleType
+from inspect import getattr_static
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend import arrays, attributes, indexing, linear_algebra, messages, sequences
+from fetchadd._frontend import (
+    arrays,
+    attributes,
+    indexing,
+    linear_algebra,
+    lists,
+    messages,
+    mixed_numbers,
+    objects,
+    outside,
+    sequences,
+)
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.indexing import Slice
-from fetchadd._frontend.joins import Binding, Mismatch, deliver, either, holder
+from fetchadd._frontend.joins import Binding, Meeting, Mismatch, deliver, holder
+from fetchadd._frontend.lists import Growing
+from fetchadd._frontend.storage import FIXED_LIMIT
 from fetchadd._frontend.values import (
     Dynamic,
     Function,
     Listed,
+    Maybe,
+    Method,
+    Never,
     Rejected,
     Result,
     Scalar,
+    Structure,
     Value,
     describe,
     is_complex,
@@ -31,7 +50,7 @@ from fetchadd._frontend.values import (
     known_number,
     rebuilt,
 )
-from fetchadd._frontend.variables import Variables
+from fetchadd._frontend.variables import MIXING, Variables
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr
@@ -60,22 +79,18 @@ _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.
 _SPECIAL = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv", "USub": "neg", "UAdd": "pos"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _UNSUPPORTED = {
-    "Dict": ("a dict", "Pass arrays as arguments, or a named tuple or dataclass of them."),
-    "Set": ("a set", "Use a tuple."),
+    "Set": ("a set", "Use a tuple or a list."),
     "SetComp": ("a set", "Use a list."),
-    "DictComp": ("a dict", "Use a list."),
-    "GeneratorExp": ("a generator on its own", "Pass it straight to sum, min, max, any, all or tuple, or use a list."),
-    "Yield": ("yield", "Write results to an array."),
-    "YieldFrom": ("yield", "Write results to an array."),
+    "DictComp": ("a dict comprehension", "Use a list, or write the dict's entries out."),
     "Try": ("try", "Test the condition with `if`."),
     "Import": ("import", "Import at the top of the file."),
     "ImportFrom": ("import", "Import at the top of the file."),
     "Global": ("global", "Globals are constants here; write to an array argument instead."),
     "Nonlocal": ("nonlocal", "Return the value instead."),
-    "Match": ("match", "Use `if` and `elif`."),
     "Delete": ("del", "Leave it out."),
-    "ClassDef": ("a class", "Use tuples and functions."),
+    "ClassDef": ("a class", "Define it outside the kernel."),
 }
+_MAKE_LISTS = (ast.List, ast.ListComp, ast.BinOp, ast.Call, ast.Subscript)
 _SPELLINGS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -87,7 +102,27 @@ class Expressions(Variables):
     depth = size = visits = 0
 
     def visit(self, node: ast.AST) -> Result:
+        """Gives the value of an expression, which fails the launch if it is None on some paths."""
+        found = self.visit_optional(node)
+        if isinstance(found, Maybe):
+            outer, self.code.at = self.code.at, self.frame.function.text.locate(node)
+            found, self.code.at = self.surely(found), outer
+        return found
+
+    def surely(self, value: Value) -> Result:
+        if not isinstance(value, Maybe):
+            return value
+        self.require(value.present.expr, TypeError, "this is None")
+        return value.value
+
+    def spot(self, node: ast.AST) -> object:
+        """Tells apart the places in the source."""
+        assert isinstance(node, ast.expr | ast.stmt)
+        return self.frame.function.text.file, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+    def visit_optional(self, node: ast.AST) -> Result:
         outer, self.code.at = self.code.at, self.frame.function.text.locate(node)
+        site, self.site = self.site, hash((self.site, type(node), self.spot(node)))
         self.depth += 1
         self.size += 1
         self.visits += 1  # which, unlike the size, counts each walk of a loop
@@ -100,14 +135,22 @@ class Expressions(Variables):
                 raise Rejected(f"the kernel is past the size limit of {SIZE_LIMIT:,} syntax nodes", advice)
             kind = type(node).__name__
             if method := getattr(self, f"on_{kind}", None):
-                return method(node)
+                found = method(node)
+                is_new_list = isinstance(found, Listed) and found.makers is None and isinstance(node, _MAKE_LISTS)
+                return self.new_list(found, self.spot(node)) if is_new_list else found
             what, advice = _UNSUPPORTED.get(kind, (kind.lower(), "Move it out of the kernel."))
             raise Rejected(f"{what} is not supported in a kernel", advice)
         except Rejected as rejection:
             raise self.error(node, rejection) from None
         finally:
-            self.code.at = outer
+            self.code.at, self.site = outer, site
             self.depth -= 1
+
+    def new_list(self, items: Listed, maker: object) -> Listed | Growing:
+        if maker in self.findings.changed:
+            return lists.made_of(self, items)
+        items.makers = frozenset({maker})
+        return items
 
     def error(self, node: ast.AST, rejection: Rejected) -> CompileError:
         return CompileError(self.frame.function.text.locate(node).describe(rejection.problem, rejection.advice))
@@ -126,17 +169,29 @@ class Expressions(Variables):
     def on_List(self, node: ast.List) -> Result:
         return Listed(self.spread(node.elts))
 
+    def on_Dict(self, node: ast.Dict) -> Result:
+        if None in node.keys:
+            raise Rejected("** is not supported in a dict", "Write each entry.")
+        pairs = zip(filter(None, node.keys), node.values, strict=True)
+        return objects.blank(self, dict, {objects.key_of(self.visit(key)): self.visit_optional(e) for key, e in pairs})
+
     def spread(self, nodes: list[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
-            starred = isinstance(node, ast.Starred)
-            values += sequences.items(self, self.visit(node.value)) if starred else [self.visit(node)]  # type: ignore[attr-defined]
+            if isinstance(node, ast.Starred):
+                values += sequences.items(self, self.visit_whole(node.value))
+            else:
+                values.append(self.visit_optional(node))
         return values
 
+    def visit_whole(self, node: ast.expr) -> Result:
+        """As `visit`, for what is gone through at once, so that a generator expression may as well be a list."""
+        raise NotImplementedError
+
     def on_NamedExpr(self, node: ast.NamedExpr) -> Result:
-        if self.frame.comprehends:
+        if self.frame.is_comprehension:
             raise Rejected("the := operator is not supported in a comprehension", "Write a `for` loop.")
-        self.bind(node.target.id, self.visit(node.value))
+        self.bind(node.target.id, self.visit_optional(node.value))
         return self.look_up(node.target.id)
 
     def on_Slice(self, node: ast.Slice) -> Result:
@@ -181,11 +236,18 @@ class Expressions(Variables):
             return self.apply(method, left)
         if isinstance(op, ast.MatMult):
             return linear_algebra.matmul(self, left, right)
+        if isinstance(op, ast.Add) and Growing in (kinds := {type(left), type(right)}) and kinds <= {Growing, Listed}:
+            return self.library("lists.joined", left, right)
         if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
             self.size += len(left) + len(right)
             return (Listed if isinstance(left, Listed) else tuple)((*left, *right))
         for parts, times in ((left, right), (right, left)) if isinstance(op, ast.Mult) else ():
-            if isinstance(parts, tuple) and is_number(times) and n.type_of(self, times).weak:
+            is_count = is_number(times) and n.type_of(self, times).dtype.is_integer
+            if is_count and isinstance(parts, Listed | Growing):
+                count = self.known(times, FIXED_LIMIT)
+                if isinstance(parts, Growing) or count is None or count * len(parts) > FIXED_LIMIT:
+                    return self.library("lists.repeated", parts, times)
+            if is_count and isinstance(parts, tuple):
                 count = max(self.integer(times, "the number of repeats"), 0)
                 self.size += len(parts) * count
                 return (Listed if isinstance(parts, Listed) else tuple)(tuple(parts) * min(count, SIZE_LIMIT))
@@ -196,71 +258,96 @@ class Expressions(Variables):
         if isinstance(node, ast.BoolOp):
             return self.short_circuit(node.op, [partial(self.test, part) for part in node.values])
         try:
-            return n.as_bool(self, v.settled(self, self.visit(node)))
+            return self.as_bool(self.visit_optional(node))
         except Rejected as rejection:
             raise self.error(node, rejection) from None
 
+    def as_bool(self, value: Value) -> Result:
+        if isinstance(value, Maybe):
+            return self.either(value.present.expr, lambda: self.as_bool(value.value), lambda: False)
+        if method := attributes.special(self, value, "bool") or attributes.special(self, value, "len"):
+            value = self.apply(method)
+        elif isinstance(value, Structure):
+            return value.kind is not dict or bool(value.fields)
+        return n.as_bool(self, lists.length(self, value) if isinstance(value, Growing) else v.settled(self, value))
+
     def on_BoolOp(self, node: ast.BoolOp) -> Result:
-        return self.short_circuit(node.op, [partial(self.visit, part) for part in node.values])
+        return self.short_circuit(node.op, [partial(self.visit_optional, part) for part in node.values])
 
     def short_circuit(self, op: ast.boolop, parts: list[Callable[[], Value]]) -> Result:
         value = parts[0]()
         for part in parts[1:]:
             sides = (part, lambda value=value: value)
-            value = self.either(n.truth(self, value), *(sides if isinstance(op, ast.And) else reversed(sides)))
+            value = self.either(
+                n.truth(self, self.as_bool(value)), *(sides if isinstance(op, ast.And) else reversed(sides))
+            )
         return value
 
     def on_IfExp(self, node: ast.IfExp) -> Result:
         condition = n.truth(self, self.test(node.test))
-        return self.either(condition, lambda: self.visit(node.body), lambda: self.visit(node.orelse))
+        return self.either(condition, *(partial(self.visit_optional, e) for e in (node.body, node.orelse)))
 
     def either(self, condition: Expr | bool, yes: Callable[[], Value], no: Callable[[], Value]) -> Result:
         """Evaluates only the side that is chosen."""
         if isinstance(condition, bool):
             return yes() if condition else no()
-        frame, paths, branches, arrivals = self.frame, [], [], []
-        before = frame.names
+        flow, paths, branches, arrivals = self.flow, [], [], []
+        before = flow.names
+        self.depth_of_branches += 1
         for side in (yes, no):
-            frame.names = dict(before)  # which := may change
-            with self.code.aside() as branch:
+            flow.names = dict(before)  # which := may change
+            with self.code.aside() as branch, suppress(Never):
                 value = Binding(side(), self.code.at)
                 arrivals.append(self.arrive())
                 paths.append((value, arrivals[-1].gap))
             branches.append(tuple(branch))
-        frame.join(arrivals)
-        try:
-            merged = holder(self, "", [binding.value for binding, _ in paths])
-        except Mismatch as mismatch:
-            problem = f"cannot choose between {mismatch.first} and {mismatch.second} at run time"
-            raise Rejected(problem, "Use an `if` statement, with the whole operation in each branch.") from None
-        deliver(self, merged, paths)
+        self.depth_of_branches -= 1
         self.code.emit(s.If(condition, branches[0], branches[1], at=self.code.at))
+        if not arrivals:
+            raise Never
+        flow.join(arrivals)
+        try:
+            merged = holder(self, [binding.value for binding, _ in paths], Meeting())
+        except Mismatch as mismatch:
+            raise Rejected(
+                f"cannot choose between {mismatch.first} and {mismatch.second} at run time", MIXING
+            ) from None
+        deliver(self, merged, paths)
         return merged
 
     def on_Compare(self, node: ast.Compare) -> Result:
         def chain(left: Value, step: int) -> Result:
-            right = self.visit(node.comparators[step])
+            right = self.visit_optional(node.comparators[step])
             holds = self.compare(node.ops[step], left, right)
             if step + 1 == len(node.ops):
                 return holds
             return self.either(n.truth(self, holds), lambda: chain(right, step + 1), lambda: holds)
 
-        return chain(self.visit(node.left), 0)
+        return chain(self.visit_optional(node.left), 0)
 
     def compare(self, op: ast.cmpop, left: Value, right: Value) -> Result:
         if isinstance(op, ast.IsNot | ast.NotIn):
             return n.negation(self, self.compare(ast.Is() if isinstance(op, ast.IsNot) else ast.In(), left, right))
         if isinstance(op, ast.Is):
+            if isinstance(optional := left if right is None else right if left is None else None, Maybe):
+                return n.negation(self, optional.present)
             if left is not None and right is not None and not (is_static(left) and is_static(right)):
                 raise Rejected("`is` works only with None and constants", "Use ==.")
             return left is right
+        if isinstance(op, ast.Eq | ast.NotEq) and (left is None or right is None):
+            return self.compare(ast.Is() if isinstance(op, ast.Eq) else ast.IsNot(), left, right)
+        left, right = self.surely(left), self.surely(right)
         if isinstance(op, ast.In):
             if isinstance(right, View):
                 return self.apply(bool, self.apply(np.any, self.compare(ast.Eq(), left, right)))
             if isinstance(left, str) and isinstance(right, str):
                 return left in right
-            if not isinstance(right, tuple):
-                raise Rejected(f"`in` needs a tuple, not {describe(right)}", "Compare with == or <, or write a loop.")
+            if method := attributes.special(self, right, "contains"):
+                return self.apply(method, left)
+            if isinstance(right, Structure) and right.kind is dict:
+                return objects.key_of(left) in right.fields
+            if not isinstance(right, tuple | frozenset):
+                return self.library("sequences.contains", right, left)
             matches = [self.compare(ast.Eq(), left, item) for item in right]
             return reduce(lambda a, b: n.arithmetic(self, "bitwise_or", a, b), matches, False)
         compare = partial(c.compare, self, name := _COMPARISONS[type(op)])
@@ -280,33 +367,55 @@ class Expressions(Variables):
                 for pair in zip(left, right, strict=False):
                     equal = n.arithmetic(self, "bitwise_and", equal, self.apply(bool, self.compare(ast.Eq(), *pair)))
                 return equal if isinstance(op, ast.Eq) else n.negation(self, equal)
+        if isinstance(left, tuple) and isinstance(right, tuple):
+            return self.library("sequences.in_order", left, right, name)
         return self.typed(getattr(operator, name), compare, left, right)
 
     def on_Attribute(self, node: ast.Attribute) -> Result:
-        owner = self.visit(node.value)
+        return self.attribute(self.visit(node.value), node.attr)
+
+    def attribute(self, owner: Value, name: str) -> Result:
         if isinstance(owner, Dynamic | Listed | np.number) or (isinstance(owner, tuple) and hasattr(owner, "_fields")):
-            return attributes.attribute(self, owner, node.attr)
-        if is_complex(owner) and callable(getattr(owner, node.attr, None)):
-            return attributes.attribute(self, owner, node.attr)
-        return self.static(owner, node.attr)
+            return attributes.attribute(self, owner, name)
+        if is_complex(owner) and callable(getattr(owner, name, None)):
+            return attributes.attribute(self, owner, name)
+        if not isinstance(owner, type) and isinstance(method := getattr_static(type(owner), name, None), FunctionType):
+            if getattr_static(owner, name) is method:  # of an object from outside
+                return Method(self.constants.attribute(type(owner), name), owner, name)
+        return self.static(owner, name)
 
     def static(self, owner: object, name: str) -> Result:
         # What belongs to these modules stays put, and watching it would cost every launch.
         fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
         try:
-            return self.constant(name, getattr(owner, name) if fixed else self.constants.attribute(owner, name))
+            return outside.value_of(
+                self, name, getattr(owner, name) if fixed else self.constants.attribute(owner, name)
+            )
         except (LookupError, AttributeError):
             raise Rejected(f"{describe(owner)} has no attribute '{name}'", "Check the spelling.") from None
 
     def on_Subscript(self, node: ast.Subscript) -> Result:
-        owner = self.visit(node.value)
+        return self.subscript(self.visit(node.value), self.visit(node.slice))
+
+    def subscript(self, owner: Value, key: Value) -> Result:
         if method := attributes.special(self, owner, "getitem"):
-            return self.apply(method, self.visit(node.slice))
+            return self.apply(method, key)
+        if isinstance(owner, Structure) and owner.kind is dict:
+            return objects.entry(self, owner, key)
+        if isinstance(owner, Listed | Growing) and isinstance(key, Slice):
+            if isinstance(owner, Growing) or not is_static((key.start, key.stop, key.step)):
+                return self.library("lists.sliced", owner, key.start, key.stop, key.step)
+        if isinstance(owner, Growing):
+            return lists.item(self, owner, key)
         if isinstance(owner, tuple):
-            return self.pick(owner, self.visit(node.slice))
+            return self.pick(owner, key)
+        if isinstance(owner, sequences.Steps) and not owner.once and not isinstance(key, Slice):
+            return sequences.item_of_range(self, owner, key)
+        if isinstance(owner, str) and isinstance(key, int) and -len(owner) <= key < len(owner):
+            return owner[key]
         if not isinstance(owner, View | Records):
-            raise Rejected(f"{describe(owner)} cannot be indexed", "Only arrays, tuples and lists can.")
-        return indexing.subscript(self, owner, self.visit(node.slice))
+            raise Rejected(f"{describe(owner)} cannot be indexed", "Only arrays, tuples, lists and dicts can.")
+        return indexing.subscript(self, owner, key, self.frame.is_library)
 
     def pick(self, items: tuple[Value, ...], index: Value) -> Result:
         if isinstance(index, Slice):
@@ -335,12 +444,19 @@ class Expressions(Variables):
             def choose(*numbers: Value) -> Result:
                 chosen = numbers[0]
                 for at, item in enumerate(numbers[1:], 1):
-                    chosen = either(self, n.compare(self, "eq", position, at), item, chosen)
+                    chosen = mixed_numbers.either(self, n.compare(self, "eq", position, at), item, chosen)
                 return chosen
 
-            views = [item for item in items if isinstance(item, View)]
-            if len(views) < len(items) or len({v.known_shape(self, each) for each in views}) > 1:
+            def branch(first: int) -> Result:
+                if first == len(items) - 1:
+                    return items[first]
+                return self.either(position.expr.eq(first), lambda: items[first], lambda: branch(first + 1))
+
+            if all(is_number(item) or is_complex(item) for item in items):
                 return choose(*items)
+            views = [item for item in items if isinstance(item, View) and item.is_small]
+            if len(views) < len(items) or len({each.shape for each in views}) > 1:
+                return branch(0)
             return arrays.standing_for(self, arrays.elementwise(self, choose, *views), *views)
 
         return among(items)

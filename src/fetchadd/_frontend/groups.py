@@ -6,7 +6,7 @@ from typing import Any
 from fetchadd import subgroup
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
-from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.context import Again, Context, Handler
 from fetchadd._frontend.memory import choice
 from fetchadd._frontend.values import Rejected, Scalar, Strength, Value
 from fetchadd._frontend.views import View
@@ -17,10 +17,20 @@ from fetchadd._model.dtypes import BOOL, INT64, UINT64
 from fetchadd._model.memory import Order, Scope
 
 
+def _note_groups(context: Context) -> None:
+    """Each work-item of a group needs scratch of its own at once, so there is less for each."""
+    if context.dialect.has_heap and not context.findings.has_groups:
+        context.findings.has_groups = True
+        if any(each.scratch for each in context.small):
+            raise Again
+
+
 def _position(kind: str, context: Context, axis: Value = 0) -> Scalar:
     axis = context.integer(axis, "the axis", "axis")
     if axis not in (0, 1, 2):
         raise Rejected(f"there is no axis {axis}", "Use 0, 1 or 2.", "axis")
+    if not kind.startswith("global"):
+        _note_groups(context)
     return Scalar(Position(kind, axis), Strength.POSITION)
 
 
@@ -41,12 +51,15 @@ def _declare(memory: Memory, context: Context, shape: Value, dtype: Value) -> Vi
     if not sizes or min(sizes) < 1:
         problem = f"a {memory} array cannot have the shape {sizes}"
         raise Rejected(problem, "Give each axis a size of 1 or more.", "shape")
+    if memory is Memory.LOCAL:
+        _note_groups(context)
     element = c.static_element(context, dtype)
     sizes += (2,) if element.complex else ()
     return View.of(Array("", element.dtype, len(sizes), True, memory, sizes), element.complex)
 
 
 def _barrier(context: Context) -> None:
+    _note_groups(context)
     context.code.emit(s.Barrier(at=context.code.at))
 
 
@@ -74,11 +87,13 @@ def _fence(context: Context, order: Value = "seq_cst", scope: Value = "device") 
 
 def _shuffle(context: Context, value: Value, lane: Value) -> Scalar:
     dtype, strength = n.type_of(context, value)
+    _note_groups(context)
     operands = n.convert(context, value, dtype), n.integer(context, lane, "the lane", "lane")
     return Scalar(context.code.collective("shuffle", Var("", dtype), *operands), strength)
 
 
 def _ballot(context: Context, predicate: Value) -> Scalar:
+    _note_groups(context)
     return Scalar(context.code.collective("ballot", Var("", UINT64), n.cast(context, predicate, BOOL)))
 
 
@@ -86,6 +101,7 @@ def _sum(context: Context, value: Value) -> Scalar:
     dtype, strength = n.type_of(context, value)
     if dtype is BOOL:
         dtype, strength = INT64, Strength.POSITION
+    _note_groups(context)
     return Scalar(context.code.collective("sum", Var("", dtype), n.convert(context, value, dtype)), strength)
 
 

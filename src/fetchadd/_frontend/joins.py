@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from fetchadd._errors import Source
+from fetchadd._frontend import arrays, choices, formulas, lists, mixed_numbers, scratch
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
+from fetchadd._frontend.choices import Choice
 from fetchadd._frontend.constants import same
-from fetchadd._frontend.context import Context
-from fetchadd._frontend.storage import Mark, Small
+from fetchadd._frontend.context import Again, Context
+from fetchadd._frontend.lists import Growing
+from fetchadd._frontend.storage import Length, Mark, Small, Storage, expression
 from fetchadd._frontend.values import (
     Complex,
-    Other,
+    Dynamic,
+    Listed,
+    Maybe,
     Rejected,
     Result,
     Scalar,
     Strength,
-    Type,
+    Structure,
+    Unbound,
     Value,
     describe,
     is_complex,
     is_number,
+    is_static,
     rebuilt,
 )
 from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import FALSE, TRUE, Expr, Var, const, select
+from fetchadd._ir.expressions import Array, Memory, Var, const, select
 from fetchadd._ir.rewrite import rewrite
-from fetchadd._model.dtypes import BOOL, INT64, SIGNED, DType
+from fetchadd._model.dtypes import BOOL, INT64
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -64,6 +76,7 @@ class Join:
     is_open: bool = False  # the head of a loop whose end has not been reached, so that an arrival is missing
     widest: Value = None  # for the head of a loop, what an earlier walk of its body found
     merged: Binding | None = None  # once it has been read
+    began: float = math.inf  # for the head of a loop, when the loop did
 
 
 class Mismatch(Exception):
@@ -73,140 +86,213 @@ class Mismatch(Exception):
         self.first, self.second = map(describe, values)
 
 
-def holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Result:
-    """New variables that can hold any of `values`. What all agree on needs none, except a number at a loop's `head`."""
+class Meeting(NamedTuple):
+    """Where some paths meet."""
+
+    name: str = ""
+    head: object = None  # if it is a loop's head or a cell, whose variables are assigned again and again
+    since: float = math.inf  # when the outermost loop that a path comes through began; what is younger may be remade
+    is_partial: bool = False  # on some paths there is no value
+
+
+def _all(values: Sequence[Value], kind: type[T]) -> list[T]:
+    """Gives the values if all are of the kind, and else none."""
+    found = [each for each in values if isinstance(each, kind)]
+    return found if len(found) == len(values) else []
+
+
+def holder(context: Context, values: Sequence[Value], at: Meeting) -> Result:
+    """New variables that can hold any of `values`. What all agree on needs none, except a number at a loop's head."""
+    for missing in (Unbound, None):
+        present = [_without(each, missing) for each in values if each is not missing]
+        if present and (len(present) < len(values) or any(map(operator.is_not, present, values))):
+            flag = mixed_numbers.holder(context, at.name, [False], bool(at.head))
+            return Maybe(flag, holder(context, present, at._replace(is_partial=True)), missing)
     first = values[0]
-    if not head and all(same(first, each) for each in values):
+    if all(same(first, each) for each in values) and _stays(first, at):
         return first
-    tuples = [each for each in values if isinstance(each, tuple)]
-    if len(tuples) == len(values) and len({(len(each), type(rebuilt(each, ()))) for each in tuples}) == 1:
-        return rebuilt(tuples[0], [holder(context, name, parts, head) for parts in zip(*tuples, strict=True)])
-    views = [each for each in values if isinstance(each, View)]
-    if len(views) == len(values) and not all(each is first for each in values):
-        return _array_holder(context, name, views, head)
+    if (tuples := _all(values, tuple)) and len({(len(each), type(rebuilt(each, ()))) for each in tuples}) == 1:
+        made = rebuilt(tuples[0], [holder(context, parts, at) for parts in zip(*tuples, strict=True)])
+        if isinstance(made, Listed):
+            made.makers = frozenset().union(*(getattr(each, "makers", None) or () for each in tuples))
+        return made
+    if all(isinstance(each, Listed | Growing) for each in values):
+        return lists.holder(context, values, at.name, at.head)
+    if (views := _all(values, View)) and len({each.ndim for each in views}) == 1:
+        return _array_holder(context, views, at)
+    if (objects := _all(values, Structure)) and len({(each.kind, *sorted(each.fields)) for each in objects}) == 1:
+        return _structure_holder(context, objects, at)
     if any(map(is_complex, values)) and all(is_complex(each) or is_number(each) for each in values):
         with context.code.aside():
             part = c.unified(context, *values)[0].real
-        return Complex(*(holder(context, name, [part, Scalar(part.expr, part.strength)], head) for _ in range(2)))
+        return Complex(*(mixed_numbers.holder(context, at.name, [part], bool(at.head)) for _ in range(2)))
     if all(map(is_number, values)):
-        return _number_holder(context, name, values, head)
-    for each in values:
-        if not same(first, each) and not (is_number(first) and is_number(each)):
-            raise Mismatch(first, each)
-    return first
+        return mixed_numbers.holder(context, at.name, values, bool(at.head))
+    unlike = (each for each in values if not same(first, each) and not (is_number(first) and is_number(each)))
+    raise Mismatch(first, next(unlike, first))
 
 
-def _number_holder(context: Context, name: str, values: Sequence[Value], head: object = None) -> Scalar:
-    """Makes variables for a number, with an `Other` if the common type would change some, or compute differently."""
-
-    def variable(dtype: DType) -> Var:
-        made = Var(name, dtype)
-        context.mutable.update([made] if head else [])
-        return made
-
-    if context.in_numba:  # which has no weak numbers, and rounds where it must
-        return Scalar(variable(n.promote(context, *(Type(n.type_of(context, each).dtype) for each in values)).dtype))
-    (dtype, strength), other = _shared_type(context, values), None
-    if dtype.is_float:
-        exact = [second.value if (second := _other(each)) and second.value else each for each in values]
-        changed = [each for each in exact if n.can_change(context, each, dtype)]
-        if changed and (kind := n.common_type(context, *changed)).dtype is not dtype:
-            other = Other(variable(BOOL), Scalar(variable(kind.dtype), kind.strength))
-    is_narrow = strength is Strength.STRONG and dtype not in (BOOL, INT64, context.dialect.float)
-    if not other and is_narrow and any(_other(each) or _is_python(context, each) for each in values):
-        other = Other(variable(BOOL))
-    return Scalar(variable(dtype), strength, other=other)
+def _without(value: Value, missing: object) -> Value:
+    return value.value if isinstance(value, Maybe) and value.missing is missing else value
 
 
-def _other(value: Value) -> Other | None:
-    return value.other if isinstance(value, Scalar) else None
+def _stays(value: Value, at: Meeting) -> bool:
+    """Tells whether a value that all paths agree on can stand for itself."""
+    if isinstance(value, tuple):
+        return all(_stays(each, at) for each in value)
+    is_numeric = is_number(value) or is_complex(value)
+    if at.head and is_numeric:
+        return False
+    if is_static(value) or not at.is_partial or at.since == math.inf:
+        return True
+    return getattr(value, "born", math.inf) < at.since
 
 
-def _is_python(context: Context, value: Value) -> bool:
-    kind = n.type_of(context, value)
-    return kind.weak and kind.dtype is not BOOL
+def _shape_holder(context: Context, views: Sequence[View], at: Meeting) -> tuple[Length, ...]:
+    shape: list[Length] = []
+    for lengths in zip(*(each.shape for each in views), strict=True):
+        first, *rest = (v.terms(context, expression(each)) for each in lengths)
+        is_steady = context.extents_in(expression(lengths[0])) is not None or views[0].born < at.since
+        is_steady = is_steady and expression(lengths[0]) not in context.mutable
+        if is_steady and all(each == first for each in rest):
+            shape.append(lengths[0])
+        else:
+            shape.append(mixed_numbers.holder(context, "length", [0], bool(at.head)))
+    return tuple(shape)
 
 
-def _contents(context: Context, holder: Scalar, value: Value, taken: Expr = TRUE) -> list[Expr]:
-    """What each of the holder's variables gets for a number. It fails the launch if one is `taken` and would change."""
-    dtype, exact = holder.expr.dtype, value
-    when: Expr = TRUE
-    if other := _other(value):
-        when, exact = other.when, other.value
-    if not (holder.other and holder.other.value):
-        if exact is not None and not context.in_numba:
-            n.require_kept(context, exact, dtype, taken if when is TRUE else taken & when)
-        is_python = when if other or _is_python(context, value) else FALSE
-        return [n.cast(context, value, dtype), *([is_python] if holder.other else [])]
-    wide = holder.other.value.expr.dtype
-    if exact is None or not n.can_change(context, exact, dtype):
-        if wide.is_float and (exact is None or _is_python(context, value)):
-            return [n.cast(context, value, dtype), when, n.cast(context, value, wide)]
-        return [n.cast(context, value, dtype), FALSE, const(0, wide)]
-    n.require_kept(context, exact, wide, taken if when is TRUE else taken & when)
-    return [n.cast(context, value, dtype), when, n.cast(context, exact, wide)]
-
-
-def _variables(holder: Scalar) -> list[Expr]:
-    other = holder.other
-    return [holder.expr, *([other.when] if other else []), *([other.value.expr] if other and other.value else [])]
-
-
-def either(context: Context, condition: Scalar, yes: Value, no: Value) -> Result:
-    """One of two numbers that have both been computed, as Python picks one: with no promotion that could show."""
-    if is_complex(yes) or is_complex(no):
-        return c.choose(context, condition, yes, no)
-    model, taken = _number_holder(context, "", [yes, no]), n.cast(context, condition, BOOL)
-    sides = _contents(context, model, yes, taken), _contents(context, model, no, ~taken)
-    chosen, *rest = (context.code.let(select(taken, a, b)) for a, b in zip(*sides, strict=True))
-    exact = replace(model.other.value, expr=rest[1]) if model.other and model.other.value else None
-    return Scalar(chosen, model.strength, other=Other(rest[0], exact) if rest else None)
-
-
-def _array_holder(context: Context, name: str, views: Sequence[View], head: object) -> View:
-    """A small array for a copy of whichever arrives."""
-    whole = [not each.is_small and None not in each.axes and each.axes[:1] in ((), (0,)) for each in views]
+def _array_holder(context: Context, views: Sequence[View], at: Meeting) -> View:
+    """Makes a choice among the arrays, or room for a copy of whichever arrives."""
+    options = list({id(each): each for view in views for each in choices.options_of(view)}.values())
+    is_whole = all(type(e.storage) is Storage and None not in e.axes and e.axes[:1] in ((), (0,)) for e in options)
+    can_choose = len({each.element for each in options}) == 1 and all(each.born < at.since for each in options)
+    site = at.name, views[0].ndim
     with context.code.aside():
-        try:
-            shapes = [] if all(whole) else [v.known_shape(context, each) for each in views]
-        except Rejected:
-            shapes = []
+        shapes = [each.shape if is_whole else v.settled_shape(context, each.shape) for each in views]
         element = v.common_element(context, *views)
-        if len({*shapes}) != 1:
-            different = (each for each, shape in zip(views, shapes, strict=False) if shape != shapes[0])
-            raise Mismatch(views[0], next(different, next(each for each in views if each is not views[0])))
-        storage = Small(context, shapes[0], element, (name, shapes[0]))
         model = c.cast(context, Scalar(Var("", element.dtype)), element)
-    storage.head = head
-    storage.cells = [
-        holder(context, name, [model, c.cast(context, model, element)], head) for _ in np.ndindex(shapes[0])
-    ]
-    return View(storage, shapes[0], (None,) * len(shapes[0]), turned=any(each.turned for each in views))
+    is_small = len({*shapes}) == 1 and v.is_spelt(shapes[0])
+    shape = shapes[0] if is_small else _shape_holder(context, views, at)
+    storage: Storage
+    if can_choose and (not is_small or site in context.findings.chosen or context.findings.is_eager):
+        storage = Choice(options, mixed_numbers.holder(context, "which", [0], bool(at.head)).expr)
+    elif is_whole and not is_small and len({each.element for each in options}) > 1:
+        raise Mismatch(views[0], next(each for each in views if each.element != views[0].element))
+    elif is_small:
+        storage = Small(context, cast(tuple[int, ...], shape), element, (at.name, shape))
+        storage.cells = [holder(context, [model, c.cast(context, model, element)], at) for _ in np.ndindex(*shape)]  # type: ignore[arg-type]
+    elif all(isinstance(each, int) for each in shape):
+        storage = scratch.Scratch(context, cast(tuple[int, ...], shape), element)
+    else:
+        storage = scratch.Flat(context, shape, element, scratch.capacity_for(context, *shapes))
+    storage.head, storage.choice = at.head, site
+    storage.own_lengths = [each for each in shape if isinstance(each, Scalar) and each not in views[0].shape]
+    axes = tuple(range(len(shape))) if isinstance(storage, scratch.Scratch | scratch.Flat) else (None,) * len(shape)
+    return View(storage, shape, axes, turned=any(each.turned for each in views))
 
 
-def _shared_type(context: Context, values: Sequence[Value]) -> Type:
-    shared = n.common_type(context, *values)
-    constants = [each for each in values if n.is_python_number(each)]
-    if shared.weak or not shared.dtype.is_integer or not constants:
-        return shared
-    # As after `found = -1`: the constant never met the other type, so it need not fit.
-    low, high = min(*constants, shared.dtype.limits[0]), max(*constants, shared.dtype.limits[1])
-    fitting = (each for each in (shared.dtype, *SIGNED) if each.limits[0] <= low and high <= each.limits[1])
-    return Type(next(fitting, shared.dtype))
+class Cell:
+    """The variables of a field that the kernel changes. Their types must suit every value that it gets."""
+
+    is_open = True
+
+    def __init__(self, context: Context, key: object, name: str, values: Sequence[Value]) -> None:
+        self.key, self.at = (key, name), Meeting(name, self, -math.inf)
+        widest = [context.findings.models[self.key]] if self.key in context.findings.models else []
+        self.variables = self._holder(context, [*values, *widest])
+
+    def _holder(self, context: Context, values: Sequence[Value]) -> Result:
+        try:
+            return holder(context, values, self.at)
+        except Mismatch as mismatch:
+            problem = f"the field '{self.at.name}' cannot change from {mismatch.first} to {mismatch.second}"
+            raise Rejected(problem, "Only numbers, arrays, tuples of those and None can take turns in it.") from None
+
+    def set(self, context: Context, value: Value) -> None:
+        if not same_types(self.variables, wanted := self._holder(context, [self.variables, value])):
+            context.findings.models[self.key] = _portable(self, next_guess(self.variables, wanted))
+            raise Again
+        assign(context, self.variables, value if isinstance(value, View) else context.freeze(value))
+
+
+def _portable(cell: Cell, value: Value) -> Value:
+    """Keeps only the types of a holder, for the next pass."""
+    if isinstance(value, tuple):
+        return rebuilt(value, (_portable(cell, each) for each in value))
+    if isinstance(value, Maybe):
+        return replace(value, value=_portable(cell, value.value))
+    if isinstance(value, View):
+        shape = tuple(each if isinstance(each, int) else Scalar(Var("", INT64), Strength.WEAK) for each in value.shape)
+        storage = Storage(Array("", value.element.dtype, value.ndim, memory=Memory.PRIVATE), value.element)
+        return View(storage, shape, (None,) * value.ndim, turned=value.turned)
+    if isinstance(value, Structure) and not any(isinstance(each, Cell) for each in value.fields.values()):
+        return replace(value, fields={name: _portable(cell, each) for name, each in value.fields.items()})
+    if isinstance(value, Structure | Growing):
+        raise Rejected(f"the field '{cell.at.name}' cannot get another {value.describe()[2:]}", "Change it in place.")
+    return value
+
+
+def contents(field: Value) -> Value:
+    return field.variables if isinstance(field, Cell) else field
+
+
+def new_token(context: Context) -> Array:
+    context.small.add(token := Array("", BOOL, 0, memory=Memory.PRIVATE))
+    return token
+
+
+def _structure_holder(context: Context, objects: Sequence[Structure], at: Meeting) -> Structure:
+    kind, fields = objects[0].kind, {}
+    is_own = all(each.token for each in objects)
+    for name in objects[0].fields:
+        values = [contents(each.fields[name]) for each in objects]
+        if is_own and (kind, name) in context.findings.changed:
+            fields[name] = Cell(context, (kind, at.name), name, values)
+        else:
+            fields[name] = holder(context, values, at._replace(name=f"{at.name}.{name}"))
+    return Structure(kind, fields, new_token(context) if is_own else None, head=at.head)
+
+
+def detached(context: Context, value: Value) -> Value:
+    """Gives what a name holds now, if the name's own variables will be overwritten."""
+    if isinstance(value, View) and value.storage.is_changing:
+        if not isinstance(value.storage, Choice):
+            return arrays.stand_in(context, value)
+        return choices.settled_now(context, value) or arrays.standing_for(context, v.copied(context, value), value)
+    if isinstance(value, Structure | Growing) and getattr(value.head, "is_open", False):
+        twin = holder(context, [value], Meeting("copy", None, -math.inf, is_partial=True))
+        assign(context, twin, value)
+        return twin
+    return value
 
 
 def same_types(a: Value, b: Value) -> bool:
     """Tells whether two holders for one name have the same types."""
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return all(map(same_types, a, b))
-    if isinstance(a, View) and isinstance(b, View):
-        heads = [getattr(each.storage, "head", None) for each in (a, b)]
-        return a is b or (heads[0] is heads[1] and a.element == b.element)
-    if isinstance(b, Complex):
-        return isinstance(a, Complex) and same_types(a.real, b.real)
-    if not (isinstance(a, Scalar) and isinstance(b, Scalar)):
+    if a is b or isinstance(a, Cell):
         return True
-    return a.strength is b.strength and [e.dtype for e in _variables(a)] == [e.dtype for e in _variables(b)]
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return all(map(same_types, a, b)) and getattr(a, "makers", None) == getattr(b, "makers", None)
+    if isinstance(a, Maybe) and isinstance(b, Maybe):
+        return a.missing is b.missing and same_types(a.value, b.value)
+    if isinstance(a, Structure) and isinstance(b, Structure):
+        return a.head is b.head and all(same_types(each, b.fields[name]) for name, each in a.fields.items())
+    if isinstance(a, Growing) and isinstance(b, Growing):
+        return a.head is b.head
+    if isinstance(a, View) and isinstance(b, View):
+        kinds = [
+            (each.storage.head, type(each.storage), each.element, len(getattr(each.storage, "options", ())))
+            + tuple(
+                str(length) if isinstance(length, int) else length in each.storage.own_lengths for length in each.shape
+            )
+            for each in (a, b)
+        ]
+        return kinds[0] == kinds[1]
+    if isinstance(a, Complex) and isinstance(b, Complex):
+        return same_types(a.real, b.real)
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        types = [[each.dtype for each in mixed_numbers.variables(number)] for number in (a, b)]
+        return a.strength is b.strength and types[0] == types[1]
+    return not (isinstance(a, Dynamic) or isinstance(b, Dynamic))
 
 
 def next_guess(last: Value, wanted: Value) -> Result:
@@ -221,27 +307,74 @@ def next_guess(last: Value, wanted: Value) -> Result:
 
 def deliver(context: Context, variables: Value, paths: Sequence[Path]) -> None:
     """Fills `variables` at the end of each path."""
-
-    def assign(variable: Value, value: Value) -> None:
-        if isinstance(variable, tuple):
-            assert isinstance(value, tuple)
-            for pair in zip(variable, value, strict=True):
-                assign(*pair)
-        elif variable is not value and isinstance(variable, Complex):
-            assign(c.split(variable), (*c.split(value), 0)[:2])
-        elif variable is not value and isinstance(variable, View):
-            storage = variable.storage
-            assert isinstance(storage, Small) and storage.cells is not None and isinstance(value, View)
-            assign(tuple(storage.cells), context.freeze(tuple(v.cells(context, value, v.known_shape(context, value)))))
-            storage.fill(context, storage.cells)
-            context.code.emit(Mark("stands", storage.array, value.storage.array, at=context.code.at))
-        elif variable is not value and isinstance(variable, Scalar) and isinstance(variable.expr, Var):
-            for slot, contents in zip(_variables(variable), _contents(context, variable, value), strict=True):
-                assert isinstance(slot, Var)
-                context.code.assign(slot, contents)
-
     for binding, gap in paths:
         with context.code.aside() as statements:
-            context.code.at = binding.at
-            assign(variables, binding.value)
+            context.code.at = binding.at or context.code.at
+            assign(context, variables, binding.value)
         gap.statements.extend(statements)
+
+
+def assign(context: Context, variables: Value, value: Value) -> None:
+    """Fills a holder with one of the values that it was made for."""
+    if variables is value:
+        return
+    if isinstance(variables, Maybe):
+        is_maybe = isinstance(value, Maybe) and value.missing is variables.missing
+        present = value.present if isinstance(value, Maybe) and is_maybe else value is not variables.missing
+        if present is not False:
+            with context.code.when(n.cast(context, present, BOOL)) if is_maybe else nullcontext():
+                assign(context, variables.value, _without(value, variables.missing))
+        mixed_numbers.assign(context, variables.present, present)
+    elif isinstance(variables, tuple):
+        for pair in zip(variables, cast(tuple[Value, ...], value), strict=True):
+            assign(context, *pair)
+    elif isinstance(variables, Complex):
+        assign(context, c.split(variables), (*c.split(value), 0)[:2])
+    elif isinstance(variables, Scalar):
+        mixed_numbers.assign(context, variables, value)
+    elif isinstance(variables, View):
+        _assign_array(context, variables, cast(View, value))
+    elif isinstance(variables, Growing):
+        lists.assign(context, variables, value)
+    elif isinstance(variables, Structure):
+        _assign_structure(context, variables, cast(Structure, value))
+
+
+def _assign_structure(context: Context, copy: Structure, original: Structure) -> None:
+    for name, field_ in copy.fields.items():
+        if isinstance(field_, Cell):
+            field_.set(context, contents(original.fields[name]))
+        else:
+            assign(context, field_, contents(original.fields[name]))
+    if copy.token and original.token:
+        code = context.code
+        code.emit(Mark("read", original.token, at=code.at), Mark("made", copy.token))
+        code.emit(Mark("stands", copy.token, original.token, at=code.at))
+
+
+def _assign_array(context: Context, holder: View, value: View) -> None:
+    storage, code, original = holder.storage, context.code, value
+    lengths = context.freeze(value.shape)
+    if isinstance(storage, Choice):
+        places = [next(k for k, e in enumerate(storage.options) if e is each) for each in choices.options_of(value)]
+        which = const(places[0])
+        for number, place in enumerate(places[1:], 1):
+            which = select(cast(Choice, value.storage).selector.eq(number), place, which)
+        code.assign(cast(Var, storage.selector), which)
+    elif isinstance(storage, Small):
+        cells = v.cells(context, value, v.known_shape(context, value))
+        assign(context, tuple(storage.cells or ()), context.freeze(tuple(cells)))
+        storage.fill(context, storage.cells or [])
+    else:
+        value = formulas.safe_from(context, holder, value)
+        code.emit(Mark("made", storage.array))
+        if isinstance(storage, scratch.Flat):
+            storage.require_room(context, lengths)
+    for own, length in zip(holder.shape, lengths, strict=True):
+        if own in storage.own_lengths:
+            assign(context, own, length)
+    if not isinstance(storage, Choice | Small):
+        for at in v.each_index(context, holder.shape, False):
+            holder.store(context, at, c.cast(context, value.load(context, at), holder.element))
+    for each in () if isinstance(storage, Choice) else choices.options_of(original):
+        code.emit(Mark("stands", storage.array, each.storage.array, storage.choice, at=code.at))

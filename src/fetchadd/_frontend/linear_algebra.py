@@ -1,27 +1,22 @@
-"""Products of vectors and matrices, norms, and small systems."""
+"""Products of vectors and matrices, and norms."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fetchadd._frontend import arrays, indexing, reductions
+from fetchadd._frontend import arrays, formulas, reductions
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.indexing import Slice
 from fetchadd._frontend.reductions import Terms
-from fetchadd._frontend.storage import Index
+from fetchadd._frontend.storage import Indices, Length
 from fetchadd._frontend.values import Element, Rejected, Result, Value, describe, is_static
-from fetchadd._frontend.views import Indices, View
-from fetchadd._model.dtypes import BOOL, accumulator
-
-_LARGEST = 4  # rows of a matrix to solve or invert
-_ALL = Slice(None, None, None)
-Rows = list[list[Value]]
+from fetchadd._frontend.views import View
+from fetchadd._model.dtypes import accumulator
 
 
 def matmul(context: Context, x1: Value, x2: Value) -> Result:
@@ -29,27 +24,39 @@ def matmul(context: Context, x1: Value, x2: Value) -> Result:
     if not (a.ndim and b.ndim):
         raise Rejected("a matrix product needs two arrays", "Use * to multiply by a number.")
     inner = v.same_length(context, a.shape[-1], b.shape[-min(b.ndim, 2)], "the inner axes of this product differ")
-    b = b.transposed([*range(b.ndim - 2), b.ndim - 1, b.ndim - 2]) if b.ndim > 1 else b
-    left, right = (v.known_shape(context, replace(each, shape=each.shape[:-1])) for each in (a, b))
-    if isinstance(inner, int) and (left or right):  # so that each element is read once
-        a, b = (e if e.is_small or not arrays.is_brief(e.shape) else v.copied(context, e) for e in (a, b))
-    batch, element = v.broadcast_shapes(left[:-1], right[:-1]), v.common_element(context, a, b)
+    batch, element = v.common_shape(context, [a.shape[:-2], b.shape[:-2]]), v.common_element(context, a, b)
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    shape = v.settled_shape(context, (*batch, *rows, *columns))
+    if columns and not batch and not element.dtype.is_half and not v.is_spelt([shape[-1], 3]):
+        return context.library("linear.by_rows", a, b)
+    b = b.transposed([*range(b.ndim - 2), b.ndim - 1, b.ndim - 2]) if columns else b
+    if rows or columns:  # so that each element is read, or computed, once
+        inner = v.settled_shape(context, [inner])[0] if v.is_spelt(shape) else inner
+        a, b = (_at_hand(context, each, inner, is_reused) for each, is_reused in ((a, columns), (b, rows)))
     wide = element._replace(dtype=accumulator(element.dtype))
-    brief, sure = arrays.is_brief([inner], a, b), all(isinstance(each.shape[-1], int) for each in (a, b))
+    brief = formulas.is_brief([inner], a, b)
+    sure = all(isinstance(each.shape[-1], int) for each in (a, b))
+    a, b = (v.broadcast_to(context, e, (*batch, *e.shape[-2:])) if batch and e.ndim > 2 else e for e in (a, b))
 
-    def cell(at: tuple[int, ...]) -> Result:
-        def load(view: View, own: tuple[int, ...], last: int, k: Index) -> Result:
-            lead = [min(each, size - 1) for each, size in zip(at[: len(batch)][::-1], own[-2::-1], strict=False)]
-            indices = [*map(Index, [*lead[::-1], at[last]] if own else []), k._replace(sure=sure)]
-            return c.cast(context, view.load(context, indices), wide)
+    def cell(at: Indices) -> Result:
+        def load(view: View, own: Indices, k: Indices) -> Result:
+            lead = at[: len(batch)] if view.ndim > 2 else []
+            return c.cast(context, view.load(context, [*lead, *own, k[0]._replace(sure=sure)]), wide)
 
         def product(k: Indices) -> Result:
-            return c.arithmetic(context, "multiply", load(a, left, len(batch), k[0]), load(b, right, -1, k[0]))
+            row, column = at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
+            return c.arithmetic(context, "multiply", load(a, row, k), load(b, column, k))
 
-        return c.cast(context, Terms(context, [inner], wide, product, brief).total(wide), element)
+        return Terms(context, [inner], wide, product, brief).total(wide)
 
-    shape = (*batch, *left[-1:], *right[-1:])
-    return reductions.tabulate(context, shape, cell, shape)
+    return v.settled(context, v.tabulate(context, shape, cell, element))
+
+
+def _at_hand(context: Context, view: View, inner: Length, is_reused: Sequence[Length]) -> View:
+    view = replace(view, shape=(*view.shape[:-1], inner))
+    if isinstance(view.storage, formulas.Formula) and is_reused:
+        view.storage.note_reader(context, object())
+    return v.copied(context, view) if not view.is_small and formulas.is_brief(view.shape) else view
 
 
 def _dot(context: Context, a: Value, b: Value) -> Result:
@@ -57,37 +64,6 @@ def _dot(context: Context, a: Value, b: Value) -> Result:
     if min(a.ndim, b.ndim) > 1 and b.ndim > 2:
         raise Rejected("np.dot cannot take a second array of more than two axes", "Use @ for stacks of matrices.")
     return matmul(context, a, b) if a.ndim and b.ndim else arrays.arithmetic(context, "multiply", a, b)
-
-
-def _outer(context: Context, a: Value, b: Value) -> Result:
-    return arrays.arithmetic(context, "multiply", arrays.reshape(context, a, -1, 1), arrays.reshape(context, b, -1))
-
-
-def _cross(context: Context, a: Value, b: Value) -> Result:
-    pair = [v.copied(context, v.as_view(context, each)) for each in (a, b)]
-    if {each.shape[-1:] for each in pair} not in ({(2,)}, {(3,)}):
-        raise Rejected("a cross product takes two vectors of 3 elements, or two of 2", "Check the shapes.")
-
-    def product(i: Value, j: Value) -> Result:
-        x, y = indexing.subscript(context, pair[0], (..., i)), indexing.subscript(context, pair[1], (..., j))
-        return arrays.arithmetic(context, "multiply", x, y)
-
-    i, j = (0, 1) if pair[0].shape[-1] == 2 else ((1, 2, 0), (2, 0, 1))
-    return arrays.arithmetic(context, "subtract", product(i, j), product(j, i))
-
-
-def _diagonal(context: Context, a: Value) -> View:
-    view = v.as_view(context, a)
-    if view.ndim != 2:
-        raise Rejected(f"expected a matrix, not {describe(view)}", "Pass an array of two axes.")
-    return view.through([min(v.known_shape(context, view))], [None], lambda at: [at[0], at[0]])
-
-
-def _diag(context: Context, a: Value) -> Result:
-    if (view := v.as_view(context, a)).ndim != 1:
-        return arrays.stand_in(context, _diagonal(context, view))
-    (size,) = v.known_shape(context, view)
-    return context.apply(np.where, context.apply(np.eye, size), view, c.cast(context, 0, view.element))
 
 
 def _floating(context: Context, element: Element) -> Element:
@@ -122,116 +98,4 @@ def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, kee
     return reductions.along(context, norm, x, axis, keepdims)
 
 
-def _rows(context: Context, view: View, element: Element) -> Rows:
-    count, width = v.known_shape(context, view)
-    cells = [c.cast(context, each, element) for each in v.cells(context, view, (count, width))]
-    return [cells[k * width : (k + 1) * width] for k in range(count)]
-
-
-def _square(context: Context, a: Value, *others: View) -> tuple[Rows, Element]:
-    view = v.as_view(context, a)
-    shape = v.known_shape(context, view)
-    if len(shape) != 2 or not 1 <= shape[0] == shape[1] <= _LARGEST:
-        problem = f"expected a square matrix of up to {_LARGEST} x {_LARGEST}, not the shape {shape}"
-        raise Rejected(problem, "Pass one matrix at a time, as in a[i].", "a")
-    every = [_floating(context, each.element) for each in (view, *others)]
-    if any(each.dtype.is_half for each in every):
-        raise Rejected("np.linalg does not take halves", "Convert with .astype(np.float32).")
-    element = Element(max((e.dtype for e in every), key=lambda e: e.size), any(each.complex for each in every))
-    return _rows(context, view, element), element
-
-
-def _det(context: Context, a: Value) -> Result:
-    """Elimination takes out what the rows have in common, which would cancel. Minors then do the rest, since their
-    gradient is right for a singular matrix too."""
-    rows, element = _square(context, a)
-    compute, is_even = partial(c.arithmetic, context), True
-    for k in range(len(rows) - 2):
-        for swap in _pivot(context, rows, k, 0):
-            is_even = n.compare(context, "ne", is_even, swap)
-        pivot = c.choose(context, c.compare(context, "eq", rows[k][k], 0), 1, rows[k][k])
-        for row in rows[k + 1 :]:
-            factor = compute("divide", row[k], pivot)
-            row[:] = [compute("subtract", x, compute("multiply", factor, y)) for x, y in zip(row, rows[k], strict=True)]
-    minors: dict[tuple[int, ...], Value] = {(k,): each for k, each in enumerate(rows[-1])}
-
-    def minor(columns: tuple[int, ...]) -> Result:
-        if columns not in minors:
-            for at, k in enumerate(columns):
-                term = compute("multiply", rows[-len(columns)][k], minor(columns[:at] + columns[at + 1 :]))
-                minors[columns] = compute(("add", "subtract")[at % 2], minors[columns], term) if at else term
-        return minors[columns]
-
-    size = minor(tuple(range(len(rows))))
-    signed = size if is_even is True else c.choose(context, is_even, size, compute("negative", size))
-    return c.cast(context, signed, element)
-
-
-def _pivot(context: Context, rows: Rows, k: int, first: int) -> list[Value]:
-    """Brings up the row with the largest element of column `k`, from column `first` on. Returns the swaps."""
-
-    def weight(value: Value) -> Result:
-        parts = [c.arithmetic(context, "absolute", part) for part in c.split(value)]
-        return c.arithmetic(context, "add", *parts) if len(parts) > 1 else parts[0]
-
-    swaps = []
-    for r in range(k + 1, len(rows)):
-        swaps.append(swap := n.compare(context, "gt", weight(rows[r][k]), weight(rows[k][k])))
-        for j in range(first, len(rows[k])):
-            a, b = rows[k][j], rows[r][j]
-            rows[k][j], rows[r][j] = c.choose(context, swap, b, a), c.choose(context, swap, a, b)
-    return swaps
-
-
-def _eliminate(context: Context, left: Rows, right: Rows) -> Rows:
-    """Gauss's method, with partial pivoting."""
-    compute, size = partial(c.arithmetic, context), len(left)
-    rows = [a + b for a, b in zip(left, right, strict=True)]
-
-    for k in range(size):
-        _pivot(context, rows, k, k)
-        regular = n.cast(context, c.compare(context, "ne", rows[k][k], 0), BOOL)
-        context.require(regular, np.linalg.LinAlgError, "the matrix is singular")
-        for r in range(k + 1, size):
-            factor = compute("divide", rows[r][k], rows[k][k])
-            for j in range(k + 1, len(rows[k])):
-                rows[r][j] = compute("subtract", rows[r][j], compute("multiply", factor, rows[k][j]))
-    for k in reversed(range(size)):
-        for j in range(size, len(rows[k])):
-            for r in range(k + 1, size):
-                rows[k][j] = compute("subtract", rows[k][j], compute("multiply", rows[k][r], rows[r][j]))
-            rows[k][j] = compute("divide", rows[k][j], rows[k][k])
-    return [each[size:] for each in rows]
-
-
-def _solve(context: Context, a: Value, b: Value) -> View:
-    given = v.as_view(context, b)
-    left, element = _square(context, a, given)
-    shape = v.known_shape(context, given)
-    if shape[:1] != (len(left),) or len(shape) > 2:
-        raise Rejected(f"a system of {len(left)} cannot have a right side of the shape {shape}", "Check it.", "b")
-    right = _rows(context, given if len(shape) == 2 else indexing.indexed(context, given, (_ALL, None))[0], element)
-    return v.small(context, shape, element, [cell for row in _eliminate(context, left, right) for cell in row])
-
-
-def _inv(context: Context, a: Value) -> View:
-    with context.code.aside():
-        left, element = _square(context, a)
-    return _solve(context, a, context.apply(np.identity, len(left), element.numpy))
-
-
-HANDLERS: dict[Any, Handler] = {
-    np.matmul: matmul,
-    np.dot: _dot,
-    np.vdot: lambda context, a, b: matmul(
-        context, context.apply(np.conj, context.apply(np.ravel, a)), context.apply(np.ravel, b)
-    ),
-    np.outer: _outer,
-    np.cross: _cross,
-    np.diag: _diag,
-    np.trace: lambda context, a: context.apply(np.sum, _diagonal(context, a)),
-    np.linalg.norm: _norm,
-    np.linalg.det: _det,
-    np.linalg.inv: _inv,
-    np.linalg.solve: _solve,
-}
+HANDLERS: dict[Any, Handler] = {np.matmul: matmul, np.dot: _dot, np.linalg.norm: _norm}

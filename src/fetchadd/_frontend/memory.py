@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from fetchadd import atomic
-from fetchadd._frontend import arrays, indexing
+from fetchadd._frontend import arrays, choices, formulas, indexing
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import require_small
+from fetchadd._frontend.storage import Indices
 from fetchadd._frontend.values import Complex, Dynamic, Listed, Rejected, Result, Scalar, Value, describe
-from fetchadd._frontend.views import Indices, View
+from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Expr, Var
 from fetchadd._ir.rewrite import contains
@@ -45,7 +45,7 @@ def locate(context: Context, array: Value, index: Value) -> View:
     if not isinstance(array, View):
         advice = "Pass the array and the index separately, as in fa.atomic.add(a, i, value)."
         raise Rejected(f"expected an array, not {describe(array)}", advice, "array")
-    return indexing.indexed(context, array, index)[0]
+    return indexing.indexed(context, array, index, is_written=True)[0]
 
 
 def choice(kind: type[C], value: Value, argument: str) -> C:
@@ -110,6 +110,8 @@ def _comparable(context: Context, op: Op, element: View, value: Value) -> Expr:
 def _perform(
     context: Context, op: Op, target: View, values: dict[str, Value], order: Value, scope: Value, failure: Value = None
 ) -> Result:
+    if isinstance(target.storage, choices.Choice):
+        return choices.with_each(context, target, lambda e: _perform(context, op, e, values, order, scope, failure))
     element, name = target.element, target.storage.array.name
     if element.dtype not in types_of(op) or (element.complex and op not in (Op.ADD, Op.SUB)):
         takes = ", ".join(map(str, types_of(op)))
@@ -138,12 +140,10 @@ def _perform(
     packs = context.dialect.packs and op in (Op.ADD, Op.SUB) and element.dtype.is_float and element.dtype.size <= 4
     given = {argument: arrays.readable(context, target, value) for argument, value in values.items()}
     wanted = not context.discarded and op is not Op.STORE
-    shape = v.known_shape(context, target) if wanted else target.shape
-    brief = wanted or arrays.is_brief(shape, target, *given.values())
+    shape = v.settled_shape(context, target.shape) if wanted else target.shape
+    brief = v.is_spelt(shape) if wanted else formulas.is_brief(shape, target, *given.values())
     for argument, value in given.items():
-        if not brief:
-            arrays.keep_apart(context, target, value)
-        elif isinstance(value, View) and value.ndim and not value.is_small:  # in case two arguments share their memory
+        if brief and isinstance(value, View) and value.ndim and not value.is_small:  # in case arguments overlap
             given[argument] = v.copied(context, v.broadcast_to(context, value, shape))
     readers = {argument: arrays.reader(context, value, shape) for argument, value in given.items()}
 
@@ -156,15 +156,14 @@ def _perform(
             return Complex(*to_neighbours(places[0], list(parts)))
         return Complex(*(emit(place, [("value", part)])[0] for place, part in zip(places, parts, strict=True)))
 
-    if wanted:
-        require_small(v.known_shape(context, target))
-    along_last = target.axes[-1:] == (target.storage.array.ndim - 1,)
-    length = shape[-1] if packs and brief and along_last else 1
+    if wanted and not brief:
+        return v.tabulate(context, shape, one, element)
+    length = shape[-1] if packs and brief and target.is_along_last else 1
     width = next((k for k in (4, 2) if isinstance(length, int) and length % k == 0), 1)
     if width == 1:
-        olds = [one(at) for at in arrays.each_index(context, shape, brief)]
+        olds = [one(at) for at in v.each_index(context, shape, brief)]
     else:
-        every, olds = list(arrays.each_index(context, shape, True)), []
+        every, olds = list(v.each_index(context, shape, True)), []
         for k in range(0, len(every), width):
             parts = [readers["value"](at) for at in every[k : k + width]]
             olds += to_neighbours(target.places(context, every[k])[0], parts)
@@ -209,14 +208,13 @@ def _update(
     context: Context, array: Value, index: Value, function: Value, *, order: Value = "relaxed", scope: Value = "device"
 ) -> Result:
     target = locate(context, array, index)
+    if isinstance(target.storage, choices.Choice):
+        return choices.with_each(context, target, lambda e: _update(context, e, (), function, order=order, scope=scope))
     order, scope, code = _order(Op.UPDATE, order), choice(Scope, scope, "scope"), context.code
     if target.element.complex:
         raise Rejected("atomic.update does not work on complex numbers", "Update their .real or their .imag.", "array")
-    wanted, olds = not context.discarded, []
-    shape = v.known_shape(context, target) if wanted else target.shape
-    if wanted:
-        require_small(v.known_shape(context, target))
-    for at in arrays.each_index(context, shape, wanted):
+
+    def one(at: Indices) -> Scalar:
         (place,), old = target.places(context, at), Var("old", target.element.dtype)
         with code.aside() as body:
             new = _operand(context, Op.UPDATE, target, context.apply(function, Scalar(old)), "function")
@@ -224,10 +222,15 @@ def _update(
             advice = "It may run several times, so it can only compute the new value from the old one."
             raise Rejected("the function given to atomic.update is not pure", advice, "function")
         code.emit(s.Update(place, old, tuple(body), new, order, scope, at=code.at))
-        olds.append(Scalar(old))
+        return Scalar(old)
+
     if not target.ndim:
-        return olds[0]
-    return v.small(context, v.known_shape(context, target), target.element, olds) if wanted else None
+        return one(())
+    if not context.discarded:
+        return v.tabulate(context, target.shape, one, target.element)
+    for at in v.each_index(context, target.shape, False):
+        one(at)
+    return None
 
 
 def _reference(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any, Protocol, TypeGuard
 
@@ -14,7 +14,17 @@ import numpy as np
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Element, Rejected, Result, Value, is_complex, is_number, is_static, rebuilt
+from fetchadd._frontend.values import (
+    Builtin,
+    Element,
+    Rejected,
+    Result,
+    Value,
+    is_complex,
+    is_number,
+    is_static,
+    rebuilt,
+)
 from fetchadd._frontend.views import View
 from fetchadd._model.dtypes import BOOL, UINT64
 
@@ -33,6 +43,47 @@ class Dispatcher(Protocol):
 
 def is_dispatcher(value: object) -> TypeGuard[Dispatcher]:
     return value.__class__.__module__.startswith("numba.") and hasattr(value, "py_func")
+
+
+def plain(function: Value) -> Result:
+    """Gives Python's or NumPy's own function for `numba.prange` and for casts such as `numba.float32`."""
+    if getattr(function, "__module__", None) == "numba.misc.special" and getattr(function, "__name__", "") == "prange":
+        return range
+    if type(function).__module__ == "numba.core.types.scalars":
+        return importlib.import_module("numba.np.numpy_support").as_dtype(function).type
+    return function
+
+
+def vectorized(function: Value) -> Value:
+    """Finds the function of numbers that `numba.vectorize` or `np.vectorize` was given."""
+    if isinstance(function, np.vectorize) and not (function.otypes or function.signature or function.excluded):
+        return function.pyfunc
+    if not type(function).__module__.startswith("numba.np.ufunc.dufunc"):
+        return None
+    return Builtin(partial(_as_ufunc, function))
+
+
+def _as_ufunc(function: NumbaType, context: Context, *values: Value) -> Result:
+    """Takes the first of the declared loops that NumPy would, or else the arguments' own types."""
+    given = [c.element_of(context, each).numpy for each in values]
+    loops = [each.split("->") for each in function.types] if function._frozen else []
+    fitting = [(ins, out) for ins, out in loops if all(map(np.can_cast, given, ins))]
+    if loops and not fitting:
+        raise Rejected(f"no signature of '{function.__name__}' takes these arguments", "Convert them.")
+    kinds, result = fitting[0] if fitting else (given, None)
+    values = tuple(
+        c.cast(context, e, c.static_element(context, np.dtype(k))) for e, k in zip(values, kinds, strict=True)
+    )
+    found = context.apply(_compiled(function._dispatcher.py_func), *values)
+    return c.cast(
+        context, found, c.static_element(context, np.dtype(result)) if result else c.element_of(context, found)
+    )
+
+
+@cache
+def _compiled(function: FunctionType) -> Dispatcher:
+    dispatcher: Dispatcher = importlib.import_module("numba").njit(error_model="numpy")(function)
+    return dispatcher
 
 
 @cache

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._frontend import arrays, formulas
+from fetchadd._frontend import arrays, making
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.groups import flat_id
-from fetchadd._frontend.storage import Index
 from fetchadd._frontend.values import (
     Dynamic,
     Element,
@@ -27,7 +26,7 @@ from fetchadd._frontend.values import (
     is_static,
 )
 from fetchadd._frontend.views import View
-from fetchadd._ir.expressions import FALSE, Expr, Var, const, index, select, unravel
+from fetchadd._ir.expressions import FALSE, Expr, Var, const, select
 from fetchadd._language.random import rng
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 
@@ -48,10 +47,6 @@ class Generator(Dynamic):
         self.key = [code.variable(n.cast(context, each, UINT64), "key") for each in given]
         self.drawn, self.words = code.variable(zero, "drawn"), [code.variable(zero, "word") for _ in range(4)]
         self.half, self.has_half = code.variable(zero, "half"), code.variable(FALSE)
-
-    @property
-    def state(self) -> list[Var]:
-        return [self.drawn, *self.words, self.half, self.has_half]
 
     def describe(self) -> str:
         return "a random generator"
@@ -113,52 +108,20 @@ class Generator(Dynamic):
         return result
 
 
-class _Draws(formulas.Formula):
-    """A row of draws that is too long to keep. They are made at once, to move the generator on, and again when read."""
-
-    def begin(self, context: Context, generator: Generator) -> None:
-        code = context.code
-        self.state = generator.state
-        self.first = [code.variable(each) for each in self.state]
-        self.latest = [code.variable(each) for each in self.state]
-        self.count = code.variable(0, "draws")  # that `latest` has made
-        self.last = code.variable(const(0, self.element.dtype), "draw")
-        for at in arrays.each_index(context, self.shape, False):
-            super().compute(context, at)
-
-    def compute(self, context: Context, indices: Sequence[Index]) -> Result:
-        code, lengths = context.code, tuple(map(v.expression, self.shape))
-        wanted = code.let(index(v.flat_position(indices, self.shape)) + 1)
-        present = [code.variable(each) for each in self.state]
-        with code.when(wanted < self.count, rare=True):
-            _copy_state(context, [*self.latest, self.count], [*self.first, const(0)])
-        _copy_state(context, self.state, self.latest)
-        with code.count(code.variable(self.count), wanted) as k:
-            drawn = super().compute(context, [Index(each, sure=False) for each in unravel(k, lengths)])
-            code.assign(self.last, n.cast(context, drawn, self.element.dtype))
-        _copy_state(context, [*self.latest, self.count, *self.state], [*self.state, wanted, *present])
-        return Scalar(code.variable(self.last))
-
-
 def _copy_state(context: Context, variables: Sequence[Var], values: Sequence[Expr]) -> None:
     for variable, value in zip(variables, values, strict=True):
         context.code.assign(variable, value)
 
 
-def _many(
-    context: Context, generator: Generator, size: Value, draw: Callable[..., Value], *parameters: Value
-) -> Result:
-    views = [v.as_view(context, each) if v.is_array(each) else each for each in parameters]
-    if size is None and View in map(type, views) and formulas.are_long(context, views):
-        draws = formulas.over(context, draw, views, _Draws)
-        assert isinstance(draws.storage, _Draws)
-        draws.storage.begin(context, generator)
-        return draws
-    if size is None:
-        return arrays.elementwise(context, draw, *views)
-    shape = context.apply(np.zeros, size).shape
-    given = [v.broadcast_to(context, v.as_view(context, each), shape) for each in (0, *parameters)]
-    return arrays.elementwise(context, lambda _, *values: draw(*values), *given)
+def many(context: Context, size: Value, draw: Callable[..., Value], *parameters: Value) -> Result:
+    """Draws once for each element of `size`, or of the parameters."""
+    if size is None and not any(map(v.is_array, parameters)):
+        return draw(*parameters)
+    given = [v.as_view(context, each) if v.is_array(each) else context.freeze(each) for each in parameters]
+    shapes = [each.shape for each in given if isinstance(each, View)]
+    shape = v.common_shape(context, shapes) if size is None else making.shape_of(context, size)
+    readers = [arrays.reader(context, each, shape) for each in given]
+    return v.settled(context, v.tabulate(context, shape, lambda at: draw(*(read(at) for read in readers))))
 
 
 def _float_type(context: Context, dtype: Value) -> DType:
@@ -168,7 +131,7 @@ def _float_type(context: Context, dtype: Value) -> DType:
 
 
 def _random(context: Context, self: Generator, size: Value = None, dtype: Value = np.float64) -> Result:
-    return _many(context, self, size, partial(self.fraction, context, _float_type(context, dtype)))
+    return many(context, size, partial(self.fraction, context, _float_type(context, dtype)))
 
 
 def _scaled(context: Context, start: Value, scale: Value, value: Value, problem: str) -> Result:
@@ -184,7 +147,7 @@ def _uniform(context: Context, self: Generator, low: Value = 0.0, high: Value = 
         span = n.arithmetic(context, "subtract", context.apply(float, high), context.apply(float, low))
         return _scaled(context, low, span, self.fraction(context, FLOAT64), "uniform needs low <= high")
 
-    return _many(context, self, size, draw, low, high)
+    return many(context, size, draw, low, high)
 
 
 def _waiting_time(fraction: float) -> float:
@@ -201,14 +164,14 @@ def _standard_normal(context: Context, self: Generator, size: Value = None, dtyp
         value = context.apply(_gaussian, self.fraction(context, FLOAT64), self.fraction(context, FLOAT64))
         return c.cast(context, value, Element(FLOAT32)) if _float_type(context, dtype) is FLOAT32 else value
 
-    return _many(context, self, size, draw)
+    return many(context, size, draw)
 
 
 def _normal(context: Context, self: Generator, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Result:
     def draw(loc: Value, scale: Value) -> Result:
         return _scaled(context, loc, scale, _standard_normal(context, self), "the scale cannot be negative")
 
-    return _many(context, self, size, draw, loc, scale)
+    return many(context, size, draw, loc, scale)
 
 
 def _exponential(context: Context, self: Generator, scale: Value = 1.0, size: Value = None) -> Result:
@@ -216,7 +179,7 @@ def _exponential(context: Context, self: Generator, scale: Value = 1.0, size: Va
         time = context.apply(_waiting_time, self.fraction(context, FLOAT64))
         return _scaled(context, 0.0, scale, time, "the scale cannot be negative")
 
-    return _many(context, self, size, draw, scale)
+    return many(context, size, draw, scale)
 
 
 def _integers(
@@ -247,10 +210,14 @@ def _integers(
         offset = self.up_to(context, context.code.let(last - first - int(not endpoint)))
         return Scalar(context.code.let((first + offset).to(element.dtype)))
 
-    return _many(context, self, size, draw, *((0, low) if high is None else (low, high)))
+    return many(context, size, draw, *((0, low) if high is None else (low, high)))
 
 
 METHODS: dict[str, Handler] = {
     each.__name__[1:]: each for each in (_random, _uniform, _integers, _normal, _standard_normal, _exponential)
 }
+IN_LIBRARY = (
+    *("beta", "binomial", "chisquare", "choice", "gamma", "geometric", "lognormal", "permutation", "poisson"),
+    *("shuffle", "standard_exponential", "standard_gamma"),
+)
 HANDLERS: dict[Any, Handler] = {rng: lambda context, seed, stream=None: Generator(context, seed, stream)}

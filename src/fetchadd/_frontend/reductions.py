@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd._frontend import arrays, formulas
+from fetchadd._frontend import arrays, formulas, making
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import Index, require_small
-from fetchadd._frontend.values import Element, Rejected, Result, Scalar, Value, describe, is_static
-from fetchadd._frontend.views import Indices, Length
+from fetchadd._frontend.storage import FIXED_LIMIT, Index, Indices, Length, expression, flat_position
+from fetchadd._frontend.values import Complex, Element, Rejected, Result, Scalar, Value, describe, is_static
 from fetchadd._ir.expressions import index, select
 from fetchadd._model.dtypes import BOOL, INT64, UINT64, accumulator
 
@@ -30,7 +29,7 @@ class Terms:
     def fold(self, start: Sequence[Value], step: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         """`step` takes the state so far and then the indices, and returns the next state."""
         state = start if self.brief else arrays.accumulators(self.context, start)
-        for at in arrays.each_index(self.context, self.shape, self.brief):
+        for at in v.each_index(self.context, self.shape, self.brief):
             if self.brief:
                 state = step(*state, at)
             else:
@@ -61,19 +60,29 @@ class Terms:
         context, dtype = self.context, element.dtype
         if dtype.is_float:  # a long sum in a narrow type would lose what NumPy's pairwise sum keeps
             widest = max(dtype, context.dialect.float, key=lambda each: each.size)
-            dtype = accumulator(dtype) if self.brief or op != "add" else widest
+            size = math.prod(each if isinstance(each, int) else math.inf for each in self.shape)
+            dtype = accumulator(dtype) if size <= FIXED_LIMIT or op != "add" else widest
         wide, combine = Element(dtype, element.complex), partial(c.arithmetic, context, op)
+        if op == "add" and dtype.is_float and context.dialect.regroups and not self.brief:
+            combine = partial(_loose_sum, context)
 
         def term(at: Indices) -> Result:
             return c.cast(context, c.cast(context, self.get(at), element), wide)
 
         start = c.cast(context, op == "multiply", wide)
         if self.brief:
-            terms = [term(at) for at in arrays.each_index(context, self.shape, True)]
+            terms = [term(at) for at in v.each_index(context, self.shape, True)]
             result = _pairwise(combine, terms or [start]) if op == "add" else reduce(combine, terms or [start])
         else:
             (result,) = self.fold([start], lambda total, at: [combine(total, term(at))])
         return c.cast(context, result, element)
+
+
+def _loose_sum(context: Context, total: Value, term: Value) -> Result:
+    """Adds in whatever order suits a vector."""
+    dtype, pairs = c.element_of(context, total).dtype, zip(c.split(total), c.split(term), strict=True)
+    parts = [Scalar(n.compute(context, "sum", [n.cast(context, each, dtype) for each in pair])) for pair in pairs]
+    return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
 def _pairwise(add: Callable[[Value, Value], Value], terms: list[Value]) -> Result:
@@ -113,10 +122,21 @@ def _extreme(op: str, terms: Terms) -> Result:
     context, first = terms.context, terms.first(op)
 
     def step(best: Value, at: Indices) -> list[Value]:
-        is_first = v.flat_position(at, terms.shape) == 0
+        is_first = flat_position(at, terms.shape) == 0
         return [best if is_first else c.arithmetic(context, op, best, terms.get(at))]
 
-    best = c.cast(context, terms.fold([first], step)[0], terms.element)
+    def step_in_loop(best: Value, strange: Value, at: Indices) -> list[Value]:
+        """Notes a NaN aside, so that each round waits for just one instruction."""
+        term = terms.get(at)
+        wins = n.compare(context, "lt" if op == "minimum" else "gt", term, best)
+        is_nan = n.compare(context, "ne", term, term)
+        return [n.choose(context, wins, term, best), n.arithmetic(context, "bitwise_or", strange, is_nan)]
+
+    if terms.brief or terms.element.complex or not terms.element.dtype.is_float:
+        best = c.cast(context, terms.fold([first], step)[0], terms.element)
+    else:
+        best, strange = terms.fold([first, np.False_], step_in_loop)
+        best = n.choose(context, strange, math.nan, best)
     return terms.shared_by_ties(best) if context.dialect.gradients and terms.element.dtype.is_float else best
 
 
@@ -129,7 +149,7 @@ def _position(op: str, terms: Terms) -> Result:
         wins = n.cast(context, c.compare(context, op, value, best), BOOL)
         if terms.element.dtype.is_float:
             wins |= n.compare(context, "ne", value, value).expr & n.compare(context, "eq", best, best).expr
-        here, better = Scalar(index(v.flat_position(at, terms.shape))), Scalar(context.code.let(wins))
+        here, better = Scalar(index(flat_position(at, terms.shape))), Scalar(context.code.let(wins))
         return [n.choose(context, better, here, where), n.choose(context, better, value, best)]
 
     return terms.fold([np.int64(0), terms.first("minimum" if op == "lt" else "maximum")], step)[0]
@@ -140,31 +160,23 @@ def along(context: Context, function: Callable[[Terms], Value], a: Value, axis: 
     if not is_static(keepdims):
         raise Rejected(f"keepdims must be a constant, not {describe(keepdims)}", "Write True or False.", "keepdims")
     given = range(view.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    gone = sorted(arrays.axis_of(context, each, view.ndim) for each in given)
+    gone = sorted(making.axis_of(context, each, view.ndim) for each in given)
     if len(set(gone)) < len(gone):
         raise Rejected("an axis is named twice", "Name each axis once.", "axis")
     kept = [each for each in range(view.ndim) if each not in gone]
     turned = view.transposed([*kept, *gone])
-    shape = v.known_shape(context, turned.through(turned.shape[: len(kept)], (), tuple))
+    outer, inner = turned.shape[: len(kept)], turned.shape[len(kept) :]
 
-    def result(at: tuple[int, ...]) -> Result:
-        rest = slice(len(kept), None)
-        part = turned.through(turned.shape[rest], turned.axes[rest], lambda inner: [*map(Index, at), *inner])
-        brief = arrays.is_brief(part.shape, part)
-        return function(Terms(context, part.shape, part.element, partial(part.load, context), brief))
+    def result(at: Indices) -> Result:
+        part = turned.through(inner, turned.axes[len(kept) :], lambda rest: [*at, *rest])
+        brief = formulas.is_brief(inner, part)
+        return function(Terms(context, inner, part.element, partial(part.load, context), brief))
 
-    whole = [shape[kept.index(each)] if each in kept else 1 for each in range(view.ndim)]
-    return tabulate(context, shape, result, tuple(whole) if keepdims else shape)
-
-
-def tabulate(
-    context: Context, shape: tuple[int, ...], cell: Callable[[tuple[int, ...]], Value], final: tuple[int, ...]
-) -> Result:
-    require_small(shape)
-    if not math.prod(shape):
-        raise Rejected(f"the result would be empty, with the shape {shape}", "Check the shapes.")
-    cells = [cell(at) for at in np.ndindex(shape)]
-    return v.settled(context, v.small(context, final, c.element_of(context, cells[0]), cells))
+    made = v.tabulate(context, outer, result)
+    if keepdims:
+        whole = [made.shape[kept.index(each)] if each in kept else 1 for each in range(view.ndim)]
+        return made.through(whole, [None] * view.ndim, lambda at: [at[each] for each in kept])
+    return v.settled(context, made)
 
 
 def _typed(function: Callable[[Terms, Element | None], Value]) -> Handler:
@@ -188,7 +200,7 @@ def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Resu
 
     def find(value: Value) -> Result:
         value = c.cast(context, value, c.element_of(context, value))  # NumPy makes an array of it, so it is not weak
-        low, high = code.variable(0), code.variable(v.expression(table.shape[0]))
+        low, high = code.variable(0), code.variable(expression(table.shape[0]))
         with code.loop() as done:
             code.leave(done, low >= high)
             middle = code.let(low + (high - low >> 1))
@@ -202,7 +214,7 @@ def _search(context: Context, a: Value, v_: Value, side: Value = "left") -> Resu
             code.assign(high, select(beyond, high, middle))
         return Scalar(low)
 
-    return formulas.also_reading(context, arrays.elementwise(context, find, v_), table)
+    return arrays.elementwise(context, find, v_)
 
 
 HANDLERS: dict[Any, Handler] = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._frontend import complex_numbers as c
-from fetchadd._frontend import joins
+from fetchadd._frontend import mixed_numbers
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.values import Other, Rejected, Result, Scalar, Strength, Type, Value, describe, static_dtype
@@ -58,10 +58,14 @@ def _float(context: Context, x: Value = 0.0) -> Result:
 def _extreme(op: str, context: Context, *values: Value) -> Result:
     def pick(best: Value, other: Value) -> Result:
         better = n.compare(context, op, other, best)
-        return joins.either(context, better, other, best) if isinstance(better, Scalar) else other if better else best
+        if isinstance(better, Scalar):
+            return mixed_numbers.either(context, better, other, best)
+        return other if better else best
 
     items = values[0] if len(values) == 1 else values
-    if not isinstance(items, tuple) or not items:
+    if not isinstance(items, tuple) or any(isinstance(each, tuple) for each in items):
+        return NotImplemented
+    if not items:
         raise Rejected("min and max take several numbers, or a sequence of them", "Give at least one.")
     return reduce(pick, items)
 

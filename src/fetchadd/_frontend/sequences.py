@@ -10,13 +10,28 @@ from typing import Any
 
 import numpy as np
 
+from fetchadd._frontend import lists
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
-from fetchadd._frontend.storage import SMALL_LIMIT
-from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar, Strength, Value, describe, is_static
+from fetchadd._frontend.lists import Growing
+from fetchadd._frontend.numba_rules import Dispatcher
+from fetchadd._frontend.storage import FIXED_LIMIT, expression
+from fetchadd._frontend.values import (
+    Dynamic,
+    Function,
+    Listed,
+    Rejected,
+    Result,
+    Scalar,
+    Strength,
+    Structure,
+    Value,
+    describe,
+    is_static,
+)
 from fetchadd._frontend.views import Records, View
-from fetchadd._ir.expressions import Expr, const, range_length
+from fetchadd._ir.expressions import Expr, const, range_length, select
 from fetchadd._model.dtypes import UINT64
 
 Bounds = tuple[Expr, Expr]
@@ -38,38 +53,79 @@ class Steps(Dynamic):
         return "an iterator" if self.once else "a range"
 
 
+@dataclass(eq=False)
+class Generated(Dynamic):
+    """A generator that has yet to run. The loop that takes its items is inlined at each `yield`."""
+
+    function: Function
+    arguments: dict[str, Value]
+    helper: Dispatcher | None
+    loop: int  # the one in which it was made; a loop within that would find it used up in its second round
+    is_used: bool = False
+
+    def describe(self) -> str:
+        return "a generator"
+
+
+def is_lazy(*values: Value) -> bool:
+    """Tells whether some value can be gone through only by the library's generators."""
+    return any(isinstance(each, Generated | Growing) for each in values)
+
+
 def steps_of(context: Context, value: Value) -> Steps:
     if isinstance(value, Steps):
         return value
-    if isinstance(value, tuple):
+    if isinstance(value, Structure) and value.kind is dict:
+        value = tuple(value.fields)
+    if isinstance(value, range):
+        return _range(context, value.start, value.stop, value.step)
+    if isinstance(value, tuple | str):
         frozen = context.freeze(value)
         return Steps((), tuple, frozen.__len__, frozen.__getitem__, len(value), True)
     if not isinstance(value, View | Records) or not value.ndim:
-        raise Rejected(f"cannot loop over {describe(value)}", "Loop over a range, a tuple or an array.")
+        raise Rejected(
+            f"cannot loop over {describe(value)}", "Loop over a range, an array, a tuple, a list or a generator."
+        )
     length, row = value.shape[0], partial(v.row, context, value)
     known = length if isinstance(length, int) else None
     brief = isinstance(value, View) and value.is_small and known is not None and known <= 16
-    return Steps(((const(0), v.expression(length)),), row, lambda: v.known_length(context, length), row, known, brief)
+    return Steps(
+        ((const(0), expression(length)),), row, lambda: v.known_length(context, length, FIXED_LIMIT), row, known, brief
+    )
 
 
 def spelt_out(context: Context, value: Value) -> Iterator[Value]:
     """Each item is read when its turn comes."""
+    if (count := constant_count(context, value)) is None:
+        problem = f"the length of {describe(value)} is known only at run time, or is over {FIXED_LIMIT}"
+        raise Rejected(problem, "Write a `for` loop, or make a list or an array of it.")
+    return map(steps_of(context, value).nth, range(count))
+
+
+def constant_count(context: Context, value: Value) -> int | None:
+    """Counts the items, if they can be spelt out."""
+    if is_lazy(value):
+        return None
     steps = steps_of(context, value)
-    if (count := steps.count()) is None or (steps.loops and count > SMALL_LIMIT):
-        problem = "is known only at run time" if count is None else f"is past the limit of {SMALL_LIMIT}"
-        raise Rejected(f"the length of {describe(value)} {problem}", "Write a `for` loop, or sum over a generator.")
-    return map(steps.nth, range(count))
+    count = steps.count()
+    return None if count is None or (steps.loops and count > FIXED_LIMIT) else count
 
 
 def items(context: Context, value: Value) -> tuple[Value, ...]:
     return tuple(context.freeze(each) for each in spelt_out(context, value))
 
 
+def _needs_generator(value: Value) -> bool:
+    return is_lazy(value) or (isinstance(value, Steps) and len(value.loops) > 1 and value.known is None)
+
+
 def _only_spelt_out(steps: Steps) -> Steps:
     return steps if len(steps.loops) == 1 else replace(steps, loops=(), brief=True)
 
 
-def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Steps:
+def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Result:
+    if _needs_generator(iterable):
+        return NotImplemented
     inner, first = _only_spelt_out(steps_of(context, iterable)), context.freeze(start)
 
     def item(k: Expr) -> Result:
@@ -79,7 +135,9 @@ def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Steps:
     return replace(inner, item=item, nth=lambda k: (n.arithmetic(context, "add", k, first), inner.nth(k)), once=True)
 
 
-def _reversed(context: Context, sequence: Value, /) -> Steps:
+def _reversed(context: Context, sequence: Value, /) -> Result:
+    if is_lazy(sequence):
+        return NotImplemented
     inner = _only_spelt_out(steps_of(context, sequence))
 
     def item(k: Expr) -> Result:
@@ -89,7 +147,9 @@ def _reversed(context: Context, sequence: Value, /) -> Steps:
     return replace(inner, item=item, nth=lambda k: inner.nth((inner.count() or 0) - 1 - k), once=True)
 
 
-def _zip(context: Context, *iterables: Value, strict: Value = False) -> Steps:
+def _zip(context: Context, *iterables: Value, strict: Value = False) -> Result:
+    if any(map(_needs_generator, iterables)):
+        return NotImplemented
     parts, code = [_only_spelt_out(steps_of(context, each)) for each in iterables], context.code
     problem = "the arguments of zip have different lengths"
 
@@ -158,7 +218,7 @@ def _range(context: Context, *bounds: Value) -> Steps:
         raise Rejected(zero_step, "Use `while True` for an endless loop.")
 
     def constant() -> range | None:
-        known = [context.known(each) for each in given]
+        known = [context.known(each, FIXED_LIMIT) for each in given]
         return None if None in known else range(*known)[: 1 << 62]  # type: ignore[arg-type]
 
     known = len(constant() or ()) if is_static(given) else None
@@ -176,13 +236,31 @@ def _range(context: Context, *bounds: Value) -> Steps:
     return replace(steps, loops=((const(0), count),), item=lambda k: Scalar(code.let(start + k * step), strength))
 
 
+def item_of_range(context: Context, steps: Steps, index: Value) -> Result:
+    given, count = n.integer(context, index, "an index"), expression(_len(context, steps))
+    at = context.code.let(select(given < 0, given + count, given))
+    context.require((at >= 0) & (at < count), IndexError, "this index is out of range for the range")
+    return steps.item(context.code.let(steps.loops[0][0] + at))
+
+
 def _collect(kind: type, context: Context, iterable: Value = (), /) -> Result:
+    if kind is Listed and constant_count(context, iterable) is None:
+        return NotImplemented
     return kind(items(context, iterable))
 
 
 def _len(context: Context, x: Value) -> Result:
-    if isinstance(x, tuple | str):
+    if isinstance(x, tuple | str | range):
         return len(x)
+    if isinstance(x, Growing):
+        return lists.length(context, x)
+    if isinstance(x, Structure) and x.kind is dict:
+        return len(x.fields)
+    if isinstance(x, Steps) and not x.once:
+        ((start, stop),) = x.loops
+        return (
+            Scalar(context.code.let((stop - start).apply("maximum", 0)), Strength.WEAK) if x.known is None else x.known
+        )
     if not isinstance(x, View | Records) or not x.ndim:
         raise Rejected(f"{describe(x)} has no length", "len takes a tuple or an array with at least one axis.")
     return x.shape[0]

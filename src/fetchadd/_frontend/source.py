@@ -4,7 +4,9 @@ import __future__
 
 import ast
 import dis
+import inspect
 import linecache
+import sys
 import warnings
 from bisect import bisect_left
 from collections import deque
@@ -62,19 +64,32 @@ def definition(function: FunctionType, earlier: Text | None) -> tuple[Definition
     code = function.__code__
     if earlier and earlier.file == code.co_filename and (node := _match(code, earlier)):
         return node, earlier
-    text = snapshot(function)
-    if node := _match(code, text):
-        return node, text
+    for each in (text := snapshot(function), *_typed_in(code)):
+        if node := _match(code, each):
+            return node, each
     where = f"{code.co_filename}:{code.co_firstlineno}"
-    if text.lines:
+    if text.lines and not code.co_filename.startswith("<"):
         raise CompileError(
             f"{where}: the source of '{code.co_name}' has changed since Python loaded it\n"
             "Reload the module, or restart Python."
         )
     raise CompileError(
         f"{where}: Python keeps no source code for '{code.co_name}', so it cannot be compiled\n"
-        "Define it in a file, or in IPython or Jupyter, rather than with exec, `python -c` or the plain prompt."
+        "Define it in a file, in IPython or Jupyter, or at the prompt of Python 3.13 or later, rather than with exec."
     )
+
+
+def _typed_in(code: CodeType) -> Iterator[Text]:
+    """Finds the texts that code with no file may have come from: a prompt, `python -c` or a cell under `%%time`."""
+    texts = []
+    with suppress(OSError):
+        texts.append("".join(inspect.findsource(code)[0]))
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        texts.append(sys.orig_argv[-len(sys.argv)])
+    if shell := "IPython" in sys.modules and code.co_filename.startswith("<") and sys.modules["IPython"].get_ipython():
+        cells = (each.lstrip().partition("\n") for each in reversed(shell.history_manager.input_hist_raw))
+        texts += [shell.transform_cell(rest) for first, _, rest in cells if first.startswith("%%")]
+    return (Text(code.co_filename, tuple(each.splitlines(keepends=True))) for each in texts)
 
 
 @lru_cache(maxsize=512)
@@ -156,10 +171,26 @@ def _exactly(constant: object) -> object:
     return type(constant), repr(constant) if isinstance(constant, float | complex) else constant
 
 
-def local_names(node: Definition) -> set[str]:
+def yields(nodes: Iterable[ast.AST]) -> bool:
+    """Tells whether some code makes its own function a generator."""
+    return any(
+        isinstance(each, ast.Yield | ast.YieldFrom)
+        or (not isinstance(each, Definition) and yields(ast.iter_child_nodes(each)))
+        for each in nodes
+    )
+
+
+@lru_cache(maxsize=512)
+def is_generator(node: Definition) -> bool:
+    return isinstance(node, ast.FunctionDef) and yields(node.body)
+
+
+@lru_cache(maxsize=512)
+def local_names(node: Definition) -> frozenset[str]:
     arguments = node.args
     named = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg)
-    return {each.arg for each in named if each} | stored(node.body if isinstance(node.body, list) else [node.body])
+    body = node.body if isinstance(node.body, list) else [node.body]
+    return frozenset({each.arg for each in named if each} | stored(body))
 
 
 def stored(nodes: Iterable[ast.AST]) -> set[str]:
@@ -171,6 +202,9 @@ def stored(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(inner.id)
         elif isinstance(inner, ast.FunctionDef):
             names.add(inner.name)
+        elif isinstance(inner, ast.MatchAs | ast.MatchStar):
+            names.update(filter(None, [inner.name]))
+            pending.extend(ast.iter_child_nodes(inner))
         elif isinstance(inner, ast.comprehension):  # whose target is its own
             pending += [inner.iter, *inner.ifs]
         elif not isinstance(inner, ast.Lambda):

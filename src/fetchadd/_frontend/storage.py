@@ -12,11 +12,12 @@ import numpy as np
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.values import Complex, Element, Rejected, Result, Scalar, Value
+from fetchadd._frontend.values import Complex, Element, Result, Scalar, Strength, Value
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, const, index
 
-SMALL_LIMIT = 256  # elements
+SMALL_LIMIT = 27  # elements of an array whose arithmetic is spelt out; a longer one gets loops
+FIXED_LIMIT = 256  # elements up to which a kernel is compiled for each length of an argument's axis
 _MOST_CHOICES = 16  # elements that a run-time index may choose among in registers
 
 
@@ -28,23 +29,41 @@ class Index(NamedTuple):
     sure: bool = True  # otherwise it is in range only if earlier checks passed, and on a GPU a failure may go on
 
 
+Length = int | Scalar
+Indices = Sequence[Index]
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Mark(s.Statement):
-    """For `aliasing`: a small array is "made" or "read", or "stands" for the array that it was copied from.
+    """For `aliasing`: an array of the compiler's is "made", "read" or "changed".
 
-    A formula "follows" each of its operands.
+    It "stands" for the original that it was copied from, "follows" one that it reads later than NumPy would, or is a list
+    that "holds" a copy of it.
     """
 
     event: str
     subject: Array
     original: Array | None = None
+    site: object = None  # what to do otherwise on the next pass, if the difference could show
 
 
 class Storage:
     """An argument, or a local or private array. Complex elements take one more axis."""
 
+    is_shaped = True  # its axes are those of the IR's array, whose guards can then check an index
+    head: object = None  # of the loop that carries it from round to round, and so overwrites it
+    choice: object = None  # if it holds a copy where paths meet: what asks the next pass for a choice instead
+    own_lengths: Sequence[Length] = ()  # and the lengths that are assigned with it
+    frozen = ""  # why it cannot be written
+    is_weak = False  # it stands for a list, whose items are Python's numbers
+
     def __init__(self, array: Array, element: Element) -> None:
         self.array, self.element = array, element
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether it belongs to a name, and will hold another array once that name does."""
+        return bool(getattr(self.head, "is_open", False))
 
     def describe(self) -> str:
         return f"the array '{self.array.name}'" if self.array.name else "a small array"
@@ -61,14 +80,23 @@ class Storage:
         return [s.Place(self.array, values, guards)]
 
     def load(self, context: Context, indices: Sequence[Index]) -> Result:
-        parts = [Scalar(context.code.load(place)) for place in self.places(context, indices)]
+        strength = Strength.WEAK if self.is_weak else Strength.STRONG
+        parts = [Scalar(context.code.load(place), strength) for place in self.places(context, indices)]
         return Complex(*parts) if self.element.complex else parts[0]
 
 
-def require_small(shape: tuple[int, ...]) -> None:
-    if math.prod(shape) > SMALL_LIMIT:
-        problem = f"an array of the shape {shape} is past the limit of {SMALL_LIMIT} elements for a small array"
-        raise Rejected(problem, "Work on one row or element at a time, or use fa.private_array.")
+def expression(length: Length) -> Expr:
+    return length.expr if isinstance(length, Scalar) else index(length)
+
+
+def flat_position(indices: Indices, shape: Sequence[Length]) -> int | Expr:
+    flat: int | Expr = indices[0].value if indices else 0
+    for at, length in zip(indices[1:], shape[1:], strict=True):
+        if isinstance(flat, int) and isinstance(length, int) and isinstance(at.value, int):
+            flat = flat * length + at.value
+        else:
+            flat = index(flat) * expression(length) + at.value
+    return flat
 
 
 class Small(Storage):
@@ -76,14 +104,11 @@ class Small(Storage):
     from the next pass on, which `in_registers` undoes where every index is a constant."""
 
     cells: list[Value] | None = None
-    head: object = None  # of the loop that carries it from round to round, and so overwrites it
-    source = ""  # the name of the constant that it is
 
     def __init__(self, context: Context, shape: tuple[int, ...], element: Element, site: object = None) -> None:
-        require_small(shape)
         whole = tuple(max(each, 1) for each in ((*shape, 2) if element.complex else shape))
         super().__init__(Array("", element.dtype, len(whole), True, Memory.PRIVATE, whole), element)
-        self.shape, self.site = shape, site or context.code.at
+        self.shape, self.site = shape, site or context.site
         self.in_memory = self.site in context.findings.in_memory
         context.small.add(self.array)
 

@@ -1,24 +1,28 @@
 """The front end's entry: a Python function and the types of its arguments in, a program out."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fetchadd._errors import CompileError
 from fetchadd._frontend.aliasing import check_aliases, in_registers
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.context import Again, Axis, Dialect, Findings
+from fetchadd._frontend.context import Again, Axis, Condition, Dialect, Findings
 from fetchadd._frontend.joins import close_gaps
 from fetchadd._frontend.log import Log
 from fetchadd._frontend.nan_indices import check_nan_indices
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
-from fetchadd._frontend.values import Complex, Rejected, Result, Scalar, Strength, Structure, Value
+from fetchadd._frontend.values import Complex, Rejected, Result, Scalar, Strength, Structure, Unusable, Value
 from fetchadd._frontend.variables import Frame
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Array, Memory, Var
+from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Program
 from fetchadd._ir.verifier import verify
 from fetchadd._model.dtypes import DType
@@ -36,13 +40,14 @@ class ScalarType(NamedTuple):
 
 
 ArgumentType = ArrayType | ScalarType | None
+Pairs = frozenset[tuple[Array, Array]]
 
 
 class Form(NamedTuple):
     """How one of the function's arguments is put together from those of the program, in order.
 
     It is a "plain" one, "pairs" for a complex array, a "complex" number, a "structure" or "records" with their parts by
-    name, or a "constant". `detail` is the class, the number of axes or the constant.
+    name, a "constant", or "unusable". `detail` is the class, the number of axes, the constant or the problem.
     """
 
     kind: str
@@ -59,6 +64,8 @@ class Example(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]] = {}
     rank: int | None = None
     forms: Mapping[str, Form] | None = None  # by parameter, unless all are plain
+    integers: Mapping[str, int] = {}
+    overlap: Callable[[str, str], bool] = lambda a, b: False  # of two arguments
 
 
 @dataclass(frozen=True)
@@ -66,8 +73,11 @@ class Translation:
     program: Program
     constants: Constants
     fixed: Mapping[Axis, int] = field(default_factory=dict)  # it serves only launches with these extents,
-    wide: frozenset[Axis] = frozenset()  # in which these are not 1
-    apart: frozenset[tuple[Array, Array]] = frozenset()  # the first is written, and may not overlap the second
+    conditions: tuple[Condition, ...] = ()  # whose sizes pass these,
+    apart: Pairs = frozenset()  # and in which none of these pairs overlaps; or if it `is_eager`, some pair does
+    is_eager: bool = False
+    copied: Pairs = frozenset()  # the first is written, and a launch in which it overlaps the second is refused
+    captured: Mapping[Array, NDArray[np.generic]] = field(default_factory=dict)  # the parameters after the user's
     log: Log | None = None  # the program's last parameter, if it prints
 
 
@@ -82,14 +92,12 @@ def translate(
 
     Those that go to `*rest` are called `rest[0]` and so on.
     """
-    findings = Findings(example.shapes, example.rank)
-    forms = example.forms or dict.fromkeys(types, PLAIN)
+    findings = Findings(example.shapes, example.rank, example.integers)
+    forms, apart = example.forms or dict.fromkeys(types, PLAIN), Pairs()
     while True:
-        walker, known = Statements(dialect, findings), len(findings.in_memory)
-        walker.snapshot = snapshot
-        parameters: list[Array | Var] = []
-        leaves = iter(types.items())
-        arguments = {name: _argument(form, leaves, findings, parameters) for name, form in forms.items()}
+        walker, known = Statements(dialect, findings), findings.count
+        walker.snapshot, leaves = snapshot, iter(types.items())
+        arguments = {name: _argument(form, leaves, findings, walker.arguments) for name, form in forms.items()}
         if rest := inspect.getfullargspec(function).varargs:
             arguments[rest] = tuple(arguments.pop(name) for name in forms if name.startswith(f"{rest}["))
         try:
@@ -97,16 +105,23 @@ def translate(
         except Again:
             continue
         except CompileError:
-            if len(findings.in_memory) == known:
+            if findings.count == known:
                 raise
-        if len(findings.in_memory) == known:
+        if findings.count != known:
+            continue
+        body = close_gaps(walker.code.body)
+        watched = check_aliases(body, walker.small, findings)
+        written = [each for each in written_arrays(body) if each.memory is Memory.GLOBAL and each in walker.arguments]
+        pairs = {(a, b) for a in written for b in watched if a is not b} | walker.apart
+        if not findings.is_eager:
+            apart = frozenset((a, b) for a, b in pairs if b not in walker.captured)
+            findings.is_eager = any(example.overlap(a.name, b.name) for a, b in apart)
+        if findings.count == known:
             break
-    body = close_gaps(walker.code.body)
-    copied = check_aliases(body, walker.small)
-    apart = walker.apart | {(a, b) for a in parameters for b in copied if isinstance(a, Array) and a is not b}
-    parameters += [walker.log.array] if walker.log else []
+    copied = {(a, b) for a, b in pairs if findings.is_eager} | {(a, b) for a in written for b in walker.captured}
+    parameters = (*walker.arguments, *walker.captured, *([walker.log.array] if walker.log else []))
     body = check_nan_indices(walker, in_registers(body, walker.small))
-    program = Program(function.__name__, tuple(parameters), body, tuple(walker.guards))
+    program = Program(function.__name__, parameters, body, tuple(walker.guards))
     if reducer := walker.reducer:
         program = replace(program, in_order=True, reducer=replace(reducer, body=close_gaps(reducer.body)))
     verify(program)
@@ -114,8 +129,11 @@ def translate(
         program,
         walker.constants,
         findings.fixed,
-        frozenset(walker.wide),
-        frozenset(pair for pair in apart if all(each.memory is Memory.GLOBAL for each in pair)),
+        tuple(walker.conditions.values()),
+        apart,
+        findings.is_eager,
+        frozenset(copied),
+        {parameter: array for parameter, (_, array) in walker.captured.items()},
         walker.log,
     )
 
@@ -125,6 +143,8 @@ def _argument(
 ) -> Result:
     if form.kind == "constant":
         return form.detail
+    if form.kind == "unusable":
+        return Unusable(form.detail)
     if form.parts or form.kind == "structure":
         parts = {name: _argument(part, leaves, findings, parameters) for name, part in form.parts}
         if form.kind == "structure":

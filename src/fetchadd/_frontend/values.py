@@ -5,6 +5,7 @@ Anything known at compile time is the Python object itself, and a tuple is a tup
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 
 from fetchadd._frontend.source import Definition, Text
-from fetchadd._ir.expressions import Expr
+from fetchadd._ir.expressions import Array, Expr
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
 
 Value = object
 Result = Any  # a value whose kind its maker's arguments decide, as a sum of numbers is a number
+now = itertools.count().__next__  # orders the making of values and the starts of loops
 
 
 class Strength(Enum):
@@ -96,18 +98,54 @@ class Complex(Dynamic):
 
 
 class Listed(tuple[Value, ...]):
-    """A list. It cannot be changed in place, so it needs no identity."""
+    """A list that is never changed, and so needs no identity."""
+
+    makers: frozenset[object] | None = None  # the expressions that made it, which a change turns into a `Growing`
 
 
 @dataclass(frozen=True, eq=False)
 class Structure(Dynamic):
-    """A dataclass."""
+    """An instance of a class, or a dict. A field that the kernel changes holds a `Cell`."""
 
     kind: type
     fields: dict[str, Value]
+    token: Array | None = None  # stands for it in `aliasing`; an argument, which cannot be changed, has none
+    depth: int = -1  # the branches and loops around the place that made it
+    head: object = None  # of the loop that carries it from round to round
+    born: int = field(default_factory=now, init=False)
 
     def describe(self) -> str:
         return f"a {self.kind.__name__}"
+
+
+class Unusable(NamedTuple):
+    """A field of an argument that no kernel can take. It does no harm unless it is used."""
+
+    problem: str
+
+
+class Unbound:
+    """What a name holds before it is assigned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe(Dynamic):
+    """A value on some paths, and on the others `missing`, which is None or `Unbound`."""
+
+    present: Scalar
+    value: Value
+    missing: object
+
+    def describe(self) -> str:
+        return f"{describe(self.value)} or None"
+
+
+class Collection(Dynamic):
+    """A value that is no array, but that NumPy would make one of."""
+
+
+class Never(Exception):
+    """The code in hand always fails, as far as this pass can tell, so what follows it is not reached."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +207,10 @@ def is_static(value: Value) -> bool:
 
 def rebuilt(model: tuple[Value, ...], parts: Iterable[Value]) -> tuple[Value, ...]:
     """A tuple, named tuple or list like `model`."""
-    return tuple.__new__(type(model) if isinstance(model, Listed) or hasattr(model, "_fields") else tuple, parts)
+    made = tuple.__new__(type(model) if isinstance(model, Listed) or hasattr(model, "_fields") else tuple, parts)
+    if isinstance(made, Listed) and isinstance(model, Listed):
+        made.makers = model.makers
+    return made
 
 
 def describe(value: Value) -> str:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import cast
 
 import numpy as np
 
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
+from fetchadd._frontend import scratch
 from fetchadd._frontend.context import Context
-from fetchadd._frontend.storage import SMALL_LIMIT, Index, Small, Storage, require_small
+from fetchadd._frontend.storage import FIXED_LIMIT, SMALL_LIMIT, Index, Indices, Length, Small, Storage, expression
 from fetchadd._frontend.values import (
+    Collection,
     Dynamic,
     Element,
     Rejected,
@@ -25,12 +29,11 @@ from fetchadd._frontend.values import (
     describe,
     is_complex,
     is_number,
+    now,
 )
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Position, extent, index
-
-Length = int | Scalar
-Indices = Sequence[Index]
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Position, Var, extent
+from fetchadd._model.dtypes import INT64
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,7 @@ class View(Dynamic):
     part: int | None = None  # of complex elements, if it shows just one
     has_neighbours: bool = False  # it is one element, and its last index was along the storage's last axis
     turned: bool = False  # NumPy might lay out what is computed from it in another order than C's
+    born: int = field(default_factory=now, init=False)
 
     @classmethod
     def of(cls, array: Array, is_pair: bool = False) -> View:
@@ -62,21 +66,25 @@ class View(Dynamic):
     def is_small(self) -> bool:
         return isinstance(self.storage, Small)
 
+    @property
+    def is_along_last(self) -> bool:
+        """Whether its last axis is the whole of the last of an array in memory."""
+        return self.storage.is_shaped and self.axes[-1:] == (self.storage.array.ndim - 1,)
+
     def describe(self) -> str:
         shape = tuple(each if isinstance(each, int) else "?" for each in self.shape)
         return f"an array of the shape {shape}".replace("'", "") if self.is_small else self.storage.describe()
 
     def load(self, context: Context, indices: Indices = ()) -> Result:
-        if self.part is not None and not self.is_small:
+        if self.part is not None and type(self.storage) is Storage:
             return Scalar(context.code.load(self.storage.places(context, self.locate(indices))[self.part]))
         value = self.storage.load(context, self.locate(indices))
         return value if self.part is None else c.split(value)[self.part]
 
     def places(self, context: Context, indices: Indices = ()) -> list[s.Place]:
         """Gives the places to write an element to, or rejects a constant array."""
-        if isinstance(self.storage, Small) and self.storage.source:
-            problem = f"'{self.storage.source}' comes from outside the kernel, so it cannot be written"
-            raise Rejected(problem, "Pass it as an argument, or write to a .copy() of it.")
+        if self.storage.frozen:
+            raise Rejected(f"{self.storage.frozen}, so it cannot be written", "Write to a .copy(), or to an argument.")
         places = self.storage.places(context, self.locate(indices))
         return places if self.part is None else [places[self.part]]
 
@@ -122,8 +130,45 @@ def small(context: Context, shape: tuple[int, ...], element: Element, cells: Seq
     return View(storage, shape, (None,) * len(shape))
 
 
-def expression(length: Length) -> Expr:
-    return length.expr if isinstance(length, Scalar) else index(length)
+def of_storage(storage: scratch.Scratch | scratch.Flat) -> View:
+    return View(storage, storage.shape, tuple(range(len(storage.shape))))
+
+
+def is_spelt(shape: Sequence[Length]) -> bool:
+    """Whether an array of this shape is small."""
+    lengths = [each for each in shape if isinstance(each, int)]
+    return len(lengths) == len(shape) and math.prod(lengths) <= SMALL_LIMIT
+
+
+def each_index(context: Context, shape: Sequence[Length], unrolled: bool) -> Iterator[Indices]:
+    """What the caller emits for a single yield of a loop is that loop's body."""
+    if unrolled:
+        yield from ([*map(Index, at)] for at in np.ndindex(*shape))  # type: ignore[arg-type]
+        return
+    with ExitStack() as loops:
+        yield [Index(loops.enter_context(context.code.count(0, expression(each), ""))) for each in shape]
+
+
+def any_index(shape: Sequence[Length]) -> Indices:
+    """Gives indices for code that is written only to be looked at."""
+    return [Index(Var("", INT64)) for _ in shape]
+
+
+def tabulate(
+    context: Context, shape: Sequence[Length], cell: Callable[[Indices], Value], element: Element | None = None
+) -> View:
+    """Makes an array of its elements, which are computed now and in order."""
+    shape = settled_shape(context, shape)
+    found = [context.freeze(cell(at)) for at in each_index(context, shape, True)] if is_spelt(shape) else []
+    if not element:
+        with context.code.aside():
+            element = c.element_of(context, found[0] if found else cell(any_index(shape)))
+    if is_spelt(shape):
+        return small(context, cast(tuple[int, ...], shape), element, found)
+    made = of_storage(scratch.allocate(context, shape, element))
+    for at in each_index(context, made.shape, False):
+        made.store(context, at, c.cast(context, cell(at), element))
+    return made
 
 
 def size_of(context: Context, shape: Sequence[Length]) -> Length:
@@ -134,7 +179,7 @@ def known_length(context: Context, length: Length, largest: float = math.inf) ->
     """Gives a length as a constant, if need be by fixing an axis or checking a slice at run time."""
     if not isinstance(length, Scalar) or (intended := context.intended.get(length.expr)) is None:
         return context.known(length, largest)
-    context.known(length, SMALL_LIMIT)
+    context.known(length, FIXED_LIMIT)
     problem = f"the array ends before the {intended} elements of this slice, which has {{}}"
     advice = "A small array has one shape for every work-item."
     context.require_range(length.expr, intended, intended, problem=problem, advice=advice)
@@ -146,16 +191,48 @@ def known_shape(context: Context, view: View | Records) -> tuple[int, ...]:
     for length in view.shape:
         if (known := known_length(context, length)) is None:
             raise Rejected(
-                f"the length of this slice of {describe(view)} is known only at run time, so it is no small array",
-                "Loop over it, reduce it, as with .sum() or np.dot, or give the slice a constant length.",
+                f"the length of {describe(view)} is known only at run time, but a constant is needed",
+                "Give the slice a constant length, or loop over it.",
             )
         shape.append(known)
     return tuple(shape)
 
 
+def likely_length(context: Context, length: Length) -> float:
+    """Estimates a length in the launch at hand, or gives infinity if it cannot be made a constant."""
+    if not isinstance(length, Scalar):
+        return length
+    if length.expr in context.intended and length.expr not in context.windows:
+        return context.intended[length.expr]
+    if (extents := context.extents_in(length.expr)) is None:
+        return math.inf
+    longest = max(extents.values(), default=0)
+    return longest if isinstance(length.expr, Layout) or longest > FIXED_LIMIT else min(longest, 2)
+
+
+def settled_shape(context: Context, shape: Sequence[Length]) -> tuple[Length, ...]:
+    """Makes constants of the lengths where that pays: of all if the array is short, and else of the shortest."""
+    likely = [max(likely_length(context, each), 1) for each in shape]
+    most = FIXED_LIMIT if math.prod(likely) <= FIXED_LIMIT else SMALL_LIMIT
+    known = [known_length(context, each) if size <= most else None for each, size in zip(shape, likely, strict=True)]
+    return tuple(each if size is None else size for each, size in zip(shape, known, strict=True))
+
+
+def common_shape(context: Context, shapes: Sequence[Sequence[Length]]) -> tuple[Length, ...]:
+    """Finds the shape that arrays broadcast to. `broadcast_to` checks that they do."""
+    if all(isinstance(each, int) for shape in shapes for each in shape):
+        return broadcast_shapes(*cast(list[tuple[int, ...]], shapes))
+    lengths = []
+    for k in range(max(map(len, shapes)), 0, -1):
+        given = [each[-k] for each in shapes if len(each) >= k]
+        wide = [each for each in given if likely_length(context, each) != 1]
+        lengths.append(min(wide or given, key=lambda each: (likely_length(context, each), isinstance(each, Scalar))))
+    return settled_shape(context, lengths)
+
+
 def copied(context: Context, view: View, element: Element | None = None) -> View:
-    require_small(shape := known_shape(context, view))
-    return replace(small(context, shape, element or view.element, cells(context, view, shape)), turned=view.turned)
+    made = tabulate(context, view.shape, partial(view.load, context), element or view.element)
+    return replace(made, turned=view.turned)
 
 
 def cells(context: Context, view: View, shape: tuple[int, ...]) -> list[Value]:
@@ -183,14 +260,24 @@ def as_view(context: Context, value: Value, element: Element | None = None) -> V
     """As `np.asarray`."""
     if isinstance(value, View):
         return value if element in (None, value.element) else copied(context, value, element)
+    if isinstance(value, Collection):
+        return as_view(context, context.library("lists.as_array", value), element)
+    if _has_long_parts(context, value):
+        return as_view(context, context.library("shapes.stack", value), element)
     shape, found = _nested(context, value)
     strong = [c.cast(context, each, element or c.element_of(context, each), checked=True) for each in found]
     return small(context, shape, element or c.element_of(context, *strong or [0.0]), strong)
 
 
+def _has_long_parts(context: Context, value: Value) -> bool:
+    if isinstance(value, View):
+        return not is_spelt(settled_shape(context, value.shape))
+    return any(_has_long_parts(context, each) for each in value) if isinstance(value, tuple) else is_array(value)
+
+
 def _nested(context: Context, value: Value) -> tuple[tuple[int, ...], list[Value]]:
     if isinstance(value, View):
-        require_small(shape := known_shape(context, value))
+        shape = known_shape(context, value)
         return shape, cells(context, value, shape)
     if not isinstance(value, tuple):
         return (), [value]
@@ -239,7 +326,7 @@ def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise Rejected(problem, "Axes must be equal, or 1, counting from the last.") from None
 
 
-def same_length(context: Context, a: Length, b: Length, problem: str) -> Length:
+def same_length(context: Context, a: Length, b: Length, problem: str, error: type[Exception] = ValueError) -> Length:
     """Either of two lengths that must be equal; a constant if one is."""
     if isinstance(a, int) and isinstance(b, int):
         if a != b:
@@ -247,9 +334,9 @@ def same_length(context: Context, a: Length, b: Length, problem: str) -> Length:
         return a
     a, b = (b, a) if isinstance(b, int) else (a, b)
     if isinstance(a, int):
-        context.known(b, SMALL_LIMIT)
+        context.known(b, FIXED_LIMIT)
     if terms(context, expression(a)) != terms(context, expression(b)):
-        context.require(expression(a).eq(expression(b)), ValueError, problem)
+        context.require(expression(a).eq(expression(b)), error, problem)
     return a
 
 
@@ -261,7 +348,8 @@ def broadcast_to(context: Context, view: View, shape: Sequence[Length]) -> View:
         if isinstance(length, Scalar) and isinstance(own := length.expr, Layout):
             if context.findings.shapes[own.array.name][own.axis] == 1:
                 context.known(length)
-            context.wide.add((own.array.name, own.axis))
+            axis_of = own.array.name, own.axis
+            context.conditions[axis_of] = lambda sizes, axis_of=axis_of: sizes(*axis_of) != 1  # type: ignore[misc]
         if isinstance(length, Scalar) and context.intended.get(length.expr) == 1:
             length = known_length(context, length) or 0
         if length != 1:
@@ -279,18 +367,8 @@ def broadcast_to(context: Context, view: View, shape: Sequence[Length]) -> View:
 
 def is_array(value: Value) -> bool:
     """Whether NumPy's functions would take it as one."""
-    return isinstance(value, View | tuple)
+    return isinstance(value, View | tuple | Collection)
 
 
 def is_numeric(value: Value) -> bool:
     return isinstance(value, View) or is_complex(value) or is_number(value)
-
-
-def flat_position(indices: Indices, shape: Sequence[Length]) -> int | Expr:
-    flat: int | Expr = indices[0].value if indices else 0
-    for at, length in zip(indices[1:], shape[1:], strict=True):
-        if isinstance(flat, int) and isinstance(length, int) and isinstance(at.value, int):
-            flat = flat * length + at.value
-        else:
-            flat = index(flat) * expression(length) + at.value
-    return flat

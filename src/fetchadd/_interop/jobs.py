@@ -15,7 +15,7 @@ from fetchadd._ir.statements import Load
 from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.launcher import Size
-from fetchadd._kernel.structures import Unpacked
+from fetchadd._kernel.structures import Unpacked, is_plain_object
 from fetchadd._kernel.versions import Versions
 from fetchadd._plan.tracing import host_array, once, opaque
 
@@ -130,7 +130,7 @@ class Job:
 
 def _roles(versions: Versions, kernel: Kernel, layout: Layout, arrays: int, numbers: int) -> Roles:
     args = Job(kernel, layout)._arguments([*map(_Place, range(arrays))], [0] * numbers)
-    leaves = Unpacked(*kernel._named(args, "after the size")).leaves
+    leaves = Unpacked(*kernel._named(args, "after the size"), kernel._function).leaves
     by_place = {each.at: name for name, each in leaves.items() if isinstance(each, _Place)}
     names = tuple(by_place[at] for at in range(arrays))
     written = [array.name for array in versions.arrays if array in versions.written]
@@ -149,6 +149,9 @@ def _copied(layout: Layout) -> Layout:
 
 
 def _built(layout: Layout, sources: dict[str, Iterator[Foreign]]) -> Foreign:
+    if layout[0] == "constant" and (isinstance(layout[1], dict) or is_plain_object(layout[1])):
+        kind = type(layout[1]).__name__  # whose arrays the framework would not see
+        raise TypeError(f"a launch as an operator cannot take a {kind}; pass a dataclass or a named tuple")
     if layout[0] != "structure":
         return layout[1] if layout[0] == "constant" else next(sources[layout[0]])
     kind, parts = layout[1], {name: _built(each, sources) for name, each in layout[2]}

@@ -28,6 +28,7 @@ class Array:
     memory: Memory = Memory.GLOBAL
     shape: tuple[int, ...] = ()  # of local and private arrays only
     fixed: tuple[int | None, ...] = ()  # of an argument: the extents that the kernel was compiled for, if any
+    scratch: bool = False  # a private array of the compiler's own, whose every element is written before it is read
 
 
 class Expr:

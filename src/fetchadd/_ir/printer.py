@@ -32,7 +32,7 @@ class _Printer:
         if isinstance(thing, Var):
             return thing.dtype.name
         axes = ", ".join(map(str, thing.shape or [":" if e is None else e for e in thing.fixed] or ":" * thing.ndim))
-        return f"{thing.dtype}[{axes}]" + " strided" * (not thing.contiguous)
+        return f"{thing.dtype}[{axes}]" + " strided" * (not thing.contiguous) + " scratch" * thing.scratch
 
     def program(self, program: s.Program) -> str:
         self.lines.append(f"kernel {program.name}({self.typed(*program.parameters)}):")

@@ -143,7 +143,7 @@ class Arguments:
             elif isinstance(value, _NUMBERS):
                 value, self.types[name] = as_scalar(name, value)
             elif isinstance(value, (str, dict, set)) or callable(value_of(value)):
-                takes = "arrays, numbers, None, plain functions, named tuples and dataclasses"
+                takes = "arrays, numbers, None, plain functions, named tuples, dicts, dataclasses and plain objects"
                 raise TypeError(f"'{name}' is a {value.__class__.__name__}; a kernel takes {takes}")
             else:
                 listed = isinstance(value, (list, tuple, range))

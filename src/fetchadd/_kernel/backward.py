@@ -17,7 +17,7 @@ from fetchadd._ir.rewrite import accesses, find, results
 from fetchadd._ir.statements import Load, Program
 from fetchadd._kernel.arguments import Arguments, Where, as_array, choose_device, dtype_of, require_writable
 from fetchadd._kernel.exact import launch_exactly
-from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_log, with_plain_integers
+from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_hidden, with_plain_integers
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._kernel.structures import Unpacked
@@ -62,7 +62,7 @@ class BackwardPass:
         version = launcher._choose(arguments, device, self.grid, Purpose.GRADIENT)[0]
         self.kernel, self.order = version.kernel, version.decision.order
         self.device, self.exact, self.fast = device, exact, launcher._options.fastmath and not exact
-        for output, other in self.kernel.overlaps(with_log(self.kernel, arguments.values)).items():
+        for output, other in self.kernel.overlaps(with_hidden(self.kernel, arguments.values)).items():
             raise ValueError(f"'{output.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
         self.named = {each.name: each for each in self.kernel.program.parameters}
 
@@ -92,7 +92,7 @@ class BackwardPass:
     def run(self, arguments: Arguments, entries: Mapping[str, object]) -> None:
         """`entries` are the gradients, as for `Kernel.backward`."""
         kernel = self.kernel
-        values = dict(zip(kernel.program.parameters, with_log(kernel, arguments.values), strict=True))
+        values = dict(zip(kernel.program.parameters, with_hidden(kernel, arguments.values), strict=True))
         arrays = {name: as_array(f"gradients[{name!r}]", each) for name, each in entries.items()}
         found = self._matched(values, {name: array for name, (array, _) in arrays.items()})
         site = Site.beside(self.device, [*values.values(), *found.values()])

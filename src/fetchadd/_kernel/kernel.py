@@ -17,7 +17,7 @@ from fetchadd._errors import CompileError
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.compiled import Compiled, compile_for
-from fetchadd._kernel.launcher import Exactness, Launcher, Size, with_log
+from fetchadd._kernel.launcher import Exactness, Launcher, Size, with_hidden
 from fetchadd._model.grid import USUAL_GROUP, Grid, as_grid, as_group
 from fetchadd._passes.positions import rank_of
 from fetchadd._plan.cache import Plans
@@ -47,6 +47,9 @@ class Kernel(Launcher):
         from fetchadd._kernel.pickling import reduce_kernel
 
         return reduce_kernel(self)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Kernel | BoundKernel":
+        return self if instance is None else BoundKernel(self, instance)
 
     def __call__(self, *args: object, **keywords: object) -> None:
         raise TypeError(f"a kernel is launched, not called: write {self._function.__name__}.launch(size, ...)")
@@ -119,7 +122,7 @@ class Kernel(Launcher):
         flat, arguments = self._flattened(example_args, {}, "(compile takes no size before them)")
         if size is not None and (grid := as_grid(size, group_size, rules._group_limit)).total:
             kernel = flat._specialize(arguments, rules, grid)[0].kernel
-            return compile_for(kernel, kernel.arrange(grid), with_log(kernel, arguments.values))
+            return compile_for(kernel, kernel.arrange(grid), with_hidden(kernel, arguments.values))
         group = None if group_size is None else as_group(group_size, rules._group_limit)
         errors = []
         for rank in (len(group),) if group else (1, 2, 3):  # as many axes as `global_ids` is unpacked into
@@ -155,7 +158,7 @@ class Kernel(Launcher):
         grid = as_grid(size, group_size, rules._group_limit)
         version = flat._specialize(arguments, rules, grid)[0]
         kernel = version.kernel
-        return explain(kernel, kernel.arrange(grid), with_log(kernel, arguments.values), version.decision.notes)
+        return explain(kernel, kernel.arrange(grid), with_hidden(kernel, arguments.values), version.decision.notes)
 
     def check(
         self, size: Size, *args: object, group_size: Size | None = None, seed: int = 0, **keywords: object
@@ -169,7 +172,7 @@ class Kernel(Launcher):
         flat, arguments = self._flattened(args, keywords)
         grid = as_grid(size, group_size, INTERPRETER._group_limit)
         version = flat._versions(arguments, INTERPRETER, len(grid.size)).for_check(grid, arguments.all)
-        return check(version.kernel, grid, with_log(version.kernel, arguments.values), seed, version.decision.flags)
+        return check(version.kernel, grid, with_hidden(version.kernel, arguments.values), seed, version.decision.flags)
 
     def _flattened(
         self, args: Values, keywords: Mapping[str, object], where: str = "after the size"
@@ -180,6 +183,24 @@ class Kernel(Launcher):
             return self, self._bind(args, where)
         flat, unpacked = found
         return flat, flat._bind(tuple(unpacked.leaves.values()))
+
+
+class BoundKernel:
+    """A kernel that is a method, with the object that it takes first."""
+
+    def __init__(self, kernel: Kernel, instance: object) -> None:
+        self._kernel, self._instance = kernel, instance
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        if name not in ("launch", "backward", "explain", "check", "compile"):
+            raise AttributeError(name)
+        method = getattr(self._kernel, name)
+        if name == "compile":
+            return partial(method, self._instance)
+        return lambda size, /, *args, **keywords: method(size, self._instance, *args, **keywords)
+
+    def __call__(self, *args: object, **keywords: object) -> None:
+        self._kernel()
 
 
 @overload

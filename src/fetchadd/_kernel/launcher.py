@@ -11,7 +11,10 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, Self
 
+import numpy as np
+
 from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.overlap import overlap
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray, Values
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
@@ -143,7 +146,7 @@ class Launcher:
         arguments.prepare_to_write(written)
         if any(adapter.needs_gradient(each) for adapter, each in zip(adapters, args, strict=True)):
             do(self._record, size, args, device, bool(exact), written)
-        values, log = with_log(kernel, arguments.values), kernel.translation.log
+        values, log = with_hidden(kernel, arguments.values), kernel.translation.log
         try:
             if not (purpose is Purpose.EXACT and self._launch_exactly(device, kernel, grid, values, exact)):
                 device._run(kernel, grid, values)
@@ -154,7 +157,7 @@ class Launcher:
 
     def _unpack(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Self, Unpacked] | None:
         """Takes any structures apart. Returns a copy of this kernel whose parameters are their parts, and the parts."""
-        if self._forms or (unpacked := Unpacked(*self._named(args, where))).is_plain:
+        if self._forms or (unpacked := Unpacked(*self._named(args, where), self._function)).is_plain:
             return None
         if (flat := self._by_form.get(unpacked.forms)) is None:
             if len(self._by_form) >= _REMEMBERED:
@@ -207,7 +210,7 @@ class Launcher:
         """Finds or makes the translation for these types and shapes."""
         options = self._options if native_floats_allowed() else replace(self._options, native_floats=False)
         options = options if purpose is Purpose.LAUNCH else replace(options, fastmath=False)
-        key = target, options, rank, purpose is Purpose.GRADIENT, *arguments.types.values()
+        key = target, options, rank, purpose, *arguments.types.values()
         known = self._translations.setdefault(key, [])
         for at, versions in enumerate(known):
             if versions.fits(arguments.by_name):
@@ -241,7 +244,9 @@ class Launcher:
             version, versions = found
             if not self._translation_serves(versions, arguments):
                 return False
-            is_plain = not (version.kernel.uses_groups or version.kernel.translation.log)
+            is_plain = not version.kernel.uses_groups and len(version.kernel.program.parameters) == len(
+                arguments.values
+            )
             screen = partial(device._may_overlap, version.kernel, grid, arguments.values)
             return versions.serves(version, grid, arguments.all, screen if is_plain else lambda: True)
 
@@ -265,13 +270,18 @@ class Launcher:
             packs=backend_of(target).packs,
             checks=self._options.bounds_check and not self._is_ours,
             gradients=purpose is Purpose.GRADIENT,
+            regroups=purpose is Purpose.LAUNCH and not self._is_ours,
+            has_heap=target._has_heap,
         )
         python_float = ScalarType(FLOAT64, True)
         types = {
             name: ScalarType(dialect.float, True) if kind == python_float else kind
             for name, kind in arguments.types.items()
         }
-        return translate(self._function, types, dialect, self._source, Example(arguments.shapes, rank, self._forms))
+        given = arguments.by_name
+        integers = {name: int(each) for name, each in given.items() if isinstance(each, int | np.integer)}
+        example = Example(arguments.shapes, rank, self._forms, integers, lambda a, b: overlap(given[a], given[b]))
+        return translate(self._function, types, dialect, self._source, example)
 
     def _note_change(self, name: str) -> None:
         self._changes += 1
@@ -282,9 +292,11 @@ class Launcher:
             )
 
 
-def with_log(kernel: Specialization, values: Values) -> Values:
-    """Adds the hidden array that `print` fills, if the kernel has one."""
-    return (*values, host_array(kernel.translation.log.blank)) if kernel.translation.log else values
+def with_hidden(kernel: Specialization, values: Values) -> Values:
+    """Adds the large arrays that the kernel reads from outside, and the one that `print` fills."""
+    translation = kernel.translation
+    captured = [outside(each) for each in translation.captured.values()]
+    return (*values, *captured, *([host_array(translation.log.blank)] if translation.log else []))
 
 
 def with_plain_integers(size: object) -> object:

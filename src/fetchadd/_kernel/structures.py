@@ -3,26 +3,53 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, is_dataclass
-from types import BuiltinFunctionType, FunctionType
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
-from fetchadd._arrays.adapters import as_pairs, is_complex_array
+from fetchadd._arrays.adapters import NUMPY, adapter_of, as_pairs, is_complex_array
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.overlap import overlap
 from fetchadd._arrays.views import HostArray
 from fetchadd._frontend.numba_rules import is_dispatcher
+from fetchadd._frontend.objects import is_plain_class
 from fetchadd._frontend.translate import PLAIN, Form
+from fetchadd._kernel.arguments import Arguments
+from fetchadd._kernel.mentions import Mentions
 from fetchadd._plan.tracing import attribute, host_array, observe, pinned
 
 _PLAIN = {int, float, bool, type(None)}
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type, np.dtype, type(np.sum))
 _DEEPEST = 16  # structures within structures
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__", "nnz")
+
+
+def _is_function(value: object) -> bool:
+    return isinstance(value, _FUNCTIONS) or is_dispatcher(value) or value.__class__.__name__ == "DUFunc"
+
+
+def is_plain_object(value: object) -> bool:
+    """Tells whether a value is no more than its attributes, and no array."""
+    kind = value.__class__
+    if not is_plain_class(kind) or _is_function(value) or adapter_of(value) is not NUMPY or issubclass(kind, Sequence):
+        return False
+    is_array = any(hasattr(kind, each) for each in _ARRAY_PROTOCOLS)
+    return not (is_array or hasattr(value, "__array_interface__"))
+
+
+def _attribute_names(value: object, wanted: frozenset[str]) -> tuple[str, ...]:
+    slots = [name for name in wanted if isinstance(getattr(type(value), name, None), MemberDescriptorType)]
+    return tuple(
+        sorted({*wanted.intersection(getattr(value, "__dict__", ())), *filter(partial(hasattr, value), slots)})
+    )
 
 
 class Unpacked:
-    def __init__(self, names: Sequence[str], args: Sequence[object]) -> None:
+    def __init__(self, names: Sequence[str], args: Sequence[object], function: FunctionType | None = None) -> None:
+        """Of plain objects, only the parts that the kernel's `function` could mention are taken."""
+        self._mentions = Mentions(function, args)
         self.leaves: dict[str, Any] = {}
         self.stand_ins: list[tuple[HostArray, HostArray]] = []  # misaligned fields of records, and their copies
         self.forms = tuple((name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True))
@@ -56,8 +83,16 @@ class Unpacked:
             records = value if kind is np.ndarray else host_array(np.asarray, value)
             parts = [(each, self._aligned(records[each])) for each in records.dtype.names or ()]
             return Form("records", records.ndim, self._parts(name, parts, depth))
-        elif isinstance(value, _FUNCTIONS) or is_dispatcher(value) or (depth and isinstance(value, str)):
+        elif _is_function(value) or (depth and isinstance(value, str)):
             return Form("constant", pinned(value))
+        elif issubclass(kind, dict) and not hasattr(kind, "__array__"):
+            keys = observe(tuple, value)
+            if not all(isinstance(key, str) for key in keys):
+                raise TypeError(f"'{name}' is a dict, and a kernel takes only one whose keys are strings")
+            return Form("structure", dict, self._loose_parts(name, [(key, value[key]) for key in keys], depth))
+        elif is_plain_object(value):
+            present = observe(_attribute_names, value, frozenset(self._mentions.with_class(kind)))
+            return Form("structure", kind, self._loose_parts(name, [(e, attribute(value, e)) for e in present], depth))
         elif is_complex_array(value):
             form, value = Form("pairs"), as_pairs(name, value)
         self.leaves[name] = value
@@ -65,6 +100,20 @@ class Unpacked:
 
     def _parts(self, name: str, parts: Iterable[tuple[str, object]], depth: int) -> tuple[tuple[str, Form], ...]:
         return tuple((part, self._form(f"{name}.{part}", each, depth + 1)) for part, each in parts)
+
+    def _loose_parts(self, name: str, parts: Iterable[tuple[str, object]], depth: int) -> tuple[tuple[str, Form], ...]:
+        """As `_parts`, but one that no kernel can take is refused only if it is used."""
+        forms = []
+        for part, value in parts:
+            known = set(self.leaves)
+            try:
+                form = self._form(f"{name}.{part}", value, depth + 1)
+                for leaf in self.leaves.keys() - known:
+                    Arguments([leaf], [self.leaves[leaf]])
+            except (TypeError, ValueError) as error:
+                form, self.leaves = Form("unusable", str(error)), {e: self.leaves[e] for e in self.leaves if e in known}
+            forms.append((part, form))
+        return tuple(forms)
 
     def _aligned(self, field: HostArray) -> HostArray:
         if field.dtype.names or not field.flags.writeable or (field.flags.aligned and field.dtype.isnative):

@@ -20,7 +20,7 @@ from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
 from fetchadd._passes.updates.decision import Decision, decide, orders_itself
-from fetchadd._plan.tracing import opaque
+from fetchadd._plan.tracing import formula, opaque
 from fetchadd._targets.rules import Target
 
 _REMEMBERED = 64  # decisions
@@ -56,13 +56,19 @@ class Versions:
         """Tells whether the translation serves arguments of its types. Refuses any that overlap where they may not."""
         if any(args[name].shape[axis] != extent for (name, axis), extent in self.translation.fixed.items()):
             return False
-        if any(args[name].shape[axis] == 1 for name, axis in self.translation.wide):
+
+        def size(name: str, axis: int | None) -> int:
+            return abs(formula(int, args[name])) if axis is None else args[name].shape[axis]  # type: ignore[arg-type]
+
+        translation = self.translation
+        if not all(holds(size) for holds in translation.conditions):
             return False
-        for a, b in self.translation.apart:
-            if a in self.written and overlap(args[a.name], args[b.name]):
-                raise ValueError(
-                    f"'{a.name}' overlaps '{b.name}', whose rows this kernel copies while it writes; pass a copy"
-                )
+        if any(overlap(args[a.name], args[b.name]) for a, b in translation.apart) != translation.is_eager:
+            return False
+        for a, b in translation.copied:
+            if overlap(args[a.name], translation.captured[b] if b in translation.captured else args[b.name]):
+                problem = f"'{a.name}' overlaps '{b.name.strip('<>')}', which this kernel takes not to change"
+                raise ValueError(f"{problem}; pass a copy")
         return True
 
     def for_launch(self, grid: Grid, args: Sequence[AnyArray]) -> Version:
@@ -156,6 +162,8 @@ class Versions:
         views = {array: args[self.places[array]] for array in self.arrays}
 
         def pointers_rise(array: Array) -> bool:
+            if array not in views:  # a global
+                return False
             pointers, place = views[array], self.places[array]
             if isinstance(pointers, DeviceArray) and not (may_wait or pointers.queue.synchronous):
                 return False

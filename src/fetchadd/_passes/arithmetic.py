@@ -92,15 +92,17 @@ def with_narrow_products(body: s.Body) -> s.Body:
 
 
 def loosened(body: s.Body) -> s.Body:
-    """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts.
+    """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts."""
+    return _respelt(body, _LOOSE)
 
-    What is converted to an integer stays as written. It is mostly a cell or a bin, on which an adjoint must agree.
-    """
+
+def with_firm_indices(body: s.Body) -> s.Body:
+    """What is converted to an integer stays as written. It is mostly a cell or a bin, on which an adjoint must agree."""
     steps = find(body, s.Assign)
     wholes = [
         e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
     ]
-    return as_written(_respelt(body, _LOOSE), _float_sources(steps, wholes))
+    return as_written(body, _float_sources(steps, wholes)) if wholes else body
 
 
 def as_written(body: s.Body, variables: Container[Expr]) -> s.Body:

@@ -11,7 +11,8 @@ from fetchadd._model.atomics import Op, covering
 from fetchadd._model.memory import Space
 from fetchadd._targets.rules import ASPECTS, Method, Plan, Query, Target, native
 
-# Bytes of an adjoint's private arrays, with its gradients and checkpoints. AMD's hardware allows just under 128 KiB.
+# Bytes of private arrays with scratch, or with an adjoint's gradients and checkpoints.
+# AMD's hardware allows just under 128 KiB.
 _ADJOINT_LIMIT = 120 << 10
 
 
@@ -58,7 +59,7 @@ def check_support(program: s.Program, target: Target) -> None:
             if value.dtype.name in lacking:
                 raise _refusal(statement.at, f"{target} lacks the aspect '{value.dtype}'", "Use float32 here.")
     for memory, limit in ((Memory.LOCAL, target._local_limit), (Memory.PRIVATE, private_limit)):
-        arrays = [array for array in declared_arrays(program.body) if array.memory is memory]
+        arrays = [array for array in declared_arrays(program.body) if array.memory is memory and not array.scratch]
         if (total := sum(map(footprint, arrays))) > limit:
             largest = max(arrays, key=footprint)
             at = next(access.at for access in accesses(program.body) if access.place.array is largest)
@@ -67,6 +68,16 @@ def check_support(program: s.Program, target: Target) -> None:
                 problem = f"the gradient must keep {total} bytes for each work-item, but the limit is {limit} bytes"
                 raise _refusal(at, problem, "Carry fewer numbers through loops, or split the kernel in two.")
             raise _refusal(at, problem, f"Make '{largest.name}' smaller, or pass it as an argument.")
+    _check_scratch(program, target)
+
+
+def _check_scratch(program: s.Program, target: Target) -> None:
+    arrays = [array for array in declared_arrays(program.body) if array.memory is Memory.PRIVATE]
+    if (total := sum(map(footprint, arrays))) > _ADJOINT_LIMIT and (not target._has_heap or uses_groups(program.body)):
+        largest = max(arrays, key=footprint)
+        at = next(access.at for access in accesses(program.body) if access.place.array is largest)
+        problem = f"a work-item's arrays and lists take {total:,} bytes, but the limit here is {_ADJOINT_LIMIT:,}"
+        raise _refusal(at, problem, "Keep fewer of them, reuse one by assigning in place, or pass an array to work in.")
 
 
 def _refusal(at: Source | None, problem: str, advice: str) -> UnsupportedError:

@@ -39,6 +39,7 @@ X86_64 = Target(
     _x86_spelling,
     _local_limit=_LOCAL_LIMIT,
     _subtracts=True,
+    _has_heap=True,
     _runs_groups_in_loops=True,
 )
 
@@ -71,6 +72,7 @@ AARCH64 = Target(
     _arm_spelling,
     _local_limit=_LOCAL_LIMIT,
     _subtracts=True,
+    _has_heap=True,
     _runs_groups_in_loops=True,
 )
 

@@ -9,4 +9,5 @@ INTERPRETER = Target(
     (Rule(emulated("compare_exchange"), {Op.UPDATE}), Rule(native("{op}"))),
     lambda query: {"op": query.op},
     _local_limit=256 << 10,
+    _has_heap=True,
 )

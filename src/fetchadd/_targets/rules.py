@@ -110,6 +110,7 @@ class Target:
     _narrowest_swap: int = 8  # bits; smaller elements are updated through the word that holds them
     _subtracts: bool = False  # else an atomic subtraction adds the negative
     _has_blind_updates: bool = False  # an atomic whose old value is unused does not count as a read
+    _has_heap: bool = False  # scratch arrays are in the host's memory, where they can be large
     _runs_groups_in_loops: bool = False  # one thread runs a whole group, so grid-stride loops gain by keeping in step
     orders: tuple[Order, ...] = tuple(Order)
     """The orders that this target can give."""

@@ -23,6 +23,7 @@ BASELINES = {
     "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", "+lse,+fp-armv8"),
 }
 _STACK_ROOM = 4 << 10  # bytes of arrays. The rest go to the heap, since a thread's stack can be as small as 32 KiB.
+_STAGGER = 320  # bytes, so that arrays whose sizes are powers of two do not share the sets of a cache
 _REPORT = """
 define internal void @report(ptr %fault, i64 %number, i64 %value) cold noinline nounwind {
   %pair = cmpxchg ptr %fault, i64 0, i64 %number monotonic monotonic
@@ -108,6 +109,7 @@ class CpuLowering(InLanes):
         if self.on_stack + size <= _STACK_ROOM:
             self.on_stack += size
             return self.allocate_array(array, 64)
+        size += _STAGGER * array.scratch
         self.on_heap += size
         return self.clear(array, self.value(f"getelementptr i8, ptr %heap, i64 {self.on_heap - size}"))
 

@@ -12,13 +12,15 @@ from fetchadd._ir.expressions import Array
 from fetchadd._model.dtypes import BOOL, DType
 
 _GARBAGE = 0xA5  # what uninitialised memory holds, so that relying on zeros shows
+_SOME = 1 << 12  # bytes of scratch that are filled with it, since most of the rest is never touched
 
 
 class Buffer:
     def __init__(self, array: Array, data: HostArray | None = None) -> None:
         self.dtype = array.dtype
         if data is None:
-            words = np.full(-(-int(np.prod(array.shape)) * array.dtype.size // 8) * 8, _GARBAGE, np.uint8)
+            words = np.empty(-(-int(np.prod(array.shape)) * array.dtype.size // 8) * 8, np.uint8)
+            words[: _SOME if array.scratch else None] = _GARBAGE
             data = np.ndarray(array.shape, array.dtype.numpy, words)
         self.data = data
         self.notes: dict[str, Any] = {}  # an observer's, which end with the array

@@ -14,7 +14,7 @@ from fetchadd._passes.dependence.analysis import Dependences
 from fetchadd._passes.emulation import unshare
 from fetchadd._passes.gradients.activity import Thing, active, relevant_code
 from fetchadd._passes.gradients.pruning import pruned
-from fetchadd._passes.gradients.reversal import Reversal
+from fetchadd._passes.gradients.reversal import Reversal, cleared_as_reached
 
 
 class Adjoint:
@@ -70,6 +70,7 @@ class Adjoint:
             most = s.Atomic(Op.MAX, element(self.longest), (journal.top,))
             self.counting = self._program((*journal.spelt_out(stores, None), most))
         both = journal.spelt_out(both, Position("piece") if logged else None)
+        both = cleared_as_reached(both, arrays.values())
         both = _without_needless_atomics(replace(program, body=both), rank).body if apart else both
         self.main = self._program(self._in_pieces(both), *self.piece) if logged else self._program(both)
 

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from fetchadd._ir import statements as s
-from fetchadd._ir.builder import Builder
+from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import FALSE, TRUE, Apply, Array, Expr, Memory, Var, const, extents, select, unravel
 from fetchadd._ir.rewrite import (
     accesses,
@@ -31,6 +33,7 @@ from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.undoing import Journal
 
 Back = Callable[[], None]
+_CLEARED_AT_ONCE = 32  # elements
 
 
 class Reversal:
@@ -56,7 +59,7 @@ class Reversal:
             if variable not in self.scoped:
                 self.code.assign(adjoint, -0.0)  # which, unlike 0.0, adding can be left out
         for array in self.arrays.values():
-            if array.memory is Memory.PRIVATE:
+            if array.memory is Memory.PRIVATE and not is_mostly_unused(array):
                 with self.code.count(0, math.prod(array.shape)) as k:
                     self.code.store(s.Place(array, unravel(k, extents(array))), 0)
         self.there_and_back(body)
@@ -276,6 +279,30 @@ class Reversal:
         in_order &= all(v in passed or inside[v] == self.uses[v] for v in assigned(body) if v in self.adjoints)
         with code.count(first, stop) as k:
             code.emit(*own(one, k if in_order else code.let(stop - 1 - (k - first))))
+
+
+def is_mostly_unused(array: Array) -> bool:
+    """Tells whether it may be scratch of a run-time length, whose capacity is far more than is needed."""
+    return array.scratch and array.shape[0] >= 1 << 10 and array.shape[1:] in ((), (2,))
+
+
+def cleared_as_reached(body: s.Body, gradients: Collection[Array]) -> s.Body:
+    """Clears the gradients of scratch only as far as a work-item uses them."""
+    cleared = {each: Var("cleared", INT64) for each in gradients if is_mostly_unused(each)}
+
+    def change(each: s.Statement) -> s.Body | None:
+        if not isinstance(each, s.Load | s.Store) or (array := each.place.array) not in cleared:
+            return None
+        code = Builder(each.at)
+        end = code.let((each.place.indices[0] + _CLEARED_AT_ONCE).apply("minimum", array.shape[0]))
+        with code.when(each.place.indices[0] >= cleared[array], rare=True):
+            with code.count(code.variable(cleared[array]), end) as k:
+                for part in np.ndindex(array.shape[1:]):
+                    code.store(element(array, k, *part), 0)
+            code.assign(cleared[array], end)
+        return (*code.body, each)
+
+    return (*(s.Assign(each, const(0)) for each in cleared.values()), *rewrite(body, change)) if cleared else body
 
 
 def _only_sums(total: Var, body: s.Body) -> bool:

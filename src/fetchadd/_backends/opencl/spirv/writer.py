@@ -89,8 +89,9 @@ class _Writer(Expressions):
         length = footprint(array) // 8
         words = module.once("globals", "TypeArray", module.type(UINT64), self.word(length), result=f"%words{length}")
         private = array.memory is Memory.PRIVATE
+        is_cleared = private and not array.scratch
         # Cleared, since a driver may drop the bounds check on an index read from undefined memory.
-        zeros = [module.once("globals", "ConstantNull", result=f"{words}_0", type=words)] if private else []
+        zeros = [module.once("globals", "ConstantNull", result=f"{words}_0", type=words)] if is_cleared else []
         section, kind = "variables" if private else "globals", module.pointer(storage, words)
         module.add(section, "Variable", enum("StorageClass", storage), *zeros, result=name, type=kind)
         # PoCL gives each group its own copy only of variables that are named after the kernel.

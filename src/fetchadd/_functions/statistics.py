@@ -1,0 +1,371 @@
+"""Reductions beyond the compiler's own, running totals, and tables."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fetchadd._functions.compiler import (
+    Axes,
+    Axis,
+    each,
+    from_cells,
+    is_constant,
+    refuse,
+    settled,
+    stored,
+    uninitialized,
+)
+from fetchadd._functions.shapes import axes_of, flattened, on_axis
+from fetchadd._functions.sorting import select, set_nans_aside, sort_line
+from fetchadd._functions.table import provides
+from fetchadd._language.intrinsic import Array, Scalar
+
+Type = DTypeLike | None
+
+
+def _running(a: Array, axis: Axis, dtype: DTypeLike, step: Callable[[Scalar, Scalar], Scalar]) -> Array:
+    terms = np.moveaxis(flattened(a) if axis is None else settled(a), axis or 0, -1)
+    totals = uninitialized(terms.shape, dtype)
+    for at in np.ndindex(terms.shape[:-1]):
+        if terms.shape[-1]:
+            totals[(*at, 0)] = total = totals.dtype.type(terms[(*at, 0)])
+            for k in range(1, terms.shape[-1]):
+                totals[(*at, k)] = total = step(total, totals.dtype.type(terms[(*at, k)]))
+    return np.moveaxis(totals, -1, axis or 0)
+
+
+def _total_type(a: Array, dtype: Type) -> DTypeLike:
+    return np.zeros(1, np.result_type(a)).sum().dtype if dtype is None else dtype
+
+
+@provides("numpy.cumsum")
+def running_sum(a: Array, axis: Axis = None, dtype: Type = None) -> Array:
+    return _running(a, axis, _total_type(a, dtype), np.add)
+
+
+@provides("numpy.cumprod")
+def running_product(a: Array, axis: Axis = None, dtype: Type = None) -> Array:
+    return _running(a, axis, _total_type(a, dtype), np.multiply)
+
+
+@provides("numpy.maximum.accumulate")
+def running_maximum(array: Array, axis: int = 0) -> Array:
+    return _running(array, axis, np.result_type(array), np.maximum)
+
+
+@provides("numpy.minimum.accumulate")
+def running_minimum(array: Array, axis: int = 0) -> Array:
+    return _running(array, axis, np.result_type(array), np.minimum)
+
+
+@provides("numpy.diff")
+def differences(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Array:
+    a = settled(a)
+    if not is_constant(n):
+        refuse("the order of a difference must be a constant", "Write a number.")
+    if prepend is not None or append is not None:
+        edge = on_axis(np.zeros(a.shape, bool), axis, slice(0, 1)).shape if a.ndim > 1 else (1,)
+        ends = [end if np.ndim(end) else np.full(edge, end) for end in (prepend, a, append) if end is not None]
+        a = np.concatenate(ends, axis)
+    if not n:
+        return a
+    (k,) = axes_of(axis, a.ndim)
+
+    def step(*at: int) -> Scalar:
+        later, earlier = a[(*at[:k], at[k] + 1, *at[k + 1 :])], a[at]
+        return later != earlier if a.dtype.kind == "b" else later - earlier
+
+    return np.diff(from_cells((*a.shape[:k], max(a.shape[k] - 1, 0), *a.shape[k + 1 :]), step), n - 1, axis)
+
+
+def _squared(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+def _count(a: Array, axis: Axes) -> int:
+    count = 1
+    for k in axes_of(axis, a.ndim):
+        count *= a.shape[k]
+    return count
+
+
+@provides("numpy.var")
+def variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    a = np.asarray(a)
+    deviations = a - np.mean(a, axis, dtype, keepdims=axis is not None)
+    return _squared(deviations).sum(axis, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+
+
+@provides("numpy.std")
+def deviation(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    return np.sqrt(np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+@provides("numpy.count_nonzero")
+def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return (np.asarray(a) != 0).sum(axis, keepdims=keepdims)
+
+
+@provides("numpy.ptp")
+def spread(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@provides("numpy.average")
+def average(a: Array, axis: Axis = None, weights: Array = None) -> Array:
+    if weights is None:
+        return np.mean(a, axis)
+    a, w = np.asarray(a), np.asarray(weights) * 1.0
+    w = w if w.ndim == a.ndim else np.moveaxis(w[(None,) * (a.ndim - 1)], -1, axis)  # type: ignore[arg-type]
+    if np.any((total := w.sum(axis)) == 0):
+        raise ZeroDivisionError("the weights sum to zero")
+    return (a * w).sum(axis) / total
+
+
+def _without_nans(a: Array, instead: float) -> Array:
+    a = np.asarray(a)
+    return a if a.dtype.kind in "biu" else np.where(a != a, instead, a)
+
+
+def _known(a: Array, axis: Axes, keepdims: bool) -> Array:
+    return (np.asarray(a) == np.asarray(a)).sum(axis, keepdims=keepdims)
+
+
+@provides("numpy.nansum")
+def nan_sum(a: Array, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Array:
+    return _without_nans(a, 0).sum(axis, dtype, keepdims=keepdims)
+
+
+@provides("numpy.nanprod")
+def nan_product(a: Array, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Array:
+    return _without_nans(a, 1).prod(axis, dtype, keepdims=keepdims)
+
+
+@provides("numpy.nancumsum")
+def nan_running_sum(a: Array, axis: Axis = None, dtype: Type = None) -> Array:
+    return np.cumsum(_without_nans(a, 0), axis, dtype)
+
+
+@provides("numpy.nancumprod")
+def nan_running_product(a: Array, axis: Axis = None, dtype: Type = None) -> Array:
+    return np.cumprod(_without_nans(a, 1), axis, dtype)
+
+
+@provides("numpy.nanmean")
+def nan_mean(a: Array, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Array:
+    if np.result_type(a).kind in "biu":
+        return np.mean(a, axis, dtype, keepdims=keepdims)
+    total = np.nansum(a, axis, dtype, keepdims=keepdims)
+    return (total / _known(a, axis, keepdims)).astype(total.dtype)
+
+
+@provides("numpy.nanvar")
+def nan_variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    a = np.asarray(a)
+    mean = np.nanmean(a, axis, dtype, keepdims=axis is not None)
+    total = _squared(np.where(a == a, a - mean, 0)).sum(axis, keepdims=keepdims)
+    freedom = _known(a, axis, keepdims) - ddof
+    return np.where(freedom > 0, total / freedom, np.nan).astype(total.dtype)
+
+
+@provides("numpy.nanstd")
+def nan_deviation(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    return np.sqrt(np.nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _unless_all_nan(found: Array, a: Array, axis: Axes, keepdims: bool) -> Array:
+    return found if found.dtype.kind in "biu" else np.where(_known(a, axis, keepdims) > 0, found, np.nan)
+
+
+@provides("numpy.nanmin")
+def nan_minimum(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return _unless_all_nan(_without_nans(a, np.inf).min(axis, keepdims=keepdims), a, axis, keepdims)
+
+
+@provides("numpy.nanmax")
+def nan_maximum(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return _unless_all_nan(_without_nans(a, -np.inf).max(axis, keepdims=keepdims), a, axis, keepdims)
+
+
+def _some_known(a: Array, axis: Axis, instead: float) -> Array:
+    if np.any(_known(a, axis, False) == 0):
+        raise ValueError("all of the elements are NaN")
+    return _without_nans(a, instead)
+
+
+@provides("numpy.nanargmin")
+def nan_arg_minimum(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return _some_known(a, axis, np.inf).argmin(axis, keepdims=keepdims)
+
+
+@provides("numpy.nanargmax")
+def nan_arg_maximum(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return _some_known(a, axis, -np.inf).argmax(axis, keepdims=keepdims)
+
+
+def _of_lines(function: Callable[[Array], Scalar], a: Array, axis: Axis, keepdims: bool) -> Array:
+    """Reduces along an axis with a function that may rearrange the floats that it is given."""
+    a, dtype = settled(a), np.result_type(a, 1.0)
+    if axis is None:
+        found = function(stored(flattened(a), dtype))
+        return np.full((1,) * a.ndim, found) if keepdims else found
+    turned = np.moveaxis(a, axis, -1)
+    results = uninitialized(turned.shape[:-1], dtype)
+    for at in np.ndindex(results.shape):
+        results[at] = function(stored(turned[at], dtype))
+    return np.expand_dims(results, axis) if keepdims else results[()]
+
+
+def _quantile(line: Array, q: Scalar, skips_nan: bool, is_median: bool) -> Scalar:
+    nan, is_few = line.dtype.type(np.nan), is_constant(len(line)) and 0 < len(line) <= 27
+    if is_few:
+        sort_line(line)
+    count = (int((line == line).sum()) if skips_nan else len(line)) if is_few else set_nans_aside(line)
+    if not count or (not skips_nan and (np.isnan(line[-1]) if is_few else count < len(line))):
+        return nan
+    place = (count - 1) * q
+    below = (count - 1) // 2 if is_median else int(place)
+    above = count // 2 if is_median else min(below + 1, count - 1)
+    if not is_few:
+        select(line, count, above)
+    high = line[above]
+    low = line[below] if is_few or below == above else line[:above].max()
+    if is_median:
+        return high if below == above else (low + high) / 2
+    part = line.dtype.type(place - below)
+    return high - (high - low) * (1 - part) if part >= 0.5 else low + (high - low) * part
+
+
+@provides("numpy.median")
+def median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return _of_lines(lambda line: _quantile(line, 0.5, False, True), a, axis, keepdims)
+
+
+@provides("numpy.nanmedian")
+def nan_median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return _of_lines(lambda line: _quantile(line, 0.5, True, True), a, axis, keepdims)
+
+
+def _quantiles(a: Array, q: Array, whole: int, axis: Axis, keepdims: bool, skips_nan: bool) -> Array:
+    if np.ndim(q):
+        return np.stack([_quantiles(a, one, whole, axis, keepdims, skips_nan) for one in q])
+    if not 0 <= q <= whole:
+        raise ValueError(f"q must be from 0 to {whole}")
+    return _of_lines(lambda line: _quantile(line, q / whole, skips_nan, False), a, axis, keepdims)
+
+
+def _provide_quantiles(name: str, whole: int) -> None:
+    skips_nan = name.startswith("nan")
+
+    @provides(f"numpy.{name}")
+    def quantile(a: Array, q: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+        return _quantiles(a, q, whole, axis, keepdims, skips_nan)
+
+
+for _name, _whole in {"quantile": 1, "nanquantile": 1, "percentile": 100, "nanpercentile": 100}.items():
+    _provide_quantiles(_name, _whole)
+
+
+@provides("scipy.special.logsumexp")
+def log_sum_exp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    top = np.max(a, axis, keepdims=axis is not None)
+    shift = np.where(np.isfinite(top), top, 0)
+    found = np.log(np.exp(a - shift).sum(axis, keepdims=keepdims))
+    return found + (shift if keepdims or axis is None else np.squeeze(shift, axis))
+
+
+@provides("scipy.special.softmax")
+def softmax(x: Array, axis: Axes = None) -> Array:
+    weights = np.exp(x - np.max(x, axis, keepdims=axis is not None))
+    return weights / weights.sum(axis, keepdims=axis is not None)
+
+
+@provides("numpy.bincount")
+def bin_count(x: Array, weights: Array = None, minlength: int = 0) -> Array:
+    x = np.asarray(x)
+    if (x < 0).any() or (weights is not None and len(weights) != len(x)):
+        raise ValueError("bincount takes numbers that are not negative, and as many weights")
+    counts = np.zeros(max(int(x.max()) + 1 if len(x) else 0, minlength), int if weights is None else float)
+    for k in range(len(x)):
+        counts[x[k]] += 1 if weights is None else weights[k]
+    return counts
+
+
+@provides("numpy.digitize")
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    bins, side = np.asarray(bins), "left" if right else "right"
+    if len(bins) > 1 and bins[0] > bins[-1]:
+        return len(bins) - np.searchsorted(bins[::-1], x, side)  # type: ignore[call-overload]
+    return np.searchsorted(bins, x, side)  # type: ignore[call-overload]
+
+
+@provides("numpy.isin")
+def is_in(element: Array, test_elements: Array) -> Array:
+    tests = np.asarray(test_elements)
+    return each(lambda x: (tests == x).any(), element)
+
+
+@provides("numpy.interp")
+def interpolate(x: Array, xp: Array, fp: Array, left: Scalar = None, right: Scalar = None) -> Array:
+    xp, fp = np.asarray(xp), np.asarray(fp)
+    wide = complex if fp.dtype.kind == "c" else float
+    if len(xp) != len(fp) or not len(xp):
+        raise ValueError("xp and fp must have the same length, which is not zero")
+
+    def at(given: Scalar) -> Scalar:
+        point, last = float(given), len(xp) - 1
+        if point < xp[0]:
+            return wide(fp[0] if left is None else left)
+        if point > xp[last]:
+            return wide(fp[last] if right is None else right)
+        k, count = 0, len(xp)
+        while count > 1:
+            half = count >> 1
+            k, count = k + half * int(xp[k + half] <= point), count - half
+        if k == last:
+            return wide(fp[last] if point == point else point)
+        x0, y0, y1 = float(xp[k]), wide(fp[k]), wide(fp[k + 1])
+        value = (y1 - y0) / (float(xp[k + 1]) - x0) * (point - x0) + y0
+        return y0 if value != value and (point == x0 or (y0 == y1 and point == point)) else value
+
+    return each(lambda given: np.asarray(at(given))[()], x)
+
+
+@provides("numpy.polyval")
+def polynomial(p: Array, x: Array) -> Array:
+    p = settled(p)
+
+    def at(point: Scalar) -> Scalar:
+        value = np.result_type(p, point).type(0)
+        for coefficient in p:
+            value = value * point + coefficient
+        return value
+
+    return each(at, x if np.ndim(x) else np.asarray(x)[()])
+
+
+@provides("numpy.trapezoid")
+def trapezoid(y: Array, x: Array = None, dx: float = 1.0, axis: int = -1) -> Array:
+    y = np.moveaxis(settled(y), axis, -1)
+    steps = dx if x is None else np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return (steps * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)
+
+
+@provides("numpy.convolve")
+def convolve(a: Array, v: Array, mode: str = "full") -> Array:
+    a, v = settled(a), settled(v)
+    short, long = min(len(a), len(v)), max(len(a), len(v))
+    if not short:
+        raise ValueError("an empty array cannot be convolved")
+    if mode not in ("full", "same", "valid"):
+        refuse("this mode is not known", "Use 'full', 'same' or 'valid'.")
+    first = 0 if mode == "full" else (short - 1) // 2 if mode == "same" else short - 1
+    count = long + short - 1 if mode == "full" else long if mode == "same" else long - short + 1
+    found = uninitialized(count, np.result_type(a, v))
+    for k in range(count):
+        total = found.dtype.type(0)
+        for j in range(max(k + first - len(v) + 1, 0), min(k + first + 1, len(a))):
+            total += a[j] * v[k + first - j]
+        found[k] = total
+    return found
