@@ -9,6 +9,7 @@ validation:
 nav:
   - index.md
   - kernels.md
+  - functions.md
   - memory-model.md
   - library.md
   - group-by.md

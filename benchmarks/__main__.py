@@ -5,7 +5,7 @@ import json
 from benchmarks import against, timing
 
 SUITES = (
-    "programs", "workloads", "language", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs",
+    "programs", "workloads", "language", "spellings", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs",
     "groupby", "overheads", "calls", "cores", "opencl", "chunked", "host", "instructions",
 )  # fmt: skip
 

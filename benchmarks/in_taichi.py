@@ -93,3 +93,16 @@ def launcher(name, size, arguments):
         ti.sync()
 
     return run
+
+
+def svd_of(dtype):
+    real = ti.f32 if dtype == "float32" else ti.f64
+    matrices, vectors = ti.types.ndarray(ti.types.matrix(3, 3, real), 1), ti.types.ndarray(ti.types.vector(3, real), 1)
+
+    @ti.kernel
+    def svd(u: matrices, s: vectors, v: matrices, a: matrices):
+        for i in a:
+            u[i], diagonal, v[i] = ti.svd(a[i], real)
+            s[i] = ti.Vector([diagonal[0, 0], diagonal[1, 1], diagonal[2, 2]])
+
+    return svd

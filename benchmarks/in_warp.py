@@ -1,5 +1,7 @@
 """Some of `bodies` in Warp, with its own vectors and generator, and no index checks. On a CPU it has one thread."""
 
+from typing import Any
+
 import warp as wp
 
 wp.config.log_level = wp.LOG_WARNING
@@ -121,3 +123,12 @@ def launcher(name, size, arguments):
         for each, wanted in zip(arguments, kernel.adj.args, strict=True)
     ]
     return lambda: wp.launch(kernel, size, inputs, device="cpu")
+
+
+@wp.kernel
+def svd(u: wp.array(dtype=Any), s: wp.array(dtype=Any), v: wp.array(dtype=Any), a: wp.array(dtype=Any)):
+    i = wp.tid()
+    left, values, right = wp.svd3(a[i])
+    u[i] = left
+    s[i] = values
+    v[i] = right

@@ -9,8 +9,8 @@ import numpy as np
 
 import fetchadd as fa
 from benchmarks import bodies, in_taichi, in_warp, scalars
+from benchmarks.in_numba import loop_of, on_threads
 from benchmarks.inputs import indices, normal
-from benchmarks.loops import loop_of, on_threads
 from benchmarks.timing import Row, averages, best_times, check
 
 MANY = 8_000_000

@@ -13,6 +13,7 @@ import fetchadd.jax
 import fetchadd.torch
 import fetchadd.torch_scatter
 from fetchadd._cli import name_types
+from fetchadd._frontend import advice, calls
 from fetchadd._model.atomics import Op, types_of
 from fetchadd._targets import TARGETS
 
@@ -97,6 +98,14 @@ def _entry(name: str, thing: Any, level: str) -> Iterator[str]:
         for each, member in vars(thing).items():
             if inspect.isfunction(member) and not each.startswith("_"):
                 yield from ("", *_entry(f"{name}.{each}", member, "###"))
+
+
+def functions() -> Iterator[str]:
+    by_module: dict[str, list[str]] = {}
+    for module, _, name in (each.rpartition(".") for each in advice.supported(calls.HANDLERS)):
+        by_module.setdefault(module or "Python", []).append(name)
+    yield "| From | Functions |\n| --- | --- |"
+    yield from (f"| {module} | `{' '.join(names)}` |" for module, names in sorted(by_module.items()))
 
 
 def reference() -> Iterator[str]:

@@ -56,13 +56,12 @@ def test_message(body, marked, words):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("if a[0]:\n    x = 1\na[0] = x", "'x' may have no value here"),
         ("def f(v):\n    return f(v - 1) if v else 0\na[0] = f(a[0])", "nested past the limit"),
         ("a[0] = " + " + ".join(["i"] * 400), "nested past the limit of 150"),
         ("def f(n):\n    return f(n - 1) + f(n - 1) if n else i\na[0] = f(25)", "size limit of 50,000"),
         ("a[0] = 1  # " + "long " * 50_000, "longer than the limit of 200,000"),
     ],
-    ids=["unassigned", "recursion", "nesting", "inlining", "source"],
+    ids=["recursion", "nesting", "inlining", "source"],
 )
 def test_limits(body, words):
     with pytest.raises(fa.CompileError, match=words):

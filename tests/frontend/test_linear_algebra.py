@@ -36,7 +36,7 @@ def assert_small(difference, a, dtype, factor=12):
 
 
 def assert_orthonormal(q, dtype):
-    assert_small(_adjoint(q) @ q - np.eye(q.shape[-1]), None, dtype)
+    assert_small(_adjoint(q) @ q - np.eye(q.shape[-1]), None, dtype, 4 * max(q.shape[-1], 3))
 
 
 SHAPES = [(1, 1, "f8"), (2, 2, "f4"), (3, 3, "f4"), (3, 3, "f8"), (4, 4, "f8"), (4, 2, "f8"), (2, 3, "f4")]

@@ -113,6 +113,31 @@ class Writer:
             ["rows[i, p % 3] = table[0, 1]"],
         ])  # fmt: skip
 
+    def row_value(self, depth=2):
+        """A row of whole numbers, as long as `rows[i]`."""
+        if not depth:
+            return self.choose(["rows[i]", "table[index[i]]", "rows[i, ::-1]"])
+        a, b = self.row_value(depth - 1), self.row_value(0)
+        return self.choose([
+            f"np.sort({a})", f"np.cumsum({a}) % 9", f"np.roll({a}, q)", f"np.flip({a})", f"({a}).copy()",
+            f"({a})[np.argsort({b}, stable=True)]", f"np.diff({a}, prepend={b}[0])", f"({a} - {b})",
+            f"({a} if {self.condition()} else {b})", f"np.array([e + 1 for e in {a}])",
+        ])  # fmt: skip
+
+    def everyday(self, depth, in_loop):
+        a, b = self.row_value(), self.row_value(1)
+        return self.choose([
+            [f"rows[i] = np.clip({a}, -9, 9)"],
+            ["rows[i, r % 2 + 1 :] = rows[i, : -1 - int(r % 2)]"],
+            [f"rows[i][{a} > 2] = q % 5"],
+            [f"y += ({a})[{b} > 0].sum()"],
+            [f"x += np.median(({a})[r % 3 :]) + np.partition({b}, 1)[1]"],
+            [f"p += np.count_nonzero({a}) + len(np.unique({b}))"],
+            [f"x += np.einsum('j,j', {a}, {b}) + sorted({b})[-1]"],
+            ["t = np.zeros(q % 40 + 1)", f"t[r % len(t)] = ({a})[0]", "x += t @ np.arange(len(t))"],
+            [f"stack = [e for e in {a} if e > 3]", "while stack:", "    y = y / 2 + stack.pop()"],
+        ])  # fmt: skip
+
     def shared(self, depth, in_loop):
         """The updates of one array have one first index, so that the rows can have owners."""
         whole = f"{self.choose('pqr')} % 7"

@@ -8,12 +8,14 @@ from fetchadd._backends.cpu import runner, scheduler, tasks
 from fetchadd._backends.cpu.passes import batches, checks, lanes, pipeline
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._backends.gpu import backend as gpu_backend
+from fetchadd._frontend import scratch
 from tests.support.devices import make_eager
 from tests.support.mixed_kernels import LONG_ROWS, SHORT_ROWS, SLOTS
 from tests.support.strategies import force
 
 SCALARS = ("scalars", "memory", "memory")
 ROWS = (*SCALARS, "row", "row")
+EVERYDAY = ("scalars", "everyday", "everyday")
 SHARED = (*SCALARS, "shared", "shared")
 UPDATE = ("sums[index[i], 2] += 1",)
 ROW_UPDATE = ("for column in range(sums.shape[1]):", "    sums[index[i], column] += table[i % 9, column]")
@@ -101,6 +103,9 @@ ON_CPU = {
     "vector lanes with short rows": Optimisation(LANES, patches=IN_LANES, kinds=ROWS, kernels=8),
     "vector lanes with long rows": Optimisation(LANES, patches=IN_LANES, kinds=ROWS, widths=LONG_ROWS, size=96),
     "vector lanes with atomics": Optimisation(LANES, patches=IN_LANES, kinds=SHARED),
+    "scratch arrays": Optimisation(
+        (scratch, "allocate", lambda *_: True), kinds=EVERYDAY, widths=(3, 17, 40, 300), size=96, kernels=16
+    ),
     "batches": Optimisation(
         (batches._Batch, "write", lambda *_: True), "private copies", 2, IN_LANES, SHARED, UPDATE, kernels=10
     ),

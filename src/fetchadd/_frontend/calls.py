@@ -134,14 +134,13 @@ class Calls(Expressions):
         if (scalar := numba_rules.vectorized(function)) and not keywords:
             return arrays.elementwise(self, partial(self.apply, scalar), *arguments)
         package = (getattr(function, "__module__", None) or "").partition(".")[0]
-        is_users = isinstance(function, Function | FunctionType) and package not in table.PACKAGES
-        if not is_users and (written := table.find(function)):
-            return self.inline(written, [*map(self.surely, arguments)], keywords, name=describe(function))
-        if is_users and getattr(function, "at_compile_time", False):
-            return self.compute_now(function, arguments, keywords)
-        if is_users:
+        if isinstance(function, Function | FunctionType) and package not in table.PACKAGES:
+            if isinstance(function, FunctionType) and getattr(function, "at_compile_time", False):
+                return self.compute_now(function, arguments, keywords)
             return self.inline(function, arguments, keywords)
-        if function is dict or function is SimpleNamespace or objects.is_plain_class(function):
+        if isinstance(written := table.find(function), FunctionType):
+            return self.inline(written, [*map(self.surely, arguments)], keywords, name=describe(function))
+        if isinstance(function, type) and (function in (dict, SimpleNamespace) or objects.is_plain_class(function)):
             return objects.construct(self, function, arguments, keywords)
         raise Rejected(f"{describe(function)} cannot be called in a kernel", advice.instead_of(function, HANDLERS))
 

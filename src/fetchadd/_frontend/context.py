@@ -145,6 +145,13 @@ class Context:
         problem = problem.replace("{", "{{").replace("}", "}}")
         self.require_range(condition.to(INT64), 1, 1, error=error, problem=problem)
 
+    def surely(self, value: Value) -> Result:
+        """Fails the launch on the paths where a value is None."""
+        if not isinstance(value, Maybe):
+            return value
+        self.require(value.present.expr, TypeError, "this is None")
+        return value.value
+
     def freeze(self, value: Value, name: str = "") -> Result:
         """`value` as it is now, whatever is assigned later."""
         if isinstance(value, tuple) and any(isinstance(part, Dynamic | tuple) for part in value):

@@ -109,12 +109,6 @@ class Expressions(Variables):
             found, self.code.at = self.surely(found), outer
         return found
 
-    def surely(self, value: Value) -> Result:
-        if not isinstance(value, Maybe):
-            return value
-        self.require(value.present.expr, TypeError, "this is None")
-        return value.value
-
     def spot(self, node: ast.AST) -> object:
         """Tells apart the places in the source."""
         assert isinstance(node, ast.expr | ast.stmt)
@@ -264,7 +258,7 @@ class Expressions(Variables):
 
     def as_bool(self, value: Value) -> Result:
         if isinstance(value, Maybe):
-            return self.either(value.present.expr, lambda: self.as_bool(value.value), lambda: False)
+            return self.either(value.present.expr, partial(self.as_bool, value.value), lambda: False)
         if method := attributes.special(self, value, "bool") or attributes.special(self, value, "len"):
             value = self.apply(method)
         elif isinstance(value, Structure):

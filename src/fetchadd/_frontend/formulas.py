@@ -156,7 +156,7 @@ def over(context: Context, function: Callable[..., Value], values: Sequence[Valu
 
 def _steady(context: Context, view: View) -> View:
     """A choice among arrays is settled now. Any other change to what a formula reads is seen by `aliasing`."""
-    return context.freeze(view) if isinstance(view.storage, Indirect) else view  # type: ignore[no-any-return]
+    return context.freeze(view) if isinstance(view.storage, Indirect) else view
 
 
 def safe_from(context: Context, target: View, value: View, is_aligned: bool = True) -> View:

@@ -41,7 +41,7 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.views import View
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array, Memory, Var, const, select
+from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, select
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._model.dtypes import BOOL, INT64
 
@@ -242,7 +242,7 @@ def new_token(context: Context) -> Array:
 
 
 def _structure_holder(context: Context, objects: Sequence[Structure], at: Meeting) -> Structure:
-    kind, fields = objects[0].kind, {}
+    kind, fields = objects[0].kind, dict[str, Value]()
     is_own = all(each.token for each in objects)
     for name in objects[0].fields:
         values = [contents(each.fields[name]) for each in objects]
@@ -280,9 +280,12 @@ def same_types(a: Value, b: Value) -> bool:
         return a.head is b.head
     if isinstance(a, View) and isinstance(b, View):
         kinds = [
-            (each.storage.head, type(each.storage), each.element, len(getattr(each.storage, "options", ())))
-            + tuple(
-                str(length) if isinstance(length, int) else length in each.storage.own_lengths for length in each.shape
+            (
+                (each.storage.head, type(each.storage), each.element, len(getattr(each.storage, "options", ()))),
+                [
+                    str(length) if isinstance(length, int) else length in each.storage.own_lengths
+                    for length in each.shape
+                ],
             )
             for each in (a, b)
         ]
@@ -357,7 +360,7 @@ def _assign_array(context: Context, holder: View, value: View) -> None:
     lengths = context.freeze(value.shape)
     if isinstance(storage, Choice):
         places = [next(k for k, e in enumerate(storage.options) if e is each) for each in choices.options_of(value)]
-        which = const(places[0])
+        which: Expr = const(places[0])
         for number, place in enumerate(places[1:], 1):
             which = select(cast(Choice, value.storage).selector.eq(number), place, which)
         code.assign(cast(Var, storage.selector), which)

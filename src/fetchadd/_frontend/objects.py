@@ -23,13 +23,16 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.views import View
 
+_HEAP_TYPE = 1 << 9  # the flag of a class that is not built into Python
+
 
 def is_plain_class(kind: object) -> bool:
     """Tells whether its instances are no more than their fields."""
-    if not isinstance(kind, type) or kind.__module__.partition(".")[0] in ("builtins", "numpy", "fetchadd"):
+    if not isinstance(kind, type) or kind.__module__.partition(".")[0] in ("numpy", "fetchadd"):
         return False
     hooks = ("__new__", "__getattribute__", "__getattr__")
-    return kind is SimpleNamespace or all(getattr(kind, e, None) is getattr(object, e, None) for e in hooks)
+    is_python = bool(kind.__flags__ & _HEAP_TYPE)
+    return kind is SimpleNamespace or (is_python and all(getattr(kind, e, 0) is getattr(object, e, 0) for e in hooks))
 
 
 def blank(context: Context, kind: type, fields: dict[str, Value] | None = None) -> Structure:
@@ -116,7 +119,7 @@ def set_attribute(context: Context, owner: Structure, name: str, value: Value) -
         set_field(context, owner, name, value)
 
 
-_PLAIN_SETTERS = (object.__setattr__, SimpleNamespace.__setattr__)
+_PLAIN_SETTERS: tuple[object, ...] = (object.__setattr__, SimpleNamespace.__setattr__)
 
 
 def member(context: Context, owner: Value, kind: type, name: str) -> Callable[[], Value] | None:

@@ -42,7 +42,8 @@ def bound_of(context: Context, expr: Expr, depth: int = 12) -> Bound | None:
         return bound_of(context, whole, depth - 1)
     node = context.code.formulas.get(expr, expr)
     if isinstance(node, Const):
-        return Bound(lambda sizes, size=abs(int(node.value)): size)  # type: ignore[misc]
+        size = abs(int(node.value))
+        return Bound(lambda sizes: size)
     if isinstance(node, Layout) and node.array.name in context.findings.shapes:
         return Bound(lambda sizes, axis=(node.array.name, node.axis): sizes(*axis))  # type: ignore[misc]
     if isinstance(node, Var) and node in context.arguments and node.name in context.findings.integers:

@@ -23,7 +23,7 @@ from fetchadd._ir.statements import Label
 Names = dict[str, Binding | Join]
 RESULT = "return"  # the name that a function's result goes by, which no variable can have
 UNBOUND = Binding(Unbound, None)
-MIXING = "Numbers can differ between paths, and so can arrays with as many axes, lists, and tuples or structures of one form."
+MIXING = "Paths can differ in numbers, arrays with as many axes, lists, and tuples or structures of one form."
 
 
 class Arrival(NamedTuple):

@@ -276,7 +276,7 @@ def _has_long_parts(context: Context, value: Value) -> bool:
 
 
 def _nested(context: Context, value: Value) -> tuple[tuple[int, ...], list[Value]]:
-    if isinstance(value, View):
+    if isinstance(value := context.surely(value), View):
         shape = known_shape(context, value)
         return shape, cells(context, value, shape)
     if not isinstance(value, tuple):

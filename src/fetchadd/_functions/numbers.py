@@ -26,7 +26,8 @@ def sinc(x: Array) -> Array:
 @provides("numpy.logaddexp")
 def log_add_exp(x1: Array, x2: Array) -> Array:
     def of_numbers(a: Scalar, b: Scalar) -> Scalar:
-        high, low = np.where(a > b, a, b), np.where(a > b, b, a)
+        high: Scalar = np.where(a > b, a, b)
+        low: Scalar = np.where(a > b, b, a)
         return with_slope_of(high + math.log(2), (a + b) / 2) if a == b else high + np.log1p(np.exp(low - high))
 
     return each(of_numbers, x1, x2)

@@ -149,7 +149,7 @@ def choice(rng: np.random.Generator, a: Array, size: Size = None, replace: bool 
     if not replace and p is not None:
         refuse("choice cannot both weigh the items and take each only once", "Draw one at a time, and zero its weight.")
     if not replace and size is not None:
-        if size > count:
+        if size > count:  # type: ignore[operator]
             raise ValueError("there are fewer items than are to be chosen")
         picks = permutation(rng, count)[:size]
     elif p is None:

@@ -84,7 +84,7 @@ def all_are_true(iterable: Items) -> bool:
 def _extreme(values: tuple[Items, ...], key: Key, default: Scalar, is_least: bool) -> Scalar:
     best, best_key = None, None
     for item in values[0] if len(values) == 1 else values:
-        own = item if key is None else key(item)
+        own: Scalar = item if key is None else key(item)
         if best_key is None or (own < best_key if is_least else own > best_key):
             best, best_key = item, own
     if best is not None:

@@ -37,7 +37,7 @@ def flattened(a: Array) -> Array:
     flat, k = uninitialized(a.size, a.dtype), 0
     for at in np.ndindex(a.shape):
         flat[k] = a[at]
-        k += 1
+        k += 1  # noqa: SIM113, since enumerate would spell out each round
     return flat
 
 

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Hashable
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache
 from typing import TypeVar
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -64,7 +64,10 @@ def _by_function(loaded: int) -> dict[object, Callable[..., object]]:
     for name in names():
         package, *path = name.split(".")
         if package in sys.modules and (package != "scipy" or f"scipy.{path[0]}" in sys.modules):
-            found[reduce(lambda owner, part: getattr(owner, part, None), path, sys.modules[package])] = _BY_NAME[name]  # type: ignore[arg-type]
+            function: object = sys.modules[package]
+            for part in path:
+                function = getattr(function, part, None)
+            found[function] = _BY_NAME[name]
     return {function: written for function, written in found.items() if function}
 
 

@@ -18,6 +18,7 @@ from fetchadd._frontend.objects import is_plain_class
 from fetchadd._frontend.translate import PLAIN, Form
 from fetchadd._kernel.arguments import Arguments
 from fetchadd._kernel.mentions import Mentions
+from fetchadd._plan.symbols import value_of
 from fetchadd._plan.tracing import attribute, host_array, observe, pinned
 
 _PLAIN = {int, float, bool, type(None)}
@@ -50,6 +51,7 @@ class Unpacked:
     def __init__(self, names: Sequence[str], args: Sequence[object], function: FunctionType | None = None) -> None:
         """Of plain objects, only the parts that the kernel's `function` could mention are taken."""
         self._mentions = Mentions(function, args)
+        self._around: list[object] = []  # the dicts and plain objects that are being taken apart
         self.leaves: dict[str, Any] = {}
         self.stand_ins: list[tuple[HostArray, HostArray]] = []  # misaligned fields of records, and their copies
         self.forms = tuple((name, self._form(name, each, 0)) for name, each in zip(names, args, strict=True))
@@ -89,10 +91,11 @@ class Unpacked:
             keys = observe(tuple, value)
             if not all(isinstance(key, str) for key in keys):
                 raise TypeError(f"'{name}' is a dict, and a kernel takes only one whose keys are strings")
-            return Form("structure", dict, self._loose_parts(name, [(key, value[key]) for key in keys], depth))
+            return Form("structure", dict, self._loose_parts(name, value, [(e, value[e]) for e in keys], depth))
         elif is_plain_object(value):
             present = observe(_attribute_names, value, frozenset(self._mentions.with_class(kind)))
-            return Form("structure", kind, self._loose_parts(name, [(e, attribute(value, e)) for e in present], depth))
+            attributes = [(each, attribute(value, each)) for each in present]
+            return Form("structure", kind, self._loose_parts(name, value, attributes, depth))
         elif is_complex_array(value):
             form, value = Form("pairs"), as_pairs(name, value)
         self.leaves[name] = value
@@ -101,8 +104,13 @@ class Unpacked:
     def _parts(self, name: str, parts: Iterable[tuple[str, object]], depth: int) -> tuple[tuple[str, Form], ...]:
         return tuple((part, self._form(f"{name}.{part}", each, depth + 1)) for part, each in parts)
 
-    def _loose_parts(self, name: str, parts: Iterable[tuple[str, object]], depth: int) -> tuple[tuple[str, Form], ...]:
+    def _loose_parts(
+        self, name: str, owner: object, parts: Iterable[tuple[str, object]], depth: int
+    ) -> tuple[tuple[str, Form], ...]:
         """As `_parts`, but one that no kernel can take is refused only if it is used."""
+        if any(value_of(owner) is each for each in self._around):
+            raise ValueError(f"'{name}' refers to an object that holds it")
+        self._around.append(value_of(owner))
         forms = []
         for part, value in parts:
             known = set(self.leaves)
@@ -113,6 +121,7 @@ class Unpacked:
             except (TypeError, ValueError) as error:
                 form, self.leaves = Form("unusable", str(error)), {e: self.leaves[e] for e in self.leaves if e in known}
             forms.append((part, form))
+        self._around.pop()
         return tuple(forms)
 
     def _aligned(self, field: HostArray) -> HostArray:

@@ -97,7 +97,7 @@ def loosened(body: s.Body) -> s.Body:
 
 
 def with_firm_indices(body: s.Body) -> s.Body:
-    """What is converted to an integer stays as written. It is mostly a cell or a bin, on which an adjoint must agree."""
+    """What is converted to an integer stays as written: it is mostly a cell, on which an adjoint must agree."""
     steps = find(body, s.Assign)
     wholes = [
         e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
