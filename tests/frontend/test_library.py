@@ -3,8 +3,10 @@
 
 import bisect
 import collections
+import functools
 import heapq
 import itertools
+import operator
 import warnings
 
 import numpy as np
@@ -17,6 +19,7 @@ from tests.support.oracle import assert_agrees
 from tests.support.programs import kernel_of
 
 NAMES = {"sp": scipy.special, "itertools": itertools, "heapq": heapq, "bisect": bisect, "deque": collections.deque}
+NAMES |= {"functools": functools, "operator": operator, "windows": np.lib.stride_tricks.sliding_window_view}
 # `a` is a row of floats, `h` one with NaNs, `k` one of small integers, `z` a complex one, and `m` a matrix.
 OF_ROWS = """
 np.sort(a); np.sort(h); np.sort(k); np.sort(z); np.sort(m, 0); np.sort(m, None); np.sort(a > 0)
@@ -46,6 +49,17 @@ np.ravel_multi_index((k % 2, k % 3), (2, 3)); np.ravel_multi_index((i, -1), (5, 
 sorted(a); sorted(k.tolist(), key=abs, reverse=True); sorted((a[0], 0.5, a[1])); [e for e in a if e > 0]; list(map(abs, k)); a[slice(1, None, 2)]
 min(a, key=abs); max(range(len(a)), key=lambda j: a[j]); max((e for e in a if e > 9), default=-1.0); next((j for j, e in enumerate(a) if e > 0), -1); min(zip(k, a)); bisect.bisect(np.sort(a), 0); math.dist(a, k)
 math.gcd(int(k[0]) * 6, 15); math.isqrt(i * 10**17); math.comb(60, i * 9); math.factorial(i); math.isclose(a[0], a[0] + 1e-12); sum(p * q for p, q in itertools.pairwise(a)); sum(p < q for p, q in itertools.combinations(k[:6], 2))
+np.cov(m); np.cov(a); np.cov(m.T, rowvar=False, bias=True); np.cov(z, a, ddof=2); np.corrcoef(a, k); np.corrcoef(m); np.polyfit(a, m[0], 2); np.polyfit(a, m.T, 1, w=abs(k) + 1); np.vander(k, 3)
+np.histogram(a)[0]; np.histogram(a, 4)[1]; np.histogram(h, 5, (-1, 1), True)[0]; np.histogram(k, [-3, 0, 1, 3], weights=a)[0]; np.histogram(k, 8, (-4, 4))[0]; np.histogram(a * 0, 3)[1]; np.histogram(m, i + 1)[0]
+np.gradient(a); np.gradient(k, 0.5); np.gradient(m, 2)[0]; np.gradient(m, np.sort(a), axis=1); np.gradient(h); np.unwrap(a * 4); np.unwrap(m, axis=0, period=1.0); np.logspace(0, i, len(a))
+np.fft.fft(a); np.fft.ifft(z); np.fft.rfft(k); np.fft.irfft(z); np.fft.irfft(z, 7, norm="ortho"); np.fft.fft(m, 4, 0, "forward"); np.fft.ifft2(np.fft.fft2(m) * 2); np.fft.rfft(a[:4].astype(np.float32))
+np.fft.fftfreq(len(a), 0.1); np.fft.rfftfreq(len(a)); np.fft.fftshift(m); np.fft.ifftshift(a); np.hanning(len(a)); np.hamming(i); np.blackman(6); np.bartlett(len(a)); np.correlate(a, a, "full"); np.correlate(z[:4], z, "same"); np.correlate(a, k[:2], "same"); np.correlate(k[:2], a)
+np.pad(k, 2); np.pad(m[1:], ((1, 0), (i, 2)), constant_values=((1, 2), (3, 4))); np.pad(a, (0, 3), "edge"); np.pad(a, 11, "reflect"); np.pad(a, 11, "symmetric"); np.pad(k, [i, 7], "wrap"); np.r_[0, k, 1]; np.r_[a, k[0]]; np.c_[a, k]
+np.delete(a, i); np.delete(m, -1, 0); np.delete(a, [0, -2]); np.delete(a, k > 0); np.delete(a, slice(1, None, 2)); np.rot90(m); np.rot90(m, -1); np.rot90(m, 2); np.meshgrid(a, [1, 2])[0]; np.meshgrid(a, k[:2], indexing="ij")[1]
+m[np.triu_indices(3, 1)]; np.tril_indices(i + 2, 0, 3); m[np.diag_indices(3)]; m[np.ix_([2, 0], k > 0)]; np.take_along_axis(m, m.argsort(0), 0); np.lexsort((a, k)); np.lexsort((-a, h, k > 0)); np.lexsort(m.round())
+np.kron([1, 2], a); np.kron(m[:2, :2], k[:3]); np.subtract.outer(a, k[:2]); np.tensordot(m, m); np.tensordot(m, a, 1); np.tensordot(m, m, ([1], [1])); np.maximum.reduce(m); np.logical_or.reduce((a > 0, k > 0)); np.add.accumulate(m)
+windows(a, 3).mean(1); windows(m, (2, i + 1)).max((2, 3)); windows(k, 2, 0)[1]; np.ascontiguousarray(m.T); np.ascontiguousarray(k, float); np.ascontiguousarray([i, 2])
+functools.reduce(operator.mul, a[:9]); functools.reduce(max, k, -9); list(itertools.accumulate(a)); list(itertools.accumulate(k, operator.xor, initial=k[0])); list(itertools.islice(itertools.count(i, 2), 1, 8, 3)); sum(itertools.takewhile(lambda e: e < 1, a)); sum(itertools.repeat(a[0], i + 1)); max(zip(k, a), key=operator.itemgetter(1))
 """
 LINES = [line.split("; ") for line in OF_ROWS.strip().splitlines()]
 WIDTHS = {"short": (5, ":"), "fixed": (40, ":"), "long": (300, ":"), "run-time": (70, "i : 5 + 21 * i")}
@@ -116,6 +130,10 @@ STATEMENTS = {
     "a choice in a loop": "best = m[0]\nfor row in m:\n    if row[0] > best[0]:\n        best = row\na[:] = best",
     "windows": "for j in range(len(a)):\n    h[j] = (a[j : j + 3] ** 2).sum() + np.median(a[max(j - 1, 0) : j + 2])",
     "random rows": "rng = fa.rng(1)\nu = rng.random(len(a))\nu[0] += rng.random()\na[:] = u",
+    "out": "np.multiply(a, 2, out=a)\nnp.add(a[:-1], 1, a[1:])\nnp.clip(m, -1, 1, out=m)[0] += 1\nh[:] = np.divide(a, k, out=np.zeros_like(a), where=k != 0)",
+    "contiguous": "u = a.copy()\nnp.ascontiguousarray(u)[0] = 5\nnp.ascontiguousarray(A[i])[1] = 6\nh[:] = u",
+    "a diagonal": "np.fill_diagonal(m, 7)\nnp.fill_diagonal(m[:, 1:], k[:2])\nd = np.outer(a[:4], a[:4])\nnp.fill_diagonal(d, np.inf)\nh[:4] = d.min(0)",
+    "windows follow their array": "w = windows(a, 3)\na[1] = 9\na[2:] = w.sum(1)\na[1:-1] = w[:, 0]",
     "unpacked": "p, q = a[k > 9].sum() + a[1 : 3 + 0 * i]\nh[0] = p - q",
 }
 
@@ -170,6 +188,11 @@ def test_scratch_follows_the_arguments_sizes():
         ("x[0] = x[k[i:]].sum()", IndexError, "2000000 is out of range"),
         ("x[0] = np.take(x, k[i])", IndexError, "2000000 is out of range"),
         ("x[0] = np.partition(x, k[i])[0]", ValueError, "kth is out of range"),
+        ("x[0] = np.delete(x, k[i]).sum()", IndexError, "2000000 is out of range"),
+        ("x[0] = np.take_along_axis(x, k, 0).sum()", IndexError, "2000000 is out of range"),
+        ("x[0] = np.lib.stride_tricks.sliding_window_view(x, k[i]).sum()", ValueError, "longer than the array"),
+        ("x[0] = np.pad(x, -k[i]).sum()", ValueError, "cannot be negative"),
+        ("x[0] = np.histogram(x * np.nan)[0][0]", ValueError, "a finite range"),
         ("a, b = x[i:]", ValueError, "cannot unpack 40 values into 2 names"),
         ("x[0] = np.nanargmax(x * np.nan)", ValueError, "all of the elements are NaN"),
     ],
@@ -196,7 +219,7 @@ def test_every_name_in_the_table_exists():
         ("np.random.rand()", "fa.rng"),
         ("np.cumulative_sum(x)", "np.cumsum"),
         ("np.logaddexp2(x, x)", "np.logaddexp"),
-        ("np.meshgrid(x, x)", "Broadcast"),
+        ("np.insert(x, 0, 1)", "np.concatenate"),
     ],
 )
 def test_a_missing_function_names_the_nearest(call, words):

@@ -39,6 +39,11 @@ def twice(items):
         yield item
         yield from counted(item)
 
+def stepped(state):
+    while True:
+        state[0] += 1
+        yield state[0]
+
 def first_above(x, level):
     for j, d in near(x, 0, 9):
         if d > level:
@@ -92,6 +97,10 @@ PROGRAMS = {
     "generator": "n = 0\nfor j, d in near(x, i, 1):\n    if d < -0.8:\n        continue\n    n += 1\n    out[i, 0] += d * j\n    if n == 3:\n        break\nelse:\n    out[i, 2] = 1\nout[i, 1] = n",
     "generators nest": "t = 0\nfor a in twice(counted(i)):\n    for n, b in enumerate(counted(a)):\n        t = t * 0.5 + b * n\nout[i, 0] = t",
     "generators are folded": "g = near(x, i, 1)\nout[i] = sum(d for _, d in g), max(counted(i)), len(list(counted(i))), sum(a * b for a, b in zip(x, counted(i)))",
+    "zip stops in time": "for _, e in zip(range(i), stepped(out[i])):\n    out[i, 1] += e\nfor e, j in zip(stepped(out[i, 2:]), reversed(range(i))):\n    out[i, 3] += e * j",
+    "zip reads in turn": "y = x.copy()\nfor (j, d), (k, e) in zip(near(y, 0, 99), enumerate(y)):\n    y[j] = d + e\nout[i] = y[4:]",
+    "zip of generators": "for a, b, c in zip(stepped(out[i]), counted(i), near(x, i, 1)):\n    out[i, 1] += a * b + c[1]",
+    "del": "a = [3, 1, i, 4, 5]\ndel a[i % 3], a[-1]\nout[i] = a[0], a[1], a[2], len(a)",
     "none": "j = first_above(x, x[i])\nout[i, 0] = -1 if j is None else x[j]\nif j:\n    out[i, 1] = j",
     "product": "for a, b, c in itertools.product((-1, 1), range(i), x[:2]):\n    out[i, 0] = out[i, 0] / 2 + a * b + c\nfor p in itertools.product(range(3), repeat=2):\n    out[i, 1] += p[0] ** p[1]",
     "match": "match i:\n    case 0 | 1:\n        r = 5\n    case n if n % 2:\n        r = n\n    case _:\n        r = -1.5\nmatch (i % 2, Point(i, 2)):\n    case (0, Point(2, y)):\n        r += y\n    case (a, *_):\n        r -= a\nout[i, 0] = r",
@@ -147,6 +156,11 @@ def test_faults(body, error, words, device):
         ("p = x[:2] + 0\ns = []\ns.append(p)\np[0] = 1\nx[0] = s[0][0]", "may share"),
         ("s = []\ns.append(x[:2] + 0)\ns[0][0] = 1", "item of a list"),
         ("s = [1]\ns.append((1, 2))", "differ in their form"),
+        ("for a, b in zip((e for e in x), (e for e in x[::-1])):\n    x[0] = a + b", "is written meanwhile"),
+        ("def g():\n    x[0] += 1\n    yield x[0]\nfor a, b in zip(g(), g()):\n    x[1] = a - b", "cannot change"),
+        ("np.ascontiguousarray(x[::-1])[0] = 1", "may share"),
+        ("np.add(x, 0.5, out=x.astype(int))", "cannot take in place"),
+        ("t = [[0] * i for _ in range(i)]", "For a table"),
         ("yield 1", "a kernel that yields"),
     ],
 )

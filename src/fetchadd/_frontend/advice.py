@@ -5,23 +5,17 @@ from difflib import get_close_matches
 
 from fetchadd._functions import table
 
-_LIST = "Append to a list, and make an array of it with np.array."
+_SUBPACKAGES = ("numpy.linalg", "numpy.lib.stride_tricks")
 _RANDOM = "Make a generator with `rng = fa.rng(seed)`, and call its methods, such as rng.random() or rng.normal()."
 _BY_NAME = {
     "eig": "For a symmetric or Hermitian matrix, use np.linalg.eigh. Otherwise np.linalg.svd may serve.",
     "eigvals": "For a symmetric or Hermitian matrix, use np.linalg.eigvalsh.",
     "expm": "For a symmetric matrix, apply np.exp to the values from np.linalg.eigh.",
     "polar": "With `u, s, vt = np.linalg.svd(a)`, the rotation is u @ vt.",
-    "polyfit": "Use np.linalg.lstsq, with a column for each power.",
-    "histogram": "Add to the bins in a loop, or use np.bincount.",
-    "meshgrid": "Broadcast instead, as in x[:, None] + y, or loop over np.ndindex.",
-    "insert": _LIST,
-    "delete": "Pick the others with a mask or with slices.",
+    "insert": "Join the pieces with np.concatenate.",
     "set": "Use a list, or np.unique.",
     "str": "Use an f-string.",
     "open": "Read the file before the launch, and pass an array.",
-    "tensordot": "Use np.einsum.",
-    "kron": "Use np.einsum, and reshape.",
 }
 
 
@@ -29,7 +23,7 @@ def name_of(function: object) -> str:
     """Spells a function as users import it."""
     module = getattr(function, "__module__", None) or "numpy"
     name = getattr(function, "__name__", type(function).__name__)
-    package = "numpy.linalg" if module.startswith("numpy.linalg") else module.partition(".")[0].lstrip("_")
+    package = next((each for each in _SUBPACKAGES if module.startswith(each)), module.partition(".")[0].lstrip("_"))
     return table.spelt(f"{package}.{name}")
 
 

@@ -84,6 +84,9 @@ class _Flow:
 
 def _refusal(use: s.Statement, copy: Mark) -> CompileError:
     assert use.at and copy.at
+    if copy.event == "precedes":
+        problem = "zip runs its second generator ahead, but what that one reads is written meanwhile"
+        return CompileError(copy.at.describe(problem, "Put that generator first, or write its work in the loop."))
     problem = f"this may share its memory with another value, from line {copy.at.line}, and one of them is written"
     advice = "A kernel cannot keep that link here. Add .copy() on that line, or assign in place: a[:] = b."
     return CompileError(use.at.describe(problem, advice))

@@ -99,7 +99,7 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
     def new(at: Indices) -> Result:
         if not op:  # one array is cast to another's type as by `astype`
             return c.cast(context, operand(at), target.element) if isinstance(value, View) else operand(at)
-        return _in_place(context, op, target, c.arithmetic(context, op, target.load(context, at), operand(at)))
+        return in_place(context, op, target, c.arithmetic(context, op, target.load(context, at), operand(at)))
 
     def wanted(at: Indices) -> AbstractContextManager[None]:
         return code.when(n.cast(context, is_wanted(at), BOOL)) if is_wanted else nullcontext()
@@ -116,7 +116,8 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
     return None
 
 
-def _in_place(context: Context, op: str, target: View, result: Value) -> Result:
+def in_place(context: Context, op: str, target: View, result: Value) -> Result:
+    """Gives a result back, if NumPy would let it be written into the target."""
     given, wanted = result.element if isinstance(result, View) else c.element_of(context, result), target.element
     if not (wanted.dtype.is_float or np.can_cast(given.numpy, wanted.numpy, "same_kind")):
         problem = f"the result of {op} is {given}, which an array of {wanted} cannot take in place"

@@ -25,6 +25,13 @@ class Assignments(Calls):
         if node.value:
             self.assign(node.target, self.visit_optional(node.value))
 
+    def on_Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            owner, key = self.parts_of(target) if isinstance(target, ast.Subscript) else (None, None)
+            if not isinstance(owner, Listed | Growing) or isinstance(key, Slice):
+                raise Rejected("del is not supported in a kernel, but for one item of a list", "Leave it out.")
+            self.apply(self.attribute(owner, "pop"), key)
+
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             return self.bind(target.id, value)

@@ -67,6 +67,7 @@ for _module in (random_numbers, reductions, sequences):
     HANDLERS |= _module.HANDLERS
 _TYPED_BY_NUMBA = {*_OF_NUMBERS, *reductions.HANDLERS, *linear_algebra.HANDLERS}
 _TYPED_BY_NUMBA |= {np.cross, np.outer, np.trace, np.vdot, np.linalg.det, np.linalg.inv, np.linalg.solve}
+_TAKE_OUT = (np.clip, np.round, np.around, np.dot, np.outer)  # besides ufuncs; `out` has no say in how they compute
 _signature = cache(inspect.signature)
 
 
@@ -117,6 +118,10 @@ class Calls(Expressions):
         if isinstance(function, partial):
             given = outside.value_of(self, "an argument of partial", function.args)
             return self.call(function.func, [*given, *arguments], function.keywords | keywords)
+        if isinstance(function, np.ufunc) and function.nout == 1 and len(arguments) == function.nin + 1:
+            arguments, keywords = arguments[:-1], {"out": arguments[-1], **keywords}
+        if "out" in keywords and (isinstance(function, np.ufunc) or any(function is each for each in _TAKE_OUT)):
+            return self.call_into(function, arguments, **keywords)
         if self.in_numba and isinstance(function, Hashable) and function in _TYPED_BY_NUMBA and not keywords:
             return self.typed(function, lambda *values: self.call(function, [*values], {}), *arguments)
         if handler := self.handler(function):
@@ -124,6 +129,18 @@ class Calls(Expressions):
             if (found := self.builtin(function, handler, *given)) is not NotImplemented:
                 return found
         return self.call_written(function, arguments, keywords)
+
+    def call_into(
+        self, function: Value, arguments: list[Value], /, out: Value, where: Value = True, **keywords: Value
+    ) -> Result:
+        """Calls a NumPy function that is given `out`."""
+        if out is None and where is True:
+            return self.call(function, arguments, keywords)
+        if not isinstance(out := self.surely(out), v.View):
+            raise Rejected(f"out must be an array, not {describe(out)}", "Assign the result instead.", "out")
+        result = arrays.in_place(self, describe(function), out, self.call(function, arguments, keywords))
+        arrays.assign(self, out, result, where=None if where is True else v.as_view(self, self.surely(where)))
+        return out
 
     def call_written(self, function: Value, arguments: list[Value], keywords: dict[str, Value]) -> Result:
         """Calls something that is written in Python, by the user or in the library."""

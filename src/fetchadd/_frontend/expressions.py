@@ -87,7 +87,6 @@ _UNSUPPORTED = {
     "ImportFrom": ("import", "Import at the top of the file."),
     "Global": ("global", "Globals are constants here; write to an array argument instead."),
     "Nonlocal": ("nonlocal", "Return the value instead."),
-    "Delete": ("del", "Leave it out."),
     "ClassDef": ("a class", "Define it outside the kernel."),
 }
 _MAKE_LISTS = (ast.List, ast.ListComp, ast.BinOp, ast.Call, ast.Subscript)
@@ -399,6 +398,11 @@ class Expressions(Variables):
         if isinstance(owner, Listed | Growing) and isinstance(key, Slice):
             if isinstance(owner, Growing) or not is_static((key.start, key.stop, key.step)):
                 return self.library("lists.sliced", owner, key.start, key.stop, key.step)
+        if owner is np.r_ or owner is np.c_:
+            parts = key if type(key) is tuple else (key,)
+            if any(isinstance(each, Slice | str) for each in parts):
+                raise Rejected("np.r_ and np.c_ take only numbers and arrays in a kernel", "Use np.arange for a range.")
+            return self.library("shapes.run_together", parts) if owner is np.r_ else self.apply(np.column_stack, parts)
         if isinstance(owner, Growing):
             return lists.item(self, owner, key)
         if isinstance(owner, tuple):

@@ -12,6 +12,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.indexing import Slice
 from fetchadd._frontend.lists import Growing
 from fetchadd._frontend.storage import Indices
 from fetchadd._frontend.values import (
@@ -43,6 +44,8 @@ def class_of(context: Context, value: Value, /) -> type:
         return complex if isinstance(value, Complex) else {"b": bool, "f": float}.get(real.expr.dtype.kind, int)
     if isinstance(value, Structure | Growing):
         return value.kind
+    if isinstance(value, Slice):
+        return slice
     if isinstance(value, sequences.Steps) and not value.once:
         return range
     return np.ndarray if isinstance(value, View) else list if isinstance(value, Listed) else type(value)
@@ -131,6 +134,8 @@ HANDLERS: dict[Any, Handler] = {
     compiler.settled: _settled,
     compiler.is_constant: lambda context, value: is_static(value),
     compiler.is_generator: lambda context, value: isinstance(value, sequences.Generated | sequences.Steps),
+    compiler.has_own_code: lambda context, value: isinstance(value, sequences.Generated),
+    compiler.indexable: sequences.indexable,
     compiler.differentiating: lambda context: context.dialect.gradients,
     compiler.with_slope_of: _with_slope_of,
     compiler.sample: lists.sample,

@@ -40,6 +40,7 @@ from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, select
 from fetchadd._model.dtypes import BOOL, INT64
 
 _ITEMS = "Its items can be numbers, small arrays, and tuples and unchanging structures of those, all of one form."
+_TABLE = "For a table, use an array, as from np.zeros((rows, columns)). For an item, use a tuple."
 
 
 class Form(NamedTuple):
@@ -73,7 +74,8 @@ def _taken_apart(context: Context, item: Value, numbers: list[Value], arrays: li
     if isinstance(item, View) and v.is_spelt(shape := v.settled_shape(context, item.shape)):
         arrays.append(item.storage.array)
         return Form(View, (shape, item.element), parts(v.cells(context, item, v.known_shape(context, item))))
-    raise Rejected(f"a list that changes cannot hold {describe(item)}", _ITEMS)
+    advice = _TABLE if isinstance(item, Growing) else _ITEMS
+    raise Rejected(f"a list that changes cannot hold {describe(item)}", advice)
 
 
 def _put_together(context: Context, form: Form, numbers: Iterator[Scalar]) -> Result:
@@ -120,6 +122,7 @@ class Growing(Collection):
     def _adopt(self, context: Context, model: Model) -> None:
         self.model = model
         self.columns = [scratch.Flat(context, [self.capacity], Element(e.dtype), self.capacity) for e in model.types]
+        context.code.emit(*(Mark("made", each.array) for each in self.columns))
 
     def admit(self, context: Context, model: Model) -> None:
         """Makes sure that the columns suit such items."""

@@ -216,6 +216,14 @@ def _ravel(context: Context, a: Value) -> View:
     return flat if _is_dense(context, view, v.settled_shape(context, view.shape)) else arrays.stand_in(context, flat)
 
 
+def _contiguous(context: Context, a: Value, dtype: Value = None) -> Result:
+    """NumPy gives the array itself if it lies in order, and otherwise a copy."""
+    view = context.apply(np.atleast_1d, _as_array(context, a, dtype))
+    if not isinstance(a, View) or _is_dense(context, view, v.settled_shape(context, view.shape)):
+        return view
+    return arrays.stand_in(context, view)
+
+
 def _is_dense(context: Context, view: View, shape: Sequence[Length]) -> bool:
     storage = view.storage
     if type(storage) is not Storage and view.turned and view.ndim > 1:
@@ -253,7 +261,32 @@ def diagonal(context: Context, a: Value, offset: Value = 0, axis1: Value = 0, ax
     return view.through([*rest, count], [None] * (view.ndim - 1), rule)
 
 
+def _windows(context: Context, x: Value, window_shape: Value, axis: Value = None) -> View:
+    view = v.as_view(context, x)
+    widths = shape_of(context, window_shape)
+    given = range(view.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes, shape = [axis_of(context, each, view.ndim) for each in given], list(v.settled_shape(context, view.shape))
+    if len(axes) != len(widths):
+        raise Rejected(f"the window has {len(widths)} lengths for {len(axes)} axes", "Name the axis.", "window_shape")
+    for k, width in zip(axes, widths, strict=True):
+        context.require(expression(width) <= expression(shape[k]), ValueError, "the window is longer than the array")
+        shape[k] = n.arithmetic(context, "add", n.arithmetic(context, "subtract", shape[k], width), 1)
+
+    def rule(at: Indices) -> Indices:
+        places = list(at[: view.ndim])
+        for k, offset in zip(axes, at[view.ndim :], strict=True):
+            first, more = places[k].value, offset.value
+            is_fixed = isinstance(first, int) and isinstance(more, int)
+            place = cast(int, first) + cast(int, more) if is_fixed else context.code.let(index(first) + more)
+            places[k] = Index(place, sure=places[k].sure and offset.sure)
+        return places
+
+    return view.through([*shape, *widths], [None] * (view.ndim + len(widths)), rule)
+
+
 HANDLERS: dict[Any, Handler] = {
+    np.ascontiguousarray: _contiguous,
+    np.lib.stride_tricks.sliding_window_view: _windows,
     np.array: _array,
     np.asarray: _as_array,
     np.copy: lambda context, a: _array(context, a),

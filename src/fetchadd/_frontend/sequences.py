@@ -16,7 +16,7 @@ from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.lists import Growing
 from fetchadd._frontend.numba_rules import Dispatcher
-from fetchadd._frontend.storage import FIXED_LIMIT, expression
+from fetchadd._frontend.storage import FIXED_LIMIT, Mark, expression
 from fetchadd._frontend.values import (
     Dynamic,
     Function,
@@ -32,6 +32,7 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Expr, const, range_length, select
+from fetchadd._ir.rewrite import accesses, find, written_arrays
 from fetchadd._model.dtypes import UINT64
 
 Bounds = tuple[Expr, Expr]
@@ -175,6 +176,26 @@ def _zip(context: Context, *iterables: Value, strict: Value = False) -> Result:
         known=known,
         brief=known is not None and any(each.brief for each in parts),
     )
+
+
+def indexable(context: Context, value: Value) -> Result:
+    """Gives the same items with a length and indices, for `zip`, which can keep only one generator running."""
+    if isinstance(value, Steps) and len(value.loops) == 1:
+        return replace(value, once=False)
+    if not isinstance(value, Steps | Generated):
+        return value
+    with context.code.aside() as body:
+        listed = context.library("sequences.collect", value)
+    context.code.emit(*body)
+    marks = find(body, Mark)
+    own = {each.subject for each in marks if each.event == "made"}
+    if (written_arrays(tuple(body)) | {each.subject for each in marks if each.event == "changed"}) - own:
+        problem = "zip runs its second generator ahead, so that one cannot change what was made outside it"
+        raise Rejected(problem, "Put that generator first, or make a list of it.")
+    read = {each.place.array for each in accesses(body)} | {each.subject for each in marks if each.event == "read"}
+    if isinstance(listed, Growing):
+        context.code.emit(*(Mark("precedes", listed.token, each, at=context.code.at) for each in read - own))
+    return listed
 
 
 def _count(context: Context, value: Value, what: str) -> Expr:

@@ -37,8 +37,8 @@ Indices = Sequence[Index]
 class Mark(s.Statement):
     """For `aliasing`: an array of the compiler's is "made", "read" or "changed".
 
-    It "stands" for the original that it was copied from, "follows" one that it reads later than NumPy would, or is a
-    list that "holds" a copy of it.
+    It "stands" for the original that it was copied from, "follows" one that it reads later than NumPy would,
+    "precedes" one that it reads sooner than Python would, or is a list that "holds" a copy of it.
     """
 
     event: str

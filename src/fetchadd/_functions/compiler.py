@@ -70,3 +70,13 @@ def sample(items: list[Scalar]) -> Scalar:
 def draw(size: Shape | None, function: Callable[..., Scalar], *parameters: Array) -> Array:
     """Calls a function once for each element of `size` or of the parameters, in order."""
     raise outside_kernel("draw")
+
+
+def has_own_code(value: object) -> bool:
+    """Tells whether going through something runs a generator's code."""
+    raise outside_kernel("has_own_code")
+
+
+def indexable(iterable: Array) -> Array:
+    """Gives the same items with a length and indices. A generator is run ahead, and refused where that could show."""
+    raise outside_kernel("indexable")

@@ -329,3 +329,16 @@ def least_squares(a: Array, b: Array, rcond: float | None = None) -> tuple[Array
     residuals = np.atleast_1d(_squared(a @ x - b).sum(0))
     is_overdetermined = counts.all() and a.shape[0] > a.shape[1]
     return x, residuals[: len(residuals) * int(is_overdetermined)], np.int32(counts.sum()), s
+
+
+@provides("numpy.polyfit")
+def fit_polynomial(x: Array, y: Array, deg: int, rcond: float | None = None, *, w: Array = None) -> Array:
+    x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
+    if deg < 0 or len(x) != len(y) or not len(x):
+        raise ValueError("polyfit takes as many y as x, at least one, and a degree that is not negative")
+    columns = np.vander(x, deg + 1)
+    if w is not None:
+        columns, y = columns * np.asarray(w)[:, None], (y.T * np.asarray(w)).T
+    scale = np.sqrt((columns * columns).sum(0))
+    found = np.linalg.lstsq(columns / scale, y, len(x) * np.finfo(x.dtype).eps if rcond is None else rcond)[0]
+    return (found.T / scale).T

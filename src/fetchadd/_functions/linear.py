@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fetchadd._functions.compiler import differentiating, is_constant, refuse, settled, stored
+from fetchadd._functions.compiler import differentiating, from_cells, is_constant, refuse, settled, stored
 from fetchadd._functions.sequences import up_to
-from fetchadd._functions.shapes import ALL, flattened
+from fetchadd._functions.shapes import ALL, axes_of, flattened
 from fetchadd._functions.table import at_compile_time, provides
 from fetchadd._language.intrinsic import Array, Scalar
 
@@ -55,6 +55,37 @@ def cross(a: Array, b: Array) -> Array:
         return x[..., i] * y[..., j] - x[..., j] * y[..., i]
 
     return minor(0, 1) if x.shape[-1] == 2 else np.stack((minor(1, 2), minor(2, 0), minor(0, 1)), -1)
+
+
+@provides("numpy.kron")
+def kronecker(a: Array, b: Array) -> Array:
+    x, y = (settled(each)[(None,) * (max(np.ndim(a), np.ndim(b)) - np.ndim(each)) + (...,)] for each in (a, b))
+    axes = up_to(x.ndim)
+
+    def cell(*at: int) -> Scalar:
+        pairs = [divmod(at[k], max(y.shape[k], 1)) for k in axes]
+        return x[tuple(each[0] for each in pairs)] * y[tuple(each[1] for each in pairs)]
+
+    return from_cells(tuple(x.shape[k] * y.shape[k] for k in axes), cell)
+
+
+@at_compile_time
+def _contraction(left: int, right: int, axes: Scalar) -> tuple[str, tuple[tuple[int, int], ...]]:
+    """Gives the subscripts for `np.tensordot`, and the pairs of axes that are summed over."""
+    given = (tuple(range(-axes, 0)), up_to(int(axes))) if isinstance(axes, int | np.integer) else axes
+    pairs = tuple(zip(axes_of(given[0], left), axes_of(given[1], right), strict=True))
+    first, second = ascii_letters[:left], list(ascii_letters[left : left + right])
+    for k, j in pairs:
+        second[j] = first[k]
+    return f"{first},{''.join(second)}", pairs
+
+
+@provides("numpy.tensordot")
+def tensor_product(a: Array, b: Array, axes: Scalar = 2) -> Array:
+    subscripts, pairs = _contraction(np.ndim(a), np.ndim(b), axes)
+    if any(np.shape(a)[k] != np.shape(b)[j] for k, j in pairs):
+        raise ValueError("two axes that are summed over differ in length")
+    return np.einsum(subscripts, a, b)
 
 
 @at_compile_time

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from fetchadd._functions.compiler import is_generator
+from fetchadd._functions.compiler import has_own_code, indexable, is_constant, is_generator, refuse
 from fetchadd._functions.table import at_compile_time, provides
 from fetchadd._language.intrinsic import Array, Scalar
 
@@ -129,16 +129,25 @@ def backwards(sequence: Array) -> Iterator[Scalar]:
 @provides("builtins.zip")
 def paired(*iterables: Array, strict: bool = False) -> Iterator[tuple[Scalar, ...]]:
     """Goes through the first generator among them, and indexes the others."""
-    lead = max(k * is_generator(iterables[k]) for k in up_to(len(iterables)))
-    others = [collect(each) if k != lead and is_generator(each) else each for k, each in enumerate(iterables)]
+    places = up_to(len(iterables))
+    lead = min(k if has_own_code(iterables[k]) else len(places) for k in places) % len(places)
+    others = [each if k == lead else indexable(each) for k, each in enumerate(iterables)]
     count = 0
-    for item in iterables[lead]:
-        if any(k != lead and count >= len(others[k]) for k in up_to(len(others))):
-            count = -1
-            break
-        yield tuple(item if k == lead else others[k][count] for k in up_to(len(others)))
-        count += 1
-    if strict and (count < 0 or any(k != lead and count != len(others[k]) for k in up_to(len(others)))):
+
+    def has_ended(among: tuple[int, ...]) -> bool:
+        return any(k != lead and count >= len(others[k]) for k in among)
+
+    # Python does not resume a generator once an iterable before it has ended.
+    if strict or not has_ended(places[:lead]):
+        for item in iterables[lead]:
+            if has_ended(places if strict else places[lead:]):
+                count = -1
+                break
+            yield tuple(item if k == lead else others[k][count] for k in places)
+            count += 1
+            if not strict and has_ended(places[:lead]):
+                break
+    if strict and (count < 0 or any(k != lead and count != len(others[k]) for k in places)):
         raise ValueError("the arguments of zip have different lengths")
 
 
@@ -210,3 +219,69 @@ def neighbours(iterable: Items) -> Iterator[tuple[Scalar, Scalar]]:
 def with_indices(arr: Array) -> Iterator[tuple[tuple[int, ...], Scalar]]:
     for at in np.ndindex(arr.shape):
         yield at, arr[at]
+
+
+@provides("itertools.count")
+def counting(start: Scalar = 0, step: Scalar = 1) -> Iterator[Scalar]:
+    while True:
+        yield start
+        start = start + step
+
+
+@provides("itertools.repeat")
+def repeating(object: Scalar, times: int | None = None) -> Iterator[Scalar]:
+    for _ in counting() if times is None else range(times):
+        yield object
+
+
+@provides("itertools.islice")
+def some_of(iterable: Items, *bounds: Scalar) -> Iterator[Scalar]:
+    start, stop, step = (None, bounds[0], None) if len(bounds) == 1 else (*bounds, None)[:3]
+    start, step = 0 if start is None else start, 1 if step is None else step
+    if start < 0 or step < 1 or (stop is not None and stop < 0):
+        raise ValueError("islice takes bounds that are not negative, and a positive step")
+    for k, item in enumerate(iterable) if stop is None else zip(range(max(start, stop)), iterable, strict=False):
+        if k >= start and (k - start) % step == 0:
+            yield item
+
+
+@provides("itertools.takewhile")
+def as_long_as(predicate: Callable[[Scalar], bool], iterable: Items) -> Iterator[Scalar]:
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+@provides("itertools.accumulate")
+def running(iterable: Items, func: Callable[..., Scalar] | None = None, *, initial: Scalar = None) -> Iterator[Scalar]:
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        initial = item if initial is None else initial + item if func is None else func(initial, item)
+        yield initial
+
+
+@provides("functools.reduce")
+def folded(function: Callable[..., Scalar], iterable: Items, initial: Scalar = None) -> Scalar:
+    for item in iterable:
+        initial = item if initial is None else function(initial, item)
+    if initial is None:
+        raise TypeError("the iterable is empty, and there is no initial value")
+    return initial
+
+
+@provides("operator.itemgetter")
+def getter(key: Scalar, /, *more: Scalar) -> Callable[[Array], Scalar]:
+    if not is_constant((key, *more)):  # since an index is not checked here
+        refuse("itemgetter takes only constants in a kernel", "Write a lambda.")
+    return lambda item: tuple(item[each] for each in (key, *more)) if more else item[key]
+
+
+provides("operator.add")(lambda a, b: a + b)
+provides("operator.sub")(lambda a, b: a - b)
+provides("operator.mul")(lambda a, b: a * b)
+provides("operator.matmul")(lambda a, b: a @ b)
+provides("operator.and_")(lambda a, b: a & b)
+provides("operator.or_")(lambda a, b: a | b)
+provides("operator.xor")(lambda a, b: a ^ b)

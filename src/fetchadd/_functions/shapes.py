@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fetchadd._functions.compiler import Axes, Axis, Shape, from_cells, is_constant, refuse, settled, uninitialized
 from fetchadd._functions.sequences import up_to
@@ -61,11 +60,6 @@ def size(a: Array, axis: Axis = None) -> int:
 @provides("numpy.isscalar")
 def is_scalar(element: Array) -> bool:
     return isinstance(element, (int, float, complex, np.generic))
-
-
-@provides("numpy.ascontiguousarray")
-def contiguous(a: Array, dtype: DTypeLike | None = None) -> Array:
-    return np.array(a, dtype)
 
 
 @provides("numpy.atleast_1d")
@@ -298,3 +292,133 @@ def unravel_index(indices: Array, shape: Array, order: str = "C") -> tuple[Array
     for length in lengths[:-1]:
         found, rest = (*found, rest % length), rest // length  # type: ignore[assignment]
     return (*found, rest)[::-1] if order == "C" else (*found, rest)
+
+
+def run_together(parts: tuple[Array, ...]) -> Array:
+    """`np.r_[parts]`, in which Python's numbers are weak."""
+    dtype = np.result_type(*parts)
+    return np.concatenate([np.atleast_1d(np.asarray(each, dtype)) for each in parts])
+
+
+@provides("numpy.ix_")
+def open_grid(*args: Array) -> tuple[Array, ...]:
+    picks = [np.flatnonzero(each) if np.result_type(each).kind == "b" else np.asarray(each) for each in args]
+    return tuple(_along(picks[k], k, len(args)) for k in up_to(len(args)))
+
+
+def _along(line: Array, axis: int, ndim: int) -> Array:
+    return line[(None,) * axis + (ALL,) + (None,) * (ndim - 1 - axis)]
+
+
+@provides("numpy.meshgrid")
+def mesh(*xi: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        refuse("this indexing is not known", "Use 'xy' or 'ij'.")
+    given, axes = [flattened(each) for each in xi], up_to(len(xi))
+    axes = (1, 0, *axes[2:]) if indexing == "xy" and len(xi) > 1 else axes
+    shape = tuple(len(given[k]) for k in axes)
+    return tuple(np.broadcast_to(_along(given[k], axes[k], len(xi)), shape).copy() for k in up_to(len(xi)))
+
+
+@provides("numpy.take_along_axis")
+def take_along(arr: Array, indices: Array, axis: Axis = -1) -> Array:
+    a = flattened(arr) if axis is None else settled(arr)
+    return a[with_length(np.ix_(*[np.arange(each) for each in a.shape]), axis or 0, indices)]  # type: ignore[arg-type]
+
+
+@provides("numpy.triu_indices")
+def upper_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return np.nonzero(np.triu(np.ones((n, n if m is None else m), bool), k))
+
+
+@provides("numpy.tril_indices")
+def lower_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return np.nonzero(np.tril(np.ones((n, n if m is None else m), bool), k))
+
+
+@provides("numpy.diag_indices")
+def diagonal_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
+    return (np.arange(n),) * ndim
+
+
+@provides("numpy.fill_diagonal")
+def fill_diagonal(a: Array, val: Array) -> None:
+    if a.ndim != 2:
+        refuse(f"expected a matrix, not an array of {a.ndim} axes", "Pass one matrix at a time, as in a[i].")
+    values = flattened(val).copy() if np.ndim(val) else (val,)
+    for k in range(min(a.shape) if len(values) else 0):
+        a[k, k] = values[k % len(values)]
+
+
+@provides("numpy.delete")
+def delete(arr: Array, obj: Array, axis: Axis = None) -> Array:
+    a = flattened(arr) if axis is None else settled(arr)
+    (k,) = axes_of(axis or 0, a.ndim)
+    if isinstance(obj, slice) or np.ndim(obj):
+        is_kept = np.ones(a.shape[k], bool)
+        is_kept[obj if isinstance(obj, slice) else np.asarray(obj)] = False
+        return on_axis(a, k, is_kept)
+    if not -a.shape[k] <= obj < a.shape[k]:
+        raise IndexError(f"index {obj} is out of range for this axis")
+    gone, shape = int(obj) % a.shape[k], with_length(a.shape, k, max(a.shape[k] - 1, 0))
+    return from_cells(shape, lambda *at: a[with_length(at, k, at[k] + int(at[k] >= gone))])
+
+
+@provides("numpy.rot90")
+def rotate(m: Array, k: int = 1) -> Array:
+    if not is_constant(k):
+        refuse("the number of turns must be a constant", "Loop over (0, 1, 2, 3).")
+    turned = np.swapaxes(m, 0, 1) if k % 2 else m
+    return np.flip(turned, ((), (0,), (0, 1), (1,))[k % 4])
+
+
+def _pairs(given: Array, ndim: int) -> tuple[tuple[Scalar, Scalar], ...]:
+    """Spreads an argument of `np.pad` over the two ends of each axis."""
+    rows = (given,) if np.ndim(given) < 2 else tuple(given)
+    pairs = tuple((row[0], row[len(row) - 1]) if np.ndim(row) else (row, row) for row in rows)
+    if len(pairs) not in (1, ndim):
+        refuse(f"expected one pair, or one for each of {ndim} axes", "Check the arguments.")
+    return pairs * ndim if len(pairs) == 1 else pairs
+
+
+def _folded(at: int, length: int, mode: str) -> int:
+    """Finds the element that padding repeats at a place which may lie outside the axis."""
+    if mode in ("constant", "edge"):
+        return min(max(at, 0), length - 1)
+    if mode == "wrap":
+        return at % max(length, 1)
+    period = max(2 * length - 2 * int(mode == "reflect"), 1)
+    return at % period if at % period < length else period - at % period - int(mode == "symmetric")
+
+
+@provides("numpy.pad")
+def pad(array: Array, pad_width: Array, mode: str = "constant", *, constant_values: Array = 0) -> Array:
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        refuse("this mode is not supported", "Use 'constant', 'edge', 'wrap', 'reflect' or 'symmetric'.")
+    a = settled(array)
+    axes, widths, fills = up_to(a.ndim), _pairs(pad_width, a.ndim), _pairs(constant_values, a.ndim)
+    if any(min(pair) < 0 for pair in widths):
+        raise ValueError("a width of padding cannot be negative")
+    if mode != "constant" and any(not a.shape[k] and max(widths[k]) > 0 for k in axes):
+        raise ValueError("an empty axis can be padded only with constants")
+
+    def cell(*at: int) -> Scalar:
+        places = tuple(at[k] - int(widths[k][0]) for k in axes)
+        for k in axes[::-1] if mode == "constant" else ():  # a later axis has the corners
+            if not 0 <= places[k] < a.shape[k]:
+                return a.dtype.type(fills[k][0] if places[k] < 0 else fills[k][1])
+        return a[tuple(_folded(places[k], a.shape[k], mode) for k in axes)]
+
+    return from_cells(tuple(a.shape[k] + int(widths[k][0]) + int(widths[k][1]) for k in axes), cell)
+
+
+@provides("numpy.logspace")
+def evenly_in_powers(start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Array:
+    return base ** np.linspace(start, stop, num, endpoint)
+
+
+@provides("numpy.vander")
+def powers(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    x = settled(x)
+    exponents = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (exponents if increasing else exponents[::-1])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fetchadd._functions.compiler import Axis, is_constant, settled, stored, uninitialized
+from fetchadd._functions.compiler import Axis, is_constant, refuse, settled, stored, uninitialized
 from fetchadd._functions.shapes import compressed, flattened, lines
 from fetchadd._functions.table import at_compile_time, provides
 from fetchadd._language.intrinsic import Array, Scalar
@@ -117,7 +117,23 @@ def arg_sort(a: Array, axis: Axis = -1, kind: str | None = None, *, stable: bool
 def _order_of(keys: Array, order: Array) -> None:
     for k in range(len(order)):
         order[k] = k
+    _reorder(keys, order)
+
+
+def _reorder(keys: Array, order: Array) -> None:
     merge_sort(order, len(order), lambda i, j: _nan_last(keys[i], keys[j]))
+
+
+@provides("numpy.lexsort")
+def sort_by_keys(keys: Array) -> Array:
+    if np.ndim(keys[0]) != 1:
+        refuse("each key must have one axis", "Pass a tuple of rows.")
+    order = stored(np.arange(len(keys[0])))
+    for key in keys:
+        if len(key) != len(order):
+            raise ValueError("the keys differ in length")
+        _reorder(stored(key), order)
+    return order
 
 
 def select(line: Array, count: int, wanted: int) -> None:

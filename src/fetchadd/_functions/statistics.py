@@ -16,7 +16,7 @@ from fetchadd._functions.compiler import (
     stored,
     uninitialized,
 )
-from fetchadd._functions.shapes import axes_of, flattened, on_axis
+from fetchadd._functions.shapes import axes_of, flattened, on_axis, with_length
 from fetchadd._functions.sorting import select, set_nans_aside, sort_line
 from fetchadd._functions.table import provides
 from fetchadd._language.intrinsic import Array, Scalar
@@ -369,3 +369,110 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
             total += a[j] * v[k + first - j]
         found[k] = total
     return found
+
+
+@provides("numpy.cov")
+def covariance(m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
+    parts = [np.atleast_2d(each if rowvar else np.transpose(each)) for each in (m, y) if each is not None]
+    rows = np.concatenate(parts).astype(np.result_type(np.result_type(1.0), *parts))
+    deviations = rows - rows.mean(1, keepdims=True)
+    found = deviations @ deviations.conj().T / max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    if is_constant(len(rows)) and len(rows) == 1:
+        return found[0, 0]
+    if len(rows) == 1:
+        raise ValueError("NumPy gives a number for one variable, so pass it as an array of one axis")
+    return found
+
+
+@provides("numpy.corrcoef")
+def correlation(x: Array, y: Array = None, rowvar: bool = True) -> Array:
+    c = np.cov(x, y, rowvar)
+    if not np.ndim(c):
+        return c / c
+    spreads = np.sqrt(np.diagonal(c).real)
+    found = c / spreads[:, None] / spreads
+    return found if found.dtype.kind == "c" else np.clip(found, -1, 1)
+
+
+def _edges(a: Array, bins: int, limits: Array) -> Array:
+    low, high = limits if limits is not None else (a.min(), a.max()) if len(a) else (0, 1)
+    if bins < 1 or not (np.isfinite(low) and np.isfinite(high) and low <= high):
+        raise ValueError("a histogram needs at least one bin, and a finite range that rises")
+    dtype, margin = np.result_type(low, high, a, 1.0), 0.5 * int(low == high)
+    return np.linspace(low - margin, high + margin, bins + 1).astype(dtype)
+
+
+@provides("numpy.histogram")
+def histogram(
+    a: Array, bins: Array = 10, range: Array = None, density: bool | None = None, weights: Array = None
+) -> tuple[Array, Array]:
+    if isinstance(bins, str):
+        refuse("a rule for the number of bins is not supported", "Give the number, or the edges.")
+    if weights is not None and np.shape(weights) != np.shape(a):
+        raise ValueError("the weights must have the shape of the values")
+    values, amounts = flattened(a), None if weights is None else flattened(weights)
+    edges = stored(bins if np.ndim(bins) else _edges(values, bins, range))
+    if (edges[:-1] > edges[1:]).any():
+        raise ValueError("the edges must not fall")
+    counts = np.zeros(max(len(edges) - 1, 0), np.int64 if amounts is None else amounts.dtype)
+    for k, value in enumerate(values):
+        if len(counts) and edges[0] <= value <= edges[-1]:
+            counts[min(np.searchsorted(edges, value, "right"), len(counts)) - 1] += 1 if amounts is None else amounts[k]
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+def _slopes(f: Array, axis: int, spacing: Array) -> Array:
+    """Differentiates along one axis, to the second order inside and to the first at the ends."""
+    last = f.shape[axis] - 1
+    if last < 1 or (np.ndim(spacing) and len(spacing) != last + 1):
+        raise ValueError("a gradient needs two elements or more, and a coordinate for each")
+
+    def cell(*at: int) -> Scalar:
+        k = at[axis]
+        before, after = max(k - 1, 0), min(k + 1, last)
+        low, high = f[with_length(at, axis, before)], f[with_length(at, axis, after)]
+        if not np.ndim(spacing):
+            return f.dtype.type((high - low) / ((after - before) * spacing))
+        p, q = spacing[k] * 1.0 - spacing[before], spacing[after] * 1.0 - spacing[k]
+        if after - before == 1 or p == q:
+            return f.dtype.type((high - low) / (p + q))
+        return f.dtype.type((p / q * (high - f[at]) + q / p * (f[at] - low)) / (p + q))
+
+    return from_cells(f.shape, cell)
+
+
+@provides("numpy.gradient")
+def gradient(f: Array, *varargs: Array, axis: Axes = None) -> Array:
+    f = settled(f) * 1.0
+    axes = axes_of(axis, f.ndim)
+    spacings = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
+    found = tuple(_slopes(f, k, spacing) for k, spacing in zip(axes, spacings, strict=True))
+    return found if len(axes) > 1 else found[0]
+
+
+def _provide_outer(ufunc: np.ufunc) -> None:
+    @provides(f"numpy.{ufunc.__name__}.outer")
+    def outer(a: Array, b: Array, /) -> Array:
+        return ufunc(np.asarray(a)[(...,) + (None,) * np.ndim(b)], np.asarray(b))
+
+
+def _provide_along(name: str, function: Callable[..., Array]) -> None:
+    @provides(f"numpy.{name}")
+    def along(array: Array, axis: Axes = 0) -> Array:
+        return function(array, axis)
+
+
+for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.minimum, np.maximum, np.equal):
+    _provide_outer(_ufunc)
+_ALONG: dict[str, Callable[..., Array]] = {
+    "add.reduce": np.sum,
+    "multiply.reduce": np.prod,
+    "minimum.reduce": np.min,
+    "maximum.reduce": np.max,
+    "logical_and.reduce": np.all,
+    "logical_or.reduce": np.any,
+    "add.accumulate": np.cumsum,
+    "multiply.accumulate": np.cumprod,
+}
+for _name, _function in _ALONG.items():
+    _provide_along(_name, _function)

@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., object])
 PACKAGES = ("numpy", "scipy", "bisect", "copy", "heapq", "random", "statistics")  # whose own code is never compiled
 _FILES = (
     *("complex_functions", "decompositions", "linear", "lists", "numbers", "sequences", "shapes", "sorting"),
-    "statistics",
+    *("signals", "statistics"),
 )
 _BY_NAME: dict[str, Callable[..., object]] = {}
 _FOR_COMPLEX: dict[object, Callable[..., object]] = {}
