@@ -5,8 +5,8 @@ import json
 from benchmarks import against, timing
 
 SUITES = (
-    "programs", "workloads", "language", "spellings", "kernels", "groups", "library", "sweeps", "exact", "gradients", "graphs",
-    "groupby", "overheads", "calls", "cores", "opencl", "chunked", "host", "instructions",
+    "loops", "programs", "workloads", "language", "spellings", "kernels", "groups", "library", "sweeps", "exact",
+    "gradients", "graphs", "groupby", "overheads", "calls", "cores", "opencl", "chunked", "host", "instructions",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -102,6 +102,7 @@ PROGRAMS = {
     "zip of generators": "for a, b, c in zip(stepped(out[i]), counted(i), near(x, i, 1)):\n    out[i, 1] += a * b + c[1]",
     "del": "a = [3, 1, i, 4, 5]\ndel a[i % 3], a[-1]\nout[i] = a[0], a[1], a[2], len(a)",
     "none": "j = first_above(x, x[i])\nout[i, 0] = -1 if j is None else x[j]\nif j:\n    out[i, 1] = j",
+    "return from an else": "for j in range(i):\n    if x[j] > 0.5:\n        break\nelse:\n    return\nout[i, 0] = 1",
     "product": "for a, b, c in itertools.product((-1, 1), range(i), x[:2]):\n    out[i, 0] = out[i, 0] / 2 + a * b + c\nfor p in itertools.product(range(3), repeat=2):\n    out[i, 1] += p[0] ** p[1]",
     "match": "match i:\n    case 0 | 1:\n        r = 5\n    case n if n % 2:\n        r = n\n    case _:\n        r = -1.5\nmatch (i % 2, Point(i, 2)):\n    case (0, Point(2, y)):\n        r += y\n    case (a, *_):\n        r -= a\nout[i, 0] = r",
     "after the loop": "for j in range(i + 1):\n    last = x[j : j + 2] * 2\n    if j % 2 == 0:\n        even, row = x[j], out[j % 1 + i]\nout[i] = j, even, last[0], row[0]",

@@ -140,7 +140,8 @@ class Module:
             value = f"to_integer({value}, {low}, {low + (1 << _bits(wanted)) - 1})" if "f" in kind else value
             return f"signed({value}, {_bits(wanted)})" if low else f"{value} & {2 ** _bits(wanted) - 1}"
         if "f" in kind and op != "mov":
-            assert op in ("neg", "abs", "copysign", "min", "max") or parts[1] == "rn", "this may be fused or inexact"
+            is_exact = op in ("neg", "abs", "copysign", "min", "max") or parts[1] == "rn"
+            assert is_exact or op in ("add", "sub"), "this may be fused or inexact"  # a long sum may be regrouped
             nan = f"math.nan if {values[0]} != {values[0]} or {values[-1]} != {values[-1]} else " * ("NaN" in parts)
             return f"to_bits({nan}{_FLOAT[op].format(*values, bits=bits)}, '{kind}')"
         if op in ("mul", "mad"):

@@ -15,6 +15,7 @@ class Adapter:
     """Its methods get stand-ins while a call is traced, but `view` only if it `is_traceable`."""
 
     is_traceable = False  # so a plan reads an array's address and layout itself, with no Python in between
+    has_scalars = False  # an element is an array with no axes
     is_immutable = False  # a scatter returns a new array
 
     def serves(self, kind: type) -> bool:

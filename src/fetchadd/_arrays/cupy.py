@@ -11,7 +11,7 @@ from fetchadd._plan.tracing import observe, pinned, step
 
 
 class Cupy(Numeric):
-    is_traceable = True
+    is_traceable = has_scalars = True
 
     def view(self, value: Foreign) -> AnyArray:
         ordinal = pinned(value.device.id)

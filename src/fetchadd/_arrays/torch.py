@@ -16,7 +16,7 @@ from fetchadd._plan.tracing import do, observe, opaque, pinned, step
 
 
 class Torch(Numeric):
-    is_traceable = True
+    is_traceable = has_scalars = True
 
     def serves(self, kind: type) -> bool:
         return issubclass(kind, Tensor)

@@ -53,7 +53,7 @@ class Device(ABC):
         grid = kernel.arrange(grid)
         if grid.total:
             if is_explaining():
-                report(_describe(kernel, grid, values))
+                report(describe_launch(kernel, grid, values))
             self._launch(kernel, grid, values)
         return None
 
@@ -66,7 +66,7 @@ class Device(ABC):
         return True
 
 
-def _describe(kernel: Specialization, grid: Grid, values: Values) -> str:
+def describe_launch(kernel: Specialization, grid: Grid, values: Values) -> str:
     """Gives the gist of what a kernel's own `explain` says."""
     _, schedule, contention, _ = backend_of(kernel.target).explain(kernel, grid, values)
     name = kernel.program.name.lstrip("_")

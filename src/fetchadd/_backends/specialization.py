@@ -9,6 +9,7 @@ import numpy as np
 
 from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
 from fetchadd._arrays.views import Values
+from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
 from fetchadd._frontend.translate import Translation
 from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
@@ -138,9 +139,15 @@ class Specialization:
         value = int(np.uint64(value % (1 << 64)).view(np.int64 if guard.signed else np.uint64))
         if not guard.array:
             error = dict(guard.errors).get(value, guard.error)
-            return error(guard.at.describe(guard.problem.format(guard.spell(value)), guard.advice))
+            return self._error(error, guard.at, guard.problem.format(guard.spell(value)), guard.advice)
         shape = shapes[guard.array] if guard.array.memory is Memory.GLOBAL else guard.array.shape
         where = f"axis {guard.axis} of '{guard.array.name}'" if len(shape) > 1 else f"'{guard.array.name}'"
         advice = "NaN converts to such a number." if abs(value) > INT64.limits[1] - (1 << 32) and guard.signed else ""
         problem = f"index {value} is out of range for {where}, whose shape is {shape}"
-        return IndexError(guard.at.describe(problem, advice))
+        return self._error(IndexError, guard.at, problem, advice)
+
+    def _error(self, kind: type[Exception], at: Source, problem: str, advice: str) -> Exception:
+        if not self.options.plain_errors:
+            return kind(at.describe(problem, advice))
+        (error := kind(problem)).add_note(at.describe("raised here", advice))
+        return error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar, cast
@@ -141,7 +141,7 @@ def _stays(value: Value, at: Meeting) -> bool:
     if isinstance(value, tuple):
         return all(_stays(each, at) for each in value)
     is_numeric = is_number(value) or is_complex(value)
-    if at.head and is_numeric:
+    if is_numeric and (at.head or (at.is_partial and not is_static(value))):
         return False
     if is_static(value) or not at.is_partial or at.since == math.inf:
         return True
@@ -324,9 +324,15 @@ def assign(context: Context, variables: Value, value: Value) -> None:
     if isinstance(variables, Maybe):
         is_maybe = isinstance(value, Maybe) and value.missing is variables.missing
         present = value.present if isinstance(value, Maybe) and is_maybe else value is not variables.missing
-        if present is not False:
-            with context.code.when(n.cast(context, present, BOOL)) if is_maybe else nullcontext():
+        with context.code.aside() as filling:
+            if present is not False:
                 assign(context, variables.value, _without(value, variables.missing))
+        # Numbers always get some value, so that none seems to be needed from earlier.
+        is_copy = all(isinstance(each, s.Assign) for each in filling)
+        with context.code.when(n.cast(context, present, BOOL)) if is_maybe and not is_copy else nullcontext():
+            context.code.emit(*filling)
+        for each in _own_variables(variables.value) if present is False else ():
+            context.code.assign(each, 0)
         mixed_numbers.assign(context, variables.present, present)
     elif isinstance(variables, tuple):
         for pair in zip(variables, cast(tuple[Value, ...], value), strict=True):
@@ -341,6 +347,18 @@ def assign(context: Context, variables: Value, value: Value) -> None:
         lists.assign(context, variables, value)
     elif isinstance(variables, Structure):
         _assign_structure(context, variables, cast(Structure, value))
+
+
+def _own_variables(holder: Value) -> Iterator[Var]:
+    """Lists the variables that a holder has for numbers."""
+    if isinstance(holder, tuple | Complex):
+        yield from (
+            each for part in (holder if isinstance(holder, tuple) else c.split(holder)) for each in _own_variables(part)
+        )
+    elif isinstance(holder, Maybe):
+        yield from _own_variables((holder.present, holder.value))
+    elif isinstance(holder, Scalar):
+        yield from (each for each in mixed_numbers.variables(holder) if isinstance(each, Var))
 
 
 def _assign_structure(context: Context, copy: Structure, original: Structure) -> None:

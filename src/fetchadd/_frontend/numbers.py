@@ -312,8 +312,11 @@ def compare(context: Context, op: str, left: Value, right: Value) -> Result:
     if op in ("gt", "ge"):
         return compare(context, "l" + op[1], right, left)
     types = type_of(context, left), type_of(context, right)
-    for at, side in enumerate((left, right)):
-        if isinstance(side, Scalar) and side.other and side.other.value and side.other.value.expr.dtype.is_integer:
+    for at, (side, rival) in enumerate(((left, right), (right, left))):
+        # NumPy itself would round the integer, to compare it with one of its floats.
+        is_rounded = types[1 - at] == Type(types[at].dtype) and not (isinstance(rival, Scalar) and rival.other)
+        exact = side.other.value if isinstance(side, Scalar) and side.other and not is_rounded else None
+        if isinstance(side, Scalar) and side.other and exact and exact.expr.dtype.is_integer:
             cases = _cases(context, side)[1:]
             yes, no = (compare(context, op, *((left, each) if at else (each, right))) for each in cases)
             return Scalar(context.code.let(select(side.other.when, yes.expr, no.expr)), no.strength)

@@ -6,14 +6,17 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import sys
 import warnings
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FunctionType
 
 from fetchadd._errors import CompileError, Source
@@ -94,13 +97,29 @@ def _typed_in(code: CodeType) -> Iterator[Text]:
 
 @lru_cache(maxsize=512)
 def _match(code: CodeType, text: Text) -> Definition | None:
-    for node in _definitions(_tree(text), code.co_firstlineno, code.co_name):
+    for found in _definitions(_tree(text), code.co_firstlineno, code.co_name):
+        node = _mangled(found, code.co_qualname)
         if sum(map(len, text.lines[node.lineno - 1 : node.end_lineno])) > SOURCE_LIMIT:
             problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
             raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
         if _is_rewritten(code) or _fingerprint(_recompile(node, code)) == _fingerprint(code):
             return node
     return None
+
+
+def _mangled(node: Definition, qualified: str) -> Definition:
+    """Spells a method's private names, such as `self.__x`, as Python has compiled them."""
+    scopes = qualified.split(".")
+    classes = [name for name, after in pairwise(scopes) if "<locals>" not in (name, after)]
+
+    def private_names(tree: ast.AST) -> list[tuple[ast.AST, str]]:
+        named = ((each, field) for each in ast.walk(tree) for field in ("attr", "id", "arg"))
+        return [pair for pair in named if re.fullmatch("__.*(?<!__)", getattr(*pair, None) or "")]
+
+    if classes and private_names(node):
+        for each, field in private_names(node := deepcopy(node)):
+            setattr(each, field, f"_{classes[-1].lstrip('_')}{getattr(each, field)}")
+    return node
 
 
 def _is_rewritten(code: CodeType) -> bool:

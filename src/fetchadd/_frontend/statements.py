@@ -267,12 +267,12 @@ class Statements(Assignments):
         value = self.visit_optional(node.value) if node.value else None
         if value is not None and not frame.depth:
             raise Rejected("a kernel cannot return a value", "Write the result to an array argument.")
-        self.give_back(value, last=not self.flow.branches and not frame.loops)
+        self.give_back(value)
 
-    def give_back(self, value: Value, last: bool) -> None:
+    def give_back(self, value: Value) -> None:
         self.flow.names[self.frame.prefix + RESULT] = Binding(self.freeze(value), self.code.at)
         self.leave_for(self.frame.end)
-        if not last:
+        if self.flow.branches or self.exits[-1] is not self.frame.end:  # or else nothing follows
             self.code.leave(self.frame.end.label)
 
     def enter(self, arguments: dict[str, Value]) -> Result:
@@ -284,11 +284,11 @@ class Statements(Assignments):
                 self.bind(name, value)
             if isinstance(node, ast.Lambda):
                 with self.unless_never():
-                    self.give_back(self.visit_optional(node.body), last=True)
+                    self.give_back(self.visit_optional(node.body))
             else:
                 self.run(node.body)
             if self.flow.reachable:
-                self.give_back(None, last=True)
+                self.give_back(None)
         self.exits.pop()
         jumps = frame.end.label in escapes(body)
         self.code.emit(*([s.Block(frame.end.label, tuple(body), at=self.code.at)] if jumps else body))

@@ -79,6 +79,17 @@ class Translation:
     copied: Pairs = frozenset()  # the first is written, and a launch in which it overlaps the second is refused
     captured: Mapping[Array, NDArray[np.generic]] = field(default_factory=dict)  # the parameters after the user's
     log: Log | None = None  # the program's last parameter, if it prints
+    outcome: object = None  # for an ordinary loop, how its variables are read from the arrays of results
+
+
+class Walker(Statements):
+    """The whole walk of a kernel. That of an ordinary loop adds arrays for its results."""
+
+    def results(self) -> list[Array]:
+        return []
+
+    def outcome(self) -> object:
+        return None
 
 
 def translate(
@@ -87,6 +98,7 @@ def translate(
     dialect: Dialect,
     snapshot: Text | None = None,
     example: Example = Example(),  # noqa: B008
+    new_walker: Callable[[Dialect, Findings], Walker] = Walker,
 ) -> Translation:
     """An argument whose type is None is the constant None, and no parameter of the program.
 
@@ -95,7 +107,7 @@ def translate(
     findings = Findings(example.shapes, example.rank, example.integers)
     forms, apart = example.forms or dict.fromkeys(types, PLAIN), Pairs()
     while True:
-        walker, known = Statements(dialect, findings), findings.count
+        walker, known = new_walker(dialect, findings), findings.count
         walker.snapshot, leaves = snapshot, iter(types.items())
         arguments = {name: _argument(form, leaves, findings, walker.arguments) for name, form in forms.items()}
         if rest := inspect.getfullargspec(function).varargs:
@@ -119,7 +131,7 @@ def translate(
         if findings.count == known:
             break
     copied = {(a, b) for a, b in pairs if findings.is_eager} | {(a, b) for a in written for b in walker.captured}
-    parameters = (*walker.arguments, *walker.captured, *([walker.log.array] if walker.log else []))
+    parameters = (*walker.arguments, *walker.results(), *walker.captured, *([walker.log.array] if walker.log else []))
     body = check_nan_indices(walker, in_registers(body, walker.small))
     program = Program(function.__name__, parameters, body, tuple(walker.guards))
     if reducer := walker.reducer:
@@ -135,6 +147,7 @@ def translate(
         frozenset(copied),
         {parameter: array for parameter, (_, array) in walker.captured.items()},
         walker.log,
+        walker.outcome(),
     )
 
 

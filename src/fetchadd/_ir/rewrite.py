@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Var
+from fetchadd._ir.expressions import Apply, Array, Const, Expr, Memory, Var
 from fetchadd._model.atomics import Op
 
 S = TypeVar("S", bound=s.Statement)
@@ -121,6 +121,13 @@ def dominating(body: s.Body) -> set[Var]:
     return found - escaped
 
 
+def always_runs(loop: s.Statement) -> bool:
+    """Tells whether it is a loop between constants that has at least one round."""
+    if not (isinstance(loop, s.For) and isinstance(loop.start, Const) and isinstance(loop.stop, Const)):
+        return False
+    return bool(loop.start.value < loop.stop.value)
+
+
 def carried(body: s.Body) -> set[Var]:
     """The variables that some path reads before it has assigned them."""
     found: set[Var] = set()
@@ -137,7 +144,7 @@ def carried(body: s.Body) -> set[Var]:
                 ends += exits.pop(each.label, [])
             if isinstance(each, s.Break | s.Loop) or (isinstance(each, s.If | s.Block) and not ends):
                 return []
-            if isinstance(each, s.If | s.Block):
+            if isinstance(each, s.If | s.Block) or (ends and always_runs(each)):
                 sure = set.intersection(*ends)
             elif not isinstance(each, s.For):
                 sure.update(results(each))

@@ -249,4 +249,5 @@ class Options:
     privatize: bool = True
     fastmath: bool = False
     race_check: bool = True
+    plain_errors: bool = False  # as from a loop in Python: the earliest work-item's, with the source line as a note
     interruptible: bool = False  # by Ctrl-C; the library's own kernels are not, so that no call is left half done

@@ -21,6 +21,7 @@ from fetchadd._kernel.launcher import Launcher, Purpose, Size, with_hidden, with
 from fetchadd._kernel.positions import here, launch_size
 from fetchadd._kernel.site import Site
 from fetchadd._kernel.structures import Unpacked
+from fetchadd._kernel.versions import Version
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, DType, accumulator
 from fetchadd._model.grid import Grid, as_grid
 from fetchadd._passes.gradients.activity import Thing
@@ -51,17 +52,23 @@ def backward(
     entries = {name: each for name, each in leaves.items() if each is not None}
     arrays = {(label := f"gradients[{name!r}]"): as_array(label, each)[0] for name, each in entries.items()}
     device = choose_device(arguments.arrays | arrays, where)
-    BackwardPass(launcher, size, arguments, device, exact).run(arguments, entries)
+    BackwardPass.of(launcher, size, arguments, device, exact).run(arguments, entries)
 
 
 class BackwardPass:
     """The backward pass of a launch. It keeps no argument, and can run later on others of their types and shapes."""
 
-    def __init__(self, launcher: Launcher, size: Size, arguments: Arguments, device: Device, exact: bool) -> None:
-        self.grid = Grid(as_grid(with_plain_integers(size), None, device.target._group_limit).size)
-        version = launcher._choose(arguments, device, self.grid, Purpose.GRADIENT)[0]
-        self.kernel, self.order = version.kernel, version.decision.order
-        self.device, self.exact, self.fast = device, exact, launcher._options.fastmath and not exact
+    @classmethod
+    def of(cls, launcher: Launcher, size: Size, arguments: Arguments, device: Device, exact: bool) -> "BackwardPass":
+        grid = Grid(as_grid(with_plain_integers(size), None, device.target._group_limit).size)
+        version = launcher._choose(arguments, device, grid, Purpose.GRADIENT)[0]
+        return cls(version, grid, arguments, device, exact, launcher._options.fastmath)
+
+    def __init__(
+        self, version: Version, grid: Grid, arguments: Arguments, device: Device, exact: bool, fastmath: bool
+    ) -> None:
+        self.grid, self.kernel, self.order = grid, version.kernel, version.decision.order
+        self.device, self.exact, self.fast = device, exact, fastmath and not exact
         for output, other in self.kernel.overlaps(with_hidden(self.kernel, arguments.values)).items():
             raise ValueError(f"'{output.name}' is written and overlaps {other}, so it has no gradient; pass a copy")
         self.named = {each.name: each for each in self.kernel.program.parameters}

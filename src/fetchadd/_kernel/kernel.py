@@ -44,9 +44,9 @@ class Kernel(Launcher):
         return f"<fetchadd kernel {self._function.__qualname__}>"
 
     def __reduce__(self) -> Any:
-        from fetchadd._kernel.pickling import reduce_kernel
+        from fetchadd._kernel.pickling import reduce_decorated
 
-        return reduce_kernel(self)
+        return reduce_decorated(self, self._function, (self._options,), self._source)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Kernel | BoundKernel":
         return self if instance is None else BoundKernel(self, instance)
@@ -66,7 +66,7 @@ class Kernel(Launcher):
         from fetchadd._kernel.backward import BackwardPass
 
         recording, arguments = importlib.import_module("fetchadd._interop.torch.recording"), self._bind(args)
-        recording.record(arguments, written, partial(BackwardPass, self, size, arguments, device, exact))
+        recording.record(arguments, written, partial(BackwardPass.of, self, size, arguments, device, exact))
 
     @staticmethod
     def _pointers_rise(pointers: AnyArray) -> bool:

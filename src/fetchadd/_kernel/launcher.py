@@ -20,10 +20,10 @@ from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import warn
-from fetchadd._frontend.context import Dialect
+from fetchadd._frontend.context import Dialect, Findings
 from fetchadd._frontend.log import Log
 from fetchadd._frontend.source import snapshot
-from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, translate
+from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, Walker, translate
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.structures import Unpacked
@@ -68,6 +68,8 @@ Exactness = bool | Rounding | UnroundedSums  # for `exact=`, where users have on
 
 class Launcher:
     """A kernel without what is itself made of kernels: exact sums, gradients, and the test of pointers."""
+
+    _unpacking = Unpacked
 
     def __init__(self, function: Callable[..., None], options: Options = Options()) -> None:  # noqa: B008
         if not isinstance(function, FunctionType):
@@ -157,7 +159,7 @@ class Launcher:
 
     def _unpack(self, args: tuple[Any, ...], where: str = "after the size") -> tuple[Self, Unpacked] | None:
         """Takes any structures apart. Returns a copy of this kernel whose parameters are their parts, and the parts."""
-        if self._forms or (unpacked := Unpacked(*self._named(args, where), self._function)).is_plain:
+        if self._forms or (unpacked := self._unpacking(*self._named(args, where), self._function)).is_plain:
             return None
         if (flat := self._by_form.get(unpacked.forms)) is None:
             if len(self._by_form) >= _REMEMBERED:
@@ -281,7 +283,10 @@ class Launcher:
         given = arguments.by_name
         integers = {name: int(each) for name, each in given.items() if isinstance(each, int | np.integer)}
         example = Example(arguments.shapes, rank, self._forms, integers, lambda a, b: overlap(given[a], given[b]))
-        return translate(self._function, types, dialect, self._source, example)
+        return translate(self._function, types, dialect, self._source, example, self._new_walker)
+
+    def _new_walker(self, dialect: Dialect, findings: Findings) -> Walker:
+        return Walker(dialect, findings)
 
     def _note_change(self, name: str) -> None:
         self._changes += 1

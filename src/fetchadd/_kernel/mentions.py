@@ -60,7 +60,7 @@ def _has_code(thing: object) -> bool:
     if isinstance(thing, type | ModuleType | FunctionType):
         name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
         return (name or "").partition(".")[0] not in _LIBRARIES
-    wrappers = property | staticmethod | classmethod | cached_property | MethodType
+    wrappers = property, staticmethod, classmethod, cached_property, MethodType
     return isinstance(thing, wrappers) or is_dispatcher(thing)
 
 

@@ -6,17 +6,19 @@ import marshal
 import pickle
 import sys
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from fetchadd._frontend.source import Text
-from fetchadd._ir.statements import Options
-from fetchadd._kernel.launcher import Launcher
 
 
-def reduce_kernel(kernel: Launcher) -> Any:
-    """By name if another process can import it. Else by value, which takes cloudpickle; Dask brings that along."""
-    function = kernel._function
+def reduce_decorated(
+    kernel: object, function: FunctionType, settings: tuple[object, ...], source: Text
+) -> str | tuple[object, ...]:
+    """By name if another process can import it. Else by value, which takes cloudpickle; Dask brings that along.
+
+    Its class makes it again from the function and the `settings`.
+    """
     named = getattr(sys.modules.get(function.__module__), function.__qualname__, None) is kernel
     if named and (function.__module__ != "__main__" or "cloudpickle" not in sys.modules):
         return function.__qualname__
@@ -38,16 +40,16 @@ def reduce_kernel(kernel: Launcher) -> Any:
 
     Pickler(stream := io.BytesIO()).dump(function)
     texts = tuple(Text(file, tuple(lines)) for file, lines in sources.items())
-    return _restore, (type(kernel), stream.getvalue(), kernel._options, kernel._source, texts)
+    return _restore, (type(kernel), stream.getvalue(), settings, source, texts)
 
 
 @lru_cache(maxsize=64)  # a worker gets the same kernel with every task
 def _restore(
-    kind: type[Launcher], function: bytes, options: Options, source: Text, texts: tuple[Text, ...]
-) -> Launcher:
+    kind: type, function: bytes, settings: tuple[object, ...], source: Text, texts: tuple[Text, ...]
+) -> object:
     for text in texts:
         if text.lines and not linecache.getlines(text.file):
             linecache.cache[text.file] = 0, None, list(text.lines), text.file
-    kernel = kind(pickle.loads(function), options)
+    kernel = kind(pickle.loads(function), *settings)
     kernel._source = source
     return kernel

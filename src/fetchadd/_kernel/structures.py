@@ -27,14 +27,14 @@ _DEEPEST = 16  # structures within structures
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__", "nnz")
 
 
-def _is_function(value: object) -> bool:
+def is_function(value: object) -> bool:
     return isinstance(value, _FUNCTIONS) or is_dispatcher(value) or value.__class__.__name__ == "DUFunc"
 
 
 def is_plain_object(value: object) -> bool:
     """Tells whether a value is no more than its attributes, and no array."""
     kind = value.__class__
-    if not is_plain_class(kind) or _is_function(value) or adapter_of(value) is not NUMPY or issubclass(kind, Sequence):
+    if not is_plain_class(kind) or is_function(value) or adapter_of(value) is not NUMPY or issubclass(kind, Sequence):
         return False
     is_array = any(hasattr(kind, each) for each in _ARRAY_PROTOCOLS)
     return not (is_array or hasattr(value, "__array_interface__"))
@@ -85,7 +85,7 @@ class Unpacked:
             records = value if kind is np.ndarray else host_array(np.asarray, value)
             parts = [(each, self._aligned(records[each])) for each in records.dtype.names or ()]
             return Form("records", records.ndim, self._parts(name, parts, depth))
-        elif _is_function(value) or (depth and isinstance(value, str)):
+        elif is_function(value) or (depth and isinstance(value, str)):
             return Form("constant", pinned(value))
         elif issubclass(kind, dict) and not hasattr(kind, "__array__"):
             keys = observe(tuple, value)

@@ -103,7 +103,7 @@ class Versions:
 
     def _find(self, grid: Grid, args: Sequence[AnyArray], aliases: tuple[Pairs, Pairs], on_cpu: bool) -> Version:
         if not (self.options.race_check and grid.total):
-            return self._as_written
+            return self.as_written
         for version in self._known:
             if version.aliases == aliases and version.decision.on_cpu == on_cpu:
                 if not version.holds or version.holds(grid.size, grid.group, args):
@@ -127,7 +127,7 @@ class Versions:
         return not version.holds or bool(opaque(version.holds, grid.size, grid.group, args))
 
     @cached_property
-    def _as_written(self) -> Version:
+    def as_written(self) -> Version:
         decision = Decision(self.program, Symbols(None), on_cpu=True)
         return Version(self._kernel(decision), decision, is_as_written=True)
 
@@ -176,11 +176,14 @@ class Versions:
         same = self._first_names(aliases[0])
         overlapping = frozenset((same.get(a, a), same.get(b, b)) for a, b in aliases[1])
         launch = Launch(grid, shapes, integers, same, overlapping, pointers_rise)
-        decision = decide(self.program, launch, on_cpu)
+        decision = self._decision(launch, on_cpu)
         views.clear()  # the decision is kept, and must not keep the arrays alive
         holds = decision.symbols.test(decision.grounds.conditions, self.places) if decision.grounds.conditions else None
         holds = _with_pointer_test(holds, tested, self._rises) if tested else holds
         return Version(self._kernel(decision), decision, aliases, holds)
+
+    def _decision(self, launch: Launch, on_cpu: bool) -> Decision:
+        return decide(self.program, launch, on_cpu)
 
     def _first_names(self, same: Pairs) -> dict[Array, Array]:
         """Takes each of several names for one view to the first of them that is written."""

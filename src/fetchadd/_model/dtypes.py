@@ -23,6 +23,9 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return self.name.upper()  # its name in this module, since types are compared by identity
+
     @property
     def size(self) -> int:
         return self.bits // 8

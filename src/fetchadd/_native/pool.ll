@@ -15,7 +15,9 @@
   ptr,         ; 11 the launching thread's state, for the GIL
   i64,         ; 12 when it last looked for signals
   i64,         ; 13 the first unit
-  %Share       ; 14 all the units, when there are no workers
+  %Share,      ; 14 all the units, when there are no workers
+  i64,         ; 15 the first unit of the chunk that the fault came from
+  i64          ; 16 a lock for that and the fault
 }
 ; The units that a thread starts on: the next, and the one after the last. Others take from them when they run out.
 ; So a thread meets the same data in each of a series of launches, and finds it in its own cache.
@@ -111,10 +113,67 @@ define internal i64 @nanoseconds() nounwind {
   ret i64 %now
 }
 
+; Whether no fault has come from this unit or from before it. Later ones do not count, so the earliest is found.
+define internal i1 @is.wanted(ptr %job, i64 %unit) nounwind {
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %place = getelementptr %Job, ptr %job, i32 0, i32 15
+  %failed = load atomic i64, ptr %fault acquire, align 8
+  %at = load atomic i64, ptr %place monotonic, align 8
+  %sound = icmp eq i64 %failed, 0
+  %earlier = icmp slt i64 %unit, %at
+  %wanted = or i1 %sound, %earlier
+  ret i1 %wanted
+}
+
+; Makes a fault the job's, unless that has an earlier one.
+define internal void @keep(ptr %job, i64 %unit, i64 %guard, i64 %value) cold noinline nounwind {
+entry:
+  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
+  %value.at = getelementptr i64, ptr %fault, i64 1
+  %place = getelementptr %Job, ptr %job, i32 0, i32 15
+  %lock = getelementptr %Job, ptr %job, i32 0, i32 16
+  br label %take
+take:
+  %held = atomicrmw xchg ptr %lock, i64 1 acquire
+  %free = icmp eq i64 %held, 0
+  br i1 %free, label %compare, label %take
+compare:
+  %wanted = call i1 @is.wanted(ptr %job, i64 %unit)
+  br i1 %wanted, label %note, label %done
+note:
+  store atomic i64 %unit, ptr %place monotonic, align 8
+  store i64 %value, ptr %value.at
+  store atomic i64 %guard, ptr %fault release, align 8
+  br label %done
+done:
+  store atomic i64 0, ptr %lock release, align 8
+  ret void
+}
+
+; Runs some units.
+define internal void @attempt(ptr %job, i64 %first, i64 %last, i64 %told) nounwind {
+entry:
+  %own = alloca [2 x i64]
+  store [2 x i64] zeroinitializer, ptr %own
+  %task = load ptr, ptr %job
+  %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
+  %words = load ptr, ptr %words.at
+  %phase = call i64 @field(ptr %job, i64 2)
+  call void %task(ptr %words, i64 %first, i64 %last, i64 %phase, i64 %told, ptr %own)
+  %guard = load i64, ptr %own
+  %passed = icmp eq i64 %guard, 0
+  br i1 %passed, label %done, label %failed
+failed:
+  %value = call i64 @field(ptr %own, i64 1)
+  call void @keep(ptr %job, i64 %first, i64 %guard, i64 %value)
+  br label %done
+done:
+  ret void
+}
+
 ; For the launching thread. Ten times a second it runs Python's signal handlers, and stops the job if one raises.
 define internal void @listen(ptr %job, i64 %now) nounwind {
 entry:
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
   %state.at = getelementptr %Job, ptr %job, i32 0, i32 11
   %last.at = getelementptr %Job, ptr %job, i32 0, i32 12
   %last = load i64, ptr %last.at
@@ -133,7 +192,7 @@ ask:
   %raised = icmp ne i32 %status, 0
   br i1 %raised, label %stop, label %done
 stop:
-  store atomic i64 -2, ptr %fault monotonic, align 8
+  call void @keep(ptr %job, i64 -1, i64 -2, i64 0)
   store i64 9223372036854775807, ptr %last.at
   br label %done
 done:
@@ -143,11 +202,6 @@ done:
 ; Runs a chunk in slices, which grow eightfold while they are brief, and returns the length of the next.
 define internal i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length) nounwind {
 entry:
-  %task = load ptr, ptr %job
-  %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  %words = load ptr, ptr %words.at
-  %phase = call i64 @field(ptr %job, i64 2)
   %least = call i64 @field(ptr %job, i64 7)
   %most = call i64 @field(ptr %job, i64 8)
   %begun = call i64 @nanoseconds()
@@ -158,7 +212,7 @@ slice:
   %before = phi i64 [%begun, %entry], [%now, %next]
   %end = add i64 %start, %units
   %stop = call i64 @llvm.umin.i64(i64 %end, i64 %last)
-  call void %task(ptr %words, i64 %start, i64 %stop, i64 %phase, i64 %told, ptr %fault)
+  call void @attempt(ptr %job, i64 %start, i64 %stop, i64 %told)
   %now = call i64 @nanoseconds()
   %launching = icmp eq i64 %thread, 0
   br i1 %launching, label %look, label %next
@@ -175,8 +229,7 @@ next:
   %more = call i64 @llvm.umin.i64(i64 %longer, i64 %most)
   %kept = select i1 %long, i64 %least, i64 %units
   %units.next = select i1 %grows, i64 %more, i64 %kept
-  %failed = load atomic i64, ptr %fault monotonic, align 8
-  %sound = icmp eq i64 %failed, 0
+  %sound = call i1 @is.wanted(ptr %job, i64 %stop)
   %inside = icmp ult i64 %stop, %last
   %go = and i1 %sound, %inside
   br i1 %go, label %slice, label %done
@@ -229,7 +282,7 @@ done:
 }
 
 ; Wakes two more threads, so that all are awake in logarithmic time. Then takes chunks, from its own share and then
-; from the others', until none is left or a guard has failed.
+; from the others', until none is left before the earliest fault.
 define internal void @work(ptr %job, i64 %thread) nounwind {
 entry:
   %twice = shl i64 %thread, 1
@@ -237,11 +290,6 @@ entry:
   %right = add i64 %twice, 2
   call void @wake(ptr %job, i64 %left)
   call void @wake(ptr %job, i64 %right)
-  %task = load ptr, ptr %job
-  %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  %words = load ptr, ptr %words.at
-  %phase = call i64 @field(ptr %job, i64 2)
   %helpers = call i64 @field(ptr %job, i64 5)
   %chunk = call i64 @field(ptr %job, i64 4)
   %base = call i64 @field(ptr %job, i64 6)
@@ -270,9 +318,8 @@ onward:
   %round = icmp eq i64 %other, %thread
   br i1 %round, label %done, label %look
 check:
-  %failed = load atomic i64, ptr %fault monotonic, align 8
-  %sound = icmp eq i64 %failed, 0
-  br i1 %sound, label %run, label %done
+  %sound = call i1 @is.wanted(ptr %job, i64 %first)
+  br i1 %sound, label %run, label %onward
 run:
   %end = add i64 %first, %chunk
   %last = call i64 @llvm.umin.i64(i64 %end, i64 %total)
@@ -280,7 +327,7 @@ run:
   %told = select i1 %in.parts, i64 %part, i64 %number
   br i1 %deaf, label %whole, label %slices
 whole:
-  call void %task(ptr %words, i64 %first, i64 %last, i64 %phase, i64 %told, ptr %fault)
+  call void @attempt(ptr %job, i64 %first, i64 %last, i64 %told)
   br label %look
 slices:
   %length.next = call i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length)

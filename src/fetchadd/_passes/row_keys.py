@@ -1,6 +1,7 @@
 """Which row of an array a work-item touches, as a formula that can be worked out ahead of the kernel."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var
@@ -57,3 +58,32 @@ def key_variables(body: s.Body, arrays: Collection[Array]) -> set[Expr]:
         found.update(fresh := set(nodes(pending.pop())) - found)
         pending += [value for node in fresh if node in sources for value in expressions(sources[node])]
     return found
+
+
+class Keyed(NamedTuple):
+    """The arrays that work-items share, and the row of all of them that a work-item keeps to."""
+
+    arrays: tuple[Array, ...]
+    key: Expr
+
+    @property
+    def sources(self) -> list[Array]:
+        """The arrays that the key is read from, each at the work-item's position."""
+        return [node.array for node in nodes(self.key) if isinstance(node, Layout) and node.kind == "address"]
+
+
+def keyed(program: s.Program, combined: Mapping[Array, object]) -> Keyed | None:
+    """Finds the rows, if only they tie work-items together. Any order will do for the `combined` integers."""
+    written = [each for each in program.parameters if isinstance(each, Array) and each in written_arrays(program.body)]
+    atomic = {each.place.array for each in accesses(program.body) if isinstance(each, s.Atomic | s.Update)}
+    if any(each not in combined or each.dtype.is_float for each in atomic):
+        return None
+    shared = [each for each in written if each not in atomic and not is_position(row_key(program.body, [each]))]
+    if not shared or (key := row_key(program.body, shared)) is None:
+        return None
+    loads = [node.args[1:] for node in nodes(key) if isinstance(node, Apply) and node.op == "load"]
+    return Keyed(tuple(shared), key) if all(len(at) == 1 and is_position(at[0]) for at in loads) else None
+
+
+def is_position(expr: Expr | None) -> bool:
+    return isinstance(expr, Position) and (expr.kind, expr.axis) == ("global_id", 0)

@@ -2,7 +2,7 @@
 
     void task(i64 *arguments, i64 first, i64 last, i64 step, i64 thread, i64 *fault)
 
-A failed guard sets fault[0] to its number plus one and fault[1] to the value, unless another failed first.
+A failed guard sets fault[0] to its number plus one and fault[1] to the value, and ends the task.
 If there is no memory for the kernel's arrays, fault[0] becomes -1.
 """
 
@@ -26,14 +26,9 @@ _STACK_ROOM = 4 << 10  # bytes of arrays. The rest go to the heap, since a threa
 _STAGGER = 320  # bytes, so that arrays whose sizes are powers of two do not share the sets of a cache
 _REPORT = """
 define internal void @report(ptr %fault, i64 %number, i64 %value) cold noinline nounwind {
-  %pair = cmpxchg ptr %fault, i64 0, i64 %number monotonic monotonic
-  %first = extractvalue {i64, i1} %pair, 1
-  br i1 %first, label %record, label %done
-record:
   %at = getelementptr i64, ptr %fault, i64 1
+  store i64 %number, ptr %fault
   store i64 %value, ptr %at
-  br label %done
-done:
   ret void
 }
 """

@@ -14,7 +14,7 @@ from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct, InOrder, Unrounded
-from fetchadd._backends.cpu.passes.strategies.ordered import Ordered, keyed
+from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.passes.strategies.reservations import Reservations, counting
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
@@ -28,7 +28,7 @@ from fetchadd._model.grid import Grid, Shape
 from fetchadd._model.memory import Order, Scope
 from fetchadd._passes.combining import Reduction, combinable_columns
 from fetchadd._passes.ranges import SETTLING, Guess
-from fetchadd._passes.row_keys import row_key
+from fetchadd._passes.row_keys import keyed, row_key
 
 SMALL_WORK = 12_000  # instructions, a few µs: below this, compiling is all of the time, and one variant serves
 _TOLERATED_WASTE = 1.7  # times the least time of all cores together; beyond it, more threads count as slower
@@ -244,7 +244,7 @@ class _Job:
             yield base + sum(each.cost for each in chosen), threads, chosen
         if threads == 1 or not ordered:
             yield base + delay + sum(each.cost for each in best), threads, best
-        if threads == 1 or not self.free or facts.grid.group:
+        if threads == 1 or not self.free or facts.grid.group or scheduler.kernel.options.plain_errors:
             return
         unowned = scheduler.pinned | {target.array for target in self.demands if target.must_widen(facts)}
         for array in dict.fromkeys(target.array for target in self.demands if target.array not in unowned):

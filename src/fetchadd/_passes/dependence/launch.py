@@ -77,6 +77,26 @@ def compute(term: Term, *args: int) -> int:
     return _function(term.op, term.args[0].dtype, term.dtype, len(args))(*args)
 
 
+def _spelt(term: Term, places: Mapping[Array | Var, int]) -> str:
+    """Python for a term that the host knows, in which `args`, `size` and `group` are those of a launch."""
+    if term.args:
+        return _spelling(term.op, term.args[0].dtype, term.dtype, [_spelt(each, places) for each in term.args])
+    if term.op == "argument":
+        return f"int(args[{places[cast(Var, term.detail)]}])"
+    if term.op == "extent":
+        array, axis = cast(tuple[Array, int], term.detail)
+        return f"args[{places[array]}].shape[{axis}]"
+    size, group = f"size[{term.detail}]", f"grouped(size, group)[{term.detail}]"
+    sizes = {"global_size": size, "group_size": group, "group_count": f"({size} // {group})"}
+    return sizes.get(term.op, f"({term.detail})")
+
+
+def on_host(term: Term, places: Mapping[Array | Var, int]) -> Callable[[Sequence[AnyArgument]], int]:
+    """Compiles a term of the arguments alone. `places` has where each parameter's argument is."""
+    function: Callable[[Sequence[AnyArgument]], int] = eval(f"lambda args: {_spelt(term, places)}", _HELPERS)
+    return function
+
+
 class Symbols:
     """Numbers the terms that the host knows. With no launch, only what holds for every launch is known."""
 
@@ -118,20 +138,8 @@ class Symbols:
         """Compiles the conditions, since each launch tests them. `places` has where each parameter's argument is."""
         terms = list(self._numbers)
 
-        def spell(term: Term) -> str:
-            if term.args:
-                return _spelling(term.op, term.args[0].dtype, term.dtype, [*map(spell, term.args)])
-            if term.op == "argument":
-                return f"int(args[{places[cast(Var, term.detail)]}])"
-            if term.op == "extent":
-                array, axis = cast(tuple[Array, int], term.detail)
-                return f"args[{places[array]}].shape[{axis}]"
-            size, group = f"size[{term.detail}]", f"grouped(size, group)[{term.detail}]"
-            sizes = {"global_size": size, "group_size": group, "group_count": f"({size} // {group})"}
-            return sizes.get(term.op, f"({term.detail})")
-
         def condition(value: Polynomial) -> str:
-            products = ([str(factor), *(spell(terms[k]) for k in symbols)] for symbols, factor in value.terms.items())
+            products = ([str(by), *(_spelt(terms[k], places) for k in symbols)] for symbols, by in value.terms.items())
             return " + ".join(" * ".join(each) for each in products) + " >= 0"
 
         tightest: dict[Polynomial, Polynomial] = {}

@@ -79,6 +79,7 @@ class Trace:
         self.touches: dict[s.Access, Touch] = {}
         self.formulas: dict[s.Update, Formula] = {}
         self.loops: dict[Term, Loop] = {}  # by their round, and by each term that they carry
+        self.by_statement: dict[s.Statement, Loop] = {}
         self._settled = dominating(program.body)
         self._values = {
             each: self.terms.leaf("argument", each.dtype, each, uniform=True)
@@ -217,6 +218,7 @@ class Trace:
         heads = {each: terms.leaf("carried", each.dtype, object()) for each in changed if each in path.values}
         inside.values |= heads
         self.loops |= dict.fromkeys((loop.round, *heads.values()), loop)
+        self.by_statement[statement] = loop
         if isinstance(statement, s.For):
             counter = loop.round if bounds[0].number == 0 else terms.apply("add", INT64, bounds[0], loop.round)
             inside.values[statement.counter] = counter

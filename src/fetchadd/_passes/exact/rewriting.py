@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from fetchadd._errors import CompileError
@@ -119,7 +120,7 @@ def _slot(code: Builder, place: s.Place, neighbour: int) -> Expr:
     array = place.array
     indices = [
         code.let(select(index < 0, index + extent(array, axis), index)) if guard and guard.signed else index
-        for axis, (index, guard) in enumerate(zip(place.indices, place.guards, strict=True))
+        for axis, (index, guard) in enumerate(zip_longest(place.indices, place.guards))
     ]
     if neighbour:
         indices[-1] = code.let(indices[-1] + neighbour)

@@ -65,6 +65,33 @@ def orders_itself(body: s.Body) -> bool:
     return contains(body, s.Barrier, s.Fence, s.Collective) or any(ordered)
 
 
+def with_atomics(
+    program: s.Program, trace: Trace, shared: set[s.Access], launch: Launch
+) -> tuple[s.Program, set[s.Place], list[Array]]:
+    """Makes atomics of the `shared` stores that end an update. Also returns their places and their arrays."""
+    recogniser, guards, arrays = Recogniser(program.body, trace.touches, shared), list(program.guards), []
+    if not recogniser.made:
+        return program, set(), []
+    trace = Trace(replace(program, body=recogniser.body), trace.rank, launch.same)
+
+    def change(each: s.Statement) -> s.Body | None:
+        if not (isinstance(each, s.Update) and each.place in recogniser.made and each in trace.formulas):
+            return None
+        arrays.append(trace.touches[each].array)
+        operation = operation_of(trace.formulas[each], trace.terms)
+        return operation and as_atomic(each, trace.formulas[each], operation, guards)
+
+    body = remove_dead_code(rewrite(recogniser.body, change))
+    return replace(program, body=body, guards=tuple(guards)), recogniser.made, arrays
+
+
+def with_packed_adds(program: s.Program, made: set[s.Place]) -> s.Program:
+    def pack(body: s.Body) -> s.Body:
+        return packed(tuple(with_bodies(each, pack) for each in body), made)
+
+    return replace(program, body=pack(program.body))
+
+
 class _Decider:
     def __init__(self, decision: Decision, launch: Launch, has_counter: bool = False) -> None:
         self.decision, self.launch, self.on_cpu, self.has_counter = decision, launch, decision.on_cpu, has_counter
@@ -113,30 +140,13 @@ class _Decider:
                 self.decision.flags |= {each.access.place.array for each in stores}
         return shared
 
-    def _analyse(self, body: s.Body, guards: list[s.Guard]) -> None:
-        self.decision.program = program = replace(self.original, body=body, guards=tuple(guards))
-        self.found = Dependences(program, self.found.trace.rank, self.launch, self.found.symbols)
-
     def _make_atomic(self, shared: set[s.Access]) -> None:
-        recogniser = Recogniser(self.original.body, self.found.trace.touches, shared)
-        self.made, guards = recogniser.made, list(self.original.guards)
+        program, self.made, arrays = with_atomics(self.original, self.found.trace, shared, self.launch)
         if not self.made:
             return
-        self._analyse(recogniser.body, guards)
-        trace = self.found.trace
-
-        def change(each: s.Statement) -> s.Body | None:
-            if not (isinstance(each, s.Update) and each.place in self.made and each in trace.formulas):
-                return None
-            self.decision.notes[trace.touches[each].array] = advice.ATOMIC
-            operation = operation_of(trace.formulas[each], trace.terms)
-            return operation and as_atomic(each, trace.formulas[each], operation, guards)
-
-        def pack(body: s.Body) -> s.Body:
-            return packed(tuple(with_bodies(each, pack) for each in body), self.made)
-
-        body = remove_dead_code(rewrite(recogniser.body, change))
-        self._analyse(body if self.on_cpu else pack(body), guards)
+        self.decision.notes |= dict.fromkeys(arrays, advice.ATOMIC)
+        self.decision.program = program if self.on_cpu else with_packed_adds(program, self.made)
+        self.found = Dependences(self.decision.program, self.found.trace.rank, self.launch, self.found.symbols)
 
     def _reads_first(self, store: Touch) -> bool:
         """Whether the work-item has loaded the element that it stores to."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,22 +19,19 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Position, Var, const, extent, select
 from fetchadd._ir.rewrite import (
-    accesses,
     assigned,
-    nodes,
     read,
     renamed,
     results,
     rewrite,
     substitute,
     writes,
-    written_arrays,
 )
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.once import kept
 from fetchadd._passes.dead_code import remove_dead_code
-from fetchadd._passes.row_keys import key_variables, row_key
+from fetchadd._passes.row_keys import Keyed, is_position, key_variables
 
 _RUN, _BATCH = 16, 512  # work-items whose rows are compared, and filtered, at a time
 _STREAM_AHEAD, _ROWS_AHEAD = 384, 24  # work-items between a prefetch and its use
@@ -43,35 +39,6 @@ _MOST_OWNERS = 8  # each reads the keys of all its copy's work-items
 _FILTERING = 0.8  # nanoseconds for each of those
 _DELAY = 0.8  # what a work-item loses on average by waiting for the store of an earlier one
 _PAGE = 512  # cells between copies
-
-
-class Keyed(NamedTuple):
-    """The arrays that work-items share, and the row of all of them that a work-item keeps to."""
-
-    arrays: tuple[Array, ...]
-    key: Expr
-
-    @property
-    def sources(self) -> list[Array]:
-        """The arrays that the key is read from, each at the work-item's position."""
-        return [node.array for node in nodes(self.key) if isinstance(node, Layout) and node.kind == "address"]
-
-
-def keyed(program: s.Program, combined: Mapping[Array, object]) -> Keyed | None:
-    """Finds the rows, if only they tie work-items together. Any order will do for the `combined` integers."""
-    written = [each for each in program.parameters if isinstance(each, Array) and each in written_arrays(program.body)]
-    atomic = {each.place.array for each in accesses(program.body) if isinstance(each, s.Atomic | s.Update)}
-    if any(each not in combined or each.dtype.is_float for each in atomic):
-        return None
-    shared = [each for each in written if each not in atomic and not _is_position(row_key(program.body, [each]))]
-    if not shared or (key := row_key(program.body, shared)) is None:
-        return None
-    loads = [node.args[1:] for node in nodes(key) if isinstance(node, Apply) and node.op == "load"]
-    return Keyed(tuple(shared), key) if all(len(at) == 1 and _is_position(at[0]) for at in loads) else None
-
-
-def _is_position(expr: Expr | None) -> bool:
-    return isinstance(expr, Position) and (expr.kind, expr.axis) == ("global_id", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,7 +208,7 @@ class _Walk:
                 return code.load(element(source.array, item))
             if isinstance(node, Apply):
                 return code.let(replace(node, args=tuple(map(spell, node.args))))
-            return item if _is_position(node) else self.items if isinstance(node, Position) else node
+            return item if is_position(node) else self.items if isinstance(node, Position) else node
 
         key = spell(self.strategy.rows.key).to(INT64)
         return code.let(key if self.reducer else select(key < 0, key + self.rows, key))
@@ -261,7 +228,7 @@ class _Walk:
         """Lists the inputs that every work-item reads at its position."""
         used = read(self.kernel)
         loads = (each.place for each in _unconditional(self.kernel) if isinstance(each, s.Load) and used[each.result])
-        found = (each.array for each in loads if len(each.indices) == 1 and _is_position(each.indices[0]))
+        found = (each.array for each in loads if len(each.indices) == 1 and is_position(each.indices[0]))
         return [*dict.fromkeys((*self.strategy.rows.sources, *found))]
 
     def _in_runs(self) -> None:
@@ -318,7 +285,7 @@ class _Walk:
         shared = self.code.load(element(source := self.strategy.rows.sources[0], item))
 
         def change(each: s.Statement) -> s.Body | None:
-            is_key = isinstance(each, s.Load) and each.place.array is source and _is_position(each.place.indices[0])
+            is_key = isinstance(each, s.Load) and each.place.array is source and is_position(each.place.indices[0])
             return (s.Assign(results(each)[0], shared),) if is_key else None
 
         return rewrite(body, change)
