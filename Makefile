@@ -7,7 +7,7 @@ OPENCL := OCL_ICD_FILENAMES=$(CURDIR)/.venv/lib/libintelocl.so OCL_ICD_VENDORS=$
 .PHONY: demo check test test-platforms lint bench docs tools
 
 demo: .venv/has-examples
-	$(BIN)/python examples/hough.py
+	$(BIN)/python examples/buddhabrot.py
 
 test: .venv/has-test tools
 	$(BIN)/pytest -q -n auto --dist worksteal

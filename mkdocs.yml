@@ -8,6 +8,8 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - loops.md
+  - gallery.md
   - kernels.md
   - functions.md
   - memory-model.md

@@ -95,7 +95,9 @@ def _first_calls() -> Iterator[Row]:
             environment = os.environ | {"FETCHADD_CACHE_DIR": folder}
             printed = subprocess.check_output([sys.executable, "-c", _FIRST_CALL, name], env=environment)
             times[name] = [float(each) for each in printed.split()]
-    for name, ours, theirs in zip(("blur, in a new process", "moments", "heat", "energy"), *times.values(), strict=True):
+    for name, ours, theirs in zip(
+        ("blur, in a new process", "moments", "heat", "energy"), *times.values(), strict=True
+    ):
         yield Row(f"first call of {name}", ours, {"prange": theirs}, 3)
 
 

@@ -21,3 +21,9 @@ def test_fitting(tmp_path):
     tools.module("torch")
     assert "agrees" in run_python(ROOT / "examples" / "fit_blobs.py", folder=tmp_path)
     assert (tmp_path / "output" / "fit_blobs.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("name", ["buddhabrot"])
+def test_plain_loops(tmp_path, name):
+    assert "agrees" in run_python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
+    assert (tmp_path / "output" / f"{name}.png").stat().st_size > 10_000

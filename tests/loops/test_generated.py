@@ -9,7 +9,9 @@ from tests.support.loops import assert_like_python, data, share_everything
 
 def run(seeds, device):
     arguments = [data(seed) | {"order": np.zeros(900, int)} for seed in seeds]
-    return [assert_like_python(random_loops.body(s), a, False, device=device) for s, a in zip(seeds, arguments, strict=True)]
+    return [
+        assert_like_python(random_loops.body(s), a, False, device=device) for s, a in zip(seeds, arguments, strict=True)
+    ]
 
 
 @pytest.mark.parametrize("batch", range(60 if tools.FULL else 6))

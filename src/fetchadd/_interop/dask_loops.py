@@ -1,4 +1,4 @@
-"""An ordinary loop over Dask arrays. Each block is one chunk of its rounds, and what those leave is merged in a tree."""
+"""An ordinary loop over Dask arrays. Each block is a chunk of its rounds, and what those leave is merged in a tree."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -65,7 +65,7 @@ class _Task:
         for at, block in zip(self.lazy, blocks, strict=True):
             if np.ma.isMaskedArray(block):
                 raise TypeError("a block is a masked array, whose mask would be ignored; use dask.array.ma.filled")
-            values[at] = np.require(block, self.program.parameters[at].dtype.numpy, "CA")
+            values[at] = np.require(block, self.program.parameters[at].dtype.numpy, ("C", "A"))
         for at, (op, shape, dtype) in self.targets.items():
             values[at] = np.full(shape, _identity(op, dtype), dtype)
         try:

@@ -65,13 +65,11 @@ class Copier:
         return _of_foreign(value)
 
     def _of_array(self, array: HostArray | np.void) -> HostArray | np.void:
-        base = array.base
-        is_view = type(array) is type(base) is np.ndarray and not array.dtype.hasobject
-        if not (
-            is_view and base.flags.c_contiguous and base.flags.writeable and base.nbytes <= _MOST_WASTE * array.nbytes
-        ):
-            return array.copy(order="K")
-        return np.ndarray(array.shape, array.dtype, self.of(base), array.ctypes.data - base.ctypes.data, array.strides)
+        if type(array) is np.ndarray and type(base := array.base) is np.ndarray and not array.dtype.hasobject:
+            if base.flags.c_contiguous and base.flags.writeable and base.nbytes <= _MOST_WASTE * array.nbytes:
+                offset = array.ctypes.data - base.ctypes.data
+                return np.ndarray(array.shape, array.dtype, self.of(base), offset, array.strides)
+        return array.copy(order="K")
 
 
 def _of_foreign(value: Foreign) -> Foreign:

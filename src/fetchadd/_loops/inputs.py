@@ -35,7 +35,7 @@ class Closure(tuple[object, ...]):
     Each call of the outer function makes a new one, which must not be compiled for again.
     """
 
-    function: FunctionType  # one with that code, which holds no values
+    model: tuple[FunctionType]  # one with that code, which holds no values
     _fields: tuple[str, ...]
 
 
@@ -87,7 +87,7 @@ class _Same(NamedTuple):
 @cache
 def _closure_class(code: CodeType, names: _Same, fields: tuple[str, ...]) -> type[Closure]:
     function = FunctionType(code, names.thing, closure=tuple(CellType() for _ in code.co_freevars))
-    return type(code.co_name, (Closure,), {"function": staticmethod(function), "_fields": fields})
+    return type(code.co_name, (Closure,), {"model": (function,), "_fields": fields})
 
 
 def _held_by(function: FunctionType) -> Iterator[tuple[str, Foreign]]:

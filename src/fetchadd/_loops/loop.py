@@ -182,8 +182,8 @@ class Loop:
             self.notes[once(words.of_way, way, way.grid, values)] = None
         if not (given or self.outline.outputs):
             return (ENDED,)
-        numbers = [site.fetch(each) for each in given]
-        return opaque(_read, ways.outcome, numbers, results.made or numbers, inputs)
+        numbers = tuple(site.fetch(each) for each in given)
+        return opaque(_read, ways.outcome, numbers, tuple(results.made) or numbers, inputs)
 
 
 class _Results:

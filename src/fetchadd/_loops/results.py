@@ -38,7 +38,7 @@ class Found(NamedTuple):
     inputs: Sequence[object]
 
 
-Reader = Callable[[Found], object]
+Reader = Callable[[Found], Foreign]
 Slot = tuple[int, int]  # which array of results, and where in it
 
 
@@ -85,7 +85,7 @@ class Writer:
         if isinstance(value, Complex):
             real, imag = self._number(value.real), self._number(value.imag)
             kind = class_of(self.context, value)
-            return lambda found: kind(complex(real(found), imag(found)))  # type: ignore[arg-type]
+            return lambda found: kind(complex(real(found), imag(found)))
         if isinstance(value, Maybe):
             with self.context.code.when(value.present.expr):
                 inner = self.reader(name, value.value, is_fresh)

@@ -98,7 +98,7 @@ class LoopWalker(Walker):
             items.storage.is_weak, items.storage.frozen = True, "this is a list"
             return items
         if isinstance(value, Closure):
-            return self._closure(value.function, dict(zip(value._fields, map(self._as_python, value), strict=True)))
+            return self._closure(value.model[0], dict(zip(value._fields, map(self._as_python, value), strict=True)))
         if isinstance(value, tuple):
             return tuple.__new__(type(value), map(self._as_python, value))
         if not isinstance(value, Structure):

@@ -58,6 +58,6 @@ def rounds_of(outline: Outline, inputs: Mapping[str, object], names: Mapping[str
             return length(outline.scope.literals[node.id])
         if isinstance(value, int | np.integer):
             return int(value)
-        return len(value) if isinstance(value, Sized) and getattr(value, "ndim", 1) else 1
+        return len(value) if isinstance(value, Sized) and getattr(value, "ndim", None) != 0 else 1
 
     return length(outline.iterable) if outline.iterable else 1

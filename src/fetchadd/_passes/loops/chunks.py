@@ -49,7 +49,8 @@ class Chunks:
         self.width = len(self.columns) + 1
 
     def _program(self, code: Builder) -> s.Program:
-        own = self.table, self.first, self.length, self.stop, self.spacing, *self.sums.values(), *self.cursors.values()
+        own: list[Array | Var] = [self.table, self.first, self.length, self.stop, self.spacing]
+        own += (*self.sums.values(), *self.cursors.values())
         program = self.verdict.program
         return replace(program, parameters=(*program.parameters, *own), body=remove_dead_code(code.body))
 
@@ -171,7 +172,9 @@ class Chunks:
                 code.assign(self.values[cell], self.values[cell].apply(FUNCTIONS[op], offered[cell]))
             for cell in state.running:
                 code.assign(self.values[cell], offered[cell])
-            choices = [((cell,), found[self.changed[cell]]) for cell in state.latest]
+            choices: list[tuple[tuple[Array, ...], Expr]] = [
+                ((cell,), found[self.changed[cell]]) for cell in state.latest
+            ]
             choices += [(each.cells, self._wins(each, offered, found.__getitem__)) for each in state.selections]
             for cells, wins in choices:
                 with code.when(code.let(wins)):

@@ -29,9 +29,9 @@ def coalesced(body: s.Body, state: Collection[Var], heads: Collection[Var]) -> d
     names: dict[Var, Var] = {}
     for root in (each for each in roots if each not in names):
         members = {root}
-        for each in webs[root]:
-            if each not in heads and each not in names and members.isdisjoint(rivals[each]):
-                members.add(each)
+        for other in webs[root]:
+            if other not in heads and other not in names and members.isdisjoint(rivals[other]):
+                members.add(other)
         names |= dict.fromkeys(members, root)
     return {old: new for old, new in names.items() if old is not new}
 

@@ -99,7 +99,7 @@ class _Influence(NamedTuple):
         if not all(isinstance(each, s.Assign | s.If | s.Load | s.Require) or is_own(each) for each in region):
             return None
         all_reads = read(body)
-        for loop in (*find(body, s.For), *find(body, s.Loop)):  # a term would not show what a loop carries
+        for loop in (e for e in every if isinstance(e, s.For | s.Loop)):  # a term would not show what it carries
             inside, reads = tainted.intersection(assigned(loop.body)), read(loop.body)
             if inside & carried(loop.body) or any(reads[each] < all_reads[each] for each in inside):  # type: ignore[index]
                 return None

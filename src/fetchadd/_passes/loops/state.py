@@ -1,6 +1,7 @@
 """The variables that outlive a round, and what the rounds do with each.
 
-Each becomes a cell: an array with no axes, which the analyses of memory can follow. `chunks` makes variables of them again.
+Each becomes a cell: an array with no axes, which the analyses of memory can follow.
+`chunks` makes variables of them again.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def state_of(nest: Nest) -> State:
     one_round = nest.one_round()
     uses = {cell: [e for e in accesses(one_round.body) if e.place.array is cell] for cell in variables}
     chosen = selections(one_round, uses)
-    totals, running, latest = {}, {}, []
+    totals, running, latest = dict[Array, Op](), dict[Array, Op](), []
     for cell in (each for each in uses if not any(each in selection.cells for selection in chosen)):
         loads, stores = ([each for each in uses[cell] if isinstance(each, kind)] for kind in (s.Load, s.Store))
         steps = [each for each in uses[cell] if isinstance(each, s.Atomic)]
