@@ -64,6 +64,7 @@ def cases(n: int = 4_000_000) -> tuple[list[tuple], list[tuple]]:
         (plain.common_subsequence, text[:50].ravel(), text[-50:].ravel()),
         (plain.breadth_first, start, column),
         (plain.first_above, x, 2.0),
+        (plain.diffuse, x[:1000], 10_000),
         (plain.lorenz, n),
     ]
     return shared, ordered

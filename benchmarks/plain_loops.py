@@ -313,6 +313,15 @@ def first_above(x, limit):
     return -1
 
 
+def diffuse(start, steps):
+    u, new = start.copy(), start.copy()
+    for _ in range(steps):
+        for i in range(1, len(u) - 1):
+            new[i] = u[i] + 0.2 * (u[i - 1] - 2 * u[i] + u[i + 1])
+        u, new = new, u
+    return u
+
+
 def lorenz(steps):
     x, y, z = 1.0, 1.0, 1.0
     for _ in range(steps):

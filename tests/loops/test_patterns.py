@@ -25,6 +25,7 @@ PARALLEL = {
     "extremes": "lo, hi, top = np.inf, -np.inf, 0\nfor e in x:\n    lo = min(lo, e)\n    hi = np.maximum(hi, e)\n    top = max(top, abs(e))\nreturn lo, hi, top",
     "extremes with NaN": "lo, hi = 0.0, 0.0\nfor e in holes:\n    lo = min(e, lo)\n    hi = max(hi, e)\nreturn lo, hi",
     "or": "found, every = False, True\nfor e in x:\n    found = found or e > 8\n    every = every and e > -20\nreturn found, every",
+    "or that would fail later": "found = False\nfor i in range(n):\n    found = found or x[i * i] > -5\nreturn found",
     "argmin": "best, at = np.inf, -1\nfor i in range(n):\n    d = abs(x[i] - 3)\n    if d < best:\n        best, at = d, i\nreturn best, at",
     "last argmax": "best, at = x[0], None\nfor i in range(n):\n    if k[i] > 2 and x[i] >= best:\n        best = x[i]\n        at = (i, k[i])\nreturn best, at",
     "argmin of integers": "best, at = np.inf, -1\nfor i in range(n):\n    if k[i] < best:\n        best, at = k[i], i\nreturn best, at",

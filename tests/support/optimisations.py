@@ -121,6 +121,15 @@ ON_CPU = {
         changes(pipeline, "hoist_invariants"), patches=NO_LANES, kinds=ROWS, first=ROW_UPDATE
     ),
     "unrolling": Optimisation(changes(pipeline, "unroll"), first=("for k in range(2):", "    x += own_y[i] * k")),
+    "unswitching": Optimisation(
+        changes(pipeline, "unswitch"),
+        patches=NO_LANES,
+        first=(
+            "picked = index if i % 3 else index[::-1]",
+            "for k in range(i % 20):",
+            "    p += picked[k]",
+        ),
+    ),
     "unrolled tables": Optimisation(
         changes(pipeline, "unroll"),
         first=(

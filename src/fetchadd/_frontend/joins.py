@@ -175,7 +175,7 @@ def _array_holder(context: Context, views: Sequence[View], at: Meeting) -> View:
     shape = shapes[0] if is_small else _shape_holder(context, views, at)
     storage: Storage
     if can_choose and (not is_small or site in context.findings.chosen or context.findings.is_eager):
-        storage = Choice(options, mixed_numbers.holder(context, "which", [0], bool(at.head)).expr)
+        storage = Choice(options, mixed_numbers.holder(context, at.name, [0], bool(at.head)).expr)
     elif is_whole and not is_small and len({each.element for each in options}) > 1:
         raise Mismatch(views[0], next(each for each in views if each.element != views[0].element))
     elif is_small:

@@ -14,17 +14,18 @@ from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import CompileError
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Position, Var
-from fetchadd._ir.rewrite import all_nodes, assigned, contains, find, rewrite
+from fetchadd._ir.rewrite import all_nodes, contains, find, rewrite
 from fetchadd._kernel.pointers import rises
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._loops.outlining import Outline
 from fetchadd._loops.results import Outcome
+from fetchadd._loops.steps import Steps
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
 from fetchadd._passes.dependence.launch import Launch
 from fetchadd._passes.exact.rewriting import summed_arrays
 from fetchadd._passes.loops.chunks import Chunks, as_terms
-from fetchadd._passes.loops.nests import Count, Lengths, Nest, Sequential, Work, inner_loops
+from fetchadd._passes.loops.nests import Count, Lengths, Nest, Sequential, Work
 from fetchadd._passes.loops.state import State, state_of
 from fetchadd._passes.loops.verdict import Verdict, judge
 from fetchadd._passes.slicing import rehearsal
@@ -164,8 +165,8 @@ class Ways:
     def choose(self, device: Device, args: Sequence[AnyArray], values: Values) -> Way:
         """This is traced."""
         way = self._in_parallel(device, args, values) if self.state else Way(self.reason)
-        if not way.grid and (launches := self._launches) and formula(launches.of_call, args) > LEAST_LAUNCH:
-            if once(self._has_parallel_loop, args):
+        if not way.grid and (launches := self._steps.work) and formula(launches.of_call, args) > LEAST_LAUNCH:
+            if once(self._steps.has_parallel_loop, args, LEAST_LAUNCH):
                 return replace(way, in_python=True)
         return way
 
@@ -208,47 +209,8 @@ class Ways:
         return not all(map(self.lengths.count, loops))
 
     @cached_property
-    def _inner(self) -> list[s.For]:
-        """The loops within it, if Python could make a launch or a call of NumPy of each, and the rest is brief."""
-        node, outer = self.outline.node, list(inner_loops(self.program.body))
-        loops = [each for loop in outer for each in inner_loops(loop.body)]
-        file, lines = self.outline.scope.file, range(node.lineno, (node.end_lineno or 0) + 1)
-        if not all(each.at and each.at.file == file and each.at.line in lines for each in loops):
-            return []
-        within = (each for loop in loops for each in ([loop] if isinstance(loop, s.For) else inner_loops(loop.body)))
-        return [each for each in within if isinstance(each, s.For)]
-
-    @cached_property
-    def _launches(self) -> Work | None:
-        return self.lengths.work(tuple(self._inner)) if self._inner else None
-
-    def _has_parallel_loop(self, args: Sequence[AnyArray]) -> bool:
-        """Guesses whether a long loop within it would run in parallel. What the outer one assigns is taken to be 1."""
-        places = self.versions.places
-        shapes = {each: args[at].shape for each, at in places.items() if isinstance(each, Array)}
-        given = {each: int(args[at]) for each, at in places.items() if isinstance(each, Var) and each.dtype.is_integer}  # type: ignore[arg-type]
-        pending = list(self._inner)
-        while pending:
-            loop = pending.pop()
-            if self.lengths.work((loop,)).of_call(args) < LEAST_LAUNCH / len(self._inner):
-                continue
-            outer = tuple(each for each in assigned(self.program.body) if each not in assigned([loop]))
-            own = replace(self.program, parameters=(*self.program.parameters, *outer), body=(loop,))
-            carried = tuple(
-                s.Assign(e, e.like(0)) for e in assigned([loop]) if assigned(self.program.body)[e] > assigned([loop])[e]
-            )
-            count = (self.lengths.count(loop) or (lambda args: 64))(args)
-            launch = Launch(
-                Grid((max(count, 2),)), shapes, given | dict.fromkeys(outer, 1), rises=lambda pointers: True
-            )
-            try:
-                state = state_of(Nest(own, carried, loop, ()))
-                if not judge(state.nest.one_round(), launch, state, False).reason:
-                    return True
-            except Sequential:
-                pass
-            pending += [each for each in inner_loops(loop.body) if isinstance(each, s.For)]
-        return False
+    def _steps(self) -> Steps:
+        return Steps(self.program, self.outline, self.versions.places)
 
     def first_error(self, by_rows: bool) -> Specialization | None:
         """Makes a kernel that raises what the first failing round would, and changes nothing.

@@ -65,6 +65,7 @@ class Keyed(NamedTuple):
 
     arrays: tuple[Array, ...]
     key: Expr
+    are_read: bool
 
     @property
     def sources(self) -> list[Array]:
@@ -82,7 +83,9 @@ def keyed(program: s.Program, combined: Mapping[Array, object]) -> Keyed | None:
     if not shared or (key := row_key(program.body, shared)) is None:
         return None
     loads = [node.args[1:] for node in nodes(key) if isinstance(node, Apply) and node.op == "load"]
-    return Keyed(tuple(shared), key) if all(len(at) == 1 and is_position(at[0]) for at in loads) else None
+    if not all(len(at) == 1 and is_position(at[0]) for at in loads):
+        return None
+    return Keyed(tuple(shared), key, any(each.place.array in shared for each in find(program.body, s.Load)))
 
 
 def is_position(expr: Expr | None) -> bool:

@@ -45,6 +45,9 @@ class Chunks:
         flagged = [each.cells[0] for each in state.selections if len(each.cells) > 1 or each.forgetful]
         self.changed = {cell: Var("changed", BOOL) for cell in (*state.latest, *flagged)}
         self.forgot = {each.forgetful: Var("forgot", BOOL) for each in state.selections if each.forgetful}
+        # As in `found = found or c`. With the test taken to pass, it is a plain reduction, which runs in vectors.
+        lone = (each for each in state.selections if len(each.cells) == 1 and each.test.op == "held")
+        self.latches = {each.cells[0]: each.holds for each in lone if each.cells[0].dtype is BOOL}
         self.columns = [*self.values.values(), *self.changed.values(), *self.forgot.values()]
         self.width = len(self.columns) + 1
 
@@ -85,7 +88,9 @@ class Chunks:
         if (variable := self.values.get(array)) is None:
             return None
         if isinstance(access, s.Load):
-            code.assign(access.result, variable)
+            code.assign(access.result, const(self.latches[array], BOOL) if array in self.latches else variable)
+        elif isinstance(access, s.Store) and array in self.latches:
+            code.assign(variable, variable & access.value if self.latches[array] else variable | access.value)
         elif isinstance(access, s.Store):
             code.assign(variable, access.value)
             if array in self.changed:

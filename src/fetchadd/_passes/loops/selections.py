@@ -15,7 +15,6 @@ from fetchadd._ir.rewrite import (
     carried,
     dominating,
     expressions,
-    find,
     nodes,
     read,
     walk,

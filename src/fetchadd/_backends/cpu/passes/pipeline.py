@@ -32,6 +32,7 @@ from fetchadd._passes.lockstep import gains_by_lockstep, run_in_lockstep
 from fetchadd._passes.maths.inlining import inline_common_maths
 from fetchadd._passes.positions import with_positions
 from fetchadd._passes.slicing import without_failures
+from fetchadd._passes.unswitching import unswitch
 from fetchadd._targets.rules import Target
 
 _AHEAD = 8  # work-items between fetching a row and using it
@@ -138,8 +139,7 @@ class TaskLoops:
         for strategy in strategies:
             strategy.start(code)
         if self.effort is not Effort.LEAST:
-            body = hoist_checks(body, 1 if self.variant.group else 2)
-            body = body if self.variant.group else by_length(body)
+            body = hoist_checks(body, 1) if self.variant.group else by_length(hoist_checks(unswitch(body)))
         return (*code.body, *body)
 
     def over_items(self, body: s.Body, strategies: Sequence[Strategy]) -> s.Body:

@@ -83,8 +83,10 @@ class Ordered(Strategy):
 
     @staticmethod
     def cost_without(rows: Keyed, shapes: Mapping[Array, Shape], terms: Terms) -> float:
-        """Gives what one plain loop adds, where fewer misses overlap."""
+        """Gives what one plain loop adds, where fewer misses overlap. Nothing waits for a store."""
         size = sum(int(np.prod(shapes[each])) * each.dtype.size for each in rows.arrays)
+        if not rows.are_read:
+            return terms.items * 0.3 * len(rows.arrays) * terms.machine.miss(size)
         return terms.items * (_DELAY + 1.5 * len(rows.arrays) * terms.machine.miss(size))
 
     def covers(self, access: s.Access) -> bool:
