@@ -13,7 +13,7 @@ test: .venv/has-test tools
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 check: .venv/has-check
-	$(BIN)/pytest -q -n auto --dist worksteal --quick tests/frontend tests/kernel tests/ops tests/passes tests/plans tests/runtime
+	$(BIN)/pytest -q -n auto --dist worksteal --quick tests/frontend tests/kernel tests/loops tests/ops tests/passes tests/plans tests/runtime
 
 test-platforms: | $(BIN)/python
 	$(BIN)/python tests/platforms/run.py --selftest

@@ -18,6 +18,7 @@ nav:
   - exact.md
   - gradients.md
   - graphs.md
+  - neighbors.md
   - checking.md
   - integrations.md
   - speed.md

@@ -23,7 +23,7 @@ def test_fitting(tmp_path):
     assert (tmp_path / "output" / "fit_blobs.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("name", ["buddhabrot"])
+@pytest.mark.parametrize("name", ["buddhabrot", "particle_fluid"])
 def test_plain_loops(tmp_path, name):
     assert "agrees" in run_python(ROOT / "examples" / f"{name}.py", folder=tmp_path)
     assert (tmp_path / "output" / f"{name}.png").stat().st_size > 10_000

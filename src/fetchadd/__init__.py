@@ -18,6 +18,7 @@ from fetchadd._interop.dispatch import (
     histogramdd,
     index_add,
     index_reduce,
+    neighbors,
     nms,
     nonzero,
     propagate,
@@ -49,17 +50,18 @@ from fetchadd._language.random import rng
 from fetchadd._language.reference import AtomicRef
 from fetchadd._loops.parallel import Parallel, parallel
 from fetchadd._model.memory import Order, Scope, Space
+from fetchadd._ops.neighbors.search import Cells
 from fetchadd._plan.settings import get_num_threads, set_num_threads
 from fetchadd._targets import target
 from fetchadd._targets.rules import Plan, Target
 
 __version__ = "0.1.0"
 __all__ = [
-    "AtomicRef", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order", "Parallel",
-    "Plan", "Scope", "Space", "Target", "UnsupportedError", "aggregate", "argwhere", "atomic", "barrier", "bincount",
-    "bitcast", "device", "devices", "explain", "factorize", "fence", "get_num_threads", "global_id", "global_ids",
-    "global_size", "group_count", "group_id", "group_size", "histogram", "histogram2d", "histogramdd", "index_add",
-    "index_reduce", "kernel", "leading_zeros", "local_array", "local_id", "nms", "nonzero", "parallel", "popcount",
-    "private_array", "propagate", "rng", "scatter_add", "scatter_reduce", "set_num_threads", "subgroup", "target",
-    "trailing_zeros", "unique",
+    "AtomicRef", "Cells", "CompileError", "Compiled", "Device", "DeviceError", "Error", "Finding", "Kernel", "Order",
+    "Parallel", "Plan", "Scope", "Space", "Target", "UnsupportedError", "aggregate", "argwhere", "atomic", "barrier",
+    "bincount", "bitcast", "device", "devices", "explain", "factorize", "fence", "get_num_threads", "global_id",
+    "global_ids", "global_size", "group_count", "group_id", "group_size", "histogram", "histogram2d", "histogramdd",
+    "index_add", "index_reduce", "kernel", "leading_zeros", "local_array", "local_id", "neighbors", "nms", "nonzero",
+    "parallel", "popcount", "private_array", "propagate", "rng", "scatter_add", "scatter_reduce", "set_num_threads",
+    "subgroup", "target", "trailing_zeros", "unique",
 ]  # fmt: skip

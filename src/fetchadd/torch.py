@@ -1,9 +1,9 @@
-"""Kernels, the four scatters, `propagate` and `nms` as PyTorch operators: out of place, and with gradients.
+"""Kernels, the scatters, `propagate`, `nms` and `neighbors` as PyTorch operators: out of place, and with gradients.
 
 They take the arguments of the functions of the same names in `fetchadd`, and are registered as `torch.ops.fetchadd.*`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fetchadd._interop import dispatch
@@ -22,7 +22,7 @@ from fetchadd._interop.torch import launches, messages, scatters
 from fetchadd._interop.torch.operators import call, is_plain
 from fetchadd._interop.torch.tensors import as_index, as_values, flat_index
 
-__all__ = ["index_add", "index_reduce", "launch", "nms", "propagate", "scatter_add", "scatter_reduce"]
+__all__ = ["index_add", "index_reduce", "launch", "neighbors", "nms", "propagate", "scatter_add", "scatter_reduce"]
 
 
 def launch(kernel: Kernel, size: int | tuple[int, ...], /, *args: object, **options: object) -> Any:
@@ -161,3 +161,44 @@ def nms(
     """`fetchadd.nms` as an operator. Replaces `torchvision.ops.nms` and `batched_nms`."""
     kept: Tensor = _nms(boxes, scores, iou_threshold, classes, score_threshold, max_output)
     return kept
+
+
+@torch.library.custom_op("fetchadd::neighbors", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe])
+def _neighbors(
+    x: Tensor,
+    radius: float,
+    y: Tensor | None,
+    box: Tensor | None,
+    periodic: Sequence[bool],
+    batch: Sequence[Tensor],
+    half: bool,
+) -> list[Tensor]:
+    labels = tuple(batch) if len(batch) > 1 else next(iter(batch), None)
+    repeats = periodic[0] if len(periodic) == 1 else list(periodic)
+    return list(dispatch.neighbors(x, radius, y=y, box=box, periodic=repeats, batch=labels, half=half))
+
+
+@_neighbors.register_fake
+def _fake_neighbors(x: Tensor, radius: float, y: Tensor | None, box: Tensor | None, *_: object) -> list[Tensor]:
+    count = torch.library.get_ctx().new_dynamic_size()
+    shapes = [(count,), (count,), (count, x.shape[1] if x.ndim > 1 else 1)]
+    return [x.new_empty(each, dtype=torch.int64) for each in shapes[: 2 + (box is not None)]]
+
+
+def neighbors(
+    x: Tensor,
+    radius: float,
+    *,
+    y: Tensor | None = None,
+    box: object = None,
+    periodic: bool | Sequence[bool] | Tensor = True,
+    batch: Tensor | tuple[Tensor, Tensor] | None = None,
+    half: bool = False,
+) -> tuple[Tensor, ...]:
+    """`fetchadd.neighbors` as an operator. Replaces torch_cluster's `radius_graph` and `radius`."""
+    cell = None if box is None else torch.as_tensor(box, dtype=torch.float64).detach()
+    repeats = periodic.tolist() if hasattr(periodic, "tolist") else periodic
+    axes = [bool(each) for each in (repeats if isinstance(repeats, list | tuple) else [repeats])]
+    labels = [] if batch is None else [batch] if y is None or isinstance(batch, Tensor) else batch
+    given = [torch.as_tensor(each, device=x.device) for each in labels]
+    return tuple(_neighbors(x.detach(), radius, None if y is None else y.detach(), cell, axes, given, half))

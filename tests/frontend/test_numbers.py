@@ -203,3 +203,15 @@ def test_complex_log_on_the_unit_circle(dtype):
     kernel_of("out, z", "out[i] = np.log(z[i])").launch(200, out := np.zeros_like(z), z)
     expected = [math.log1p(Fraction(float(e.real)) ** 2 + Fraction(float(e.imag)) ** 2 - 1) / 2 for e in z]
     np.testing.assert_allclose(out.real, expected, 200 * np.finfo(dtype).eps)
+
+
+def test_the_bits_of_one_number():
+    def bits(out, k, x):
+        i = fa.global_id()
+        out[i] = int(k[i]).bit_length(), k[i].bit_count(), x[i].view(np.int64)
+
+    k, x, out = np.array([0, 1, -1, 255, -256, 2**62, -(2**63)]), np.linspace(-3, 3, 7), np.zeros((7, 3), int)
+    fa.kernel(bits).launch(7, out, k, x)
+    assert out.tolist() == [
+        [int(a).bit_length(), int(a).bit_count(), b.view(np.int64)] for a, b in zip(k, x, strict=True)
+    ]

@@ -51,6 +51,14 @@ def test_long_steps_are_launches_and_brief_ones_are_compiled(monkeypatch):
     assert (text := assert_like_python(body, data())).count("in parallel") == 2 and "its rounds are launches" in text
 
 
+@pytest.mark.parametrize("head", ["for t in range(5):", "t = 0\nwhile (t := t + 1) < 6:"])
+def test_steps_that_swap_their_arrays(monkeypatch, head):
+    body = head + "\n    for i in range(1, len(x)):\n        out[i] = x[i - 1] + t\n    x, out = out, x\nreturn x"
+    assert "in parallel" not in assert_like_python(body, data())
+    monkeypatch.setattr(ways, "LEAST_LAUNCH", 1000)
+    assert "in parallel" in assert_like_python(body, data())
+
+
 COMPILED = {
     "tuples and strings": "shape, mode = m.shape, 'a'\nfor i in range(n):\n    out[i] = len(shape + (1,)) + y[i] * shape[0] + (mode == 'a')",
     "lists": "c, pairs = [0.5, 2.0] * 99, [(0, 1), (2, 3.5)]\nfor i in range(n):\n    for a, b in pairs:\n        y[i] += c[i] * a + b",

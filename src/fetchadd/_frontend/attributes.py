@@ -16,6 +16,7 @@ from fetchadd._frontend.context import Context, Handler
 from fetchadd._frontend.lists import Growing
 from fetchadd._frontend.values import Builtin, Listed, Method, Rejected, Result, Structure, Value, describe, rebuilt
 from fetchadd._frontend.views import Records, View
+from fetchadd._language.core import bitcast
 
 # Each is the NumPy function of the same name, with the array as its first argument.
 _METHODS = (
@@ -47,6 +48,17 @@ def _replaced(context: Context, self: tuple[Value, ...], /, **changes: Value) ->
     return context.freeze(rebuilt(self, (fields | changes).values()))
 
 
+def _of_one_number(is_integer: bool) -> dict[str, Handler]:
+    counts = {each: _in_library(f"numbers.{each}") for each in ("bit_count", "bit_length") if is_integer}
+    return {
+        "conjugate": c.conjugate,
+        "copy": lambda context, x: x,
+        "item": _in_library("lists.only_item"),
+        "view": lambda context, x, dtype: context.apply(bitcast, x, dtype),
+        **counts,
+    }
+
+
 def _of_numbers(context: Context, owner: Value) -> dict[str, Any]:
     shape = owner.shape if isinstance(owner, View) else ()
     element = owner.element if isinstance(owner, View) else c.element_of(context, owner)
@@ -61,7 +73,7 @@ def _of_numbers(context: Context, owner: Value) -> dict[str, Any]:
     if not element.complex:
         own |= dict.fromkeys(("conj", "conjugate"), lambda context, a: a)
     if not isinstance(owner, View):
-        own = {"conjugate": c.conjugate, "copy": lambda context, x: x, "item": own["item"]}
+        own = _of_one_number(element.dtype.is_integer)
     properties: dict[str, Callable[[], Value]] = {
         "shape": lambda: shape,
         "ndim": lambda: len(shape),

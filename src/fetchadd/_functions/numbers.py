@@ -7,6 +7,7 @@ import numpy as np
 from fetchadd import atomic
 from fetchadd._functions.compiler import each, with_slope_of
 from fetchadd._functions.table import provides
+from fetchadd._language.core import leading_zeros, popcount
 from fetchadd._language.intrinsic import Array, Scalar
 
 
@@ -204,3 +205,11 @@ def _provide_at(name: str, update: Scalar) -> None:
 
 for _name, _update in {"add": atomic.add, "subtract": atomic.sub, "minimum": atomic.min, "maximum": atomic.max}.items():
     _provide_at(_name, _update)
+
+
+def bit_count(x: Scalar) -> int:
+    return int(popcount(abs(x)))
+
+
+def bit_length(x: Scalar) -> int:
+    return 8 * int(x.itemsize) - int(leading_zeros(abs(x)))

@@ -29,7 +29,7 @@ _ARRAYS = ("target", "index", "values", "x", "y", "a", "sample", "weights")
 
 def defer(function: Function, arguments: dict[str, Any]) -> Any:
     name = function.__name__
-    if name in ("argwhere", "nonzero", "nms", "propagate", "factorize", "unique"):
+    if name in ("argwhere", "nonzero", "nms", "neighbors", "propagate", "factorize", "unique"):
         raise TypeError("it does not take Dask arrays; compute them first")
     if name == "aggregate":
         return dask_groups.lazily(**arguments)

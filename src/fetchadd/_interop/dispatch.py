@@ -16,6 +16,7 @@ from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
 from fetchadd._ops.groups import aggregate as aggregation
 from fetchadd._ops.groups import distinct
+from fetchadd._ops.neighbors import search
 from fetchadd._plan.cache import Plans, planned
 from fetchadd._plan.tracing import observe, opaque
 
@@ -113,3 +114,4 @@ nms = _public(suppression.nms)
 aggregate = _public(aggregation.aggregate)
 factorize = _public(distinct.factorize)
 unique = _public(distinct.unique)
+neighbors = _public(search.neighbors)

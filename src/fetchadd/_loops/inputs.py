@@ -4,6 +4,7 @@ A kernel would make an array of a tuple, and read a column of pandas by position
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
 from functools import cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
@@ -117,6 +118,10 @@ def _as_array(items: Sequence[object]) -> HostArray | None:
     return array if array.dtype == np.dtype(kinds.pop()) else None
 
 
+def _is_own_structure(kind: type) -> bool:
+    return is_dataclass(kind) and kind.__module__.partition(".")[0] == "fetchadd"
+
+
 def _foreign(value: Foreign) -> str:
     """Describes a value that no kernel treats as Python does."""
     kind = value.__class__
@@ -125,7 +130,7 @@ def _foreign(value: Foreign) -> str:
         return "" if is_known else f"{kind.__name__} of {value.dtype}"
     if kind is int:
         return "" if -(1 << 63) <= value < 1 << 64 else "number of more than 64 bits"
-    is_named = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    is_named = (issubclass(kind, tuple) and hasattr(kind, "_fields")) or _is_own_structure(kind)
     if kind in (bool, float, complex, dict, type(None)) or is_named or is_function(value):
         return ""
     is_array = adapter_of(value) is not NUMPY and not adapter_of(value).waiting_on(value)

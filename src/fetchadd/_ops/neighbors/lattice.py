@@ -1,0 +1,85 @@
+"""How space is cut into cells that are at least one radius wide. This is a few numbers for each system."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fetchadd._arrays.views import HostArray, KernelArray
+from fetchadd._ops.operands import on_host
+
+ROUNDING = 4  # epsilons that a dot product of up to three terms may lose, with some to spare
+MOST_IMAGE_BITS = 26  # of a pair's key; the rest are for the neighbour's index
+
+
+class Lattice(NamedTuple):
+    """Its arrays have a row for each system, or one for all."""
+
+    axes: str  # "x", "xy" or "xyz"; as a string, their number is a constant of the kernels
+    squared_radius: np.floating
+    scale: KernelArray  # a position times row `a` of this is its coordinate on axis `a`, in cells
+    reach: KernelArray  # the radius in cells, on each axis
+    periods: KernelArray | None  # the cells after which each axis repeats, or 0 if it does not
+    box: KernelArray | None
+    image_bits: int  # on each axis, of the number of periods between two neighbours
+
+
+def lattice_of(radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating]) -> Lattice:
+    """`real` is the type that distances are computed in."""
+    limits, radius = np.finfo(real), float(radius)
+    least, most = 10.0 ** (limits.minexp * 3 // 20 + 3), 10.0 ** (limits.maxexp * 3 // 20 - 3)
+    if not (radius == 0 or least <= radius <= most):
+        raise ValueError(f"'radius' is {radius}, but it must be 0, or from {least:g} to {most:g}")
+    repeats = on_host("periodic", periodic)
+    if repeats.dtype.kind not in "biu" or repeats.shape not in ((), (dims,)):
+        raise ValueError(f"'periodic' must be one bool, or one for each of the {dims} axes")
+    repeats = np.broadcast_to(repeats.astype(bool), dims)
+    axes, squared, width = "xyz"[:dims], real(radius) * real(radius), radius or 1.0
+    margin = 1 + 4 * ROUNDING * float(limits.eps)
+    vectors = None if box is None else _as_vectors(on_host("box", box).astype(float), dims)
+    if vectors is None or not repeats.any():
+        scale = np.eye(dims, dtype=real)[None] / real(width)
+        return Lattice(axes, squared, scale, np.full((1, dims), margin * (radius > 0), real), None, None, 0)
+
+    vectors = vectors * repeats[:, None]
+    dual = np.linalg.inv(_completed(vectors, repeats)).swapaxes(1, 2)
+    heights = 1 / np.linalg.norm(dual, axis=2)
+    periods = np.clip(heights // width, 1, 1 / (64 * ROUNDING * limits.eps)).astype(np.int64) * repeats
+    scale = dual * np.where(repeats, periods, 1 / width)[..., None]
+    # A point within the box may be this far off, once it has been moved by whole periods.
+    blur = 4 * ROUNDING * limits.eps * (abs(scale) * abs(vectors).sum(1)[:, None]).sum(2)
+    reach = margin * radius * np.linalg.norm(scale, axis=2) + blur
+    images = np.ceil(reach / np.maximum(periods, 1))[:, repeats].max(initial=0) + 1
+    if (bits := int(2 * images + 1).bit_length()) * repeats.sum() > MOST_IMAGE_BITS:
+        raise ValueError(f"'radius' spans {images:.3g} periods of 'box', which is past the limit")
+    return Lattice(axes, squared, scale.astype(real), reach.astype(real), periods, vectors.astype(real), bits)
+
+
+def _as_vectors(box: HostArray, dims: int) -> HostArray:
+    """Brings each form of `box` to a stack of matrices. A square one is always one system's vectors."""
+    if not np.isfinite(box).all():
+        raise ValueError("'box' holds NaN or infinity")
+    if box.shape[-2:] == (dims, dims) and box.ndim <= 3:
+        return box.reshape(-1, dims, dims)
+    if box.ndim == 0 or (box.shape[-1] == dims and box.ndim <= 2):
+        return (box * np.ones(dims)).reshape(-1, 1, dims) * np.eye(dims)
+    raise ValueError(
+        f"'box' has the shape {box.shape}, but it must hold {dims} side lengths or {dims} x {dims} vectors"
+    )
+
+
+def _completed(vectors: HostArray, repeats: HostArray) -> HostArray:
+    """Gives the axes that do not repeat unit vectors at right angles to the others, whatever the box has for them."""
+    basis, rest = vectors.copy(), np.broadcast_to(np.eye(len(repeats)), vectors.shape)
+    for axis in np.argsort(~repeats, kind="stable"):
+        if repeats[axis]:
+            normal = np.einsum("sij,sj->si", rest, vectors[:, axis])
+            if (np.linalg.norm(normal, axis=1) <= 1e-12 * np.linalg.norm(vectors[:, axis], axis=1)).any():
+                raise ValueError("'box' is flat: the vectors of its periodic axes must be independent, and not zero")
+        else:
+            normal = rest[np.arange(len(rest)), np.linalg.norm(rest, axis=2).argmax(1)]
+        normal = normal / np.linalg.norm(normal, axis=1, keepdims=True)
+        rest = rest - normal[:, :, None] * normal[:, None]
+        if not repeats[axis]:
+            basis[:, axis] = normal
+    return basis
