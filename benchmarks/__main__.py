@@ -6,8 +6,8 @@ from benchmarks import against, timing
 
 SUITES = (
     "loops", "programs", "workloads", "language", "spellings", "kernels", "groups", "library", "sweeps", "exact",
-    "gradients", "graphs", "groupby", "neighbors", "overheads", "calls", "cores", "opencl", "chunked", "host",
-    "instructions",
+    "gradients", "graphs", "groupby", "tables", "neighbors", "overheads", "calls", "cores", "opencl", "chunked",
+    "host", "instructions",
 )  # fmt: skip
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -44,9 +44,9 @@ def test_several_columns_and_their_codes_as_labels():
     assert fa.aggregate(codes, [1, 2, 3, 4], mode="drop").tolist() == [2, 5]
 
 
-def test_strings_are_refused_with_advice():
-    with pytest.raises(TypeError, match=r"pandas\.factorize"):
-        fa.factorize(["a", "b"])
+def test_strings_as_values_are_refused_with_advice():
+    with pytest.raises(TypeError, match="factorize turns them into numbers"):
+        fa.aggregate([0], ["a"])
 
 
 def test_masked_keys_are_left_out():

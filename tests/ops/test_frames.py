@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._ops.groups import aggregate
 from tests.support import tools
 from tests.support.programs import kernel_of
 
@@ -12,6 +13,11 @@ pc, da, dd = map(tools.module, ["pyarrow.compute", "dask.array", "dask.dataframe
 
 G, BIG = np.array([0, 0, 1, 1]), 2**53
 GAPPY = [BIG + 1, None, BIG, BIG + 1]
+
+
+@pytest.fixture(params=[False, True], ids=["copied", "in place"])
+def in_place(request, monkeypatch):
+    monkeypatch.setattr(aggregate, "LEAST_IN_PLACE", 0 if request.param else 1 << 60)
 
 
 def encoded():
@@ -36,7 +42,7 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
-def test_columns(make):
+def test_columns(make, in_place):
     assert fa.factorize(make())[0].tolist() == [0, -1, 1, 0]
     assert fa.unique(make()).tolist() == [BIG, BIG + 1]
     functions, expected = ["min", "count", "size"], [[BIG + 1, BIG], [1, 2], [2, 2]]
@@ -63,13 +69,13 @@ TABLES = {
 
 
 @pytest.mark.parametrize("make", TABLES.values(), ids=TABLES)
-def test_tables(make):
+def test_tables(make, in_place):
     assert fa.aggregate(G, make(), axis=0).tolist() == [[BIG + 1, 3], [2 * BIG + 1, 7]]
     with pytest.raises(TypeError, match=r"holds nulls|masked array"):
         fa.index_add(np.zeros((2, 2)), G, make())
 
 
-def test_masks_anywhere_in_a_list():
+def test_masks_anywhere_in_a_list(in_place):
     row = np.ma.masked_array([1, 99, 3], [0, 1, 0])
     assert fa.aggregate([0] * 3, [[1, 2, 3], row, pa.array([1, None, 3])], axis=1).tolist() == [[6], [4], [4]]
     assert fa.aggregate([0] * 3, [[row, row]], axis=2).tolist() == [[[4], [4]]]
@@ -81,7 +87,7 @@ def test_nan_in_a_sparse_column_is_no_null():
     assert np.isnan(fa.aggregate([0, 0], pd.Series(pd.arrays.SparseArray([1.0, np.nan])), "max")).all()
 
 
-def test_a_table_of_several_types():
+def test_a_table_of_several_types(in_place):
     assert fa.aggregate(G, pd.DataFrame({"n": G, "x": 0.5}), axis=0).tolist() == [[0, 1], [2, 1]]
     with pytest.raises(ValueError, match="values that float64 would change"):
         fa.unique(pd.DataFrame({"id": G + BIG, "x": 0.5}))
@@ -103,7 +109,7 @@ def test_nullable_labels_beside_dask():
     assert fa.aggregate(pl.Series([0, None, 1, 1]), da.ones(4, chunks=3)).compute().tolist() == [1, 2]
 
 
-def test_missing_integers_are_masked():
+def test_missing_integers_are_masked(in_place):
     values = pd.Series([5, None, None, None], dtype="Int64")
     for func in ("cummin", "cummax", "cumsum", "cumprod"):
         assert fa.aggregate(G, values, func).tolist() == [5, None, None, None]
@@ -147,18 +153,18 @@ def test_ordered_categories(wrap):
         lambda: fa.aggregate(da.from_array(G), ranks, ["len", "nanargmin"]),
         lambda: fa.unique(ranks),
         lambda: fa.index_reduce(np.zeros(2), G, ranks, "max"),
-        lambda: fa.factorize(ranks, sort=True),
     ):
         with pytest.raises(TypeError, match="order is not that of their values"):
             call()
-    assert fa.aggregate(G, ranks, "first").tolist() == [30, 20] and fa.factorize(ranks)[1].tolist() == [30, 10, 20]
+    assert fa.aggregate(G, ranks, "first").tolist() == [30, 20]
+    assert [np.asarray(fa.factorize(ranks, sort)[1]).tolist() for sort in (False, True)] == [[30, 10, 20], [30, 20, 10]]
     assert fa.aggregate(G, wrap(pd.Categorical([30, 10, 20, 30], ordered=True)), "min").tolist() == [10, 20]
 
 
 GRID = xr.DataArray([[1.0, 2], [4, 8]], dims=("y", "x"))
 
 
-def test_xarray_axes_are_matched_by_name():
+def test_xarray_axes_are_matched_by_name(in_place):
     labels = xr.DataArray([[0, 0], [1, 0]], dims=("y", "x"))
     assert fa.aggregate(labels.T, GRID, axis=1).tolist() == [[3, 0], [8, 4]]
     assert fa.histogram(labels, 2, weights=GRID.T)[0].tolist() == [11, 4]

@@ -1,7 +1,8 @@
-"""ONNX's node tests and NumPy's own tests, loaded from those packages and run against our functions."""
+"""ONNX's node tests and NumPy's and pandas' own tests, loaded from those packages and run against our functions."""
 
 import importlib
 import inspect
+import re
 import warnings
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import fetchadd as fa
 from tests.support import tools
+from tests.support.programs import run_python
 
 REDUCTIONS = {b"add": "sum", b"mul": "prod", b"min": "min", b"max": "max", b"mean": "mean"}
 ONNX = {
@@ -100,3 +102,40 @@ def test_numpy(monkeypatch, suite, name):
     with warnings.catch_warnings():
         for case in cases:
             test(**case)
+
+
+# By the test that shows each. The manual lists these differences.
+DISTINCT = {
+    "numpy.lib.tests.test_arraysetops::TestUnique": {
+        "test_unique_1d": "of complex NaNs it keeps the first, not the least",
+        "test_unique_axis": "slices of long doubles",
+        "test_unique_axis_float_raises_typeerror": "the words of the error",
+        "test_unique_masked": "nulls are left out",
+        "test_unique_vstring_errors": "nulls are left out",
+        "test_unique_vstring_hash_based_equal_nan": "nulls are left out",
+        "test_unique_vstring_hash_based_not_equal_nan": "nulls are left out",
+    },
+    "pandas.tests.test_algos::TestFactorize": {
+        "test_mixed": "it does not sort numbers among strings",
+        "test_factorize_datetime64": "numbers and dates come back as NumPy's",
+        "test_factorize_timedelta": "numbers and dates come back as NumPy's",
+        "test_factorize_rangeindex": "numbers and dates come back as NumPy's",
+        "test_factorize_rangeindex_decreasing": "numbers and dates come back as NumPy's",
+        "test_factorize_use_na_sentinel": "numbers and dates come back as NumPy's",
+        "test_factorize_mixed_values": "numbers and dates come back as NumPy's",
+        "test_object_factorize_use_na_sentinel_false": "a None stays None",
+        "test_int_factorize_use_na_sentinel_false": "a None stays None",
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite, least", zip(DISTINCT, (39, 200), strict=True), ids=["unique", "factorize"])
+def test_distinct_values(tmp_path, suite, least):
+    module, name = suite.split("::")
+    path, package = tools.module(module).__file__, tools.module(module.partition(".")[0]).__path__[0]
+    options = "-p", "tests.support.in_their_place", "-p", "no:cacheprovider", "--rootdir", package, "-rA", "--tb=no"
+    script = "import sys, pytest; pytest.main(sys.argv[1:])"
+    printed = run_python("-c", script, f"{path}::{name}", *options, folder=tmp_path)
+    assert set(re.findall(r"(?m)^(?:FAILED|ERROR) .*?::(test\w+)", printed)) <= DISTINCT[suite].keys(), printed
+    assert printed.count("PASSED") >= least, printed

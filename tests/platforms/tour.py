@@ -29,10 +29,11 @@ FUNCTIONS = (
 
 def the_readme(folder):
     text = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
-    (path := folder / "example.py").write_text(re.search(r"(?s)```python\n(.*?)```", text)[1])
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        runpy.run_path(str(path))
-    assert "contention:" in printed.getvalue()
+    (path := folder / "example.py").write_text(
+        "\n".join(re.findall(r"(?s)```python\n(.*?)```", text)).replace("8_000_000", "80_000")
+    )
+    names = runpy.run_path(str(path))
+    assert names["image"].sum() > 80_000 and names["counts"].sum() == 1_000_000
 
 
 def maths(folder):

@@ -1,170 +1,152 @@
-"""The columns and tables of pandas, polars, Arrow and Dask: their encodings, their parts and their nulls."""
+"""Finds the columns in what users pass: NumPy's masked arrays, pandas, xarray, Dask, and whatever speaks Arrow."""
 
 import sys
 from collections.abc import Sequence
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from fetchadd._arrays.adapters import adapter_of
+from fetchadd._arrays.columns import Categories, Column, Piece, Table, Values, flat, leaves
 from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._plan.tracing import do
 
 
-class Parts(NamedTuple):
-    """What NumPy would stack along `axis` to see a table."""
-
-    columns: Sequence[Foreign]
-    axis: int = 1
+def _is_from(package: str, value: object) -> bool:
+    return any(each.__module__.partition(".")[0] == package for each in type(value).__mro__)
 
 
-class Frames:
-    """For NumPy's masked arrays, lists of arrays, and whatever else has no encodings."""
+def _speaks_arrow(value: object) -> bool:
+    """xarray does too, but as a table of its coordinates."""
+    has_interface = hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
+    return has_interface and not _is_from("xarray", value)
 
-    def decoded(self, value: object) -> Foreign:
-        """Gives the same values, in a form whose nulls `without_nulls` can see."""
+
+def unwrapped(value: Foreign) -> Foreign:
+    """Computes a Dask series or frame, and takes one of pandas' arrays out of xarray. NumPy would lose their nulls."""
+    if _is_from("xarray", value) and not isinstance(getattr(value, "dtype", None), np.dtype | None):
+        return value.data
+    return value.compute() if _is_from("dask", value) and not hasattr(value, "chunks") else value
+
+
+def read(name: str, value: Foreign) -> Column:
+    """Reads something that is in the host's memory, with no copy if it can."""
+    try:
+        return _read(unwrapped(value))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
+
+
+def _read(value: Foreign) -> Column:
+    if isinstance(value, Column):
         return value
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        return Values([Piece(np.asarray(value), None if value.mask is np.ma.nomask else np.asarray(value.mask))], False)
+    if _is_from("pandas", value):
+        return _of_pandas(value)
+    if _speaks_arrow(value):
+        from fetchadd._arrays import arrow
 
-    def parts(self, value: Foreign) -> Parts | None:
-        """Takes apart a table whose columns may have nulls, or different types."""
-        return Parts(value, 0) if _has_foreign_rows(value) else None
-
-    def without_nulls(self, value: object) -> tuple[HostArray, Foreign] | None:
-        """Gives which values are there, and those values, if it has a mask or nulls."""
-        if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-            return ~np.ma.getmaskarray(value), np.ma.compressed(value)
-        return None
-
-    def ordered_categories(self, value: object) -> Foreign | None:
-        """Lists its categories in the order that it declares, if it declares one."""
-        return None
+        if _is_from("polars", value) and "Object" in map(str, getattr(value, "dtypes", None) or [value.dtype]):
+            raise TypeError("it holds Python's objects, of which Arrow would get only the addresses")
+        return arrow.read(value)
+    if has_foreign_rows(value):
+        return Table([_read(unwrapped(each)) for each in value], 0)
+    return Values([Piece(np.asarray(adapter_of(value).view(value)))])
 
 
-def _has_foreign_rows(value: Foreign) -> bool:
+def _of_pandas(value: Foreign) -> Column:
+    pandas = sys.modules["pandas"]
+    if isinstance(value, pandas.DataFrame):
+        kinds = {*value.dtypes}
+        if len(kinds) > 1 or not all(isinstance(each, np.dtype) for each in kinds):
+            return Table([_of_pandas(each) for _, each in value.items()])
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype | None):
+        return Values([Piece(np.asarray(value))])
+    array: Foreign = getattr(value, "array", value)
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _read(array.__arrow_array__())
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return Categories([Piece(array.codes)], [_of_pandas(array.categories)], bool(dtype.ordered))
+    if isinstance(array, pandas.arrays.IntegerArray | pandas.arrays.FloatingArray | pandas.arrays.BooleanArray):
+        return Values([Piece(array._data, array._mask)], False)  # its public methods would copy both
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return Values([Piece(array.to_numpy(dtype.base))], False)
+    if isinstance(dtype, pandas.PeriodDtype):
+        return Values([Piece(np.asarray(array.to_timestamp()))], False)
+    return Values([Piece(np.asarray(array))])
+
+
+def has_foreign_rows(value: Foreign) -> bool:
     """Whether it is a list with a row, at any depth, that is neither a list nor a plain NumPy array."""
     if type(value) not in (list, tuple) or not value or not _is_row(value[0]):
         return False
     if {*map(type, value)} - {list, tuple, range, np.ndarray}:
         return True
-    return len(value[0]) > 0 and _is_row(value[0][0]) and any(map(_has_foreign_rows, value))
+    return len(value[0]) > 0 and _is_row(value[0][0]) and any(map(has_foreign_rows, value))
 
 
 def _is_row(value: Foreign) -> bool:
-    return isinstance(value, list | tuple | range) or (hasattr(value, "__array__") and np.ndim(value) > 0)
+    if isinstance(value, list | tuple | range) or _speaks_arrow(value):
+        return True
+    return hasattr(value, "__array__") and np.ndim(value) > 0
 
 
-class Arrow(Frames):
-    def decoded(self, value: Foreign) -> Foreign:
-        arrow, kind = sys.modules["pyarrow"], getattr(value, "type", None)
-        if not isinstance(value, arrow.Array | arrow.ChunkedArray):
-            return value
-        if isinstance(kind, arrow.RunEndEncodedType):
-            return self.decoded(arrow.compute.run_end_decode(value))
-        if isinstance(kind, arrow.DictionaryType):
-            return self.decoded(value.cast(kind.value_type))
+def columns_in(name: str, value: Foreign) -> Sequence[Foreign]:
+    """Takes apart a frame or a list of columns, or else gives nothing. Each is a `Column`, or as it came."""
+    value = unwrapped(value)
+    if type(value) in (list, tuple):
+        return value if value and (_is_row(value[0]) or getattr(value[0], "ndim", 0)) else []
+    if _is_from("pandas", value):
+        return [each for _, each in value.items()] if value.ndim == 2 else []
+    return table.columns if _speaks_arrow(value) and isinstance(table := read(name, value), Table) else []
+
+
+def has_mask(value: Foreign) -> bool:
+    """Whether it is a masked array, or a list of arrays with one among them."""
+    if has_foreign_rows(value):
+        return any(map(has_mask, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
+def without_nulls(name: str, value: Foreign) -> Foreign:
+    """Gives what NumPy can read for a call that knows no nulls. Those of floats become NaN."""
+    value = unwrapped(value)
+    if not (_speaks_arrow(value) or _is_from("pandas", value) or has_foreign_rows(value)):
         return value
-
-    def parts(self, value: Foreign) -> Parts | None:
-        return Parts(value.columns) if getattr(value, "num_columns", 0) else None
-
-    def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
-        return (np.asarray(value.is_valid()), value.drop_null()) if getattr(value, "null_count", 0) else None
-
-    def ordered_categories(self, value: Foreign) -> Foreign | None:
-        if not getattr(getattr(value, "type", None), "ordered", False):
-            return None
-        return (value.combine_chunks() if hasattr(value, "chunks") else value).dictionary
+    column = read(name, value)
+    parts = leaves(column)
+    if all(isinstance(e, Values) and e.is_as_given and all(p.bits is p.mask is None for p in e.pieces) for e in parts):
+        return value
+    for data, valid in (flat(name, each) for each in parts):
+        if valid is not None and data.dtype.kind != "f":
+            raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
+    data, valid = flat(name, column)
+    return data if valid is None else np.where(valid, data, np.nan)
 
 
-class Pandas(Frames):
-    def decoded(self, value: Foreign) -> Foreign:
-        is_arrow = hasattr(getattr(value, "dtype", None), "pyarrow_dtype")
-        return sys.modules["pyarrow"].array(value) if is_arrow else value
-
-    def parts(self, value: Foreign) -> Parts | None:
-        if not isinstance(value, sys.modules["pandas"].DataFrame):
-            return None
-        kinds = {*value.dtypes}
-        is_uniform = len(kinds) <= 1 and all(isinstance(each, np.dtype) for each in kinds)
-        return None if is_uniform else Parts([each for _, each in value.items()])
-
-    def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
-        """NumPy's types have no nulls, but only NaN and NaT; and so have sparse columns and dates in a time zone."""
-        dtype = getattr(value, "dtype", None)
-        if isinstance(dtype, np.dtype | sys.modules["pandas"].SparseDtype | None) or hasattr(dtype, "tz"):
-            return None
-        return None if (valid := ~np.asarray(value.isna())).all() else (valid, value[valid])
-
-    def ordered_categories(self, value: Foreign) -> Foreign | None:
-        if (plainer := self.decoded(value)) is not value:
-            return frames_of(plainer).ordered_categories(plainer)
-        return value.dtype.categories if getattr(getattr(value, "dtype", None), "ordered", False) else None
+def taken_from(value: Foreign, rows: HostArray) -> Foreign:
+    """Picks rows of a column, as its own kind. From pandas that is an index, as its `factorize` gives."""
+    if _is_from("pandas", value) and hasattr(value, "iloc"):
+        return sys.modules["pandas"].Index(value.array.take(rows), value.dtype)
+    if _is_from("pyarrow", value):
+        return _taken_from_arrow(value, rows)
+    if _is_from("polars", value):
+        return value.gather(rows)
+    return value.take(rows) if _is_from("pandas", value) else np.asanyarray(value)[rows]
 
 
-class Xarray(Pandas):
-    def decoded(self, value: Foreign) -> Foreign:
-        """It may hold one of pandas' arrays."""
-        return value if isinstance(getattr(value, "dtype", None), np.dtype | None) else value.data
-
-    def parts(self, value: Foreign) -> Parts | None:
-        return None
-
-
-class Polars(Frames):
-    def parts(self, value: Foreign) -> Parts | None:
-        polars = sys.modules["polars"]
-        if isinstance(value, polars.Series) and value.dtype == polars.Array:
-            value = value.arr.to_struct()
-        if isinstance(value, polars.Series) and value.dtype == polars.Struct:
-            value = value.struct.unnest()
-        return Parts(value.get_columns()) if isinstance(value, polars.DataFrame) and value.width else None
-
-    def without_nulls(self, value: Foreign) -> tuple[HostArray, Foreign] | None:
-        has_nulls = hasattr(value, "has_nulls") and value.has_nulls()
-        return (np.asarray(value.is_not_null()), value.drop_nulls()) if has_nulls else None
-
-
-class Dask(Frames):
-    def decoded(self, value: Foreign) -> Foreign:
-        """A series or a frame is computed here, since NumPy would do that too but lose its nulls."""
-        return value if hasattr(value, "chunks") else value.compute()
-
-    def ordered_categories(self, value: Foreign) -> Foreign | None:
-        is_ordered = getattr(getattr(value, "dtype", None), "ordered", False)
-        return value.cat.as_known().cat.categories if is_ordered else None
-
-
-_PLAIN = Frames()
-_BY_PACKAGE = {"pyarrow": Arrow(), "pandas": Pandas(), "polars": Polars(), "dask": Dask(), "xarray": Xarray()}
-
-
-def frames_of(value: Foreign) -> Frames:
-    return _for_type(value.__class__)
-
-
-@cache
-def _for_type(kind: type) -> Frames:
-    packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
-    return next((_BY_PACKAGE[each] for each in packages if each in _BY_PACKAGE), _PLAIN)
-
-
-def decoded(value: object) -> Foreign:
-    while (plainer := frames_of(value).decoded(value)) is not value:
-        value = plainer
-    return value
-
-
-def leaves(value: object) -> list[Foreign]:
-    """The columns of a table, or else the value itself."""
-    parts = frames_of(value).parts(value)
-    return [leaf for each in parts.columns for leaf in leaves(each)] if parts else [value]
-
-
-def has_integer_nulls(value: object) -> bool:
-    """Whether it has integers or bools with gaps, which NumPy can show only as floats or objects."""
-    nulls = (frames_of(each).without_nulls(each) for each in map(decoded, leaves(value)))
-    return any(each and np.asarray(each[1]).dtype.kind in "iub" for each in nulls)
+def _taken_from_arrow(value: Foreign, rows: HostArray) -> Foreign:
+    """Its own `take` would first join all the chunks, and knows no views or runs."""
+    arrow, order = sys.modules["pyarrow"], np.argsort(rows, kind="stable")
+    if isinstance(value.type, arrow.RunEndEncodedType) or value.type in (arrow.string_view(), arrow.binary_view()):
+        found = arrow.array([value[at].as_py() for at in rows.tolist()], getattr(value.type, "value_type", value.type))
+        return arrow.chunked_array([found]) if hasattr(value, "chunks") else found
+    if not getattr(value, "chunks", None):
+        return value.take(rows)
+    starts = np.cumsum([0, *map(len, value.chunks)])
+    parts = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
+    taken = [chunk.take(part - start) for chunk, part, start in zip(value.chunks, parts, starts, strict=False)]
+    return arrow.chunked_array(taken).take(np.argsort(order))
 
 
 def require_plain_order(name: str, value: object) -> None:
@@ -174,8 +156,13 @@ def require_plain_order(name: str, value: object) -> None:
 
 
 def _require_plain_order(name: str, value: object) -> None:
-    for each in leaves(value):
-        if (categories := frames_of(each).ordered_categories(each)) is not None:
-            ranked = np.asarray(categories)
+    is_ordered = getattr(getattr(value, "dtype", None), "ordered", False)
+    if not is_ordered and (hasattr(value, "dask") or _is_from("xarray", value)):
+        return
+    if isinstance(value, list | tuple | range) and not has_foreign_rows(value):
+        return
+    for each in leaves(read(name, value)):
+        for dictionary in each.dictionaries if isinstance(each, Categories) and each.is_ordered else ():
+            ranked = flat(name, dictionary)[0]
             if (ranked[1:] < ranked[:-1]).any():
                 raise TypeError(f"'{name}' has categories whose order is not that of their values; pass their codes")

@@ -8,6 +8,7 @@ import numpy as np
 from fetchadd._arrays.adapters import adapter_of, as_pairs, is_complex_array
 from fetchadd._arrays.views import restrided
 from fetchadd._kernel.arguments import as_array
+from fetchadd._ops.groups.aggregate import copied_into
 from fetchadd._ops.groups.functions import named
 from fetchadd._ops.reducers import Gradient, reducer_named
 from fetchadd._ops.shapes import checked_axis
@@ -51,6 +52,8 @@ def _weighted(function: Callable[..., Any], given: dict[str, Any]) -> Any:
 
 
 def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    if given["out"] is not None:
+        return copied_into(given["out"], _grouped(function, given | {"out": None}))
     if isinstance(given["func"], list | tuple):
         return [_grouped(function, given | {"func": each}) for each in given["func"]]
     (name, skips), fill, dtype = named(given["func"]), given["fill_value"], given["dtype"]

@@ -15,14 +15,15 @@ from fetchadd._interop import complex_sums, xarray
 from fetchadd._ops import counting, histograms, scatter, searching, suppression
 from fetchadd._ops.graphs import messages
 from fetchadd._ops.groups import aggregate as aggregation
-from fetchadd._ops.groups import distinct
+from fetchadd._ops.groups import factorize as factorizing
+from fetchadd._ops.groups import unique as deduplicating
 from fetchadd._ops.neighbors import search
 from fetchadd._plan.cache import Plans, planned
 from fetchadd._plan.tracing import observe, opaque
 
 F = TypeVar("F", bound=Callable[..., object])
 _NUMBERS = {int, float, bool}
-_SEQUENCES = ("index", "group_idx", "sample", "keys", "bins", "range")  # these may be sequences of arrays
+_SEQUENCES = ("index", "group_idx", "a", "sample", "keys", "bins", "range")  # these may be sequences of arrays
 
 
 def _public(function: F) -> F:
@@ -112,6 +113,6 @@ nonzero = _public(searching.nonzero)
 propagate = _public(messages.propagate)
 nms = _public(suppression.nms)
 aggregate = _public(aggregation.aggregate)
-factorize = _public(distinct.factorize)
-unique = _public(distinct.unique)
+factorize = _public(factorizing.factorize)
+unique = _public(deduplicating.unique)
 neighbors = _public(search.neighbors)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.adapters import adapter_of
-from fetchadd._arrays.frames import decoded, has_integer_nulls, leaves
+from fetchadd._arrays.frames import has_mask, without_nulls
 from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, is_contiguous
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
@@ -43,7 +43,7 @@ def as_array(name: str, value: Foreign) -> tuple[AnyArray, str]:
         adapter = adapter_of(value)
         if is_tracing() and not adapter.is_traceable:
             return step(as_array, name, value)
-        if _has_mask(value):
+        if has_mask(value):
             raise TypeError(f"'{name}' is a masked array, whose mask would be ignored; use .filled() or .compressed()")
         if isinstance(value, list | tuple | range):
             obstacle = f"is a {type(value).__name__}, not an array"
@@ -53,13 +53,11 @@ def as_array(name: str, value: Foreign) -> tuple[AnyArray, str]:
             )
         if hasattr(value.__class__, "dtype") and adapter.is_complex(value):
             raise _complex_error(name)
+        plain = without_nulls(name, value) if adapter.holds_columns(value) else value
         try:
-            plain = decoded(value) if adapter.holds_columns(value) else value
             array = adapter.view(plain)
         except (TypeError, ValueError, RuntimeError, OverflowError, BufferError) as error:
             raise TypeError(f"'{name}' cannot be used as an array: {error}") from None
-        if array.ndim and array.dtype.kind in "fO" and adapter.holds_columns(value) and has_integer_nulls(plain):
-            raise TypeError(f"'{name}' holds nulls, which integers and bools cannot stand for; fill or drop them")
     size = dtype_of(name, array).size
     if isinstance(array, DeviceArray):
         if not array.dtype.isnative or reduce(operator.or_, array.strides, array.address) % size:
@@ -71,12 +69,6 @@ def as_array(name: str, value: Foreign) -> tuple[AnyArray, str]:
         obstacle = "is not aligned in memory" if array.dtype.isnative else "is not in this machine's byte order"
         array = array.astype(array.dtype.newbyteorder("="))
     return array, obstacle
-
-
-def _has_mask(value: object) -> bool:
-    """Whether it is a masked array, or a list of arrays with one among them."""
-    arrays = leaves(value) if isinstance(value, (list, tuple)) else [value]
-    return any(isinstance(each, np.ndarray) and hasattr(each, "mask") for each in arrays)
 
 
 def require_writable(name: str, value: object, array: AnyArray, obstacle: str) -> None:

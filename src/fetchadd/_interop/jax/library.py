@@ -30,6 +30,8 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     counts: Any = bins if name != "histogram" and isinstance(bins, list | tuple) else [bins]
     if name == "aggregate" and arguments["size"] is None:
         raise TypeError("give 'size', so that JAX knows the shape of the result")
+    if name == "aggregate" and arguments["out"] is not None:
+        raise TypeError("'out' cannot be written while JAX traces; use the result")
     if name in ("bincount", "argwhere", "nonzero", "nms", "neighbors", "factorize", "unique") or any(
         isinstance(each, str) or (traced(each) and not each.ndim) for each in counts
     ):

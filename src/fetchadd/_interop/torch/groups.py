@@ -76,7 +76,12 @@ def _to_positions(grad: Tensor, positions: Tensor, dim: int, length: int) -> Ten
     return grad.new_zeros(_resized(grad, dim, length + 1)).scatter(dim, positions, grad).narrow(dim, 0, length)
 
 
-def _is_final(*tensors: Tensor) -> bool:
+def _from_positions(tangent: Tensor, positions: Tensor, dim: int) -> Tensor:
+    """The position of an empty group lies past the end."""
+    return torch.cat([tangent, tangent.new_zeros(_resized(tangent, dim, 1))], dim).gather(dim, positions)
+
+
+def is_final(*tensors: Tensor) -> bool:
     """Whether a backward pass will not itself be differentiated."""
     return not (is_transformed() or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)))
 
@@ -98,11 +103,13 @@ class _Reduce(Derivative):
         if self.reducer.gradient is Gradient.LINEAR:
             grad = divided(grad, counts(index, dim, self.size, grad.ndim)) if self.reducer.averages else grad
             return call(gather, grad, index, dim), None
-        if _is_final(grad):
+        if is_final(grad):
             return call(_route, grad, other, index, dim), None
         return _to_positions(grad, other, dim, self.length), None
 
     def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
+        if self.reducer.picks:
+            return _from_positions(tangents[0], saved[1], self.dim), None
         if self.reducer.gradient is not Gradient.LINEAR:
             return super().forward(saved, *tangents)
         return reduce(tangents[0], saved[0], self.dim, self.size, self.reducer.name)[0], None
@@ -131,10 +138,16 @@ class _Softmax(Derivative):
 
     def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Gradients:
         (result, index), grad, dim = saved, grads[0], self.dim
-        if _is_final(grad, result):
+        if is_final(grad, result):
             return call(_softmax_gradient, grad, result, index, dim, self.size, self.log), None
         sums = gather(reduce(grad if self.log else grad * result, index, dim, self.size, "sum")[0], index, dim)
         return grad - result.exp() * sums if self.log else result * (grad - sums), None
+
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
+        (result, index), tangent, dim = saved, tangents[0], self.dim
+        terms = tangent * (result.exp() if self.log else result)
+        centred = tangent - gather(reduce(terms, index, dim, self.size, "sum")[0], index, dim)
+        return centred if self.log else result * centred
 
 
 reduce = define(
@@ -196,8 +209,19 @@ class _Segments(Derivative):
             grad = divided(grad, indptr.diff()[(..., *[None] * (grad.ndim - indptr.ndim))])
         return call(spread, grad, indptr, self.length), None
 
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
+        if self.reducer.picks:
+            return _from_positions(tangents[0], saved[1], saved[0].ndim - 1), None
+        return segment(tangents[0], saved[0], self.reducer.name)[0], None
+
 
 class _Spread(Derivative):
+    def __init__(self, src: Tensor, indptr: Tensor, length: int) -> None:
+        self.length = length
+
+    def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
+        return spread(tangents[0], saved[0], self.length)
+
     def saved(self, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors[1:]
 

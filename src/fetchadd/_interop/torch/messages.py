@@ -1,12 +1,14 @@
 """`propagate` as an operator. A sum and the products along the edges are each other's gradients."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fetchadd._interop.torch.groups import counts, divided
+from fetchadd._interop.torch.groups import counts, divided, gather, is_final
+from fetchadd._interop.torch.groups import reduce as reduce_groups
 from fetchadd._interop.torch.operators import Derivative, call, define
 from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.graphs import messages
@@ -44,7 +46,13 @@ class _Propagate(Derivative):
 
     def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         (x, source, target, weights), grad, to_x, to_weights = saved, grads[0], None, None
-        if self.reducer.picks:
+        if self.reducer.picks and not is_final(grad, x, *[weights] * self.weighted):
+            shares = self._shares(x, source, target, weights).to(grad.dtype)
+            to_x = call(propagate, grad, target, source, self.nodes, _times(shares, weights), "sum", self.exact)
+            if self.weighted:
+                products = shares * gather(x, source, 0) * gather(grad, target, 0)
+                to_weights = products.sum_to_size(_spread(weights, x).shape).reshape(weights.shape)
+        elif self.reducer.picks:
             to_x, to_weights = call(_extremes, grad, x.to(grad.dtype), source, target, weights, self.reduce)
         else:
             if self.reducer.averages:
@@ -53,21 +61,40 @@ class _Propagate(Derivative):
             if needed[0]:
                 to_x = call(propagate, grad, target, source, self.nodes, weights, "sum", self.exact)
             if self.weighted and needed[3]:
-                heads = weights.shape[1] if weights.ndim == 2 else 1
+                heads = math.prod(weights.shape[1:])
                 to_weights = call(_products, x.to(grad.dtype), grad, source, target, heads).view(weights.shape)
         return (to_x if needed[0] else None, None, None, to_weights)[: len(needed)]
 
     def forward(self, saved: Sequence[Tensor], *tangents: Tensor) -> Any:
         (x, source, target, weights), how = saved, (self.reduce, self.exact)
-        if self.reducer.picks:
-            return super().forward(saved, *tangents)
         pairs = [(tangents[0], weights), *([(x, tangents[3])] if self.weighted and tangents[3] is not None else [])]
+        if self.reducer.picks:
+            shares, how = self._shares(x, source, target, weights), ("sum", self.exact)
+            pairs = [(a, _times(shares, b)) for a, b in pairs]
         return sum(propagate(a, source, target, self.size, b, *how) for a, b in pairs if a is not None)
+
+    def _shares(self, x: Tensor, source: Tensor, target: Tensor, weights: Tensor | None) -> Tensor:
+        """Gives each message's share of its row's extreme. Unlike a first gradient, this stores the messages."""
+        sent = gather(x.detach(), source, 0).to(torch.promote_types(x.dtype, torch.float32))
+        sent = _times(sent, None if weights is None else weights.detach().to(sent.dtype))
+        best = gather(reduce_groups(sent, target, 0, self.size, self.reducer.name)[0], target, 0)
+        wins = ((sent == best) | sent.isnan()).to(sent.dtype)
+        return wins / gather(reduce_groups(wins, target, 0, self.size, "sum")[0], target, 0).clamp(min=1)
+
+
+def _spread(weights: Tensor, like: Tensor) -> Tensor:
+    return weights.reshape(*weights.shape, *[1] * (like.ndim - weights.ndim))
+
+
+def _times(messages: Tensor, weights: Tensor | None) -> Tensor:
+    return messages if weights is None else messages * _spread(weights, messages)
 
 
 class _Products(Derivative):
     def backward(self, saved: Sequence[Tensor], needed: Sequence[bool], *grads: Tensor) -> Sequence[Tensor | None]:
         (x, y, source, target), weights = saved, grads[0].squeeze(1)
+        if weights.ndim == 2 and weights.shape[1] == math.prod(x.shape[1:]):
+            weights = weights.reshape(weights.shape[0], *x.shape[1:])
         to_x = propagate(y, target, source, x.shape[0], weights, "sum", False)
         return to_x, propagate(x, source, target, y.shape[0], weights, "sum", False), None, None
 

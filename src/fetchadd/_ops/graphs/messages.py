@@ -83,6 +83,12 @@ def _dots(out: KernelArray, x: KernelArray, y: KernelArray, source: KernelArray,
         out[edge, head] = total
 
 
+@kernel(bounds_check=False)
+def _multiply(out: KernelArray, x: KernelArray, y: KernelArray, source: KernelArray, target: KernelArray) -> None:
+    edge, k = here(out.shape)
+    out[edge, k] = x[np.uint64(source[edge]), k] * y[np.uint64(target[edge]), k]
+
+
 def result_type(x: DType, weights: DType | None) -> DType:
     """Finds the type of the messages. A float `x` keeps its own."""
     if x.kind == "b":
@@ -100,16 +106,22 @@ def require_shapes(x: Any, source: Any, target: Any, weights: Any, reduce: objec
     if source.ndim != 1 or source.shape != target.shape:
         shapes = f"{tuple(source.shape)} and {tuple(target.shape)}"
         raise ValueError(f"'source' and 'target' must have one axis, of one length, not the shapes {shapes}")
-    allowed = [(source.shape[0], *x.shape[1:heads]) for heads in (1, 2)[: 1 + (x.ndim == 3)]]
+    ends = [1, 2, 3] if x.ndim == 3 else sorted({1, x.ndim})
+    allowed = [(source.shape[0], *x.shape[1:end]) for end in ends]
     if weights is not None and tuple(weights.shape) not in allowed:
         raise ValueError(f"'weights' has the shape {tuple(weights.shape)}, not {' or '.join(map(str, allowed))}")
 
 
 def _row(x: AnyArray, weights: AnyArray | None) -> tuple[int, ...]:
-    if weights is not None and weights.ndim == 2:
+    if weights is not None and (weights.ndim, x.ndim) == (2, 3):
         return tuple(x.shape[1:])
     width = math.prod(x.shape[1:])
     return () if width == 1 else (width,)
+
+
+def _along(site: Site, weights: AnyArray | None, row: tuple[int, ...]) -> AnyArray | None:
+    """Views the weights with as much of a row's shape as they have."""
+    return weights if weights is None or weights.ndim == 1 else site.reshaped(weights, (weights.shape[0], *row[:1]))
 
 
 def _job(site: Site, op: str, edges: int, row: tuple[int, ...]) -> tuple[Kernel, Any]:
@@ -142,7 +154,7 @@ def propagate(
     """Reduces `weights[e] * x[source[e]]` into row `target[e]` of a new array, and never stores those messages.
 
     `size` is the number of rows, by default `len(x)`. `reduce` is "sum", "mean", "min" or "max", and a row that no edge
-    reaches is 0. `weights` has the shape (E,), or (E, H) for an `x` of (N, H, F). The edges come in any order.
+    reaches is 0. `weights` has the shape (E,), that of the messages, or (E, H) for an `x` of (N, H, F).
 
     >>> import fetchadd as fa
     >>> fa.propagate([1.0, 2.0, 4.0], [0, 2, 1], [1, 1, 0], weights=[1.0, 0.5, 3.0])
@@ -174,7 +186,7 @@ def propagate(
         totals = out if wide is dtype else site.zeros(out.shape, wide)
         if op != "add":
             site.fill(totals, reducer.zero(wide))
-        send, items = _job(site, op, source.shape[0], row)
+        (send, items), weights = _job(site, op, source.shape[0], row), _along(site, weights, row)
         arguments = totals, site.reshaped(x, (x.shape[0], *row)), source, target, weights
         with drift.resum(site, totals, precision.hubs, _message_at, arguments[1], source, weights):
             send.launch(items, *arguments, device=site.device, exact=exact)
@@ -193,7 +205,11 @@ def edge_products(x: Any, y: Any, source: Any, target: Any, heads: int) -> Any:
         rows = (
             site.reshaped(each, (each.shape[0], heads, math.prod(each.shape[1:]) // max(heads, 1))) for each in (x, y)
         )
-        _dots.launch(source.shape[0], out, *rows, source, target, device=site.device)
+        if math.prod(x.shape[1:]) == heads > 1:
+            flat = (site.reshaped(each, (each.shape[0], heads)) for each in (x, y))
+            _multiply.launch(out.shape, out, *flat, source, target, device=site.device)
+        else:
+            _dots.launch(source.shape[0], out, *rows, source, target, device=site.device)
     return give(site, out)
 
 
@@ -210,9 +226,13 @@ def extreme_gradients(grad: Any, x: Any, source: Any, target: Any, weights: Any,
     out = site.full((grad.shape[0], *row), wide, REDUCERS[reduce].zero(wide))
     incoming = site.copy(site.reshaped(grad, out.shape), site.empty(out.shape, wide))
     shape = (x.shape[0], *row)
-    gradients = {"out": incoming, "x": site.reshaped(to_x, shape), "weights": None if weights is None else to_weights}
+    gradients = {
+        "out": incoming,
+        "x": site.reshaped(to_x, shape),
+        "weights": None if weights is None else _along(site, to_weights, row),
+    }
     send, items = _job(site, REDUCERS[reduce].op, source.shape[0], row)
-    arguments = out, site.reshaped(x, shape), source, target, weights
+    arguments = out, site.reshaped(x, shape), source, target, _along(site, weights, row)
     with site.guarded():
         recheck_indices(site, "source", source, x.shape[0])
         recheck_indices(site, "target", target, grad.shape[0])

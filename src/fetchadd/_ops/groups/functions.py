@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import BOOL, INT64, DType, as_dtype
 from fetchadd._ops.groups import statistics as st
 from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, keys_of
@@ -16,23 +17,27 @@ from fetchadd._ops.groups.statistics import Kind, State, Statistic
 from fetchadd._ops.reducers import REDUCERS, Reducer, average
 
 RUNNING = {"cumsum": "sum", "cumprod": "prod", "cummin": "min", "cummax": "max"}
-UNMERGEABLE = ("median", "quantile", "nunique", *RUNNING)
+QUANTILES = ("median", "quantile", "percentile")
+SORTING = ("mode", "sort", "topk")
+UNMERGEABLE = (*QUANTILES, *SORTING, "nunique", *RUNNING)
+WEIGHTED = ("sum", "mean", "var", "std")
 POSITIONS = ("argmin", "argmax")
-COMPARING = ("min", "max", "cummin", "cummax", "median", "quantile", *POSITIONS)
+COMPARING = ("min", "max", "cummin", "cummax", *QUANTILES, *SORTING, *POSITIONS)
 _TRUTHS = ("all", "any", "allnan", "anynan")
 _COUNTS = ("len", "nunique", *POSITIONS)
-_PICKS = ("min", "max", "first", "last", "cummin", "cummax")
-_FRACTIONS = ("mean", "var", "std", "median", "quantile", "logsumexp")
+_PICKS = ("min", "max", "first", "last", "cummin", "cummax", *SORTING)
+_FRACTIONS = ("mean", "var", "std", "skew", "kurt", "trapezoid", "logsumexp", *QUANTILES)
 _NAMES = ("sum", "prod", "sumofsquares", "cumsum", "cumprod", *_FRACTIONS, *_PICKS, *_COUNTS, *_TRUTHS)
-_OF_DATES = ("mean", "median", "quantile", "allnan", "anynan", *_PICKS, *_COUNTS)
+_OF_DATES = ("mean", *QUANTILES, "allnan", "anynan", *_PICKS, *_COUNTS)
 _OF_DURATIONS = (*_OF_DATES, "sum", "cumsum", "all", "any")
 _ALIASES = {
     "add": "sum", "plus": "sum", "multiply": "prod", "product": "prod", "times": "prod", "count": "len", "size": "len",
     "amin": "min", "amax": "max", "minimum": "min", "maximum": "max", "fmin": "nanmin", "fmax": "nanmax",
     "and": "all", "or": "any", "logical_and": "all", "logical_or": "any", "logaddexp": "logsumexp",
+    "kurtosis": "kurt", "sorted": "sort", "asort": "sort", "asorted": "sort",
 }  # fmt: skip
 _FILLS = {name: each.empty for name, each in REDUCERS.items() if each.empty is not None}
-_FILLS |= {"sumofsquares": 0, "len": 0, "nunique": 0, "argmin": -1, "argmax": -1}
+_FILLS |= {"sumofsquares": 0, "trapezoid": 0, "len": 0, "nunique": 0, "argmin": -1, "argmax": -1}
 _FILLS |= dict.fromkeys(_TRUTHS, 0)
 _CANCELLED = 1024  # a sum of squares this many times the variance's has lost ten bits
 
@@ -117,8 +122,18 @@ def holds(dtype: np.dtype[np.generic], fill: Any) -> bool:
     return bool(low <= fill <= high and fill == int(fill))
 
 
+def widened(name: str, dtype: np.dtype[np.generic], fill: float, wide: DType) -> np.dtype[np.generic]:
+    """Gives a type for a result that holds its fill value too, if the function's results may have another type."""
+    if holds(dtype, fill) or name in POSITIONS or name in _TRUTHS:
+        return dtype
+    if dtype.kind in "iub" and abs(fill) < 1 << 63 and fill == int(fill):
+        kinds = (np.promote_types(dtype, each) for each in ("i1", "i2", "i4", "i8"))
+        return next(each for each in kinds if holds(each, fill))
+    return wide.numpy
+
+
 class Formula(NamedTuple):
-    """`value` takes the statistics' states and `ddof`, and gives whether the group has a value, and the value."""
+    """`value` takes the statistics' states and `ddof` or `dx`. It gives whether there is a value, and that."""
 
     statistics: tuple[Statistic, ...]
     value: Callable[..., Any]
@@ -137,6 +152,12 @@ def formula(name: str, kind: Kind, floats: bool, counts: bool) -> Formula:
     name, keys = RUNNING.get(name, name), kind.keys
     if name == "mean" and kind.dates:
         return _or_not_a_time(kind, Formula((st.halves(kind), st.count(kind)), _mean_time))
+    if kind.weighted and name != "sum":
+        return _weighted(name, kind)
+    if name in ("skew", "kurt"):
+        return Formula((st.moments(kind),), _skewness if name == "skew" else _kurtosis)
+    if name == "trapezoid":
+        return _trapezoid(kind)
     reducer = reducer_of(name)
     if reducer and not reducer.picks:
         wide = kind.wide if floats or reducer.averages else reducer.total_type(kind.dtype, kind.wide)
@@ -181,6 +202,49 @@ def _deviation(s: State, ddof: float) -> Any:
     return present, np.sqrt(variance)
 
 
+def _weighted(name: str, kind: Kind) -> Formula:
+    """A weight counts as so many repeats of its value."""
+    if name == "mean":
+        return Formula((st.total(kind, kind.wide), st.weight(kind)), lambda s, w, ddof: (w[0] != 0, s[0] / w[0]))
+
+    def value(s: State, ddof: float) -> tuple[bool, Scalar]:
+        variance = s[2] / (s[1] - s[1].dtype.type(ddof))
+        return not s[1] <= max(ddof, 0), variance if name == "var" else np.sqrt(variance)
+
+    return Formula((st.weighted_spread(kind),), value)
+
+
+def _central(s: State) -> tuple[Scalar, State, bool]:
+    """Gives the count, the sums of the powers of the distances from the mean, and whether all values are equal."""
+    count = s[2].dtype.type(s[0])
+    sums = st.shifted(count, s[2:], -s[2] / count)
+    return count, sums, sums[1] <= s[3] * (_CANCELLED * np.finfo(count.dtype).eps)
+
+
+def _skewness(s: State, ddof: float) -> tuple[bool, Scalar]:
+    """With the correction for a sample that pandas makes."""
+    n, (_, squares, cubes, _), is_flat = _central(s)
+    return s[0] > 2, np.where(is_flat, 0, n * np.sqrt(n - 1) / (n - 2) * (cubes / squares) / np.sqrt(squares))
+
+
+def _kurtosis(s: State, ddof: float) -> tuple[bool, Scalar]:
+    """The excess over a normal distribution's, corrected likewise."""
+    n, (_, squares, _, fourths), is_flat = _central(s)
+    excess = n * (n + 1) * (fourths / squares / squares) - 3 * (n - 1)
+    return s[0] > 3, np.where(is_flat, 0, excess * (n - 1) / ((n - 2) * (n - 3)))
+
+
+def _trapezoid(kind: Kind) -> Formula:
+    real, value_of = kind.wide.numpy.type, kind.keys.value
+
+    def value(total: State, count: State, first: State, last: State, dx: float) -> tuple[bool, Scalar]:
+        ends = real(value_of(first[0])) / 2 + real(value_of(last[0])) / 2
+        area = np.where(np.isfinite(total[0]), total[0] - ends, total[0]) * real(dx)
+        return count[0] > 0, np.where(count[0] > 1, area, 0)
+
+    return Formula((st.total(kind, kind.wide), st.count(kind), st.end(kind, False), st.end(kind, True)), value)
+
+
 def _has_not_cancelled(s: State) -> Any:
     return not (s[3] > _CANCELLED * _squares(s) or s[3] == np.inf)
 
@@ -209,6 +273,6 @@ def stored(dtype: np.dtype[np.generic]) -> DType:
     return INT64 if dtype.kind in "Mm" else as_dtype(dtype)
 
 
-def kind_of(values: np.dtype[np.generic], skips: bool, wide: DType) -> Kind:
+def kind_of(values: np.dtype[np.generic], skips: bool, wide: DType, weighted: bool) -> Kind:
     dtype, dates = stored(values), values.kind in "Mm"
-    return Kind(dtype, dates, wide, skips and (dates or dtype.is_float))
+    return Kind(dtype, dates, wide, skips and (dates or dtype.is_float), weighted)

@@ -226,11 +226,15 @@ class Table:
             part = sliced(values, [rows])
             own = sliced(store, [slice(len(part)) if codes is None else rows])
             before = self.count
-            (self._enter_side_by_side if site.device else self._enter_in_turn)(part, own, start)
+            self.enter(part, own, start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
             start += length
             length = min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH)
+
+    def enter(self, values: AnyArray, codes: AnyArray, base: int) -> None:
+        """Finds the codes of one batch, which starts at the row `base`."""
+        (self._enter_side_by_side if self._site.device else self._enter_in_turn)(values, codes, base)
 
     def _enter_in_turn(self, values: AnyArray, codes: AnyArray, base: int) -> None:
         (_, look_up, enter), state = self._kernels, np.array([self.count, 0])

@@ -28,7 +28,7 @@ def with_null_groups(
     for result, asked, output in zip(results, func if isinstance(func, list | tuple) else [func], outputs, strict=True):
         if asked in ("size", np.size):
             result = of_nulls("len", fill_value=output.fill, dtype=output.dtype)
-        elif needs_mask(output, fill_value) and output.name not in RUNNING:
+        elif needs_mask(output, fill_value) and output.name not in (*RUNNING, "sort"):
             result = masked(result, of_nulls("all"))
         mended.append(result)
     return mended
@@ -39,4 +39,5 @@ def masked_if_any(result: Foreign, missing: Foreign) -> Foreign:
     missing = np.asarray(missing)
     if not missing.any():
         return result
+    missing = missing.reshape(*missing.shape, *[1] * (result.ndim - missing.ndim))  # for `topk`
     return np.ma.masked_array(np.asarray(result), np.broadcast_to(missing, result.shape).copy())

@@ -1,5 +1,6 @@
 """Medians and quantiles. The values are arranged by group: in any order on the CPU, and sorted elsewhere."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,12 +11,22 @@ from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
+from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._ops.groups.keys import MISSING, NOT_A_TIME, KeyOf, encoded, fitted, taken
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.statistics import Kind
 from fetchadd._ops.scanning import scan
 from fetchadd._ops.sorting import sort
+
+# How each moves the place of a quantile among the sorted values.
+METHODS: dict[str, Callable[[Scalar], Scalar]] = {
+    "linear": lambda place: place,
+    "lower": np.floor,
+    "higher": np.ceil,
+    "midpoint": lambda place: (np.floor(place) + np.ceil(place)) / 2,
+    "nearest": np.rint,
+}
 
 
 @kernel(bounds_check=False)
@@ -98,9 +109,10 @@ def _select(keys: KernelArray, lo: int, hi: int, rank: int) -> tuple[Any, Any]:
 
 
 @cache
-def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
+def quantiles(kind: Kind, is_sorted: bool, method: str) -> Kernel:
     value, has_missing, skips, dates = kind.keys.value, kind.keys.has_missing, kind.skips, kind.dates
-    real = kind.wide.numpy.type
+    real, is_median = kind.wide.numpy.type, method == "median"
+    moved = METHODS.get(method, METHODS["linear"])
 
     def between(low: np.uint64, high: np.uint64, share: float) -> Any:
         if dates:
@@ -128,7 +140,7 @@ def quantiles(kind: Kind, is_sorted: bool, is_median: bool) -> Kernel:
         elif lo == hi:
             out[group] = fill
         else:
-            place = real(q) * real(hi - lo - 1)
+            place = moved(real(q) * real(hi - lo - 1))
             rank = min(lo + int(place), hi - 1)
             low, high = (keys[rank], keys[min(rank + 1, hi - 1)]) if is_sorted else _select(keys, lo, end, rank)
             out[group] = fitted(out, between(low, high if rank < hi - 1 else low, place - np.floor(place)))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, Literal, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -19,15 +19,18 @@ from fetchadd._ops.groups.keys import fitted
 from fetchadd._ops.shapes import broadcast, checked_axis, columns_of
 from fetchadd._plan.tracing import as_integer, observe
 
+Dropped = Literal["none", "negative", "all"]  # which labels out of range are skipped; the others raise
+
 
 class Rows(NamedTuple):
     labels: Any
     values: Any
     size: int | None
-    drops: bool  # labels that are out of range
+    drops: Dropped
     shape: Shape | None = None  # of the groups, if it is not just their number
     source: Shape | None = None  # of the values, if they had an `axis`
     axis: int = 0
+    weights: AnyArray | None = None
 
     def checked(self, site: Site) -> "Rows":
         """Finds the size if none was given, and refuses labels outside it unless they are to be dropped."""
@@ -46,17 +49,17 @@ def checked_size(size: SupportsIndex | None) -> int | None:
     return whole
 
 
-def _size(site: Site, labels: AnyArray, size: int | None, drops: bool) -> int:
-    if size is not None:
+def _size(site: Site, labels: AnyArray, size: int | None, drops: Dropped) -> int:
+    if size is not None and drops != "negative":
         try:
-            if not drops:
+            if drops == "none":
                 require_indices(site, "group_idx", labels, size)
             return size
         except IndexError as error:
             if site.capturing or not str(error).startswith("'group_idx'"):  # or it is an earlier launch's
                 raise
     low, high = integer_extremes(site, labels) if labels.size else (0, -1)
-    if low < 0 and not drops:
+    if low < 0 and drops == "none":
         raise ValueError(f"'group_idx' holds {low}, but a label must not be negative; mode='drop' skips such rows")
     if size is not None and high >= size:
         raise ValueError(f"'group_idx' holds {high}, but 'size' is {size}")
@@ -96,9 +99,10 @@ def arrange(
     masks: Sequence[AnyArray],
     size: Any,
     axis: int | None,
-    drops: bool,
+    drops: Dropped,
+    weights: AnyArray | None = None,
 ) -> Rows:
-    """`columns` are the arrays that `group_idx` came as. `masks` go with them, or with `values`."""
+    """`columns` are the arrays that `group_idx` came as. `masks` go with them, with `values` or with `weights`."""
     labels, several = columns[0], len(columns) > 1 or (axis is None and columns[0].ndim == 2)
     if axis is None:
         if values.ndim > 1:
@@ -122,8 +126,14 @@ def arrange(
                 )
             along = [slice(None) if k == axis else None for k in range(values.ndim)]
             columns, masks = [sliced(labels, along)], [sliced(e, along) if e.ndim == 1 else e for e in masks]
+    if weights is not None:
+        if weights.ndim == 1 and values.ndim > 1:
+            along = [slice(None) if k == axis else None for k in range(values.ndim)]
+            weights, masks = sliced(weights, along), [sliced(e, along) if e.ndim == 1 else e for e in masks]
+        weights = _spread(weights, values.shape, "weights")
+        weights = site.reshaped(weights, (weights.size,))
     if not (several or masks or values.ndim > 1):
-        return Rows(_spread(columns[0], values.shape, "group_idx"), values, checked_size(size), drops)
+        return Rows(_spread(columns[0], values.shape, "group_idx"), values, checked_size(size), drops, weights=weights)
 
     if several and size is not None and observe(np.shape, size) != (len(columns),):
         raise ValueError(f"'size' is {size}, but it needs a number for each of the {len(columns)} rows of 'group_idx'")
@@ -141,7 +151,16 @@ def arrange(
     source = values.shape
     if values.ndim > 1:
         values = site.reshaped(values, (values.size,))
-    return Rows(flattened(flat), values, groups, drops or bool(masks), shape, source, axis or 0)
+    return Rows(
+        flattened(flat),
+        values,
+        groups,
+        "all" if masks or drops != "none" else "none",
+        shape,
+        source,
+        axis or 0,
+        weights,
+    )
 
 
 def _rows_of(table: AnyArray) -> list[AnyArray]:

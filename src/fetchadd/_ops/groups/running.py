@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from fetchadd._arrays.columns import Piece
 from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
@@ -11,6 +12,7 @@ from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._ops.groups.ranks import by_label
 from fetchadd._ops.groups.rows import Rows
+from fetchadd._ops.groups.stepping import empty_states, stepper
 from fetchadd._ops.groups.tally import Tally, store
 from fetchadd._plan.settings import get_num_threads
 from fetchadd._plan.tracing import observe, pinned
@@ -27,11 +29,12 @@ def run(site: Site, tally: Tally, rows: Rows, out: AnyArray, fill: np.generic, i
     if not site.device:
         threads = observe(get_num_threads) if in_pieces and count >= 2 * _LEAST_SHARE else 1
         pieces = pinned(max(min(threads, count // _LEAST_SHARE, count // (4 * len(tally.zero) * size + 1)), 1))
-        table, length = tally.table(pieces * size), -(-count // pieces)
+        table, length = empty_states((tally,), pieces * size), -(-count // pieces)
         for piece in range(1, pieces):  # each starts from the states that the rows before it leave
             own, before = table[piece * size : (piece + 1) * size], slice((piece - 1) * length, piece * length)
             own[...] = table[(piece - 1) * size : piece * size]
-            tally.step_through(own, labels[before], values[before], "all", HOST.zeros((1,), INT64), size)
+            given = own, HOST.zeros((1,), INT64), labels[before], None, size, 0, Piece(values[before])
+            stepper((tally,), "all").launch(length, *given)
         _in_pieces(tally).launch(pieces, out, table, labels, values, size, fill, length)
         return
     labels, order = by_label(site, labels, size)

@@ -26,7 +26,7 @@ def in_order(site: Site, keys: Keys, values: AnyArray, wants_order: bool = True)
 
 
 def _sort_on_host(keys: Keys, values: HostArray, wants_order: bool) -> tuple[AnyArray, HostArray | None]:
-    count, workers = len(values), 1
+    count = len(values)
     if count <= 1 << _BITS:
         out, starts = encoded(HOST, keys, values), np.array([0, count])
         order = np.arange(count) if wants_order else None
@@ -39,9 +39,16 @@ def _sort_on_host(keys: Keys, values: HostArray, wants_order: bool) -> tuple[Any
         starts = np.concatenate([[0], counts.sum(0).cumsum()])
         out, order = np.empty(count, np.uint64), np.empty(count, np.int64) if wants_order else None
         _move.launch(workers, out, order, starts[:-1] + counts.cumsum(0) - counts, values, keys.of_equal, *split)
-    spare = np.empty((1 + wants_order, count), np.uint64)  # of which little is touched
-    _settle.launch(workers, out, order, spare, np.empty((workers, min(2 * count, 1 << _BITS)), np.int64), starts)
+    sort_parts(HOST.fetch(out), starts, order)
     return out, order
+
+
+def sort_parts(keys: HostArray, starts: HostArray, order: HostArray | None = None) -> None:
+    """Sorts the keys between each two `starts`, and moves `order` with them."""
+    count = len(keys)
+    workers = max(min(4 * get_num_threads(), count >> _BITS), 1)
+    spare = np.empty((1 + (order is not None), count), np.uint64)  # of which little is touched
+    _settle.launch(workers, keys, order, spare, np.empty((workers, min(2 * count, 1 << _BITS)), np.int64), starts)
 
 
 def _part(key: np.uint64, low: np.uint64, shift: int) -> Any:

@@ -25,6 +25,7 @@ class Kind(NamedTuple):
     dates: bool
     wide: DType  # the float type of totals
     skips: bool = False  # NaN and NaT
+    weighted: bool = False  # a value comes as a pair with its weight
 
     @property
     def keys(self) -> Keys:
@@ -32,7 +33,13 @@ class Kind(NamedTuple):
 
     @property
     def is_skipped(self) -> Function:
+        if self.skips and self.weighted:
+            return _has_no_value
         return self.keys.is_missing if self.skips else never
+
+
+def _has_no_value(pair: State) -> Scalar:
+    return pair[0] != pair[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +85,7 @@ def term_of(total: Total, x: Any, *rest: Any) -> Any:
     return term if total.is_skipped is never else np.where(total.is_skipped(x), total.zero, term)
 
 
-def _either(condition: bool, a: State, b: State) -> Any:
+def either(condition: bool, a: State, b: State) -> Any:
     return tuple([np.where(condition, p, q) for p, q in zip(a, b)])  # noqa: B905
 
 
@@ -100,8 +107,15 @@ def count(kind: Kind) -> Statistic:
 @cache
 def total(kind: Kind, wide: DType, reducer: Reducer = SUM, squares: bool = False) -> Statistic:
     number = wide.numpy.type
-    term = (lambda x, i: number(x) * number(x)) if squares else lambda x, i: x
+    term: Function = (lambda x, i: number(x) * number(x)) if squares else lambda x, i: x
+    if kind.weighted:
+        term = lambda pair, i: number(pair[0]) * number(pair[1])  # noqa: E731
     return _simple(kind, getattr(atomic, reducer.op), number(reducer.zero(wide) + 0), term)  # 0.0 for -0.0
+
+
+@cache
+def weight(kind: Kind) -> Statistic:
+    return _simple(kind, atomic.add, kind.wide.numpy.type(0), lambda pair, i: pair[1])
 
 
 @cache
@@ -147,7 +161,7 @@ def position(kind: Kind, least: bool) -> Statistic:
     at = Total(atomic.max, ZERO, lambda x, i, top: np.where(best.term(x, i) == top, ~np.uint64(i), ZERO), is_skipped)
 
     def merge(a: State, b: State) -> Any:
-        return _either((b[0] > a[0]) | (a[1] == 0) if keys.fill_the_range else b[0] > a[0], b, a)
+        return either((b[0] > a[0]) | (a[1] == 0) if keys.fill_the_range else b[0] > a[0], b, a)
 
     def step(a: State, x: Any, i: int) -> Any:
         return merge(a, (term_of(best, x, i), np.where(is_skipped(x), ZERO, ~np.uint64(i))))
@@ -172,7 +186,7 @@ def end(kind: Kind, last: bool) -> Statistic:
         )
 
     def merge(a: State, b: State) -> Any:
-        return _either(b[-1] != 0 if last else a[-1] == 0, b, a)
+        return either(b[-1] != 0 if last else a[-1] == 0, b, a)
 
     def step(a: State, x: Any, i: int) -> Any:
         return merge(a, [term_of(each, x, i) for each in marks])
@@ -213,6 +227,11 @@ def _integer_centres(kind: Kind) -> _Centres:
     return _Centres(parts.first, ZERO, key_of, mean_of, lambda a, b: np.where(a < b, -real(b - a), real(a - b)))
 
 
+def _centres(kind: Kind) -> _Centres:
+    rounds = kind.dtype.is_integer and kind.dtype.bits >= kind.wide.bits
+    return _integer_centres(kind) if rounds else _float_centres(kind)
+
+
 @cache
 def spread(kind: Kind) -> Statistic:
     """The count, the bits of a centre, and the sums of the distances from it and of their squares.
@@ -220,8 +239,7 @@ def spread(kind: Kind) -> Statistic:
     The centre is the mean, or for `step` the first value.
     """
     real, is_skipped = kind.wide.numpy.type, kind.is_skipped
-    rounds = kind.dtype.is_integer and kind.dtype.bits >= kind.wide.bits
-    sums, zero, bits_of, mean_of, between = (_integer_centres if rounds else _float_centres)(kind)
+    sums, zero, bits_of, mean_of, between = _centres(kind)
 
     def distance(x: Any, i: int, *totals: Any) -> Any:
         return between(bits_of(x), mean_of(*totals))
@@ -232,7 +250,7 @@ def spread(kind: Kind) -> Statistic:
         return a[0] + int(not is_skipped(x)), centre, a[2] + d, a[3] + d * d
 
     def merge(a: State, b: State) -> Any:
-        a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
+        a, b = either(a[0] >= b[0], a, b), either(a[0] >= b[0], b, a)
         d, n = np.where(b[0] == 0, real(0), between(b[1], a[1])), real(b[0])
         return a[0] + b[0], a[1], a[2] + (b[2] + n * d), a[3] + (b[3] + (2 * b[2] + n * d) * d)
 
@@ -245,6 +263,49 @@ def spread(kind: Kind) -> Statistic:
 
 
 @cache
+def weighted_spread(kind: Kind) -> Statistic:
+    """The sums of the weighted values, of the weights, and of the weighted squares of the distances from the mean."""
+    real = kind.wide.numpy.type
+
+    def square(pair: State, i: int, whole: Scalar, weights: Scalar) -> Scalar:
+        return real(pair[1]) * np.square(real(pair[0]) - np.where(weights == 0, real(0), whole / weights))
+
+    def merge(a: State, b: State) -> State:
+        between = np.square(b[0] / b[1] - a[0] / a[1]) * (a[1] * b[1] / (a[1] + b[1]))
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2] + np.where((a[1] == 0) | (b[1] == 0), real(0), between)
+
+    first = (*total(kind, kind.wide).first, *weight(kind).first)
+    return Statistic(first, (Total(atomic.add, real(0), square, kind.is_skipped),), None, merge)
+
+
+def shifted(count: Scalar, sums: State, by: Scalar) -> State:
+    """Gives the sums of the first four powers of some distances, once `by` is added to each."""
+    (a, b, c, d), n = sums, by.dtype.type(count)
+    return (
+        a + by * n,
+        b + by * (2 * a + by * n),
+        c + by * (3 * b + by * (3 * a + by * n)),
+        d + by * (4 * c + by * (6 * b + by * (4 * a + by * n))),
+    )
+
+
+@cache
+def moments(kind: Kind) -> Statistic:
+    """As `spread`, with the sums of the third and the fourth powers too."""
+    real, lower = kind.wide.numpy.type, spread(kind)
+    between, distance = _centres(kind).between, lower.second[1].term
+
+    def merge(a: State, b: State) -> State:
+        a, b = either(a[0] >= b[0], a, b), either(a[0] >= b[0], b, a)
+        moved = shifted(b[0], b[2:], np.where(b[0] == 0, real(0), between(b[1], a[1])))
+        return a[0] + b[0], a[1], a[2] + moved[0], a[3] + moved[1], a[4] + moved[2], a[5] + moved[3]
+
+    cubes = Total(atomic.add, real(0), lambda *row: distance(*row) ** 3, kind.is_skipped)
+    fourths = Total(atomic.add, real(0), lambda *row: distance(*row) ** 4, kind.is_skipped)
+    return Statistic(lower.first, (*lower.second, cubes, fourths), None, merge, lower.helpers)
+
+
+@cache
 def exponentials(kind: Kind) -> Statistic:
     """The key of the greatest value, and the sum of the exponentials of the values less that."""
     real, keys = kind.wide.numpy.type, keys_of(kind.wide)
@@ -253,7 +314,7 @@ def exponentials(kind: Kind) -> Statistic:
         return np.where(key == top, real(1), np.exp(keys.value(key) - keys.value(top)))  # infinities are equal too
 
     def merge(a: State, b: State) -> Any:
-        a, b = _either(a[0] >= b[0], a, b), _either(a[0] >= b[0], b, a)
+        a, b = either(a[0] >= b[0], a, b), either(a[0] >= b[0], b, a)
         return a[0], a[1] + np.where(b[0] == 0, real(0), b[1] * scaled(b[0], a[0]))
 
     top = Total(atomic.max, ZERO, lambda x, i: keys.of(x), kind.is_skipped)

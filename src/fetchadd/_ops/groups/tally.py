@@ -6,30 +6,23 @@ States are stored as a table with a row of 64-bit cells for each group, or as an
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from fetchadd import atomic
-from fetchadd._arrays.pages import aligned
-from fetchadd._arrays.views import AnyArray, HostArray, KernelArray
+from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._kernel.site import HOST, Site
-from fetchadd._language.core import bitcast, global_id, reducer
+from fetchadd._kernel.site import Site
+from fetchadd._language.core import bitcast, global_id
 from fetchadd._language.intrinsic import Scalar
-from fetchadd._model.dtypes import INT64, UINT64, as_dtype
+from fetchadd._model.dtypes import as_dtype
 from fetchadd._ops.groups.functions import Formula
 from fetchadd._ops.groups.keys import fitted
+from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.statistics import State, Statistic, Total, term_of
-from fetchadd._plan.reports import report
-from fetchadd._plan.tracing import allocate, host_array
-
-_LARGE = 1 << 16  # rows
-_ALIGNED = 1 << 10  # groups
-Dropped = Literal["none", "negative", "all"]  # which labels out of range are skipped; the others raise IndexError
 
 
-def _to_cell(number: np.generic) -> Any:
+def to_cell(number: np.generic) -> Any:
     return bitcast(number, np.uint64) if number.dtype.itemsize == 8 else np.uint64(bitcast(number, np.uint32))
 
 
@@ -53,7 +46,7 @@ class Tally:
         self.step: Any = lambda a, x, i: tuple([e for f, _, lo, hi in parts for e in f(a[lo:hi], x, i)])
         self.merge: Any = lambda a, b: tuple([e for _, f, lo, hi in parts for e in f(a[lo:hi], b[lo:hi])])
         self.load: Any = lambda table, group: from_cells([table[np.uint64(group), k] for k in range(len(zero))], zero)
-        self._zero_cells = tuple(int(each.view(f"u{each.itemsize}")) for each in zero)
+        self.zero_cells = tuple(int(each.view(f"u{each.itemsize}")) for each in zero)
 
     def value(self, formula: Formula, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of the formula's functions, as a function of the whole state."""
@@ -70,44 +63,17 @@ class Tally:
 
         return result
 
-    def table(self, size: int) -> HostArray:
-        """Makes empty states in the host's memory."""
-        shape = size, len(self.zero)
-        report("allocate zeros", shape, UINT64)
-        table = allocate(np.zeros, shape, UINT64.numpy) if size < _ALIGNED else host_array(_aligned_zeros, shape)
-        if any(self._zero_cells):
-            table[:] = self._zero_cells
-        return table
-
-    def on_cores(
-        self, labels: HostArray, values: HostArray, size: int, known: int, drops: Dropped
-    ) -> tuple[HostArray, int]:
-        """Gives the states, and how many groups the labels need, which is at least `known`."""
-        needs, (total, *others) = HOST.zeros((1,), INT64), self.totals
-        if others or self.statistics[0].second or labels.shape[0] < _LARGE:
-            self.step_through(states := self.table(size), labels, values, drops, needs, known)
-        else:  # the compiler has more ways to form a lone total
-            states = HOST.fetch(_started(HOST, total, size))
-            _lone(total, drops).launch(labels.shape[0], states, needs, labels, values)
-        return states, max(HOST.read(needs), known)
-
-    def step_through(
-        self, table: HostArray, labels: HostArray, values: HostArray, drops: Dropped, needs: AnyArray, known: int
-    ) -> None:
-        """Takes rows into the states in a table."""
-        _stepper(self, drops).launch(labels.shape[0], table, needs, labels, values, known)
-
     @cached_property
     def finish(self) -> Kernel:
-        """Takes `ddof`, then an array for each formula's results, their fill values, and the stored states."""
+        """Takes an array for each formula's results, their fill values, their parameters, and the stored states."""
         results = tuple(map(self.result, self.formulas))
         count, merged = len(results), self._merged
 
         @kernel(bounds_check=False)
-        def finish(ddof: float, *arrays: KernelArray) -> None:
-            state = merged(global_id(), arrays[2 * count :])
+        def finish(*arrays: KernelArray) -> None:
+            state = merged(global_id(), arrays[3 * count :])
             for k, result in enumerate(results):
-                arrays[k][global_id()] = result(arrays[k], state, arrays[count + k], ddof)
+                arrays[k][global_id()] = result(arrays[k], state, arrays[count + k], arrays[2 * count + k])
 
         return finish
 
@@ -151,43 +117,12 @@ tally_of = cache(Tally)
 
 def store(table: KernelArray, group: int | np.uint64, state: State, start: int = 0) -> None:
     for k, number in enumerate(state):
-        table[np.uint64(group), start + k] = _to_cell(number)
+        table[np.uint64(group), start + k] = to_cell(number)
 
 
-def _aligned_zeros(shape: tuple[int, int]) -> HostArray:
-    """Starts on a cache line, so that few states lie across two."""
-    return np.ndarray(shape, np.uint64, aligned(8 * shape[0] * shape[1], np.zeros))
-
-
-@cache
-def _stepper(tally: Tally, drops: Dropped) -> Kernel:
-    zero, zero_cells, load, merge, is_sound = tally.zero, tally._zero_cells, tally.load, tally.merge, tally.is_sound
-    parts = tuple((each.step, each.changes, *span) for each, span in tally.spans.items() if each.step)
-    settles = all(each.changes for each in tally.statistics)
-
-    def merge_cells(earlier: State, later: State) -> State:
-        """A part that has lost its precision must not seem sound once it is merged."""
-        merged = merge(from_cells(earlier, zero), state := from_cells(later, zero))
-        sound = is_sound(state)
-        return tuple([_to_cell(np.where(sound, e, e.dtype.type(np.inf)) if e.dtype.kind == "f" else e) for e in merged])
-
-    @kernel(bounds_check=False)
-    def step_rows(table: KernelArray, needs: KernelArray, labels: KernelArray, values: KernelArray, known: int) -> None:
-        reducer(table, zero_cells, merge_cells, settles)
-        i = global_id()
-        group = np.uint64(np.int64(label := labels[i]))
-        if group >= np.uint64(known):  # so most labels take just one comparison
-            if group >= np.uint64(len(table)):
-                if drops == "none" or (drops == "negative" and label >= 0):
-                    raise IndexError("a label is out of range")
-                return
-            atomic.max(needs, 0, np.int64(group) + 1)
-        state = load(table, group)
-        for step, changes, lo, hi in parts:  # those that seldom change are stored only if they do
-            if changes is None or changes(state[lo:hi], values[i]):
-                store(table, group, step(state[lo:hi], values[i], i), lo)
-
-    return step_rows
+def term_at(values: KernelArray, weights: KernelArray | None, i: int) -> Scalar:
+    """In a kernel: what the statistics take of a row."""
+    return values[i] if weights is None else (values[i], weights[i])
 
 
 def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[Any]]) -> list[Any]:
@@ -201,23 +136,21 @@ def in_two_rounds(statistics: Sequence[Statistic], add_up: Callable[..., list[An
     return [found[total] for each in statistics for total in each.totals]
 
 
-def _started(site: Site, total: Total, size: int) -> AnyArray:
+def started(site: Site, total: Total, size: int) -> AnyArray:
     dtype = as_dtype(total.zero.dtype)
     return site.full((size,), dtype, total.zero) if total.zero else site.zeros((size,), dtype)
 
 
 def scatter(
     site: Site,
-    labels: AnyArray,
-    values: AnyArray,
-    size: int,
+    rows: Rows,
     exact: Any,
     work: Sequence[tuple[Total, int]],
     *known: AnyArray,
 ) -> list[Any]:
     """Forms each total with atomics, skipping stray labels. Beside each is how many `known` arrays its terms take."""
-    outs = [_started(site, total, size) for total, _ in work]
-    _scatterer(tuple(work)).launch(labels.shape[0], labels, values, *outs, *known, device=site.device, exact=exact)
+    outs, given = [started(site, total, rows.size or 0) for total, _ in work], (rows.labels, rows.values, rows.weights)
+    _scatterer(tuple(work)).launch(rows.labels.shape[0], *given, *outs, *known, device=site.device, exact=exact)
     return outs
 
 
@@ -227,22 +160,11 @@ def _scatterer(work: tuple[tuple[Total, int], ...]) -> Kernel:
     parts = tuple((total, *span) for (total, _), span in zip(work, spans, strict=True))
 
     @kernel(bounds_check=False)
-    def scatter(labels: KernelArray, values: KernelArray, *arrays: KernelArray) -> None:
+    def scatter(labels: KernelArray, values: KernelArray, weights: KernelArray | None, *arrays: KernelArray) -> None:
         i = global_id()
         if (group := np.uint64(np.int64(labels[i]))) < np.uint64(len(arrays[0])):
             for k, (total, lo, hi) in enumerate(parts):
-                total.update(arrays[k], group, term_of(total, values[i], i, *[e[group] for e in arrays[lo:hi]]))
-
-    return scatter
-
-
-@cache
-def _lone(total: Total, drops: Dropped) -> Kernel:
-    @kernel
-    def scatter(out: KernelArray, needs: KernelArray, labels: KernelArray, values: KernelArray) -> None:
-        group = np.uint64(np.int64(label := labels[global_id()]))
-        if drops == "none" or (label >= 0 if drops == "negative" else group < np.uint64(len(out))):
-            atomic.max(needs, 0, np.int64(group) + 1)
-            total.update(out, group, term_of(total, values[global_id()], global_id()))
+                earlier = [each[group] for each in arrays[lo:hi]]
+                total.update(arrays[k], group, term_of(total, term_at(values, weights, i), i, *earlier))
 
     return scatter

@@ -1,4 +1,4 @@
-"""`factorize` and `unique`."""
+"""`unique`."""
 
 from functools import cache
 from typing import Any
@@ -12,146 +12,45 @@ from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
-from fetchadd._ops.groups.columns import Column, column, timed
-from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
-from fetchadd._ops.groups.keys import NOT_A_TIME, KeyOf, Keys, ValueOf, keys_of, taken
+from fetchadd._ops.groups import hashing, unique_items
+from fetchadd._ops.groups.codes import renumber
+from fetchadd._ops.groups.columns import column, is_clean, timed
+from fetchadd._ops.groups.hashing import FEW_ROWS
+from fetchadd._ops.groups.key_columns import with_gaps
+from fetchadd._ops.groups.keys import KeyOf, Keys, ValueOf, keys_of, taken
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.splitting import in_order, settle
 from fetchadd._ops.operands import give, operands
 from fetchadd._ops.scanning import scan
-from fetchadd._plan.tracing import as_step, step
+from fetchadd._plan.tracing import as_step, host_array, observe, opaque
 
-_PAIRS = keys_of(INT64, True)  # so that a pair with a missing part can be missing too
 _MANY_KEYS = 16  # sorting beats hashing if there is a key for every so many rows
 
 
-def factorize(keys: Any, sort: bool = False, *, device: Where = None) -> tuple[Any, Any]:
-    """A code for each key, and the distinct keys that the codes stand for, in the order of their first appearance.
-
-    NaN, NaT and masked keys get -1. `keys` may be a tuple of columns, and then so are the distinct keys.
-    Replaces `pandas.factorize`.
-
-    >>> import fetchadd as fa
-    >>> fa.factorize([70, 30, 70])
-    (array([0, 1, 0]), array([70, 30]))
-    """
-    several = keys.__class__ is tuple and bool(keys) and not np.isscalar(keys[0])
-    names = [f"keys[{k}]" for k in range(len(keys))] if several else ["keys"]
-    given = tuple(keys) if several else [keys]
-    for name, each in zip(names, given, strict=True):
-        refuse_gradient(name, each)
-        if sort:
-            require_plain_order(name, each)
-    columns = [*map(column, names, given)]
-    site, arrays, _ = operands(device, **{name: each.data for name, each in zip(names, columns, strict=True)})
-    valid = None
-    for name, array, each in zip(names, arrays, columns, strict=True):
-        if array.shape != arrays[0].shape[:1] or not array.ndim:
-            raise ValueError(f"'{name}' has the shape {array.shape}, but columns must have one axis, and one length")
-        valid = valid if each.valid is None else each.valid if valid is None else valid & each.valid
-    if valid is not None:
-        arrays = [site.fetch(each)[valid] for each in arrays]
-    kinds = [keys_of(as_dtype(array.dtype), each.time is not None) for array, each in zip(arrays, columns, strict=True)]
-    # As one step, a long job frees each column's scratch before it takes the next one's.
-    work = _code_columns if arrays[0].shape[0] <= FEW_ROWS else as_step(_code_columns)
-    codes, firsts = work(site, kinds, arrays, bool(sort))
-    uniques = [_keys_given(site, taken(site, e, firsts), each) for e, each in zip(arrays, columns, strict=True)]
-    return give(site, _with_gaps(site, codes, valid)), tuple(uniques) if several else uniques[0]
-
-
-def _code_columns(site: Site, kinds: list[Keys], arrays: list[AnyArray], sort: bool) -> tuple[AnyArray, AnyArray]:
-    """As `coded`, for keys that have several columns."""
-    codes, firsts = coded(site, kinds[0], arrays[0])
-    for kind, array in zip(kinds[1:], arrays[1:], strict=True):
-        codes, firsts = paired(site, codes, firsts.shape[0], *coded(site, kind, array))
-    if sort and firsts.shape[0]:
-        order: Any = None
-        for kind, array in zip(kinds[::-1], arrays[::-1], strict=True):
-            step = in_order(site, kind, taken(site, array, firsts))[1]
-            firsts, order = taken(site, firsts, step), step if order is None else taken(site, order, step)
-        _renumber(site, codes, order)
-    return codes, firsts
-
-
-def _keys_given(site: Site, keys: AnyArray, source: Column) -> Foreign:
-    """Keys that the caller's library would narrow, as JAX would those of a NumPy column, stay NumPy's."""
-    dtype = as_dtype(keys.dtype)
-    return timed(give(site, keys) if site.adapter.result_type(dtype) is dtype else site.fetch(keys), source.time)
-
-
-def coded(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool = False) -> tuple[AnyArray, AnyArray]:
-    """The codes as a result, and the row where each first appears."""
-    if not site.device and values.shape[0] <= FEW_ROWS:
-        return of_few(keys, values, keeps_missing)
-    return step(_code_in_batches, site, keys, values, keeps_missing)
-
-
-def _code_in_batches(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
-    table, codes = Table(site, keys, keeps_missing), site.result(values.shape)
-    for _ in table.batches(values, codes):
-        pass
-    return codes, table.firsts
-
-
-@kernel(bounds_check=False)
-def _pair(inner: KernelArray, outer: KernelArray, outers: int, inners: int) -> None:
-    a, b = np.int64(outer[global_id()]), inner[global_id()]
-    inner[global_id()] = np.where((np.uint64(a) < np.uint64(outers)) & (b >= 0), a * inners + b, NOT_A_TIME)
-
-
-def paired(
-    site: Site, outer: AnyArray, outers: int, inner: AnyArray, inner_firsts: AnyArray
-) -> tuple[AnyArray, AnyArray]:
-    """As `coded`, for pairs of codes. It uses `inner` as scratch memory."""
-    if outers * inner_firsts.shape[0] >= 1 << 63:
-        raise ValueError(
-            "the numbers of distinct keys in two columns multiply to 2**63 or more, which is past the limit"
-        )
-    _pair.launch(inner.shape[0], inner, outer, outers, inner_firsts.shape[0], device=site.device)
-    return coded(site, _PAIRS, inner)
-
-
-@kernel(bounds_check=False)
-def _invert(ranks: KernelArray, order: KernelArray) -> None:
-    ranks[order[global_id()]] = global_id()
-
-
-@kernel(bounds_check=False)
-def _recode(codes: KernelArray, ranks: KernelArray) -> None:
-    if codes[global_id()] >= 0:
-        codes[global_id()] = ranks[np.uint64(codes[global_id()])]
-
-
-def _renumber(site: Site, codes: AnyArray, order: AnyArray) -> None:
-    _invert.launch(order.shape[0], ranks := site.empty(order.shape, INT64), order, device=site.device)
-    _recode.launch(codes.shape[0], codes, ranks, device=site.device)
-
-
-def _with_gaps(site: Site, codes: AnyArray, valid: HostArray | None) -> Any:
-    if valid is None:
-        return codes
-    whole = HOST.fetch(HOST.full(valid.shape, INT64, -1))
-    whole[valid] = site.fetch(codes)
-    return whole
-
-
 def unique(
-    x: Any,
+    x: Foreign,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
+    axis: int | None = None,
     *,
+    equal_nan: bool = True,
+    sorted: bool = True,
     device: Where = None,
-) -> Any:
+) -> Foreign:
     """The distinct values in order; then, as asked, where each first appears, which each element is, and how often.
 
-    Masked values are left out, and have -1 in the inverse. Replaces `np.unique`.
+    With `axis`, it is the distinct slices along that. Masked values and nulls are left out, and have -1 in the inverse.
+    The result is sorted even with `sorted=False`. Replaces `np.unique`.
 
     >>> import fetchadd as fa
     >>> fa.unique([70, 30, 70], return_counts=True)
     (array([30, 70]), array([1, 2]))
     """
     refuse_gradient("x", x)
+    if axis is not None or not equal_nan or not (is_clean(x) or observe(unique_items.holds_numbers, x)):
+        wanted = bool(return_index), bool(return_inverse), bool(return_counts)
+        return opaque(unique_items.unique, x, wanted, axis, bool(equal_nan))
     require_plain_order("x", x)
     data, valid, time = column("x", x)
     site, arrays, _ = operands(device, x=data if valid is None else data[valid])
@@ -174,7 +73,7 @@ def unique(
     if return_index:
         results.append(give(site, index if valid is None else np.flatnonzero(valid)[index]))
     if inverse is not None:
-        results.append(give(site, _with_gaps(site, inverse, valid)))
+        results.append(give(site, inverse if valid is None else host_array(with_gaps, site.fetch(inverse), valid)))
     if return_counts:
         results.append(give(site, counts))
     return tuple(results) if len(results) > 1 else results[0]
@@ -210,7 +109,7 @@ def _by_hashing(
     site: Site, keys: Keys, values: AnyArray, indexed: bool, inverse: AnyArray | None, counted: bool
 ) -> Any:
     """Gives up if the keys are many."""
-    table, counts = Table(site, keys, True), site.zeros((0,), INT64)
+    table, counts = hashing.Table(site, keys, True), site.zeros((0,), INT64)
     for codes in table.batches(values, inverse):
         if table.count * _MANY_KEYS > len(values):
             return None
@@ -221,7 +120,7 @@ def _by_hashing(
             counts_of(site, codes, sliced(counts, [slice(table.count)]))
     order = in_order(site, keys, found := taken(site, values, table.firsts))[1]
     if inverse is not None:
-        _renumber(site, inverse, order)
+        renumber(site, inverse, order)
     index = taken(site, table.firsts, order) if indexed else None
     return taken(site, found, order), index, taken(site, counts, order) if counted else None
 
