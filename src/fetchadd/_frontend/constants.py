@@ -48,6 +48,16 @@ class Constants:
         self._read(_items, holder, f"a {type(holder).__name__}'s items")
         return holder
 
+    @property
+    def names(self) -> set[str]:
+        """Those of the globals, closure variables and attributes that were read."""
+        return {name for _, name in self._reads}
+
+    @property
+    def arrays(self) -> list[NDArray[np.generic]]:
+        """Those whose contents were read."""
+        return [owner for fetch, owner, _, _ in self._all if fetch is _array_contents]
+
     def unchanged(self) -> bool:
         for fetch, owner, name, value in self._all:
             now = fetch(owner, name, _MISSING)

@@ -147,6 +147,8 @@ class _Blocks:
             raise _Unfit(ways if isinstance(ways, str) else ways.reason)
         if not self.lazy.keys().isdisjoint(ways.written):
             raise _Unfit("it writes one")
+        if problem := ways.changes_constant(self.arguments.by_name):
+            raise _Unfit(problem)
         self.ways: Ways = ways
         self.state = ways.state
         self.arguments.prepare_to_write(ways.written)

@@ -165,6 +165,8 @@ class Loop:
             )
             if isinstance(ways, str):
                 return Refusal(ways)
+            if problem := ways.changes_constant(arguments.by_name):
+                return Refusal(problem)
             arguments.prepare_to_write(ways.written)
         except (TypeError, ValueError) as error:
             return Refusal(words.of_error(error))

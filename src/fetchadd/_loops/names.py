@@ -69,6 +69,7 @@ class _Ways(NamedTuple):
     broken: Names = frozenset()
     continued: Names = frozenset()
     raised: Names = frozenset()  # or returned, past a `finally`
+    swallowed: Names = frozenset()  # after a `with`, whose manager might end an error
 
 
 class Liveness:
@@ -81,7 +82,7 @@ class Liveness:
 
     def _before(self, body: Sequence[ast.stmt], live: Names, ways: _Ways) -> Names:
         for node in reversed(body):
-            live = self._statement(node, live, ways) | ways.raised
+            live = self._statement(node, live, ways) | ways.raised | ways.swallowed
         return live
 
     def _statement(self, node: ast.stmt, live: Names, ways: _Ways) -> Names:
@@ -125,9 +126,15 @@ class Liveness:
         if isinstance(node, ast.Match):
             later = live
         elif isinstance(node, ast.Try | ast.TryStar):
-            handlers = [*parts, *node.finalbody]
-            goes_on = any(not isinstance(each.body[-1], ast.Raise | ast.Return) for each in node.handlers)
-            ways = ways._replace(raised=ways.raised | used(handlers) | (live if goes_on else frozenset()))
+            jumps = ways._replace(swallowed=frozenset())  # a `with` further out is not taken to mean to go on
+            caught = [self._before(each.body, live, jumps) for each in node.handlers]
+            finally_ = self._before(node.finalbody, frozenset(), jumps)
+            ways = ways._replace(raised=ways.raised.union(used([*parts, *node.finalbody]), finally_, *caught))
+        elif isinstance(node, ast.With | ast.AsyncWith):
+            is_meant = any("suppress(" in ast.unparse(each.context_expr) for each in node.items)
+            ways = (
+                ways._replace(raised=ways.raised | live) if is_meant else ways._replace(swallowed=ways.swallowed | live)
+            )
         return live.union(*(self._before(block, later, ways) for block in blocks))
 
 

@@ -22,6 +22,7 @@ class Scope(NamedTuple):
     body: list[ast.stmt]
     variables: Names  # its own, its closure's, and the globals that are passed to kernels
     shared: Names  # those that other code may read at any time
+    declared: Names  # as global or nonlocal
     literals: Mapping[str, ast.expr]  # the variables that only ever have one constant value
     liveness: Liveness
 
@@ -92,11 +93,13 @@ class Outline:
     def definition(self) -> ast.FunctionDef:
         (function,) = statements(f"def loop({', '.join(self.inputs)}): return {ENDED}", self.node)
         assert isinstance(function, ast.FunctionDef)
-        loop, literals = self._loop, self.scope.literals
+        loop, literals = deepcopy(self._loop), self.scope.literals
+        _Flagger(self.flags).visit(loop)
         if self.breaks:
             loop.orelse, function.body = function.body, statements(f"return {BROKEN}", self.node)
         constants = [ast.Assign([ast.Name(name, ast.Store())], literals[name]) for name in self.reads & literals.keys()]
         function.body[:0] = *(at(each, self.node) for each in sorted(constants, key=ast.dump)), loop
+        function.body[:0] = statements("\n".join(f"{flag} = False" for flag in self.flags.values()), self.node)
         return function
 
     @cached_property
@@ -141,6 +144,17 @@ class Outline:
         return bound(each for each in own_nodes(self.node.body) if isinstance(each, ast.Assign | ast.AnnAssign))
 
     @cached_property
+    def augmented(self) -> Names:
+        """The names to which it applies an operator in place."""
+        return bound(each.target for each in own_nodes(self.node.body) if isinstance(each, ast.AugAssign))
+
+    @cached_property
+    def flags(self) -> dict[str, str]:
+        """For each input that may come back as a new array, the variable that says whether it has been replaced."""
+        names = self.fresh & self.rebound & {*self.inputs} & {*self.outputs}
+        return {name: f"{PREFIX}new_{name}" for name in sorted(names)}
+
+    @cached_property
     def fresh(self) -> Names:
         """The names to which the loop gives only arrays that nothing else refers to."""
         makers = [each for each in own_nodes(self.node.body) if _makes_new(each)]
@@ -167,6 +181,19 @@ class Outline:
         """The names of which the loop assigns an item or calls a method."""
         owners = [each.value for each in ast.walk(self._loop) if _may_change_its_owner(each)]  # type: ignore[attr-defined]
         return frozenset(each.id for each in owners if isinstance(each, ast.Name))
+
+
+class _Flagger(ast.NodeTransformer):
+    """Sets a name's flag after each assignment to it."""
+
+    def __init__(self, flags: Mapping[str, str]) -> None:
+        self.flags = flags
+
+    def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
+        if not isinstance(node, ast.Assign):
+            return node if isinstance(node, SCOPES) else self.generic_visit(node)
+        flags = (self.flags[name] for name in bound(node.targets) & self.flags.keys())
+        return [node, *statements("\n".join(f"{flag} = True" for flag in flags), node)]
 
 
 def _may_change_its_owner(node: ast.AST) -> bool:

@@ -15,6 +15,7 @@ from fetchadd._frontend.intrinsics import class_of
 from fetchadd._frontend.storage import FIXED_LIMIT
 from fetchadd._frontend.values import (
     Complex,
+    Function,
     Listed,
     Maybe,
     Rejected,
@@ -27,7 +28,7 @@ from fetchadd._frontend.values import (
 from fetchadd._frontend.views import View
 from fetchadd._ir.builder import element
 from fetchadd._ir.expressions import Array, Expr, const
-from fetchadd._model.dtypes import INT64, DType
+from fetchadd._model.dtypes import BOOL, INT64, DType
 
 
 class Found(NamedTuple):
@@ -76,7 +77,7 @@ class Writer:
     def reader(self, name: str, value: Value, is_fresh: bool) -> Reader:
         """Stores a value, and gives what makes it again. An array that `is_fresh` may come back as a copy."""
         for at, given in enumerate(self.inputs):
-            if value is given and not isinstance(value, int | float):
+            if value is given and not isinstance(value, int | float | Function):
                 return lambda found: found.inputs[at]
         if value is Unbound or isinstance(value, int | float | complex | str | np.generic | None):
             return lambda found: value
@@ -100,6 +101,10 @@ class Writer:
         if isinstance(value, View) and is_fresh and not value.element.complex and (reader := self._array(value)):
             return reader
         raise Rejected(f"it leaves {describe(value)} in '{name}' for the code after it", "")
+
+    def unless_kept(self, reader: Reader, is_replaced: Value) -> Reader:
+        """Leaves a variable its own array, and not a copy, if the loop has not replaced that."""
+        return _either(self._store(n.cast(self.context, is_replaced, BOOL)), reader, lambda found: Unbound)
 
     def _number(self, value: Scalar) -> Reader:
         which, at = self._store(value.expr)

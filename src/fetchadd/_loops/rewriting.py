@@ -36,7 +36,9 @@ def scope_of(function: FunctionType, node: ast.FunctionDef) -> Scope:
             if is_literal(each.value) and is_first and name.id not in bound(others) | parameters(node) | shared:
                 literals[name.id] = each.value
     variables = own | declared | passed | {*function.__code__.co_freevars}
-    return Scope(function.__code__.co_filename, node.body, variables, shared, literals, Liveness(node.body))
+    return Scope(
+        function.__code__.co_filename, node.body, variables, shared, frozenset(declared), literals, Liveness(node.body)
+    )
 
 
 def rewritten(function: FunctionType, node: ast.FunctionDef, attempt_of: Callable[[Outline], Attempt]) -> FunctionType:

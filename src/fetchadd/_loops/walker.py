@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from types import FunctionType
 from typing import cast
@@ -69,6 +69,7 @@ class LoopWalker(Walker):
         super().__init__(dialect, findings)
         self.outline, self.kernel, self.is_strict = outline, kernel, is_strict
         self.inputs: list[Value] = []
+        self._arrays: set[str] = set()  # the names of the inputs that are arrays
         self._outcome = Outcome()
         self._outcome.has_choice = bool(outline.breaks or outline.returns)
 
@@ -82,12 +83,21 @@ class LoopWalker(Walker):
         return self.kernel if function is self.kernel.outer else super().capture(function)
 
     def enter(self, arguments: dict[str, Value]) -> Result:
-        if not self.frame.depth:
-            arguments = {name: self._as_python(each) for name, each in arguments.items()}
-            self.inputs = list(arguments.values())
-            # A tensor with no axes is a number, but for an operator in place.
-            arguments |= {name: v.settled(self, arguments[name]) for name in self.outline.rebound & arguments.keys()}
-        return super().enter(arguments)
+        if self.frame.depth:
+            return super().enter(arguments)
+        arguments = {name: self._as_python(each) for name, each in arguments.items()}
+        self.inputs = list(arguments.values())
+        self._arrays = {name for name, each in arguments.items() if isinstance(each, View)}
+        # A tensor with no axes is a number, but for an operator in place.
+        numbers = (self.outline.rebound - self.outline.augmented) & arguments.keys()
+        result = super().enter(arguments | {name: v.settled(self, arguments[name]) for name in numbers})
+        self._refuse_stale(self.constants.names)
+        return result
+
+    def _refuse_stale(self, names: Iterable[str]) -> None:
+        """Other functions would see such a global or nonlocal as it was before the loop."""
+        for name in sorted((self.outline.stored & self.outline.scope.declared).intersection(names)):
+            raise Rejected(f"it assigns '{name}', which a function that it calls reads", "")
 
     def _as_python(self, value: Value) -> Result:
         """Makes what the structures from `inputs` stand for."""
@@ -112,6 +122,7 @@ class LoopWalker(Walker):
 
     def _closure(self, model: FunctionType, held: dict[str, Value]) -> Function:
         function, free = super().capture(model), frozenset(model.__code__.co_freevars)
+        self._refuse_stale(free)
         frame = Frame(function, 1, free)
         frame.flow.names = {name: Binding(held[name], self.code.at) for name in free}
         return Function(function.node, function.text, frame, {name: held[name] for name in held.keys() - free})
@@ -126,6 +137,8 @@ class LoopWalker(Walker):
             except Mismatch as mismatch:
                 raise Rejected(f"'{name}' may end as {mismatch.first} or as {mismatch.second}", "") from None
             readers.append(writer.reader(name, value, name in self.outline.fresh))
+            if name in self._arrays and (flag := self.outline.flags.get(name)):
+                readers[-1] = writer.unless_kept(readers[-1], self.read(self.flow.names[flag]))
         assert node.value
         self._outcome.ways.append((self.visit(node.value), readers))
         return self.give_back(None)
@@ -150,6 +163,21 @@ class LoopWalker(Walker):
                 self.require(self.code.let(~is_outside), ValueError, "math domain error")
         return super().builtin(function, handler, arguments, keywords)
 
+    def on_BinOp(self, node: ast.BinOp) -> Result:
+        """Gives a float for the like of `2 ** -k`. Other powers of integers stay integers, to serve as lengths."""
+        if not (isinstance(node.op, ast.Pow) and _starts_with_minus(node.right)):
+            return super().on_BinOp(node)
+        base, exponent = self.visit(node.left), self.visit(node.right)
+        kinds = [n.type_of(self, each) for each in (base, exponent) if is_number(each)]
+        are_integers = len(kinds) == 2 and all(each.weak and each.dtype.is_integer for each in kinds)
+        if self.in_numba or not (are_integers and isinstance(exponent, Scalar)):
+            return self.operate(node.op, base, exponent)
+        return self.either(
+            self.code.let(exponent.expr < 0),
+            lambda: self.operate(node.op, self.apply(float, base), exponent),
+            lambda: self.operate(node.op, base, exponent),
+        )
+
     def arithmetic(self, op: ast.operator | ast.unaryop, *values: Value) -> Result:
         divides = isinstance(op, ast.Div | ast.FloorDiv | ast.Mod) and all(map(is_number, values))
         if (
@@ -162,3 +190,9 @@ class LoopWalker(Walker):
             if all(each.weak for each in kinds) and (isinstance(op, ast.Div) or any(e.dtype.is_float for e in kinds)):
                 self.require(n.cast(self, values[1], BOOL), ZeroDivisionError, "division by zero")
         return super().arithmetic(op, *values)
+
+
+def _starts_with_minus(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _starts_with_minus(node.left)
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)

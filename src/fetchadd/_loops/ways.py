@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
 
+from fetchadd._arrays.overlap import overlap
 from fetchadd._arrays.views import AnyArray, Values
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
@@ -31,7 +32,7 @@ from fetchadd._passes.loops.verdict import Verdict, judge
 from fetchadd._passes.slicing import rehearsal
 from fetchadd._passes.updates.decision import Decision
 from fetchadd._plan.symbols import value_of
-from fetchadd._plan.tracing import choose, formula, once
+from fetchadd._plan.tracing import choose, formula, once, outside
 
 # In statements. Below the first, a loop with state is done before its two to four launches would be.
 LEAST_SHARED = 60_000
@@ -145,6 +146,8 @@ class Ways:
         for each in (*outline.breaks, *outline.returns):
             raise Sequential(f"line {each.lineno} may end it early")
         state = state_of(nest := Nest.of(self.program, self.results))
+        if not self.whole.options.bounds_check and any(each.reads_more for each in state.selections):
+            raise Sequential("the code under a test of its best value so far could read out of bounds, unchecked")
         counts = []
         for loop in nest.levels() if state.is_empty else [nest.loop]:
             if not (count := self.lengths.count(loop)):
@@ -153,6 +156,14 @@ class Ways:
         if not counts:
             raise Sequential("the number of its rounds depends on an array's elements")
         return state, counts
+
+    def changes_constant(self, given: Mapping[str, AnyArray]) -> str:
+        """Says which array it writes that is also compiled in as a constant, if any. This is traced."""
+        for constant in self.versions.translation.constants.arrays:
+            for name in self.written:
+                if overlap(given[name], outside(constant)):
+                    return f"it writes '{name}', which it also reads through a global, a module or a class"
+        return ""
 
     def rounds(self, rank: int) -> _Rounds:
         assert self.state

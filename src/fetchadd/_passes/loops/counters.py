@@ -72,15 +72,19 @@ def _is_handed_out(touch: Touch, index: Term, shift: int, counter: Sequence[Touc
         if base and not load.writes and load.value is unwidened(base):
             for side, is_before in ((counter[at + 1 :], False), (counter[:at][::-1], True)):
                 step = next((each for each in side if each.writes), None)
-                if (
-                    step
-                    and (step.element, step.loops) == (load.element, load.loops)
-                    and {*step.facts} <= {*touch.facts}
-                ):
+                if step and _is_beside(step, load, counter) and {*step.facts} <= {*touch.facts}:
                     size = _step(step)
                     if 0 <= offset + size * is_before - min(size, 0) - shift < abs(size):
                         return True
     return False
+
+
+def _is_beside(step: Touch, load: Touch, counter: Sequence[Touch]) -> bool:
+    """Tells whether a load is in a step's round, or in a loop there that leaves the counter alone, as over a row."""
+    depth = len(step.loops)
+    if (step.element, step.loops) != (load.element, load.loops[:depth]):
+        return False
+    return not any(each.writes and {*each.loops} & {*load.loops[depth:]} for each in counter)
 
 
 def counting(body: s.Body, trace: Trace, counters: Collection[Array], own: Collection[Array]) -> s.Body | None:

@@ -54,6 +54,7 @@ class Selection(NamedTuple):
     # A float that is taken unless it loses, as in min(x, low). A NaN is then taken, and so is whatever follows it.
     forgetful: Array | None
     may_fail: bool  # the code under the test makes checks, which the plain loop might never come to
+    reads_more: bool  # it reads elements that the plain loop might never come to
 
 
 def selections(program: s.Program, uses: Mapping[Array, Sequence[s.Access]]) -> list[Selection]:
@@ -135,7 +136,9 @@ def _selection(trace: Trace, influence: _Influence, uses: Mapping[Array, Sequenc
     floats = [each for each in floats if each.dtype.is_float and not holds]
     if floats and test.op == "select":
         return None
-    return Selection(cells, test, holds, floats[0] if floats else None, _may_fail(trace, influence.region))
+    loaded = _further_loads(trace, influence.region)
+    may_fail = any(isinstance(e, s.Require) for e in influence.region) or any(any(e.place.guards) for e in loaded)
+    return Selection(cells, test, holds, floats[0] if floats else None, may_fail, bool(loaded))
 
 
 def _leaves(test: Test) -> Iterator[Test]:
@@ -181,12 +184,13 @@ def _contest(term: Term, stores: Mapping[Array, Touch]) -> Test | None:
     return None
 
 
-def _may_fail(trace: Trace, region: list[s.Statement]) -> bool:
+def _further_loads(trace: Trace, region: list[s.Statement]) -> list[s.Load]:
+    """Finds the loads of elements that a round makes only in the region."""
+
     def is_sure(load: s.Load) -> bool:
         """Whether the round has read that element anyway."""
         touch = trace.touches.get(load)
         others = (each for each in trace.touches.values() if each.access not in region)
         return any(touch and e.element == touch.element and set(e.facts) <= set(touch.facts) for e in others)
 
-    loads = [each for each in region if isinstance(each, s.Load) and any(each.place.guards)]
-    return any(isinstance(each, s.Require) for each in region) or not all(map(is_sure, loads))
+    return [each for each in region if isinstance(each, s.Load) and each.place.indices and not is_sure(each)]

@@ -18,6 +18,7 @@ from fetchadd._passes.dependence.trace import Touch
 from fetchadd._passes.emulation import FUNCTIONS
 from fetchadd._passes.loops import counters
 from fetchadd._passes.loops.counters import Window
+from fetchadd._passes.loops.indices import with_settled_indices
 from fetchadd._passes.loops.nests import Sequential
 from fetchadd._passes.loops.state import State, needs_earlier
 from fetchadd._passes.row_keys import keyed
@@ -77,6 +78,9 @@ class _Judge:
         written = [array for array in self.found.by_array if self._writes(array)]
         own = [array for array in written if self._are_apart(self._writes(array), self.found.reaching(array))]
         doubtful = [array for array in written if array not in own]
+        uses = {each.access for array in doubtful for each in self.found.by_array[array]}
+        if (body := with_settled_indices(verdict.program.body, uses)) != verdict.program.body:
+            self._analyse(replace(verdict.program, body=body))
         stores = (each for array in doubtful for each in self._writes(array))
         if shared := {e.access for e in stores if not self._are_apart([e], self._writes(e.array))}:
             program, made, _ = with_atomics(verdict.program, self.found.trace, shared, self.launch)
