@@ -169,13 +169,12 @@ def _neighbors(
     radius: float,
     y: Tensor | None,
     box: Tensor | None,
-    periodic: Sequence[bool],
+    periodic: Tensor,
     batch: Sequence[Tensor],
     half: bool,
 ) -> list[Tensor]:
     labels = tuple(batch) if len(batch) > 1 else next(iter(batch), None)
-    repeats = periodic[0] if len(periodic) == 1 else list(periodic)
-    return list(dispatch.neighbors(x, radius, y=y, box=box, periodic=repeats, batch=labels, half=half))
+    return list(dispatch.neighbors(x, radius, y=y, box=box, periodic=periodic, batch=labels, half=half))
 
 
 @_neighbors.register_fake
@@ -196,9 +195,10 @@ def neighbors(
     half: bool = False,
 ) -> tuple[Tensor, ...]:
     """`fetchadd.neighbors` as an operator. Replaces torch_cluster's `radius_graph` and `radius`."""
+    if not isinstance(x, Tensor) or not (y is None or isinstance(y, Tensor)):
+        raise TypeError("the points must be tensors; fetchadd.neighbors takes other arrays")
     cell = None if box is None else torch.as_tensor(box, dtype=torch.float64).detach()
-    repeats = periodic.tolist() if hasattr(periodic, "tolist") else periodic
-    axes = [bool(each) for each in (repeats if isinstance(repeats, list | tuple) else [repeats])]
+    axes = torch.as_tensor(periodic, device="cpu")
     labels = [] if batch is None else [batch] if y is None or isinstance(batch, Tensor) else batch
     given = [torch.as_tensor(each, device=x.device) for each in labels]
     return tuple(_neighbors(x.detach(), radius, None if y is None else y.detach(), cell, axes, given, half))

@@ -51,6 +51,7 @@ def cloud(count=120, dims=3, seed=0):
 
 
 LATTICE = np.array([*np.ndindex(5, 5, 5)], float)
+SIDES = np.array([[5.0, 6, 7], [7, 5, 6], [6, 8, 5]])
 LABELS = np.arange(120) % 3
 CASES = {
     "open": (cloud(), 1.0, {}),
@@ -78,7 +79,14 @@ CASES = {
     "float32 far away": ((cloud() + 3e6).astype("f4"), 0.75, {}),
     "integers in columns": (np.asfortranarray(LATTICE.astype("i2")), 1.5, {}),
     "two sets": (cloud(), 0.9, {"y": np.r_[cloud(5), cloud(60, seed=1)], "box": TILTED}),
+    "around the origin of a huge box": (cloud(), 1.0, {"box": [1e20, 1e15, 3.0]}),
+    "a long box": (
+        cloud() + np.arange(120)[:, None] % 4 * [20000.5, 0, 0],
+        1.0,
+        {"box": [[40001.0, 0, 0], [1, 3, 0], [0, 1, 3]]},
+    ),
     "a batch": (cloud(), 1.2, {"batch": LABELS * 4096}),
+    "one box for all": (cloud(), 1.2, {"batch": LABELS, "box": TILTED}),
     "a box for each": (cloud(), 1.2, {"batch": LABELS, "box": TILTED * np.array([1, 0.4, 3])[:, None, None]}),
     "a batch of two sets": (cloud(), 1.2, {"y": cloud(50, seed=1), "batch": (LABELS, LABELS[:50] // 2)}),
 }
@@ -113,6 +121,10 @@ def test_no_pairs(count):
     assert not fa.neighbors(np.zeros((4, 3)), 0)[0].size and not fa.neighbors(cloud() + 9, 1, y=cloud(count))[0].size
 
 
+def test_a_radius_of_zero_has_no_candidates():
+    assert not list(grid.runs(fa.Cells(cloud(), 0)._grid, 0, cloud()[0]))
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 128, 129, 130, 1000])
 def test_sorting(count):
     keys, found = np.random.default_rng(count).permutation(count + 3), np.zeros(count + 3, int)
@@ -138,6 +150,13 @@ def test_sorting(count):
         ("120 points", cloud(), {"batch": [0]}),
         ("does not go with", cloud(), {"y": cloud(), "half": True}),
         ("one bool", cloud(), {"box": TILTED, "periodic": [True]}),
+        ("one bool", cloud(), {"box": TILTED, "periodic": [0, 1, 2]}),
+        ("takes a 'box'", cloud(), {"periodic": [True, False, True]}),
+        ("longer than", cloud(), {"box": 1e200}),
+        ("1-dimensional", [], {"box": TILTED}),
+        (r"'box\[1\]' is flat", cloud(), {"box": [TILTED, 0 * TILTED, TILTED], "batch": LABELS}),
+        ("side lengths of 3 systems", cloud(), {"box": SIDES, "batch": LABELS}),
+        ("side lengths of 3 systems", cloud(), {"box": SIDES * [1, 1, 0], "periodic": [1, 1, 0], "batch": LABELS}),
         ("'radius' is -1", cloud(), {"radius": -1}),
         ("'radius' is nan", cloud(), {"radius": np.nan}),
     ],
@@ -151,6 +170,17 @@ def test_too_many_pairs_are_refused_before_they_are_counted(monkeypatch):
     monkeypatch.setattr(pairs, "_fits", lambda site, words: words < 2e7)
     with pytest.raises(MemoryError, match=r"at least \d\d,\d{3},\d{3} pairs"):
         fa.neighbors(np.zeros((100_000, 3)), 1.0)
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+def test_too_many_images_are_refused_before_they_are_counted(monkeypatch, count):
+    monkeypatch.setattr(pairs, "_room", lambda site: 25_000_000)
+    with pytest.raises(MemoryError, match=r"at least \d,\d{3},\d{3} pairs"):
+        fa.neighbors(cloud(count), 120.0, y=cloud(2000), box=1.0)
+
+
+def test_crowds_that_fit_are_counted_in_full():
+    assert len(fa.neighbors(np.zeros((3, 3)), 1.0, y=np.zeros((50_000, 3)))[0]) == 150_000
 
 
 def test_no_memory_holds_a_petabyte():
@@ -167,7 +197,9 @@ def sums_around(x, cells, weights):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@pytest.mark.parametrize("name", ["open", "a line", "tilted", "a small cell", "a slab", "outliers", "float32 far away"])
+@pytest.mark.parametrize(
+    "name", ["open", "a line", "tilted", "a small cell", "a slab", "outliers", "float32 far away", "a long box"]
+)
 def test_cells_in_a_loop_and_in_python(name):
     x, radius, options = CASES[name]
     i, j, *shift = brute_force(x, radius, y=x.reshape(len(x), -1), **options)
@@ -198,6 +230,26 @@ def test_cells_refuse_a_bad_point():
     for x, words in ((np.full((1, 3), np.nan), "NaN"), (np.zeros((1, 2)), "as many coordinates")):
         with pytest.raises(ValueError, match=words):
             count_around.launch(1, np.zeros(120, int), x, cells)
+
+
+@pytest.mark.parametrize("periodic", [[[True, False, False]], [[False] * 3] * 3, [True], [0, 1, 2]])
+def test_tensors_refuse_other_forms_of_periodic(periodic):
+    torch, fetchadd_torch = tools.module("torch"), tools.module("fetchadd.torch")
+    with pytest.raises(ValueError, match="one bool"):
+        fetchadd_torch.neighbors(torch.tensor(cloud()), 1.0, box=5.0, periodic=periodic)
+
+
+def test_periodic_may_be_a_tensor_in_a_compiled_graph():
+    torch, fetchadd_torch = tools.module("torch"), tools.module("fetchadd.torch")
+    compiled = torch.compile(fetchadd_torch.neighbors, fullgraph=True, backend="aot_eager")
+    for periodic in ([True, False, True], [False, True, False]):
+        found = compiled(torch.tensor(cloud(30)), 1.5, box=torch.tensor(TILTED), periodic=torch.tensor(periodic))
+        np.testing.assert_array_equal(found[2], brute_force(cloud(30), 1.5, box=TILTED, periodic=periodic)[2])
+
+
+def test_the_operator_takes_only_tensors():
+    with pytest.raises(TypeError, match="must be tensors"):
+        tools.module("fetchadd.torch").neighbors(cloud(), 1.0)
 
 
 def test_tensors():

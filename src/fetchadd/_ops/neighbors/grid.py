@@ -24,6 +24,7 @@ _STRIP, _TAG_BITS = 64, 12
 _WIDEST = 1 << 10  # cells that a walk crosses on an open axis; only rounding makes it more than three
 _MIXERS = 0x1E3779B97F4A7C15, 0x16E8FEB86659FD93, 0x0B1F2A7D4C9E8635, 0x2545F4914F6CDD1D  # odd, and otherwise any
 _BLOCK, _LONGEST = 8, 56  # points that are tested at once, and in a run
+_LONG = 1 << 14  # cells in a period, beyond which moving a point by one costs too many of its digits
 _RANKED = 128  # keys that are sorted by counting the smaller ones, which takes no branch
 Integers = tuple[int, ...]
 
@@ -56,6 +57,11 @@ def _row(lattice: Lattice, system: int) -> int:
     return min(system, len(lattice.scale) - 1)
 
 
+def _below_zero(period: int) -> int:
+    """Gives the cells of a period that lie below 0. A long one is centred, so that points near 0 are not moved."""
+    return period >> 1 if period > _LONG else 0
+
+
 def wrapped(lattice: Lattice, system: int, position: KernelArray) -> tuple[KernelArray, KernelArray]:
     """Gives a point within the box, and the periods by which it has been moved back."""
     dims, row = len(lattice.axes), _row(lattice, system)
@@ -64,13 +70,11 @@ def wrapped(lattice: Lattice, system: int, position: KernelArray) -> tuple[Kerne
     if not np.isfinite(point).all():
         raise ValueError("a coordinate is NaN or infinite")
     if lattice.box is not None and lattice.periods is not None:
+        periods = lattice.periods[row, :dims]
+        below = np.array([_below_zero(each) for each in periods], point.dtype)
         for _ in range(2):  # the first leaves a point from far away beside the box
-            turns = (
-                lattice.scale[row, :dims, :dims]
-                @ point
-                / np.maximum(lattice.periods[row, :dims], 1).astype(point.dtype)
-            )
-            turns = np.where(lattice.periods[row, :dims] > 0, np.floor(turns), 0)
+            turns = (lattice.scale[row, :dims, :dims] @ point + below) / np.maximum(periods, 1).astype(point.dtype)
+            turns = np.where(periods > 0, np.floor(turns), 0)
             if not abs(turns).max() * np.finfo(point.dtype).eps < 1e-3:
                 raise ValueError("a point lies too far outside the box for its place in it to be known")
             point, wraps = point - turns @ lattice.box[row, :dims, :dims], wraps + turns.astype(np.int64)
@@ -106,6 +110,8 @@ def system_of(grid: Grid, place: int) -> int:
 def runs(grid: Grid, system: int, point: KernelArray) -> Iterator[Run]:
     """Goes through all that could be within the radius of a point that has been `wrapped`."""
     lattice, dims = grid.lattice, len(grid.lattice.axes)
+    if lattice.squared_radius == 0:  # nothing is near, and the cells may be crowded, as no radius set their width
+        return
     row = _row(lattice, system)
     terms = lattice.scale[row, :dims, :dims] * point
     reach = lattice.reach[row, :dims] + abs(terms).sum(1) * (2 * ROUNDING * np.finfo(point.dtype).eps)
@@ -125,7 +131,7 @@ def _walk(
     place, last = spans[axis]
     left, turn = last - place + 1, 0
     if period:
-        turn, place = divmod(place, period)
+        turn, place = divmod(place + _below_zero(period), period)
     while left > 0:
         moved, length = offset, 1
         if lattice.box is not None:
@@ -222,6 +228,7 @@ def _locate(
     cell = np.array([_cell(each) for each in (lattice.scale[row, :dims, :dims] * point).sum(1)])
     if lattice.periods is not None and wraps is not None:
         periods = lattice.periods[row, :dims]
+        cell = cell + np.array([_below_zero(each) for each in periods])
         cell, wraps[i, :dims] = np.where(periods > 0, np.clip(cell, 0, periods - 1), cell), turns
     bucket, tag = _strip(counts, system, tuple(cell))
     notes[i, 0], notes[i, 1], notes[i, 2] = bucket, atomic.add(counts, bucket, 1), tag

@@ -24,24 +24,36 @@ class Lattice(NamedTuple):
     image_bits: int  # on each axis, of the number of periods between two neighbours
 
 
-def lattice_of(radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating]) -> Lattice:
+def lattice_of(
+    radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating], is_batch: bool
+) -> Lattice:
     """`real` is the type that distances are computed in."""
     limits, radius = np.finfo(real), float(radius)
     least, most = 10.0 ** (limits.minexp * 3 // 20 + 3), 10.0 ** (limits.maxexp * 3 // 20 - 3)
     if not (radius == 0 or least <= radius <= most):
         raise ValueError(f"'radius' is {radius}, but it must be 0, or from {least:g} to {most:g}")
     repeats = on_host("periodic", periodic)
-    if repeats.dtype.kind not in "biu" or repeats.shape not in ((), (dims,)):
+    if repeats.dtype.kind not in "biu" or repeats.shape not in ((), (dims,)) or (repeats.astype(bool) != repeats).any():
         raise ValueError(f"'periodic' must be one bool, or one for each of the {dims} axes")
+    if box is None and repeats.ndim and repeats.any():
+        raise ValueError("'periodic' has axes that repeat, which takes a 'box'")
     repeats = np.broadcast_to(repeats.astype(bool), dims)
     axes, squared, width = "xyz"[:dims], real(radius) * real(radius), radius or 1.0
     margin = 1 + 4 * ROUNDING * float(limits.eps)
-    vectors = None if box is None else _as_vectors(on_host("box", box).astype(float), dims)
-    if vectors is None or not repeats.any():
+    given = None if box is None else on_host("box", box).astype(float)
+    vectors = None if given is None else _as_vectors(given, dims)
+    if given is None or vectors is None or not repeats.any():
         scale = np.eye(dims, dtype=real)[None] / real(width)
         return Lattice(axes, squared, scale, np.full((1, dims), margin * (radius > 0), real), None, None, 0)
 
+    if is_batch and dims > 1 and given.shape == (dims, dims) and (given[:, repeats] > 0).all():
+        raise ValueError(
+            f"'box' could be one cell's vectors, or the side lengths of {dims} systems; "
+            f"pass box[None] for the first, or box[:, None] * eye({dims}) for the second"
+        )
     vectors = vectors * repeats[:, None]
+    if abs(vectors).max(initial=0) > most:
+        raise ValueError(f"'box' is longer than {most:g}; for an axis without an end, set 'periodic' to False")
     dual = np.linalg.inv(_completed(vectors, repeats)).swapaxes(1, 2)
     heights = 1 / np.linalg.norm(dual, axis=2)
     periods = np.clip(heights // width, 1, 1 / (64 * ROUNDING * limits.eps)).astype(np.int64) * repeats
@@ -64,7 +76,8 @@ def _as_vectors(box: HostArray, dims: int) -> HostArray:
     if box.ndim == 0 or (box.shape[-1] == dims and box.ndim <= 2):
         return (box * np.ones(dims)).reshape(-1, 1, dims) * np.eye(dims)
     raise ValueError(
-        f"'box' has the shape {box.shape}, but it must hold {dims} side lengths or {dims} x {dims} vectors"
+        f"'box' has the shape {box.shape}, but the points are {dims}-dimensional, "
+        f"so it must hold {dims} side lengths or {dims} x {dims} vectors"
     )
 
 
@@ -74,8 +87,10 @@ def _completed(vectors: HostArray, repeats: HostArray) -> HostArray:
     for axis in np.argsort(~repeats, kind="stable"):
         if repeats[axis]:
             normal = np.einsum("sij,sj->si", rest, vectors[:, axis])
-            if (np.linalg.norm(normal, axis=1) <= 1e-12 * np.linalg.norm(vectors[:, axis], axis=1)).any():
-                raise ValueError("'box' is flat: the vectors of its periodic axes must be independent, and not zero")
+            is_flat = np.linalg.norm(normal, axis=1) <= 1e-12 * np.linalg.norm(vectors[:, axis], axis=1)
+            if is_flat.any():
+                name = "'box'" if len(vectors) == 1 else f"'box[{is_flat.argmax()}]'"
+                raise ValueError(f"{name} is flat: the vectors of its periodic axes must be independent, and not zero")
         else:
             normal = rest[np.arange(len(rest)), np.linalg.norm(rest, axis=2).argmax(1)]
         normal = normal / np.linalg.norm(normal, axis=1, keepdims=True)

@@ -21,6 +21,7 @@ from fetchadd._ops.scanning import scan
 
 _FIRST_SAMPLE = 64  # points whose pairs are counted to see whether all could fit in memory
 _SURELY_FIT = 1 << 22  # pairs
+_CROWD = 1 << 14  # pairs that a point counts before it tells the others; doing so sooner would contend
 
 
 class Search(NamedTuple):
@@ -58,9 +59,17 @@ def _pairs_of(search: Search, place: int) -> Iterator[tuple[Run, int, int, int]]
 
 
 @kernel(bounds_check=False)
-def _count(counts: KernelArray, total: KernelArray, search: Search, every: int) -> None:
-    place = global_id() * every
-    count = sum(found.bit_count() for _, found, _, _ in _pairs_of(search, place))
+def _count(counts: KernelArray, total: KernelArray, told: KernelArray, search: Search, every: int, most: int) -> None:
+    """Counts the pairs of some queries. It stops short once those in crowds, which add to `told`, are past `most`."""
+    if atomic.load(told, 0) > most:
+        return
+    place, count, own = global_id() * every, 0, 0
+    for _, found, _, _ in _pairs_of(search, place):
+        count += found.bit_count()
+        if count - own > _CROWD:
+            if atomic.add(told, 0, count - own) > most:
+                break
+            own = count
     counts[search.queries.indices[place]] = count
     atomic.add(total, 0, count)
 
@@ -93,10 +102,17 @@ def _write(
         second[np.uint64(k)], shift[np.uint64(k), :dims] = key, image + wraps - sources.wraps[np.uint64(key), :dims]
 
 
+def _room(site: Site) -> int | None:
+    """Gives the words that the machine's memory holds, where that is known."""
+    if site.queue or not hasattr(os, "sysconf"):
+        return None
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+
+
 def _fits(site: Site, words: int) -> bool:
     """Asks the allocator. Where the system would promise more memory than it has, that is not enough."""
-    if not site.queue and hasattr(os, "sysconf"):
-        return 8 * words <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if (room := _room(site)) is not None:
+        return words <= room
     try:
         site.empty((words,), INT64)
     except MemoryError:
@@ -108,9 +124,10 @@ def _counted(site: Site, search: Search, counts: AnyArray, words: int) -> int:
     """Counts the pairs. While a sample suggests that they will not fit, it takes larger ones, to refuse early."""
     queries = counts.shape[0] - 1
     every = max(queries // _FIRST_SAMPLE, 1) if queries * search.sources.indices.shape[0] > _SURELY_FIT else 1
+    most = max((_room(site) or 1 << 62) // words, _SURELY_FIT)
     while True:
-        total = site.zeros((1,), INT64)
-        _count.launch(-(-queries // every), counts, total, search, every, device=site.device)
+        total, told = site.zeros((1,), INT64), site.zeros((1,), INT64)
+        _count.launch(-(-queries // every), counts, total, told, search, every, most, device=site.device)
         found = site.read(total)
         if found > _SURELY_FIT and not _fits(site, found * words):
             raise MemoryError(f"there are at least {found:,} pairs, which do not fit in memory; use a smaller radius")

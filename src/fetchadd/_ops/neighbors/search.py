@@ -31,11 +31,11 @@ def _labels(name: str, array: AnyArray | None, given: object, points: AnyArray) 
     return None if array is None else integers(name, array, given)
 
 
-def _lattice(site: Site, radius: object, dims: int, box: object, periodic: ArrayLike) -> Lattice:
+def _lattice(site: Site, radius: object, dims: int, box: object, periodic: ArrayLike, is_batch: bool) -> Lattice:
     """Makes the lattice, in the memory of the points."""
     if (number := on_host("radius", radius)).ndim:
         raise ValueError(f"'radius' must be one number, not an array of the shape {number.shape}")
-    lattice = lattice_of(float(number), dims, box, periodic, site.float.numpy.type)
+    lattice = lattice_of(float(number), dims, box, periodic, site.float.numpy.type, is_batch)
     return Lattice(*(site.copy(each) if site.queue and isinstance(each, np.ndarray) else each for each in lattice))  # type: ignore[arg-type]
 
 
@@ -71,7 +71,7 @@ def neighbors(
     points = [_points("x", x), *([] if y is None else [_points("y", y)])]
     if (dims := points[0].shape[1]) != points[-1].shape[1]:
         raise ValueError(f"'x' has {dims} coordinates for each point, but 'y' has {points[-1].shape[1]}")
-    lattice = _lattice(site, radius, dims, box, periodic)
+    lattice = _lattice(site, radius, dims, box, periodic, batch is not None)
     boxes = lattice.scale.shape[0]
     if boxes != 1 and batch is None:
         raise ValueError(f"'box' has {boxes} entries, which takes a 'batch'")
@@ -99,7 +99,7 @@ class Cells:
             refuse_gradient(name, each, "the pairs from fetchadd.neighbors")
         site, (points,), _ = operands(None, x=x)
         points = _points("x", points)
-        lattice = _lattice(site, radius, points.shape[1], box, periodic)
+        lattice = _lattice(site, radius, points.shape[1], box, periodic, is_batch=False)
         if lattice.scale.shape[0] != 1:
             raise ValueError(f"'box' has {lattice.scale.shape[0]} entries, but Cells takes one")
         self._grid = grid_of(site, lattice, points, None, 1)._replace(wraps=None)
