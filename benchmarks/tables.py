@@ -55,8 +55,18 @@ QUESTIONS = {
     "sum by 100 strings": ("id1", each_column("sum", "v1"), "sum(v1)::bigint", [v1.sum()]),
     "sum by two strings": ("id1 id2", each_column("sum", "v1"), "sum(v1)::bigint", [v1.sum()]),
     "sum and mean by 100k strings": ("id3", sum_and_mean, "sum(v1)::bigint, avg(v3)", [v1.sum(), v3.mean()]),
-    "three means": ("id4", each_column("mean", "v1", "v2", "v3"), "avg(v1), avg(v2), avg(v3)", [v1.mean(), v2.mean(), v3.mean()]),
-    "three sums by 100k": ("id6", each_column("sum", "v1", "v2", "v3"), "sum(v1)::bigint, sum(v2)::bigint, sum(v3)", [v1.sum(), v2.sum(), v3.sum()]),
+    "three means": (
+        "id4",
+        each_column("mean", "v1", "v2", "v3"),
+        "avg(v1), avg(v2), avg(v3)",
+        [v1.mean(), v2.mean(), v3.mean()],
+    ),
+    "three sums by 100k": (
+        "id6",
+        each_column("sum", "v1", "v2", "v3"),
+        "sum(v1)::bigint, sum(v2)::bigint, sum(v3)",
+        [v1.sum(), v2.sum(), v3.sum()],
+    ),
     "median and deviation": (
         "id4 id5",
         lambda codes, table: fa.aggregate(codes, table["v3"], ["median", "std"], ddof=1),
@@ -77,7 +87,7 @@ QUESTIONS = {
         "sum(v3), count(*)",
         [v3.sum(), pl.len()],
     ),
-}  # fmt: skip
+}
 
 
 def question(work: str, table: pa.Table, keys: str, reduce, sql: str, expressions: list, goal: float = 1) -> Row:
@@ -103,7 +113,7 @@ def question(work: str, table: pa.Table, keys: str, reduce, sql: str, expression
         expected = found if expected is None else expected
         for k, (mine, right) in enumerate(zip(found, expected, strict=True)):
             is_right = (mine == right).all() if k < len(names) else np.allclose(mine, right, 1e-7, 1e-9)
-            check(f"{name} on {work}", is_right, True)
+            check(f"{name} on {work}", int(is_right), 1)
     times = best_times(contestants, rounds=2)
     return Row(work, times.pop("fetchadd"), times, goal, note=f"first call {firsts['fetchadd'] * 1e3:.0f} ms")
 

@@ -63,7 +63,8 @@ def test_along_an_axis(name):
 
 def test_out():
     labels, values = data("f8")
-    assert fa.aggregate(labels, values, "nanmax", out=(out := np.zeros(53))) is out
+    out = np.zeros(53)
+    assert fa.aggregate(labels, values, "nanmax", out=out) is out
     np.testing.assert_array_equal(out, npg.aggregate_np(labels, values, "nanmax"))
     for wrong in (np.zeros(52), np.zeros(53, "f4")):
         with pytest.raises(ValueError, match="but the result is"):

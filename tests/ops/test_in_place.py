@@ -46,6 +46,12 @@ def test_several_columns_in_chunks(monkeypatch, threads):
         np.testing.assert_allclose(np.swapaxes(found, 0, 1), expected, atol=1e-12)
 
 
+def test_a_lone_total():
+    labels, x = np.arange(70_000) % 2, np.full(70_000, 0.5)
+    assert fa.aggregate(labels, pa.array(x)).tolist() == fa.aggregate(labels, [x])[0].tolist() == [17_500] * 2
+    assert fa.aggregate(labels, x[:, None], axis=0).tolist() == [[17_500]] * 2
+
+
 def test_each_column_keeps_its_type():
     frame = pd.DataFrame({"n": pd.array([2**60 + 1, None, None], "Int64"), "x": [0.5, 1, 2]})
     assert [each.tolist() for each in fa.aggregate([0, 0, 1], frame, "mode")] == [[2**60 + 1, None], [0.5, 2]]

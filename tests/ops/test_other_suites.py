@@ -130,7 +130,7 @@ DISTINCT = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite, least", zip(DISTINCT, (39, 200), strict=True), ids=["unique", "factorize"])
+@pytest.mark.parametrize("suite, least", [*zip(DISTINCT, (39, 200), strict=True)], ids=["unique", "factorize"])
 def test_distinct_values(tmp_path, suite, least):
     module, name = suite.split("::")
     path, package = tools.module(module).__file__, tools.module(module.partition(".")[0]).__path__[0]

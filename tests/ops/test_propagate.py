@@ -72,7 +72,7 @@ def test_exact():
         ({"target": [0, 3]}, IndexError, "'target' holds 3, but must be from 0 to below 3"),
         ({"target": [0]}, ValueError, "of one length"),
         ({"source": [0.0, 1.0]}, TypeError, "'source' must hold integers"),
-        ({"weights": np.ones((2, 2))}, ValueError, "'weights' has the shape"),
+        ({"weights": np.ones((2, 7))}, ValueError, "'weights' has the shape"),
         ({"reduce": "prod"}, ValueError, "unknown reduce"),
         ({"size": -1}, ValueError, "must not be negative"),
     ],

@@ -133,3 +133,9 @@ def test_other_arrow_types():
         fa.factorize(pa.array([[1]]))
     with pytest.raises(TypeError, match="Python's objects"):
         fa.factorize(pl.Series([object()], dtype=pl.Object))
+
+
+def test_more_columns_than_one_key_has_room_for():
+    columns = tuple(np.random.default_rng(0).integers(0, 300, (9, 400)).repeat(2, 1))
+    for keys in (columns, (*columns, ["a"] * 800)):
+        assert fa.factorize(keys)[0].tolist() == np.arange(400).repeat(2).tolist()

@@ -137,12 +137,13 @@ def taken_from(value: Foreign, rows: HostArray) -> Foreign:
 
 def _taken_from_arrow(value: Foreign, rows: HostArray) -> Foreign:
     """Its own `take` would first join all the chunks, and knows no views or runs."""
-    arrow, order = sys.modules["pyarrow"], np.argsort(rows, kind="stable")
+    arrow = sys.modules["pyarrow"]
     if isinstance(value.type, arrow.RunEndEncodedType) or value.type in (arrow.string_view(), arrow.binary_view()):
         found = arrow.array([value[at].as_py() for at in rows.tolist()], getattr(value.type, "value_type", value.type))
         return arrow.chunked_array([found]) if hasattr(value, "chunks") else found
-    if not getattr(value, "chunks", None):
+    if getattr(value, "num_chunks", 0) < 2:
         return value.take(rows)
+    order = np.argsort(rows, kind="stable")
     starts = np.cumsum([0, *map(len, value.chunks)])
     parts = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
     taken = [chunk.take(part - start) for chunk, part, start in zip(value.chunks, parts, starts, strict=False)]

@@ -23,6 +23,7 @@ from fetchadd._plan.settings import get_num_threads
 
 Finish = Callable[[Sequence[AnyArray], Shape], list[HostArray]]  # takes stored states, and the shape of their groups
 _FEWEST_LINES, _MOST_LINES = 16, 4096  # of a work-item
+_RUN = 4  # rows with one label, through which a state stays in registers
 
 
 def along(tally: Tally, rows: Rows, piece: Piece, axis: int, finish: Finish) -> list[HostArray]:
@@ -41,7 +42,8 @@ def along(tally: Tally, rows: Rows, piece: Piece, axis: int, finish: Finish) -> 
     data, mask = arranged(piece.data), None if piece.mask is None else arranged(piece.mask)
     if 0 < before * after <= MOST_COLUMNS:
         columns = [[Piece(data[0, :, k], None if mask is None else mask[0, :, k])] for k in range(after)]
-        table = stepped((tally,) * after, rows, columns)[0].reshape(size * after, len(tally.zero))
+        table = stepped((tally,) * after, rows, columns)[0]
+        table = table.reshape(size * after, len(tally.zero)) if after > 1 else table
     else:
         cells = np.zeros((len(tally.zero), before * size * after), np.uint64)
         if any(tally.zero_cells):
@@ -59,16 +61,30 @@ def along(tally: Tally, rows: Rows, piece: Piece, axis: int, finish: Finish) -> 
 def _walker(tally: Tally) -> Kernel:
     zero, step = tally.zero, tally.step
 
+    def take(cells: KernelArray, base: int, piece: Piece, outer: int, first: int, count: int, lines: range) -> None:
+        """Steps the states of some lines through `count` rows that have one label."""
+        for line in lines:
+            slot = np.uint64(base + line)
+            state = from_cells([cells[k, slot] for k in range(len(zero))], zero)
+            for k in range(count):
+                at = outer, np.uint64(first + k), np.uint64(line)
+                state = either(piece.has(at), step(state, piece.data[at], first + k), state)
+            for k, number in enumerate(state):
+                cells[k, slot] = to_cell(number)
+
     @kernel(bounds_check=False)
-    def walk(cells: KernelArray, labels: KernelArray, piece: Piece, size: int, lines: int) -> None:
+    def walk(cells: KernelArray, labels: KernelArray, piece: Piece, size: int, share: int) -> None:
         """`cells` has a row for each number of a state."""
-        (outer, part), (_, length, width) = global_ids(), piece.data.shape
-        for i in range(length):
-            if np.uint64(group := np.int64(labels[i])) < np.uint64(size):
-                for line in range(part * lines, min((part + 1) * lines, width)):
-                    at, slot = (outer, i, np.uint64(line)), np.uint64((outer * size + group) * width + line)
-                    state = from_cells([cells[k, slot] for k in range(len(zero))], zero)
-                    for k, number in enumerate(either(piece.has(at), step(state, piece.data[at], i), state)):
-                        cells[k, slot] = to_cell(number)
+        (outer, part), (_, length, width), i = global_ids(), piece.data.shape, 0
+        lines = range(part * share, min((part + 1) * share, width))
+        while i < length:
+            group = np.int64(labels[i])
+            is_run = i + _RUN <= length and all(labels[i + k] == labels[i] for k in range(1, _RUN))
+            if np.uint64(group) < np.uint64(size):
+                if is_run:
+                    take(cells, (outer * size + group) * width, piece, outer, i, _RUN, lines)
+                else:
+                    take(cells, (outer * size + group) * width, piece, outer, i, 1, lines)
+            i += _RUN if is_run else 1
 
     return walk

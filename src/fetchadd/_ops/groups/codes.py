@@ -1,5 +1,7 @@
 """Codes for numbers, on any device: the first of each key gets the next one."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fetchadd._arrays.views import AnyArray, KernelArray
@@ -34,16 +36,23 @@ def _pair(inner: KernelArray, outer: KernelArray, outers: int, inners: int) -> N
     inner[global_id()] = np.where((np.uint64(a) < np.uint64(outers)) & (b >= 0), a * inners + b, NOT_A_TIME)
 
 
-def paired(
-    site: Site, outer: AnyArray, outers: int, inner: AnyArray, inner_firsts: AnyArray
+def combined(
+    site: Site, outer: AnyArray, outers: int, columns: Iterable[tuple[AnyArray, int]]
 ) -> tuple[AnyArray, AnyArray]:
-    """As `coded`, for pairs of codes. It uses `inner` as scratch memory."""
-    if outers * inner_firsts.shape[0] >= 1 << 63:
-        raise ValueError(
-            "the numbers of distinct keys in two columns multiply to 2**63 or more, which is past the limit"
-        )
-    _pair.launch(inner.shape[0], inner, outer, outers, inner_firsts.shape[0], device=site.device)
-    return coded(site, _PAIRS, inner)
+    """As `coded`, for codes side by side. Each column after the first comes with its count, and is used as scratch.
+
+    They are the digits of one key for as long as that has room, so most jobs hash only once.
+    """
+    for inner, inners in columns:
+        if outers * inners >= 1 << 63:
+            outer, firsts = coded(site, _PAIRS, outer)
+            if (outers := firsts.shape[0]) * inners >= 1 << 63:
+                raise ValueError(
+                    "the numbers of distinct keys in two columns multiply to 2**63, which is past the limit"
+                )
+        _pair.launch(inner.shape[0], inner, outer, outers, inners, device=site.device)
+        outer, outers = inner, outers * inners
+    return coded(site, _PAIRS, outer)
 
 
 @kernel(bounds_check=False)

@@ -11,7 +11,7 @@ from fetchadd._arrays.views import AnyArray, Foreign, HostArray
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import as_dtype, find_dtype
-from fetchadd._ops.groups.codes import coded, paired, renumber
+from fetchadd._ops.groups.codes import coded, combined, renumber
 from fetchadd._ops.groups.columns import is_clean
 from fetchadd._ops.groups.hashing import FEW_ROWS
 from fetchadd._ops.groups.key_columns import Coding, coding_of
@@ -65,8 +65,9 @@ def _of_numbers(
 ) -> tuple[AnyArray, AnyArray]:
     """As `coded`, for keys that have several columns."""
     codes, firsts = coded(site, kinds[0], arrays[0], keeps_missing)
-    for kind, array in zip(kinds[1:], arrays[1:], strict=True):
-        codes, firsts = paired(site, codes, firsts.shape[0], *coded(site, kind, array, keeps_missing))
+    if len(arrays) > 1:
+        others = (coded(site, *each, keeps_missing) for each in zip(kinds[1:], arrays[1:], strict=True))
+        codes, firsts = combined(site, codes, firsts.shape[0], ((own, at.shape[0]) for own, at in others))
     if sort and firsts.shape[0]:
         order: Foreign = None
         for kind, array in zip(kinds[::-1], arrays[::-1], strict=True):
@@ -120,9 +121,9 @@ def codes_of(
     _require_one_length(names, [each.codes.shape for each in codings])
     parts = [_with_ranks(each, sort, has_sentinel) for each in codings]
     codes, firsts, _ = parts[0]
-    for own, own_firsts, _ in parts[1:]:
-        found = paired(HOST, codes, len(firsts), HOST.copy(own) if sort else own, own_firsts)
-        codes, firsts = map(HOST.fetch, found)
+    if len(parts) > 1:
+        others = ((own.copy() if sort else own, len(at)) for own, at, _ in parts[1:])
+        codes, firsts = map(HOST.fetch, combined(HOST, codes, len(firsts), others))
     if sort:
         order = np.lexsort([ranks[own[firsts]] for own, _, ranks in parts[::-1]])
         renumber(HOST, codes, order)

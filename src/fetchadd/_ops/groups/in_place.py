@@ -77,7 +77,8 @@ def of_columns(group_idx: Foreign, columns: Sequence[Foreign], options: Options)
             tallies = tuple(each.tally for each in requests[some])
             table, shape = stepped(tallies, rows, [[*map(_clean, each.pieces)] for each in columns[some]])
             for request, column, (lo, hi) in zip(requests[some], columns[some], spans_of(tallies), strict=True):
-                found = finished(site, request.tally, request.outputs, options, [table[:, lo:hi]], shape)
+                own = table[:, lo:hi] if len(tallies) > 1 else table
+                found = finished(site, request.tally, request.outputs, options, [own], shape)
                 results.append(_mended(site, found, request, group_idx, column, None, options))
         return results
     return None

@@ -1,6 +1,7 @@
 """One pass over the rows on the CPU, which steps each row's states. Columns are read in place, piece by piece.
 
 A table has a row of cells for each group, with the states of all the columns side by side.
+That of a lone total may be an array of its own type instead.
 """
 
 from collections.abc import Iterator, Sequence

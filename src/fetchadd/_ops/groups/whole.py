@@ -11,7 +11,7 @@ from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.groups import ranks, running
-from fetchadd._ops.groups.codes import coded, paired
+from fetchadd._ops.groups.codes import coded, combined
 from fetchadd._ops.groups.functions import QUANTILES, RUNNING
 from fetchadd._ops.groups.keys import MISSING, fitted, taken
 from fetchadd._ops.groups.requests import Options, Output
@@ -49,8 +49,8 @@ class Whole:
         if name in RUNNING:
             running.run(site, tally_of((output.formula,)), rows, flattened(out), output.fill, name != "cumprod")
         elif name == "nunique":
-            codes = coded(site, output.kind.keys, rows.values, not output.kind.skips)
-            firsts = paired(site, rows.labels, self.size, *codes)[1]
+            codes, firsts = coded(site, output.kind.keys, rows.values, not output.kind.skips)
+            firsts = combined(site, rows.labels, self.size, [(codes, firsts.shape[0])])[1]
             counts = ranks.counts_of(site, taken(site, rows.labels, firsts), site.zeros((self.size,), INT64))
             _fill_the_empty.launch(self.size, flattened(out), counts, output.fill, device=site.device)
         elif name == "mode" and self.size:

@@ -25,7 +25,7 @@ class Lattice(NamedTuple):
 
 
 def lattice_of(
-    radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating], is_batch: bool
+    radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating], systems: int
 ) -> Lattice:
     """`real` is the type that distances are computed in."""
     limits, radius = np.finfo(real), float(radius)
@@ -46,7 +46,7 @@ def lattice_of(
         scale = np.eye(dims, dtype=real)[None] / real(width)
         return Lattice(axes, squared, scale, np.full((1, dims), margin * (radius > 0), real), None, None, 0)
 
-    if is_batch and dims > 1 and given.shape == (dims, dims) and (given[:, repeats] > 0).all():
+    if systems == dims > 1 and given.shape == (dims, dims) and (given[:, repeats] > 0).all():
         raise ValueError(
             f"'box' could be one cell's vectors, or the side lengths of {dims} systems; "
             f"pass box[None] for the first, or box[:, None] * eye({dims}) for the second"

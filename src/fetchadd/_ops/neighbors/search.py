@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fetchadd._arrays.views import AnyArray, Foreign, KernelArray, sliced
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.site import Site
+from fetchadd._ops.extremes import integer_extremes
 from fetchadd._ops.neighbors.grid import MOST_SYSTEMS, Grid, displacement, grid_of, hits, places, runs, wrapped
 from fetchadd._ops.neighbors.lattice import Lattice, lattice_of
 from fetchadd._ops.neighbors.pairs import Search, pairs
@@ -31,11 +32,11 @@ def _labels(name: str, array: AnyArray | None, given: object, points: AnyArray) 
     return None if array is None else integers(name, array, given)
 
 
-def _lattice(site: Site, radius: object, dims: int, box: object, periodic: ArrayLike, is_batch: bool) -> Lattice:
+def _lattice(site: Site, radius: object, dims: int, box: object, periodic: ArrayLike, systems: int) -> Lattice:
     """Makes the lattice, in the memory of the points."""
     if (number := on_host("radius", radius)).ndim:
         raise ValueError(f"'radius' must be one number, not an array of the shape {number.shape}")
-    lattice = lattice_of(float(number), dims, box, periodic, site.float.numpy.type, is_batch)
+    lattice = lattice_of(float(number), dims, box, periodic, site.float.numpy.type, systems)
     return Lattice(*(site.copy(each) if site.queue and isinstance(each, np.ndarray) else each for each in lattice))  # type: ignore[arg-type]
 
 
@@ -71,14 +72,16 @@ def neighbors(
     points = [_points("x", x), *([] if y is None else [_points("y", y)])]
     if (dims := points[0].shape[1]) != points[-1].shape[1]:
         raise ValueError(f"'x' has {dims} coordinates for each point, but 'y' has {points[-1].shape[1]}")
-    lattice = _lattice(site, radius, dims, box, periodic, batch is not None)
+    labels = [_labels(*each) for each in zip(names, labels, given, points, strict=False)]
+    greatest = [
+        integer_extremes(site, each)[1] for each in labels if box is not None and each is not None and each.size
+    ]
+    lattice = _lattice(site, radius, dims, box, periodic, max(greatest, default=0) + 1)
     boxes = lattice.scale.shape[0]
     if boxes != 1 and batch is None:
         raise ValueError(f"'box' has {boxes} entries, which takes a 'batch'")
-    grids = [
-        grid_of(site, lattice, each, _labels(name, array, own, each), MOST_SYSTEMS if boxes == 1 else boxes)
-        for each, name, array, own in zip(points, names, labels, given, strict=False)
-    ]
+    limit = MOST_SYSTEMS if boxes == 1 else boxes
+    grids = [grid_of(site, lattice, *each, limit) for each in zip(points, labels, strict=True)]
     search = Search(grids[0], grids[-1], "all" if y is not None else "half" if half else "others")
     return tuple(give(site, each) for each in pairs(site, search, points[0].shape[0], box is not None))
 
@@ -99,7 +102,7 @@ class Cells:
             refuse_gradient(name, each, "the pairs from fetchadd.neighbors")
         site, (points,), _ = operands(None, x=x)
         points = _points("x", points)
-        lattice = _lattice(site, radius, points.shape[1], box, periodic, is_batch=False)
+        lattice = _lattice(site, radius, points.shape[1], box, periodic, 1)
         if lattice.scale.shape[0] != 1:
             raise ValueError(f"'box' has {lattice.scale.shape[0]} entries, but Cells takes one")
         self._grid = grid_of(site, lattice, points, None, 1)._replace(wraps=None)
