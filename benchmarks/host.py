@@ -21,9 +21,11 @@ _COUNT = (
     "%at = getelementptr i64, ptr @counts, i64 {}\n%n = load i64, ptr %at\n%m = add i64 %n, 1\nstore i64 %m, ptr %at"
 )
 _BODIES = {
+    "occupancy": "store i32 4, ptr %a",
     "count": "store i32 1, ptr %a",
     "version": "store i32 13000, ptr %a",
-    "attribute": "%minor = icmp eq i32 %b, 76\n%v = select i1 %minor, i32 0, i32 9\nstore i32 %v, ptr %a",
+    "attribute": "%minor = icmp eq i32 %b, 76\n%v = select i1 %minor, i32 0, i32 9\n"
+    "%local = icmp eq i32 %b, 81\n%w = select i1 %local, i32 233472, i32 %v\nstore i32 %w, ptr %a",
     "allocate_host": "store ptr @records, ptr %a",
     "download": "call void @llvm.memset.p0.i64(ptr %a, i8 0, i64 %c, i1 false)\nstore i8 1, ptr %a",
     "launch": _COUNT.format(0),

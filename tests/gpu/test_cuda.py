@@ -95,10 +95,11 @@ def test_numba_gets_its_own_kind_of_result(monkeypatch, driver):
 
 
 def test_jax_without_64_bits(monkeypatch, driver):
-    """JAX has no GPU here, so only its two calls that touch a device are replaced."""
+    """JAX has no GPU here, so only its calls that touch a device are replaced."""
     jax = tools.module("jax")
     kind = type("Array", (Exported,), {"__module__": "jax", "devices": lambda _: [SimpleNamespace(platform="gpu")]})
     monkeypatch.setattr(jax, "device_put", lambda array, device: kind(driver, array))
+    monkeypatch.setattr(jax.numpy, "empty", lambda shape, dtype, device: kind(driver, np.ones(shape, dtype)))
     weights = np.array([2**24, *[1] * 8], "f4")
     with jax.enable_x64(False), warnings.catch_warnings(action="error"):
         sums = fa.bincount(kind(driver, np.zeros(9, "i4")), kind(driver, weights)).get()

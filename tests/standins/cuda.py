@@ -22,7 +22,9 @@ class Cuda(StandIn):
         "cuModuleGetFunction": "function", "cuLaunchKernel": "launch", "cuStreamSynchronize": "wait",
         "cuCtxSynchronize": "wait_all", "cuStreamIsCapturing": "is_capturing",
         "cuThreadExchangeStreamCaptureMode": "capture_mode", "cuMemsetD32Async": "set_words",
-        "cuMemAllocAsync": "allocate_in_order", "cuMemFreeAsync": "free_in_order",
+        "cuMemAllocFromPoolAsync": "allocate_in_order", "cuMemFreeAsync": "free_in_order",
+        "cuMemPoolCreate": "make_pool", "cuMemPoolSetAttribute": "set_pool",
+        "cuOccupancyMaxActiveBlocksPerMultiprocessor": "occupancy",
         "cuPointerGetAttribute": "pointer", "cuCtxGetCurrent": "current",
         "cuDriverGetVersion": "version", "cuGetErrorString": "error",
         "cuDeviceGet": "device", "cuDeviceGetName": "name", "cuDeviceGetAttribute": "attribute",
@@ -88,7 +90,8 @@ class Cuda(StandIn):
 
     def attribute(self, result, which, device):
         assert 70 <= device < 70 + self.cards
-        give(result, {16: 1, 75: self.capability[0], 76: self.capability[1]}[which], ctypes.c_int)
+        known = {16: self.units, 75: self.capability[0], 76: self.capability[1], 81: 228 << 10}
+        give(result, known[which], ctypes.c_int)
 
     def retain(self, result, device):
         self.retained.add(context := 0xC00 + device - 70)

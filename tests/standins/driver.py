@@ -61,6 +61,8 @@ def interleave(make_group, blocks):
 class StandIn:
     """A subclass gives `SYMBOLS`, from each exported name to a method, and `parse`, which makes a runnable module."""
 
+    units, resident, kept = 3, 2, 0  # multiprocessors, the blocks that fit on each, and the pool's threshold
+
     def __init__(self, header, cards=2):
         self.cards, self.capacity, self.status, self.has_pools = cards, 1 << 28, 0, True
         self.graphs, self.calls = {}, Counter()  # the graphs being captured, by stream
@@ -137,9 +139,22 @@ class StandIn:
         self.forbid_capture()
         return self._allocate(result, size)
 
-    def allocate_in_order(self, result, size, stream):
+    def occupancy(self, result, function, threads, shared):
+        assert 0 < threads <= self.modules[function][1].most_threads and not shared
+        give(result, self.resident, ctypes.c_int)
+
+    def make_pool(self, result, properties):
         if not self.has_pools:
             return 801
+        assert list((ctypes.c_int * 22).from_address(properties)) == [1, 0, 1, self.card, *[0] * 18]
+        return give(result, 0xB00 + self.card)
+
+    def set_pool(self, pool, attribute, value):
+        assert (pool, attribute) == (0xB00 + self.card, 4)
+        self.kept = ctypes.c_uint64.from_address(value).value
+
+    def allocate_in_order(self, result, size, pool, stream):
+        assert pool == 0xB00 + self.card and 0 < self.kept < 1 << 30
         if status := self._allocate(result, size):
             return status
         span = self.memory.span(ctypes.c_uint64.from_address(result).value, size)

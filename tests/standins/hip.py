@@ -48,7 +48,9 @@ class Hip(StandIn):
         "hipGetDevice": "current", "hipSetDevice": "select", "hipPointerGetAttributes": "pointer",
         "hipMemRangeGetAttribute": "range", "hipPointerGetAttribute": "buffer",
         "hipThreadExchangeStreamCaptureMode": "capture_mode", "hipMemsetD32Async": "set_words",
-        "hipMallocAsync": "allocate_in_order", "hipFreeAsync": "free_in_order",
+        "hipMallocFromPoolAsync": "allocate_in_order", "hipFreeAsync": "free_in_order",
+        "hipMemPoolCreate": "make_pool", "hipMemPoolSetAttribute": "set_pool",
+        "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor": "occupancy",
     }  # fmt: skip
 
     def __init__(self):
@@ -78,7 +80,7 @@ class Hip(StandIn):
     def properties(self, record, ordinal):
         ctypes.memmove(record + offsets()["name"], b"Stand-in", 8)
         ctypes.memmove(record + offsets()["gcnArchName"], self.chip, len(self.chip))
-        give(record + offsets()["multiProcessorCount"], 1, ctypes.c_int)
+        give(record + offsets()["multiProcessorCount"], self.units, ctypes.c_int)
         give(record + offsets()["arch"], self.features, ctypes.c_int)
 
     def current(self, result):

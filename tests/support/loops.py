@@ -37,7 +37,8 @@ def share_everything(monkeypatch, threads=4):
     force(monkeypatch, "rows in order", threads)
     monkeypatch.setattr(ways, "LEAST_SHARED", 0)
     monkeypatch.setattr(running, "CHUNKS_ON_CORES", 23)
-    monkeypatch.setattr(running, "CHUNKS_ON_GPUS", 9)
+    monkeypatch.setattr(running, "CHUNKS_ON_GPUS", 19)
+    monkeypatch.setattr(running, "FAN", 3)
 
 
 def function_of(body, parameters, **names):

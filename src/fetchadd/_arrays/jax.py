@@ -7,7 +7,7 @@ from fetchadd._arrays.dlpack import Dlpack
 from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
-from fetchadd._plan.tracing import allocate, observe, step
+from fetchadd._plan.tracing import observe, step
 
 
 class Jax(Dlpack):
@@ -34,10 +34,15 @@ class Jax(Dlpack):
         return as_dtype(observe(jax.dtypes.canonicalize_dtype, dtype.numpy))
 
     def empty(self, like: jax.Array, shape: Shape, dtype: DType) -> jax.Array:
-        return self.from_host(like, allocate(np.empty, shape, dtype.numpy))  # jnp.empty compiles for each shape
+        return step(_empty_beside, like, shape, dtype)
 
     def from_host(self, like: jax.Array, array: HostArray) -> jax.Array:
         return step(_put_beside, like, array)
+
+
+def _empty_beside(like: jax.Array, shape: Shape, dtype: DType) -> jax.Array:
+    with jax.ensure_compile_time_eval():
+        return jax.numpy.empty(shape, dtype.numpy, device=next(iter(like.devices())))
 
 
 def _put_beside(like: jax.Array, array: HostArray) -> jax.Array:

@@ -10,15 +10,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 from fetchadd._codegen.llvm import VERSION
 
 
 def cached(build: Callable[[], bytes], *key: object) -> bytes:
     """The `repr` of `key` must tell apart all that `build` depends on, other than the compiler itself."""
     name = hashlib.sha256(repr((_compiler_digest(), VERSION, key)).encode()).hexdigest()
-    path = Path(os.environ.get("FETCHADD_CACHE_DIR") or platformdirs.user_cache_dir("fetchadd")) / name
+    path = Path(os.environ.get("FETCHADD_CACHE_DIR") or _usual_folder()) / name
     with suppress(OSError):
         entry = path.read_bytes()
         if entry[:32] == _checksum(name, entry[32:]):
@@ -33,6 +31,12 @@ def cached(build: Callable[[], bytes], *key: object) -> bytes:
         finally:
             draft.unlink(missing_ok=True)
     return code
+
+
+def _usual_folder() -> str:
+    import platformdirs  # which is slow to import, and is not needed with a folder of the user's choice
+
+    return platformdirs.user_cache_dir("fetchadd")
 
 
 def _checksum(name: str, code: bytes) -> bytes:

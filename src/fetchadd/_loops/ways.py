@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
@@ -29,6 +29,7 @@ from fetchadd._passes.loops.chunks import Chunks, as_terms
 from fetchadd._passes.loops.nests import Count, Lengths, Nest, Sequential, Work
 from fetchadd._passes.loops.state import State, state_of
 from fetchadd._passes.loops.verdict import Verdict, judge
+from fetchadd._passes.loops.visits import Visits
 from fetchadd._passes.slicing import rehearsal
 from fetchadd._passes.updates.decision import Decision
 from fetchadd._plan.symbols import value_of
@@ -52,14 +53,22 @@ class Way:
 
 
 class ChunkKernels:
-    def __init__(self, chunks: Chunks, whole: Specialization) -> None:
-        self.chunks, self.whole = chunks, whole
-        self.main, self.merging = whole.with_program(chunks.main()), whole.with_program(chunks.merging())
+    def __init__(self, chunks: Chunks, whole: Specialization, visits: Visits | None = None) -> None:
+        self.chunks, self.whole, self.visits = chunks, whole, visits
+        self.main = whole.with_program(chunks.main())
+        self._made: dict[Callable[..., s.Program], Specialization] = {}
+
+    def get(self, program: Callable[..., s.Program], *given: s.Body) -> Specialization:
+        """Gives the kernel for a method of `Chunks`."""
+        if program not in self._made:
+            self._made[program] = self.whole.with_program(program(self.chunks, *given))
+        return self._made[program]
 
     @cached_property
-    def ahead(self) -> tuple[Specialization, Specialization]:
-        """The kernels that count and scan."""
-        return self.whole.with_program(self.chunks.counting()), self.whole.with_program(self.chunks.scanning())
+    def by_sorting(self) -> ChunkKernels:
+        """The kernels that need no table of cursors."""
+        visits = Visits(self.chunks.state, self.chunks.verdict)
+        return ChunkKernels(Chunks(visits.state, visits.verdict, bool(self.chunks.sums)), self.whole, visits)
 
 
 class _Rounds(Versions):

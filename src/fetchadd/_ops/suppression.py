@@ -1,28 +1,26 @@
 """`nms`. It goes down the ranking with a table of the boxes kept so far, and gives what the textbook loop gives.
 
-On a CPU that is one work-item. On a GPU one group takes a tile of boxes at a time.
+On a CPU that is one work-item. A GPU takes a batch of boxes at a time: see `suppression_batches`.
 """
 
 from typing import Any
 
 import numpy as np
 
-from fetchadd import atomic
 from fetchadd._arrays.views import AnyArray, KernelArray, sliced
 from fetchadd._kernel.arguments import Where
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import HOST, Site
-from fetchadd._language.core import barrier, bitcast, global_id, group_size, local_array, local_id
+from fetchadd._language.core import bitcast, global_id
 from fetchadd._model.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
 from fetchadd._ops import box_grids as grids
-from fetchadd._ops.box_grids import KEPT, OPEN, SUPPRESSED, overlap, row
+from fetchadd._ops.box_grids import KEPT
 from fetchadd._ops.operands import give, integers, on_host, operands
 from fetchadd._ops.sorting import sort
+from fetchadd._ops.suppression_batches import suppress
 from fetchadd._plan.tracing import as_integer, as_step, formula
 
 _POSITION = np.array(0xFFFF_FFFF)  # in a key
-_TILE = 256
-PATIENCE = 256  # cells and links that one work-item of a GPU follows; beyond them its whole group helps
 
 
 def _falling(score: Any, unsigned: type[np.unsignedinteger]) -> Any:
@@ -61,90 +59,6 @@ def _in_order(
             order[kept] = order[i]
             kept += 1
     order[-1] = kept
-
-
-def _help_out(
-    tile: KernelArray,
-    kinds: KernelArray,
-    states: KernelArray,
-    ranks: KernelArray,
-    table: grids.Table,
-    count: int,
-    threshold: float,
-) -> None:
-    """All of the group compares each box that is still open with every box kept."""
-    placed, classes = table[2:]
-    for t in range(group_size()):
-        if states[t] == OPEN:
-            for j in range(local_id(), count, group_size()):
-                if overlap(row(tile, t), row(placed, j), threshold) and (classes is None or classes[j] == kinds[t]):
-                    atomic.store(ranks, t, -1, scope="work_group")
-                    break
-
-
-def _settle(rivals: KernelArray, ranks: KernelArray, winners: KernelArray, count: int, most: int) -> Any:
-    """In order, a box is kept unless one of its rivals in the tile was. Returns the new count."""
-    for word in range(len(winners)):
-        winners[word] = 0
-    for t in range(group_size()):
-        if ranks[t] >= 0:
-            beaten = count >= most
-            for word in range(t // 64 + 1):
-                beaten |= rivals[t, word] & winners[word] != 0
-            ranks[t] = -1 if beaten else count
-            if not beaten:
-                winners[t // 64] |= np.uint64(1) << np.uint64(t % 64)
-                count += 1
-    return count
-
-
-@kernel(bounds_check=False)
-def _in_tiles(
-    kept: KernelArray,
-    order: KernelArray,
-    boxes: KernelArray,
-    classes: KernelArray | None,
-    scores: KernelArray,
-    floor: float | None,
-    threshold: Any,
-    most: int,
-    *table: KernelArray,
-) -> None:
-    """One group lists the positions in `kept`, and leaves their number in its last element."""
-    me, real = local_id(), threshold.dtype.type
-    tile, kinds = local_array((_TILE, 4), threshold.dtype), local_array(_TILE, np.int64)
-    states, ranks = local_array(_TILE, np.int32), local_array(_TILE, np.int32)  # a rank of -1 is suppressed
-    rivals, winners = local_array((_TILE, _TILE // 64), np.uint64), local_array(_TILE // 64, np.uint64)
-    total, usual, count = local_array(1, np.int64), grids.usual_size(boxes, real), 0
-    for first in range(0, len(order), group_size()):
-        i = min(first + me, len(order) - 1)
-        box, kind, solid = grids.candidate(i, order, boxes, classes, real)
-        box, state = box if solid else (real(0), real(0), real(0), real(0)), SUPPRESSED
-        if first + me == i and count < most and (floor is None or scores[order[i]] > floor):
-            state = grids.judge(box, kind, table, threshold, usual, PATIENCE) if solid else KEPT
-        grids.place(me, box, kind, tile, kinds)
-        states[me], ranks[me] = state, -1 if state == SUPPRESSED else 0
-        barrier()
-        _help_out(tile, kinds, states, ranks, table, count, threshold)
-        for word in range(0 if state == SUPPRESSED else me // 64 + 1):
-            bits = np.uint64(0)
-            for t in range(64 * word, min(64 * word + 64, me)):
-                if states[t] != SUPPRESSED and kinds[t] == kind and overlap(box, row(tile, t), threshold):
-                    bits |= np.uint64(1) << np.uint64(t % 64)
-            rivals[me, word] = bits
-        barrier()
-        if me == 0:
-            total[0] = _settle(rivals, ranks, winners, count, most)
-        barrier()
-        count, rank = total[0], ranks[me]
-        if rank >= 0:
-            kept[rank] = order[i]
-            grids.place(rank, box, kind, *table[2:])
-            if solid:
-                grids.insert(rank, box, kind, table, usual)
-        barrier()
-    if me == 0:
-        kept[-1] = count
 
 
 @as_step
@@ -214,15 +128,12 @@ def nms(
     if site.on_cores:
         _in_order.launch(1, order, boxes, classes, threshold, most, *table, device=site.device)
         return give(site, order[: order[-1]].copy())
-    keys, kept = site.empty((count,), UINT64 if scores.itemsize > 4 else UINT32), site.empty((count + 1,), INT64)
+    keys, kept = site.empty((count,), UINT64 if scores.itemsize > 4 else UINT32), site.empty((count,), INT64)
     _make_keys.launch(count, keys, scores, device=site.device)
     floor = (
         score_threshold
         if isinstance(score_threshold, int | float | None)
         else on_host("score_threshold", score_threshold)[()]
     )
-    group = site.group(_TILE if count > 64 else site.lanes)
-    arguments = kept, sort(site, keys)[1], boxes, classes, scores, floor, threshold, most, *table
-    _in_tiles.launch(group, *arguments, group_size=group, device=site.device)
-    found = site.read(sliced(kept, [slice(count, None)]))
+    found = suppress(site, kept, sort(site, keys)[1], boxes, classes, scores, floor, threshold, most, table)
     return give(site, sliced(kept, [slice(found)]) if site.queue else site.fetch(kept)[:found].copy())

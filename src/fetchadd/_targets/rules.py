@@ -89,6 +89,7 @@ class Hardware(NamedTuple):
     units: int = 128  # multiprocessors, or cores
     is_cpu: bool = False  # a group runs on one core, so a group of one needs no atomics on what is its own
     few_updates: int = 1 << 15  # even on one address, these take about as long as one more launch
+    local_memory: int = 64 << 10  # bytes that the groups on one unit share
 
 
 @dataclass(frozen=True, eq=False, repr=False)

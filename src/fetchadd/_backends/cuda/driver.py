@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from fetchadd._model.once import once
 from fetchadd._targets.nvidia import ARCHITECTURES
 
 MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 75, 76
+SHARED_PER_MULTIPROCESSOR = 81
 ERROR_LOG, ERROR_LOG_SIZE = 5, 6
 DEVICE_ORDINAL = 9
 _Cell = c_void_p * 1
@@ -26,7 +28,8 @@ class Cuda(Driver):
         "cuInit", "cuDeviceGetCount", "cuMemAlloc_v2", "cuMemFree_v2", "cuMemHostAlloc", "cuMemHostGetDevicePointer_v2",
         "cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuModuleGetFunction", "cuLaunchKernel",
         "cuStreamSynchronize", "cuCtxSynchronize", "cuStreamIsCapturing", "cuThreadExchangeStreamCaptureMode",
-        "cuMemsetD32Async", "cuMemAllocAsync", "cuMemFreeAsync",
+        "cuMemsetD32Async", "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemPoolCreate", "cuMemPoolSetAttribute",
+        "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     ) | {
         "load": ("cuModuleLoadDataEx", (c_void_p, c_char_p, c_uint, c_void_p, c_void_p)),
         "pointer": ("cuPointerGetAttribute", (c_void_p, c_int, c_uint64)),
@@ -82,7 +85,12 @@ class Cuda(Driver):
             raise DeviceError(
                 f"the driver is too old: it has CUDA {have[0]}.{have[1]}, and {card} needs {needed}; update it"
             )
-        device = _Card(self, ordinal, _targets.target(f"sm_{known}"), name.value.decode(), units)
+        target, shared = (
+            _targets.target(f"sm_{known}"),
+            self.fetch(c_int, "attribute", SHARED_PER_MULTIPROCESSOR, handle),
+        )
+        target = replace(target, _hardware=target._hardware._replace(local_memory=shared))
+        device = _Card(self, ordinal, target, name.value.decode(), units)
         device._handle = handle
         return device
 

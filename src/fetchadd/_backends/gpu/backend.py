@@ -77,6 +77,7 @@ def _describe(sink: Sink, choice: Choice) -> str:
         "runs of equal indices are summed in registers": tactic.runs,
         "equal addresses are merged within each sub-group": tactic.merge,
         f"private bins in local memory, {choice.replicas} for each of {choice.slots:,} slots": tactic.bins,
+        "each thread has bins to itself, with no atomics": tactic.own_bins,
         f"{choice.copies} {sink.reduction.dtype} copies of the target, merged at the end": tactic.copies,
         "updates wait in a short list, so that their cache misses overlap": tactic.delayed,
         "integer min and max on the float's bits, with no retry loop": sink.compares_bits,

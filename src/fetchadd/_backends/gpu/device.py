@@ -37,6 +37,7 @@ class Gpu(Device):
         self._backend = cast(GpuBackend, backend_of(target))
         self._queues: dict[object, Queue] = {}
         self._functions: dict[object, Function] = {}
+        self._occupancies: dict[Function, int] = {}  # the blocks that fit on one unit, if the driver tells
 
     @abstractmethod
     def _default_queue(self) -> Queue:
@@ -98,6 +99,8 @@ class Gpu(Device):
         queue = pinned(queue)
         kernel, schedule = self._backend.schedule(kernel, Grid(tuple(size), group), values)
         code, recording = once(self._code, queue, kernel, schedule.variant), queue.is_recording()
+        if resident := self._occupancies.get(code.main):
+            schedule = schedule.in_one_wave(resident * kernel.target._hardware.units)
         lock, record = queue.fault_arrays(recording)
         word, role = step(queue.gate.state) if recording else (None, Role.NONE)
         shapes = tuple([values[at].shape for at in kernel.positions.values()])

@@ -46,8 +46,11 @@ def shared_signatures(*symbols: str) -> Signatures:
         "recording": (pointer, pointer),
         "capture_mode": (pointer,),
         "set_words": (c_uint64, c_uint, c_size_t, pointer),
-        "allocate_in_order": (pointer, c_size_t, pointer),
+        "allocate_in_order": (pointer, c_size_t, pointer, pointer),
         "free_in_order": (c_uint64, pointer),
+        "make_pool": (pointer, pointer),
+        "set_pool": (pointer, c_int, pointer),
+        "occupancy": (pointer, pointer, c_int, c_size_t),
     }
     return {name: (symbol, types) for (name, types), symbol in zip(parameters.items(), symbols, strict=True)}
 
@@ -61,7 +64,7 @@ class Driver(ABC):
     def __init__(self, library: CDLL) -> None:
         self.functions: dict[str, Any] = {}
         for name, (symbol, types) in self.signatures.items():
-            if name.endswith("in_order") and not hasattr(library, symbol):  # before CUDA 11.2
+            if name.endswith(("in_order", "pool")) and not hasattr(library, symbol):  # before CUDA 11.2
                 self.functions[name] = lambda *_: NOT_SUPPORTED
                 continue
             self.functions[name] = function = getattr(library, symbol)

@@ -22,7 +22,7 @@ from fetchadd._passes.support import plan_for
 from fetchadd._plan.tracing import formula, observe, once, pinned
 from fetchadd._targets.rules import Method
 
-_BLOCKS_PER_UNIT = 6  # as many as fit a multiprocessor when each has its bins
+_BLOCKS_PER_UNIT = 4  # a guess for choosing the tactics. Once there is code, the driver knows
 _STEPS = 16
 _UNROLLED = 320  # statements
 _SHORT_ROW = 8
@@ -36,6 +36,13 @@ class Schedule:
     blocks: int
     numbers: tuple[int, ...]  # the parameters of `Items`, but for the last two
     choices: Mapping[Array, Choice] = field(default_factory=dict)
+
+    def in_one_wave(self, blocks: int) -> "Schedule":
+        """Where threads take several units each, has as many blocks as the device runs at once."""
+        if not self.choices or self.variant.group:
+            return self
+        laid = _laid_out(Grid(self.numbers[: self.variant.rank]), self.variant, blocks)
+        return replace(laid, choices=self.choices)
 
 
 def plain_launch(grid: Grid, group_limit: int, fine: tuple[int, ...] = ()) -> Schedule:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_uint64, c_void_p
 from dataclasses import replace
+from functools import cached_property
 
 from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.queues import STREAM_PER_THREAD
@@ -30,6 +31,9 @@ HOST_PORTABLE, HOST_MAPPED = 1, 2
 PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
 STREAM_LEGACY = 1
 CAPTURE_RELAXED = 2
+POOL_PROPERTIES = "=IIIi72x"  # the kind of memory, the kinds of handle, and the kind and number of its place
+PINNED, ON_DEVICE, RELEASE_THRESHOLD = 1, 1, 4
+KEPT_SCRATCH = 256 << 20  # bytes that the pool does not give back at a wait
 _PARAMETER_WORDS = 512
 _RECORDS = 1024  # of faults on one device; further users share them
 
@@ -41,6 +45,19 @@ class StreamGpu(Gpu):
         self._driver, self._ordinal = driver, ordinal
         self._faults: _Faults | None = None
         self._lock = threading.RLock()
+
+    @cached_property
+    def _pool(self) -> int | None:
+        """The driver's own pool gives all back at each wait, and its settings are shared with other libraries."""
+        driver, pool = self._driver, c_void_p()
+        status = driver.functions["make_pool"](
+            byref(pool), struct.pack(POOL_PROPERTIES, PINNED, 0, ON_DEVICE, self._ordinal)
+        )
+        if status == NOT_SUPPORTED:
+            return None
+        driver.check("make_pool", status)
+        driver.call("set_pool", pool, RELEASE_THRESHOLD, byref(c_uint64(KEPT_SCRATCH)))
+        return pool.value
 
     @abstractmethod
     def _enter(self) -> object:
@@ -141,6 +158,11 @@ class Stream(Queue):
     def is_entered(self) -> bool:
         self.driver.process.check()
         return self.device._is_current()
+
+    @cached_property
+    def pool(self) -> int | None:
+        with self._beside_capture():
+            return self.device._pool
 
     def reserve(self, size: int, origin: object) -> tuple[Block, object]:
         try:
@@ -250,6 +272,7 @@ class Stream(Queue):
             raise UnsupportedError(f"the kernel's arguments take {8 * count} bytes, but {self.device} allows 4096")
         with self._beside_capture():
             function = driver.fetch(c_void_p, "function", driver.load(binary), ENTRY.encode())
+            resident = driver.fetch(c_int, "occupancy", function, threads, 0)
         layout, codes = c_uint64 * (6 + count), "".join(map(_struct_code, parameters))
         pack, entry = struct.Struct(f"=6Q{codes}").pack_into, c_void_p(function)
         # With no types to convert its arguments to, ctypes takes half the time.
@@ -274,6 +297,7 @@ class Stream(Queue):
             if status := opaque(launch, entry, blocks, 1, 1, threads, 1, 1, 0, queue.pointer, None, memory):
                 do(driver.check, "launch", status)
 
+        self.device._occupancies[run] = resident
         return run
 
 
@@ -291,10 +315,9 @@ class _Lease:
 
     def __init__(self, stream: Stream, size: int) -> None:
         self.stream, driver, result = stream, stream.driver, c_uint64()
-        status = driver.functions["allocate_in_order"](byref(result), size, stream.handle)
-        self.in_order = status != NOT_SUPPORTED
+        self.in_order = (pool := stream.pool) is not None
         if self.in_order:
-            driver.check("allocate_in_order", status)
+            driver.call("allocate_in_order", byref(result), size, pool, stream.handle)
         else:
             stream._refuse_capture()
             driver.call("allocate", byref(result), size)

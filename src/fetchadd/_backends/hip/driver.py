@@ -35,7 +35,8 @@ class Hip(Driver):
         "hipInit", "hipGetDeviceCount", "hipMalloc", "hipFree", "hipHostMalloc", "hipHostGetDevicePointer",
         "hipMemcpyHtoDAsync", "hipMemcpyDtoHAsync", "hipModuleGetFunction",
         "hipModuleLaunchKernel", "hipStreamSynchronize", "hipDeviceSynchronize", "hipStreamIsCapturing",
-        "hipThreadExchangeStreamCaptureMode", "hipMemsetD32Async", "hipMallocAsync", "hipFreeAsync",
+        "hipThreadExchangeStreamCaptureMode", "hipMemsetD32Async", "hipMallocFromPoolAsync", "hipFreeAsync",
+        "hipMemPoolCreate", "hipMemPoolSetAttribute", "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor",
     ) | {
         "load": ("hipModuleLoadData", (c_void_p, c_char_p)),
         "attribute": ("hipPointerGetAttribute", (c_void_p, c_int, c_uint64)),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,11 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from fetchadd._arrays.views import AnyArray, HostArray, restrided, sliced
+from fetchadd._arrays.jax import ADAPTER
+from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, restrided, sliced
 from fetchadd._interop.jax import ffi
+from fetchadd._kernel.site import Site
+from fetchadd._model.dtypes import as_dtype
 
 _DRIVERS = {"cpu": None, "cuda": "cuda", "rocm": "hip"}
 
@@ -88,11 +91,25 @@ def _run_eagerly(callback: Callback, inputs: Sequence[Any]) -> list[Any]:
     """Outside `jit`, where compiling each call with XLA would take far longer than making it."""
     like = next((each for each in inputs if isinstance(each, jax.Array)), None)
     if like is not None and next(iter(like.devices())).platform != "cpu":
-        with jax.disable_jit(False):
-            return jax.jit(callback)(*inputs)  # type: ignore[no-any-return]
+        return run_on_gpu(callback, inputs, like)
     arrays: list[Any] = [*map(np.asarray, inputs)]
     outputs: list[Any] = [np.empty(each.shape, each.dtype) for each in callback.results]
     for source, result in callback.aliases.items():
         arrays[source] = outputs[result] = arrays[source].copy()
     callback.work(arrays, outputs)
     return [jax.device_put(each, None if like is None else next(iter(like.devices()))) for each in outputs]
+
+
+def run_on_gpu(callback: Callback, inputs: Sequence[jax.Array | HostArray], like: jax.Array) -> list[jax.Array]:
+    """Does the work in new arrays of JAX's, which are ready when it returns."""
+    resident = [ADAPTER.from_host(like, each) if isinstance(each, np.ndarray) else each for each in inputs]
+    results = [ADAPTER.empty(like, each.shape, as_dtype(each.dtype)) for each in callback.results]
+    arrays: list[AnyArray] = [*map(ADAPTER.view, resident)]
+    outputs: list[AnyArray] = [replace(cast(DeviceArray, ADAPTER.view(each)), writable=True) for each in results]
+    site = Site.of(ADAPTER.view(like))
+    for source, result in callback.aliases.items():
+        arrays[source] = site.copy(arrays[source], outputs[result])
+    callback.work(arrays, outputs)
+    assert site.queue
+    site.queue.settle()
+    return results

@@ -26,16 +26,21 @@ def _check_pointers(pointers: KernelArray, length: int) -> None:
         raise ValueError(_DISORDER)
 
 
-def require_indices(site: Site, name: str, index: AnyArray, size: int) -> None:
-    """Refuses an index outside `0..size-1`. It must be called within `site.guarded`."""
+def require_indices(site: Site, name: str, index: AnyArray, size: int, *others: tuple[str, AnyArray, int]) -> None:
+    """Refuses an index outside `0..size-1`, and `others` likewise, in one wait. It must be within `site.guarded`."""
+    checks = (name, index, size), *others
     try:
         with site.checking():
-            _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=site.device)
+            for name, index, size in checks:
+                _check_indices.launch(launch_size(index.shape), integers(name, index, index), size, device=site.device)
     except IndexError:
-        low, high = integer_extremes(site, index)
-        if low >= 0 and high < size:  # it was an earlier launch's
-            raise
-        raise IndexError(f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}") from None
+        for name, index, size in checks:
+            low, high = integer_extremes(site, index) if index.size else (0, -1)
+            if low < 0 or high >= size:
+                raise IndexError(
+                    f"'{name}' holds {low if low < 0 else high}, but must be from 0 to below {size}"
+                ) from None
+        raise  # it was an earlier launch's
 
 
 def recheck_indices(site: Site, name: str, index: AnyArray, size: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fetchadd import atomic
+from fetchadd import atomic, subgroup
 from fetchadd._arrays.views import AnyArray, KernelArray
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
@@ -31,6 +31,7 @@ _REDUCERS = [
     for name, each in REDUCERS.items()
     if name == each.name and each.gradient in (Gradient.LINEAR, Gradient.WINNERS)
 ]
+_LONG_ROW = 16  # features, from which a sub-group shares a dot product
 
 
 def _message(
@@ -80,6 +81,20 @@ def _dots(out: KernelArray, x: KernelArray, y: KernelArray, source: KernelArray,
         total = np.float32(0) if out.itemsize < 4 else out.dtype.type(0)
         for k in range(x.shape[2]):
             total += total.dtype.type(x[start, head, k]) * total.dtype.type(y[end, head, k])
+        out[edge, head] = total
+
+
+@kernel(bounds_check=False, fastmath=True)
+def _shared_dots(out: KernelArray, x: KernelArray, y: KernelArray, source: KernelArray, target: KernelArray) -> None:
+    """A sub-group has one head of an edge, so that its lanes read neighbours."""
+    number = global_id() // subgroup.size()
+    edge, head = divmod(min(number, out.size - 1), out.shape[1])
+    start, end = np.uint64(source[edge]), np.uint64(target[edge])
+    total = np.float32(0) if out.itemsize < 4 else out.dtype.type(0)
+    for k in range(subgroup.lane(), x.shape[2], subgroup.size()):
+        total += total.dtype.type(x[start, head, k]) * total.dtype.type(y[end, head, k])
+    total = subgroup.sum(total)
+    if subgroup.lane() == 0 and number < out.size:
         out[edge, head] = total
 
 
@@ -179,8 +194,7 @@ def propagate(
         precision = drift.precision(site, slots)
         wide = site.float if precision.all_wide else wide
     with site.guarded():
-        require_indices(site, "source", source, x.shape[0])
-        require_indices(site, "target", target, size)
+        require_indices(site, "source", source, x.shape[0], ("target", target, size))
         result = site.totals(shape, dtype) if op == "add" else site.result(shape, dtype)
         out = site.reshaped(result, (size, *row))
         totals = out if wide is dtype else site.zeros(out.shape, wide)
@@ -200,14 +214,16 @@ def edge_products(x: Any, y: Any, source: Any, target: Any, heads: int) -> Any:
     site, (x, y, source, target), _ = operands(None, x=x, y=y, source=source, target=target)
     out = site.result((source.shape[0], heads), as_dtype(x.dtype))
     with site.guarded():
-        require_indices(site, "source", source, x.shape[0])
-        require_indices(site, "target", target, y.shape[0])
+        require_indices(site, "source", source, x.shape[0], ("target", target, y.shape[0]))
         rows = (
             site.reshaped(each, (each.shape[0], heads, math.prod(each.shape[1:]) // max(heads, 1))) for each in (x, y)
         )
         if math.prod(x.shape[1:]) == heads > 1:
             flat = (site.reshaped(each, (each.shape[0], heads)) for each in (x, y))
             _multiply.launch(out.shape, out, *flat, source, target, device=site.device)
+        elif not site.on_cores and math.prod(x.shape[1:]) >= _LONG_ROW * heads > 0:
+            size, group = source.shape[0] * heads * site.lanes, site.group(256)
+            _shared_dots.launch(size + -size % group, out, *rows, source, target, group_size=group, device=site.device)
         else:
             _dots.launch(source.shape[0], out, *rows, source, target, device=site.device)
     return give(site, out)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fetchadd._arrays.views import KernelArray
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._language.core import global_id, private_array
+from fetchadd._kernel.site import Site
+from fetchadd._language.core import global_id, global_ids, private_array
 from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import INT64, DType, as_dtype
 from fetchadd._ops.drift import SAFE_TERMS
@@ -19,6 +20,7 @@ from fetchadd._plan.cache import planned
 
 _WIDE = 8  # columns that fill a vector
 _BLOCK = 256  # columns
+_TILE = 64  # rows
 
 
 def _segment(pointers: KernelArray) -> Any:
@@ -73,38 +75,87 @@ def _by_rows(reducer: Reducer) -> Kernel:
     return reduce
 
 
+class _Level(NamedTuple):
+    """The rows themselves, or the results of each `_TILE` neighbours of the level below."""
+
+    values: KernelArray
+    positions: KernelArray | None
+
+
+def _segment_of(pointers: KernelArray, row: int) -> int:
+    """Gives -1 for a row before the first segment, and their number for one after the last."""
+    return int(np.searchsorted(pointers, row, "right")) - 1
+
+
 @cache
-def _by_columns(reducer: Reducer, wide: DType) -> Kernel:
-    """A work-item has one column of a segment."""
-    kind, op, finish = wide.numpy.type, reducer.op, reducer.finish
+def _by_columns(reducer: Reducer, wide: DType) -> tuple[Kernel, Kernel]:
+    """A work-item has one column of a tile, or of a segment. It takes whole tiles from the levels above."""
+    kind, op, finish, picks = wide.numpy.type, reducer.op, reducer.finish, reducer.picks
+
+    def take(level: _Level, start: int, stop: int, found: Scalar, where: int) -> tuple[Scalar, int]:
+        for row in range(start, stop):
+            new = kind(level.values[at := (global_id(0), np.uint64(row), global_id(2))])
+            if not picks:
+                found += new
+            elif where < 0 or _beats(new, found, op):
+                found, where = new, row if level.positions is None else level.positions[at]
+        return found, where
+
+    def fold(levels: tuple[_Level, ...], start: int, stop: int, found: Scalar, where: int) -> tuple[Scalar, int]:
+        if len(levels) == 1:
+            return take(levels[0], start, stop, found, where)
+        first = min(start + -start % _TILE, stop)
+        last = max(stop - stop % _TILE, first)
+        found, where = take(levels[0], start, first, found, where)
+        found, where = fold(levels[1:], first // _TILE, last // _TILE, found, where)
+        return take(levels[0], last, stop, found, where)
 
     @kernel(bounds_check=False)
-    def reduce(out: KernelArray, positions: KernelArray | None, values: KernelArray, pointers: KernelArray) -> None:
+    def of_tiles(level: _Level, below: _Level, pointers: KernelArray, rows: int) -> None:
+        """A tile has that many `rows`, and is of use only if they are all in one segment."""
+        batch, tile, k = global_ids()
+        if 0 <= (segment := _segment_of(pointers[batch], tile * rows)) < pointers.shape[1] - 1:
+            if pointers[batch, segment + 1] >= (tile + 1) * rows:
+                level.values[batch, tile, k], where = take(below, tile * _TILE, (tile + 1) * _TILE, kind(0), -1)
+                if level.positions is not None:
+                    level.positions[batch, tile, k] = where
+
+    @kernel(bounds_check=False)
+    def reduce(out: KernelArray, positions: KernelArray | None, pointers: KernelArray, *levels: _Level) -> None:
         (batch, segment, start, stop), k = _segment(pointers), global_id(2)
-        found, where = kind(0), values.shape[1]
-        for at in range(start, stop):
-            new = kind(values[batch, np.uint64(at), k])
-            if positions is None:
-                found += new
-            elif at == start or _beats(new, found, op):
-                found, where = new, at
+        found, where = fold(levels, start, stop, kind(0), -1)
         out[batch, segment, k] = finish(found, stop - start)
         if positions is not None:
-            positions[batch, segment, k] = where
+            positions[batch, segment, k] = levels[0].values.shape[1] if where < 0 else where
 
-    return reduce
+    return of_tiles, reduce
 
 
-@cache
-def _spreader(whole_rows: bool) -> Kernel:
-    @kernel(bounds_check=False)
-    def spread(out: KernelArray, values: KernelArray, pointers: KernelArray) -> None:
-        batch, segment, start, stop = _segment(pointers)
-        for at in range(start, stop):
-            for k in range(values.shape[2]) if whole_rows else (global_id(2),):
-                out[batch, np.uint64(at), k] = values[batch, segment, k]
+def _levels(site: Site, reducer: Reducer, wide: DType, values: Any, pointers: Any) -> list[_Level]:
+    """Shares out long segments among a GPU's threads, with no atomic and so in a fixed order."""
+    levels, (batches, rows, columns) = [_Level(values, None)], values.shape
+    while not site.on_cores and rows >= 4 * _TILE ** len(levels):
+        shape = batches, rows // (each := _TILE ** len(levels)), columns
+        positions = site.empty(shape, INT64) if reducer.picks else None
+        level = _Level(site.empty(shape, wide), positions)  # type: ignore[arg-type]
+        _by_columns(reducer, wide)[0].launch(shape, level, levels[-1], pointers, each, device=site.device)
+        levels.append(level)
+    return levels
 
-    return spread
+
+@kernel(bounds_check=False)
+def _spread_segments(out: KernelArray, values: KernelArray, pointers: KernelArray) -> None:
+    batch, segment, start, stop = _segment(pointers)
+    for at in range(start, stop):
+        for k in range(values.shape[2]):
+            out[batch, np.uint64(at), k] = values[batch, segment, k]
+
+
+@kernel(bounds_check=False)
+def _fetch_elements(out: KernelArray, values: KernelArray, pointers: KernelArray) -> None:
+    batch, row, k = global_ids()
+    if 0 <= (segment := _segment_of(pointers[batch], row)) < min(pointers.shape[1] - 1, values.shape[1]):
+        out[batch, row, k] = values[batch, segment, k]
 
 
 @planned
@@ -122,8 +173,12 @@ def reduce(values: Any, pointers: Any, how: str) -> tuple[Any, Any]:
     with site.guarded():
         require_pointers(site, pointers, rows)
         totals = site.zeros(shape, wide) if by_rows and wide is not dtype else out
-        walk, size = (_by_rows(reducer), shape[:2]) if by_rows else (_by_columns(reducer, wide), shape)
-        walk.launch(size, totals, positions if finds else None, values, pointers, device=site.device)
+        outs = totals, positions if finds else None
+        if by_rows:
+            _by_rows(reducer).launch(shape[:2], *outs, values, pointers, device=site.device)
+        else:
+            levels = _levels(site, reducer, wide, values, pointers)
+            _by_columns(reducer, wide)[1].launch(shape, *outs, pointers, *levels, device=site.device)
         if totals is not out:
             site.copy(totals, out)
     return give(site, out), give(site, positions)
@@ -136,6 +191,6 @@ def gather(values: Any, pointers: Any, rows: int) -> Any:
     out = site.totals((values.shape[0], rows, values.shape[2]), as_dtype(values.dtype))
     with site.guarded():
         require_pointers(site, pointers, rows)
-        size = values.shape[: 2 if site.on_cores else 3]
-        _spreader(site.on_cores).launch(size, out, values, pointers, device=site.device)
+        spread, size = (_spread_segments, values.shape[:2]) if site.on_cores else (_fetch_elements, out.shape)
+        spread.launch(size, out, values, pointers, device=site.device)
     return give(site, out)

@@ -1,6 +1,7 @@
 """Codes for numbers, on any device: the first of each key gets the next one."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
+from fetchadd._ops.groups.claiming import claimed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of
 from fetchadd._plan.tracing import step
@@ -20,12 +22,15 @@ def coded(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool = False)
     """The codes as a result, and the row where each first appears."""
     if not site.device and values.shape[0] <= FEW_ROWS:
         return of_few(keys, values, keeps_missing)
-    return step(_code_in_batches, site, keys, values, keeps_missing)
+    return step(_code_many, site, keys, values, keeps_missing)
 
 
-def _code_in_batches(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
-    table, codes = Table(site, keys, keeps_missing), site.result(values.shape)
-    for _ in table.batches(values, codes):
+def _code_many(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
+    codes = site.result(values.shape)
+    if site.device:
+        return codes, cast(AnyArray, claimed(site, keys, values, keeps_missing, codes, len(values)))
+    table = Table(keys, keeps_missing)
+    for _ in table.batches(site.fetch(values), site.fetch(codes)):
         pass
     return codes, table.firsts
 

@@ -1,7 +1,7 @@
-"""A hash table that grows, and gives each distinct key a code in the order of first appearance.
+"""A hash table for the CPU that grows, and gives each distinct key a code in the order of first appearance.
 
-Rows come in batches. All are looked up at once, which writes nothing to the table; then the new keys are entered, by
-one thread on a CPU and by compare-and-swap elsewhere.
+Rows come in batches. All are looked up at once, which writes nothing to the table; then the new keys are entered by
+one thread.
 """
 
 from collections.abc import Iterator
@@ -11,22 +11,21 @@ from typing import Any
 import numpy as np
 
 from fetchadd import atomic
-from fetchadd._arrays.views import AnyArray, KernelArray, sliced
+from fetchadd._arrays.views import AnyArray, HostArray, KernelArray, sliced
 from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._kernel.site import HOST, Site
+from fetchadd._kernel.site import HOST
 from fetchadd._language.core import global_id, prefetch, private_array
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.groups.keys import ONE, Keys, never
-from fetchadd._ops.scanning import scan
 
-_KEY, _MARK = 0, 1  # a slot's words. A mark is 0 if the slot is free, else the code plus 1, or the inverse of a row
+_KEY, _MARK = 0, 1  # a slot's words. A mark is 0 if the slot is free, else the code plus 1
 _NEW = -2  # in place of a code
 _BLOCK, _FIRST_BATCH, _BUSY_BATCH, _LAST_BATCH = 256, 1 << 12, 1 << 17, 1 << 20
 _MISSES, _REPEATS = _BLOCK, _BLOCK + 1  # the places in a block's notes after its list
 _FIRST_BITS, _AHEAD, FEW_ROWS = 12, 48, 1 << 13
 
 
-def _home(key: np.int64, shift: int) -> Any:
+def home_of(key: np.int64, shift: int) -> Any:
     """Every bit of the key reaches the top ones, so that a larger table keeps the keys' order."""
     mixed = (np.uint64(key) ^ np.uint64(key) >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(shift & 63)
@@ -47,13 +46,13 @@ def _find(slots: KernelArray, key: np.int64, at: np.uint64) -> Any:
 def _move(slots: KernelArray, old: KernelArray, shift: int, length: int) -> None:
     for k in range(global_id() * length, (global_id() + 1) * length):
         if old[k, _MARK]:
-            at = _home(old[k, _KEY], shift)
+            at = home_of(old[k, _KEY], shift)
             while atomic.compare_exchange(slots, (at, _MARK), 0, old[k, _MARK]):
                 at = _next(slots, at)
             slots[at, _KEY] = old[k, _KEY]
 
 
-def _reader(keys: Keys, keeps_missing: bool) -> tuple[Any, Any]:
+def key_reader(keys: Keys, keeps_missing: bool) -> tuple[Any, Any]:
     """Makes two functions of the values and a row: its key, and whether it gets no code."""
     is_left_out, of_equal = never if keeps_missing else keys.is_missing, keys.of_equal
     return lambda x, i: np.int64(of_equal(x[np.uint64(i)])), lambda x, i: is_left_out(x[np.uint64(i)])
@@ -71,12 +70,12 @@ def _complete(codes: KernelArray, notes: KernelArray) -> None:
 @cache
 def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
     """A block's notes list its rows with new keys, but not those that repeat the last such key."""
-    key_of, is_left_out = _reader(keys, keeps_missing)
+    key_of, is_left_out = key_reader(keys, keeps_missing)
 
     def enter_one(
         slots: KernelArray, firsts: KernelArray, count: int, key: np.int64, row: int, shift: int
     ) -> tuple[int, int]:
-        slot = slots[_find(slots, key, _home(key, shift))]
+        slot = slots[_find(slots, key, home_of(key, shift))]
         if not slot[_MARK]:
             firsts[np.uint64(count)], count = row, count + 1
             slot[_KEY], slot[_MARK] = key, count
@@ -101,7 +100,7 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
         rows, missed, repeats, before = min(_BLOCK, len(values) - start), 0, False, 0
         homes = private_array(_BLOCK + _AHEAD, np.uint64)
         for k in range(min(_BLOCK + _AHEAD, len(values) - start)):
-            homes[k] = _home(key_of(values, start + k), shift)
+            homes[k] = home_of(key_of(values, start + k), shift)
         for k in range(rows):
             prefetch(slots, (homes[k + _AHEAD], 0))
             prefetch(values, start + k + 2 * _BLOCK)
@@ -134,60 +133,13 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
             following = min(block + 1, len(notes) - 1)
             for k in range(notes[block, _MISSES]):
                 if k < notes[following, _MISSES]:
-                    prefetch(slots, (_home(key_of(values, following * _BLOCK + notes[following, k]), shift), 0))
+                    prefetch(slots, (home_of(key_of(values, following * _BLOCK + notes[following, k]), shift), 0))
                 i = block * _BLOCK + notes[block, k]
                 codes[np.uint64(i)], count = enter_one(slots, firsts, count, key_of(values, i), base + i, shift)
             block += 1
         state[0], state[1] = count, block
 
     return begin, look_up, enter
-
-
-@cache
-def _side_by_side(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel, Kernel]:
-    key_of, is_left_out = _reader(keys, keeps_missing)
-
-    @kernel(bounds_check=False)
-    def look_up(codes: KernelArray, misses: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
-        key = key_of(values, i := global_id())
-        mark = slots[_find(slots, key, _home(key, shift)), _MARK]
-        misses[i] = is_new = mark == 0 and not is_left_out(values, i)
-        codes[i] = _NEW if is_new else mark - 1
-
-    @kernel(bounds_check=False)
-    def claim(codes: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
-        """Leaves the lowest row of each new key in its slot, and the slot in each such row's code."""
-        if codes[i := global_id()] == _NEW:
-            at = _home(key := key_of(values, i), shift)
-            while mark := atomic.compare_exchange(slots, (at, _MARK), 0, ~i):
-                if mark < 0 and key_of(values, ~mark) == key:
-                    if mark < ~i:
-                        atomic.max(slots, (at, _MARK), ~i)
-                    break
-                at = _next(slots, at)
-            codes[i] = _NEW - np.int64(at)
-
-    @kernel(bounds_check=False)
-    def elect(leads: KernelArray, codes: KernelArray, slots: KernelArray) -> None:
-        leads[global_id()] = codes[global_id()] <= _NEW and slots[_NEW - codes[global_id()], _MARK] == ~global_id()
-
-    @kernel(bounds_check=False)
-    def confirm(
-        slots: KernelArray,
-        firsts: KernelArray,
-        leads: KernelArray,
-        total: KernelArray,
-        codes: KernelArray,
-        values: KernelArray,
-        count: int,
-        base: int,
-    ) -> None:
-        i = global_id()
-        if leads[i] != (leads[i + 1] if i + 1 < len(leads) else total[0]):
-            firsts[count + leads[i]] = base + i
-            slots[_NEW - codes[i], _KEY], slots[_NEW - codes[i], _MARK] = key_of(values, i), count + leads[i] + 1
-
-    return look_up, claim, elect, confirm
 
 
 def of_few(keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
@@ -205,70 +157,46 @@ def _room(bits: int) -> int:
 
 
 class Table:
-    def __init__(self, site: Site, keys: Keys, keeps_missing: bool) -> None:
+    def __init__(self, keys: Keys, keeps_missing: bool) -> None:
         """NaN and NaT get the code -1, unless it `keeps_missing`."""
-        self._site = site
-        self._kernels: Any = (_side_by_side if site.device else _in_turn)(keys, keeps_missing)
+        _, self._look_up, self._enter = _in_turn(keys, keeps_missing)
         self._bits, self.count = _FIRST_BITS, 0
-        self._slots, self._firsts = site.zeros((1 << _FIRST_BITS, 2), INT64), site.empty((_room(_FIRST_BITS),), INT64)
+        self._slots, self._firsts = np.zeros((1 << _FIRST_BITS, 2), np.int64), np.empty(_room(_FIRST_BITS), np.int64)
 
     @property
-    def firsts(self) -> AnyArray:
+    def firsts(self) -> HostArray:
         """The row where each key first appears."""
-        return sliced(self._firsts, [slice(self.count)])
+        return self._firsts[: self.count]
 
-    def batches(self, values: AnyArray, codes: AnyArray | None = None) -> Iterator[AnyArray]:
+    def batches(self, values: HostArray, codes: HostArray | None = None) -> Iterator[HostArray]:
         """Enters `values`, and yields their codes in parts, which are also parts of `codes` if it is given."""
-        site, start, length = self._site, 0, _BUSY_BATCH if self._site.device else _FIRST_BATCH
-        store = site.empty((min(len(values), _LAST_BATCH),), INT64) if codes is None else codes
+        start, length = 0, _FIRST_BATCH
+        store = np.empty(min(len(values), _LAST_BATCH), np.int64) if codes is None else codes
         while start < len(values):
-            rows = slice(start, start + length)
-            part = sliced(values, [rows])
-            own = sliced(store, [slice(len(part)) if codes is None else rows])
-            before = self.count
-            self.enter(part, own, start)
+            part, before = values[start : start + length], self.count
+            self.enter(part, own := store[0 if codes is None else start :][: len(part)], start)
             yield own
             # While new keys are common, the lines that a batch looks up must still be in the cache to be entered.
             start += length
             length = min(4 * length, _BUSY_BATCH if self.count - before > length >> 5 else _LAST_BATCH)
 
-    def enter(self, values: AnyArray, codes: AnyArray, base: int) -> None:
+    def enter(self, values: HostArray, codes: HostArray, base: int) -> None:
         """Finds the codes of one batch, which starts at the row `base`."""
-        (self._enter_side_by_side if self._site.device else self._enter_in_turn)(values, codes, base)
-
-    def _enter_in_turn(self, values: AnyArray, codes: AnyArray, base: int) -> None:
-        (_, look_up, enter), state = self._kernels, np.array([self.count, 0])
+        state, before = np.array([self.count, 0]), self.count
         notes = np.empty((-(-len(values) // _BLOCK), _BLOCK + 2), np.int16)
-        look_up.launch(len(notes), codes, notes, self._slots, values, 64 - self._bits)
-        before = self.count
+        self._look_up.launch(len(notes), codes, notes, self._slots, values, 64 - self._bits)
         while True:
-            enter.launch(1, state, codes, notes, self._slots, self._firsts, values, 64 - self._bits, base)
+            self._enter.launch(1, state, codes, notes, self._slots, self._firsts, values, 64 - self._bits, base)
             self.count, done = state.tolist()
             if done == len(notes):
                 break
-            self._reserve(_BLOCK)
+            self._grow()
         if self.count > before:
             _complete.launch(len(notes), codes, notes)
 
-    def _enter_side_by_side(self, values: AnyArray, codes: AnyArray, base: int) -> None:
-        site, (look_up, claim, elect, confirm), rows = self._site, self._kernels, len(values)
-        marks, on = site.empty((rows,), INT64), {"device": site.device}
-        look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-        if missed := site.read(scan(site, marks)):
-            self._reserve(missed)
-            claim.launch(rows, codes, self._slots, values, 64 - self._bits, **on)
-            elect.launch(rows, marks, codes, self._slots, **on)
-            total = scan(site, marks)
-            confirm.launch(rows, self._slots, self._firsts, marks, total, codes, values, self.count, base, **on)
-            look_up.launch(rows, codes, marks, self._slots, values, 64 - self._bits, **on)
-            self.count += site.read(total)
-
-    def _reserve(self, more: int) -> None:
-        site, bits = self._site, self._bits
-        while self.count + more > _room(bits):
-            bits += 2
-        if bits > self._bits:
-            slots, firsts, length = site.zeros((1 << bits, 2), INT64), self.firsts, 1 if site.device else _BLOCK
-            _move.launch(len(self._slots) // length, slots, self._slots, 64 - bits, length, device=site.device)
-            self._bits, self._slots, self._firsts = bits, slots, site.empty((_room(bits),), INT64)
-            site.copy(firsts, self.firsts)
+    def _grow(self) -> None:
+        self._bits += 2
+        slots, firsts = np.zeros((1 << self._bits, 2), np.int64), np.empty(_room(self._bits), np.int64)
+        _move.launch(len(self._slots) // _BLOCK, slots, self._slots, 64 - self._bits, _BLOCK)
+        firsts[: self.count] = self.firsts
+        self._slots, self._firsts = slots, firsts

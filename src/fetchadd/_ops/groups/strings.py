@@ -13,7 +13,6 @@ import numpy as np
 from fetchadd._arrays.columns import Piece, Strings
 from fetchadd._arrays.views import HostArray, KernelArray
 from fetchadd._kernel.kernel import kernel
-from fetchadd._kernel.site import HOST
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.groups.hashing import Table
@@ -124,7 +123,7 @@ def coded_strings(pieces: list[Strings]) -> tuple[HostArray, HostArray]:
 
 def _attempt(pieces: list[Strings], seed: np.uint64) -> tuple[HostArray, HostArray] | None:
     codes = np.empty(sum(len(each.rows.data) for each in pieces), np.int64)
-    table, known, base = Table(HOST, keys_of(INT64, True), False), np.empty((0, 4), np.int64), 0
+    table, known, base = Table(keys_of(INT64, True), False), np.empty((0, 4), np.int64), 0
     scratch, differs = np.empty(min(len(codes), _ROWS), np.int64), np.zeros(1, bool)
     for piece in pieces:
         places = [each.ctypes.data for each in (*piece.buffers, piece.rows.data)]
@@ -138,9 +137,9 @@ def _attempt(pieces: list[Strings], seed: np.uint64) -> tuple[HostArray, HostArr
             if has_hashes[0]:
                 if table.count > len(known):
                     known = np.concatenate([known, np.empty((2 * table.count - len(known), 4), np.int64)])
-                _note.launch(table.count - before, known[before:], HOST.fetch(table.firsts)[before:], strings, base)
+                _note.launch(table.count - before, known[before:], table.firsts[before:], strings, base)
                 _compare.launch(count, differs, known, own, strings)
                 if differs[0]:
                     return None
             base += count
-    return codes, HOST.fetch(table.firsts)
+    return codes, table.firsts

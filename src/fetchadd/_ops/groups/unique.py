@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.frames import require_plain_order
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, KernelArray, flattened, sliced
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, KernelArray, flattened
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.kernel import Kernel, kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
 from fetchadd._ops.groups import hashing, unique_items
+from fetchadd._ops.groups.claiming import claimed
 from fetchadd._ops.groups.codes import renumber
 from fetchadd._ops.groups.columns import column, is_clean, timed
 from fetchadd._ops.groups.hashing import FEW_ROWS
@@ -109,20 +110,38 @@ def _by_hashing(
     site: Site, keys: Keys, values: AnyArray, indexed: bool, inverse: AnyArray | None, counted: bool
 ) -> Any:
     """Gives up if the keys are many."""
-    table, counts = hashing.Table(site, keys, True), site.zeros((0,), INT64)
-    for codes in table.batches(values, inverse):
+    if not (coded := (_claim_and_count if site.device else _enter_and_count)(site, keys, values, inverse, counted)):
+        return None
+    firsts, counts = coded
+    order = in_order(site, keys, found := taken(site, values, firsts))[1]
+    if inverse is not None:
+        renumber(site, inverse, order)
+    index = taken(site, firsts, order) if indexed else None
+    return taken(site, found, order), index, taken(site, counts, order) if counted else None
+
+
+def _enter_and_count(
+    site: Site, keys: Keys, values: AnyArray, inverse: AnyArray | None, counted: bool
+) -> tuple[AnyArray, AnyArray] | None:
+    """Gives the row where each key first appears, and if they are `counted` how often."""
+    table, counts = hashing.Table(keys, True), np.zeros(0, np.int64)
+    for codes in table.batches(site.fetch(values), None if inverse is None else site.fetch(inverse)):
         if table.count * _MANY_KEYS > len(values):
             return None
         if counted:
-            if table.count > len(counts):
-                counts, fewer = site.zeros((2 * table.count,), INT64), counts
-                site.copy(fewer, sliced(counts, [slice(len(fewer))]))
-            counts_of(site, codes, sliced(counts, [slice(table.count)]))
-    order = in_order(site, keys, found := taken(site, values, table.firsts))[1]
-    if inverse is not None:
-        renumber(site, inverse, order)
-    index = taken(site, table.firsts, order) if indexed else None
-    return taken(site, found, order), index, taken(site, counts, order) if counted else None
+            counts = counts if table.count <= len(counts) else np.pad(counts, (0, 2 * table.count - len(counts)))
+            counts_of(site, codes, counts[: table.count])
+    return table.firsts, counts
+
+
+def _claim_and_count(
+    site: Site, keys: Keys, values: AnyArray, inverse: AnyArray | None, counted: bool
+) -> tuple[AnyArray, AnyArray] | None:
+    """As `_enter_and_count`, on a device."""
+    codes = site.empty(values.shape, INT64) if inverse is None else inverse
+    if (firsts := claimed(site, keys, values, True, codes, len(values) // _MANY_KEYS)) is None:
+        return None
+    return firsts, counts_of(site, codes, site.zeros(firsts.shape, INT64)) if counted else firsts
 
 
 def _ends_run(ordered: KernelArray, k: int) -> Any:

@@ -2,10 +2,13 @@
 
 A chunk leaves its state in one row of a table, and `merging` joins the rows in order. If counters are read on the
 way, `counting` first finds each chunk's steps, and `scanning` turns those into the values at each chunk's start.
+A GPU has too many rows for one work-item. There `folding`, `summing` and `spreading` go between a table and a shorter
+one above it, in which each row stands for several.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from fetchadd._ir import statements as s
@@ -34,6 +37,7 @@ class Chunks:
     def __init__(self, state: State, verdict: Verdict, is_exact: bool) -> None:
         self.state, self.verdict = state, verdict
         self.table, self.round = Array("<chunks>", UINT64, 2), Var("round", INT64)
+        self.above = Array("<above>", UINT64, 2)
         self.first, self.length, self.stop, self.spacing = (
             Var(each, INT64) for each in ("first", "length", "stop", "gap")
         )
@@ -48,12 +52,13 @@ class Chunks:
         # As in `found = found or c`. With the test taken to pass, it is a plain reduction, which runs in vectors.
         lone = (each for each in state.selections if len(each.cells) == 1 and each.test.op == "held")
         self.latches = {each.cells[0]: each.holds for each in lone if each.cells[0].dtype is BOOL}
-        self.columns = [*self.values.values(), *self.changed.values(), *self.forgot.values()]
+        self._flags = [*self.changed.values(), *self.forgot.values()]
+        self.columns = [*self.values.values(), *self._flags]
         self.width = len(self.columns) + 1
 
-    def _program(self, code: Builder) -> s.Program:
+    def _program(self, code: Builder, *more: Array) -> s.Program:
         own: list[Array | Var] = [self.table, self.first, self.length, self.stop, self.spacing]
-        own += (*self.sums.values(), *self.cursors.values())
+        own += (*self.sums.values(), *self.cursors.values(), *more)
         program = self.verdict.program
         return replace(program, parameters=(*program.parameters, *own), body=remove_dead_code(code.body))
 
@@ -64,12 +69,13 @@ class Chunks:
         code.emit(*renamed((*before, *starts), assigned(before)))
         return code
 
-    def _load(self, code: Builder, row: Expr, variable: Var) -> Expr:
-        bits = code.load(element(self.table, row, self.columns.index(variable)))
+    def _load(self, code: Builder, row: Expr, variable: Var, table: Array | None = None) -> Expr:
+        bits = code.load(element(table or self.table, row, self.columns.index(variable)))
         return code.let(from_bits(bits.to(variable.dtype.unsigned), variable.dtype))
 
-    def _store(self, code: Builder, row: Expr, variable: Var, value: Expr) -> None:
-        code.store(element(self.table, row, self.columns.index(variable)), code.let(to_bits(value).to(UINT64)))
+    def _store(self, code: Builder, row: Expr, variable: Var, table: Array | None = None) -> None:
+        place = element(table or self.table, row, self.columns.index(variable))
+        code.store(place, code.let(to_bits(variable).to(UINT64)))
 
     def _run_chunk(self, code: Builder, body: s.Body) -> None:
         chunk = Position("global_id")
@@ -116,7 +122,7 @@ class Chunks:
                 code.store(element(table, chunk * self.spacing, k), 0)
         self._run_chunk(code, self.verdict.counting or ())
         for cell in self.state.running:
-            self._store(code, chunk, self.values[cell], self.values[cell])
+            self._store(code, chunk, self.values[cell])
         return self._program(code)
 
     def scanning(self) -> s.Program:
@@ -126,9 +132,7 @@ class Chunks:
             value = self.values[cell]
             start = code.variable(value)
             with code.count(0, rows, hint="scalar") as row:
-                steps = self._load(code, row, value)
-                self._store(code, row, value, value)
-                code.assign(value, value.apply(FUNCTIONS[op], steps))
+                self._scan_row(code, row, value, op)
             self._test_places(code, may_meet, cell, start, value, code.variable(const(INT64.limits[0])))
         for array, table in self.cursors.items():
             reached = code.variable(const(INT64.limits[0]))
@@ -141,6 +145,40 @@ class Chunks:
                 self._test_places(code, may_meet, array, start, value, reached)
         code.store(element(self.table, 0, self.width - 1), may_meet.to(UINT64))
         return self._program(code)
+
+    def _scan_row(self, code: Builder, row: Expr, value: Var, op: Op) -> None:
+        steps = self._load(code, row, value)
+        self._store(code, row, value)
+        code.assign(value, value.apply(FUNCTIONS[op], steps))
+
+    @contextmanager
+    def _rows_below(self, code: Builder) -> Iterator[Expr]:
+        """Loops over the rows that this work-item's row above stands for. Their number is given as a chunk's length."""
+        start = code.let(Position("global_id") * self.length)
+        with code.count(
+            start, code.let(extent(self.table, 0).apply("minimum", start + self.length)), hint="scalar"
+        ) as row:
+            yield row
+
+    def summing(self) -> s.Program:
+        """Adds up the steps, into the table above."""
+        code = self._begin()
+        self._start_afresh(code, self.state.running)
+        for cell, op in self.state.running.items():
+            value = self.values[cell]
+            with self._rows_below(code) as row:
+                code.assign(value, value.apply(FUNCTIONS[op], self._load(code, row, value)))
+            self._store(code, Position("global_id"), value, self.above)
+        return self._program(code, self.above)
+
+    def spreading(self) -> s.Program:
+        """Scans the steps, from the starts in the table above."""
+        code = self._begin()
+        for cell, op in self.state.running.items():
+            code.assign(value := self.values[cell], self._load(code, Position("global_id"), value, self.above))
+            with self._rows_below(code) as row:
+                self._scan_row(code, row, value, op)
+        return self._program(code, self.above)
 
     def _test_places(self, code: Builder, may_meet: Var, counter: Array, start: Expr, end: Expr, reached: Var) -> None:
         """Notes places that count from the end, or lie below those that the counter before has `reached`."""
@@ -156,34 +194,60 @@ class Chunks:
         for cell, array in self.sums.items():
             with code.when((self.first | chunk).eq(0)):
                 code.atomic(Op.ADD, element(array, 0), self.values[cell])
-        self._start_afresh(code, self.state.totals)
-        for cell in self.state.running:
-            code.assign(self.values[cell], self._load(code, chunk, self.values[cell]))
-        for cell in self.forgot:
-            code.assign(self.values[cell], math.nan)
-        for flag in (*self.changed.values(), *self.forgot.values()):
-            code.assign(flag, FALSE)
+        self._start_chunk(code)
+        self._resume(code)
         self._run_chunk(code, self.verdict.program.body)
         for variable in self.columns:
-            self._store(code, chunk, variable, variable)
+            self._store(code, chunk, variable)
         return self._program(code)
+
+    def listing(self, body: s.Body) -> s.Program:
+        """Runs a part of each round, with the running values that it has in the loop, and leaves the table alone."""
+        self._resume(code := self._begin())
+        self._run_chunk(code, body)
+        return self._program(code)
+
+    def _resume(self, code: Builder) -> None:
+        for cell in self.state.running:
+            code.assign(self.values[cell], self._load(code, Position("global_id"), self.values[cell]))
+
+    def _start_chunk(self, code: Builder) -> None:
+        self._start_afresh(code, self.state.totals)
+        for cell in self.forgot:
+            code.assign(self.values[cell], math.nan)
+        for flag in self._flags:
+            code.assign(flag, FALSE)
+
+    def _take_in(self, code: Builder, row: Expr) -> None:
+        """Joins a row to the state so far."""
+        state, found = self.state, {each: self._load(code, row, each) for each in self.columns}
+        offered = {cell: found[value] for cell, value in self.values.items()}
+        for cell, op in state.totals.items():
+            code.assign(self.values[cell], self.values[cell].apply(FUNCTIONS[op], offered[cell]))
+        for cell in state.running:
+            code.assign(self.values[cell], offered[cell])
+        choices: list[tuple[tuple[Array, ...], Expr]] = [((cell,), found[self.changed[cell]]) for cell in state.latest]
+        choices += [(each.cells, self._wins(each, offered, found.__getitem__)) for each in state.selections]
+        for cells, wins in choices:
+            with code.when(code.let(wins)):
+                code.emit(*(s.Assign(self.values[cell], offered[cell]) for cell in cells))
+        for flag in self._flags:
+            code.assign(flag, flag | found[flag])
+
+    def folding(self) -> s.Program:
+        """Leaves in the table above what one chunk would, had it run the rounds of several."""
+        self._start_chunk(code := self._begin())
+        with self._rows_below(code) as row:
+            self._take_in(code, row)
+        for variable in self.columns:
+            self._store(code, Position("global_id"), variable, self.above)
+        return self._program(code, self.above)
 
     def merging(self) -> s.Program:
         code, state, rows = self._begin(), self.state, extent(self.table, 0)
+        code.emit(*(s.Assign(flag, FALSE) for flag in self._flags))
         with code.count(0, rows, hint="scalar") as row:
-            found = {each: self._load(code, row, each) for each in self.columns}
-            offered = {cell: found[value] for cell, value in self.values.items()}
-            for cell, op in state.totals.items():
-                code.assign(self.values[cell], self.values[cell].apply(FUNCTIONS[op], offered[cell]))
-            for cell in state.running:
-                code.assign(self.values[cell], offered[cell])
-            choices: list[tuple[tuple[Array, ...], Expr]] = [
-                ((cell,), found[self.changed[cell]]) for cell in state.latest
-            ]
-            choices += [(each.cells, self._wins(each, offered, found.__getitem__)) for each in state.selections]
-            for cells, wins in choices:
-                with code.when(code.let(wins)):
-                    code.emit(*(s.Assign(self.values[cell], offered[cell]) for cell in cells))
+            self._take_in(code, row)
         for cell, array in self.sums.items():
             code.assign(self.values[cell], code.load(element(array, 0)))
         for array, table in self.cursors.items():

@@ -87,8 +87,10 @@ def _is_beside(step: Touch, load: Touch, counter: Sequence[Touch]) -> bool:
     return not any(each.writes and {*each.loops} & {*load.loops[depth:]} for each in counter)
 
 
-def counting(body: s.Body, trace: Trace, counters: Collection[Array], own: Collection[Array]) -> s.Body | None:
-    """Gives the code that makes just the counters' steps, if it can run ahead of the loop.
+def counting(
+    body: s.Body, trace: Trace, counters: Collection[Array], own: Collection[Array], read: Collection[Array] = ()
+) -> s.Body | None:
+    """Gives the code that makes just the counters' steps, and the loads of those in `read`, if it can run ahead.
 
     It may read an array whose elements are each one round's `own`, before that round writes it.
     """
@@ -105,7 +107,8 @@ def counting(body: s.Body, trace: Trace, counters: Collection[Array], own: Colle
     late = {each.access.place.array for each in trace.touches.values() if each.array in twins}
     body = rewrite(body, early.get)
     steps = [each for each in find(body, s.Atomic) if each.place.array in counters]
-    if (part := rehearsal(body, steps, operands=True)) is None:
+    loads = [each for each in find(body, s.Load) if each.place.array in read]
+    if (part := rehearsal(body, [*steps, *loads], operands=True)) is None:
         return None
     if any(each.place.array in late for each in find(part, s.Load)):  # under another name of the same array
         return None

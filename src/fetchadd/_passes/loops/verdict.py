@@ -36,6 +36,7 @@ class Verdict(Decision):
     cursors: list[Array] = field(default_factory=list)  # the arrays of counters that are read on the way
     windows: set[Window] = field(default_factory=set)
     counting: s.Body | None = None  # the part of a round that steps the counters, if there are any
+    visiting: s.Body | None = None  # the same with the reads of the cursors, where a GPU can sort those
 
     @property
     def refusal(self) -> CompileError | None:
@@ -125,6 +126,8 @@ class _Judge:
             verdict.windows.add(window)
         verdict.cursors = cursors
         verdict.counting = counters.counting(verdict.program.body, self.found.trace, touches, own)
+        if len(cursors) == 1 and not self.keeps_order:
+            verdict.visiting = counters.counting(verdict.program.body, self.found.trace, touches, own, cursors)
         if verdict.counting is None:
             array = next(iter(touches))
             uses = [each for each in accesses(verdict.program.body) if each.place.array is array]

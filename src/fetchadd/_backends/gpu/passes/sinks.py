@@ -153,7 +153,7 @@ class Sink:
     def _deliver(self, code: Builder, slot: Expr, value: Expr) -> None:
         if self.tactic.bins:
             place = element(self.bins, slot * self.replicas + (THREAD & self.replicas - 1))
-            self._accumulate(code, place, value, Scope.work_group, self.threads == 1)
+            self._accumulate(code, place, value, Scope.work_group, self.threads == 1 or self.tactic.own_bins)
         elif self.tactic.delayed:
             code.store(element(self._slots, self._waiting), slot)
             code.store(element(self._values, self._waiting), value)

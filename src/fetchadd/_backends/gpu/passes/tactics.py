@@ -16,6 +16,7 @@ from fetchadd._targets.rules import Hardware
 
 THREADS = 256
 BINS_LIMIT = 32 << 10  # bytes; more would leave room for too few groups on a multiprocessor
+_GROUPS_PER_UNIT = 8
 COPIES_LIMIT = 16 << 20  # bytes; the copies must stay in the second cache
 MOST_COPIES = 32
 _CONTENDED = 1 << 15  # slots in rows, beyond which updates seldom meet
@@ -29,6 +30,7 @@ class Tactic(NamedTuple):
     runs: bool = False
     merge: bool = False
     bins: int = 0  # the capacity of the table in local memory
+    own_bins: bool = False  # each thread has its own, which take no atomics
     copies: bool = False
     narrow: bool = False
     owned: bool = False  # each thread has a copy to itself
@@ -72,7 +74,13 @@ def choose(
         reduction = Reduction(array, op, prove().fits_32_bits(array, op, items), whole_words=True)
         size, declined = reduction.dtype.size, []
         capacity = min(local_room or 0, BINS_LIMIT) // len(operations) // 16 * 16 // size
-        replicas = _power_of_two(min(capacity, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
+        # Replicas are not worth having fewer groups on a unit.
+        spare = max(min(capacity, hardware.local_memory // _GROUPS_PER_UNIT // len(operations) // size), slots)
+        replicas = _power_of_two(min(capacity, spare, updates // (2 * blocks)) // slots, 1 if hardware.is_cpu else 32)
+        # Local memory has no 64-bit atomics but for a retry loop, and often none on floats.
+        retries = reduction.dtype.bits == 64 or reduction.dtype.is_float
+        if own_bins := retries and not hardware.is_cpu and slots * THREADS <= min(capacity, updates // (2 * blocks)):
+            replicas = THREADS
         if not replicas:
             few = "each group has too few updates to repay them"
             why = f"{value_of(slots):,} slots do not fit" if slots > capacity else few
@@ -96,9 +104,10 @@ def choose(
         # With enough bins to spread a sub-group, a native add costs less than looking for a run.
         spread = replicas >= 8 and reduction.dtype.bits == 32 and not reduction.dtype.is_float
         tactic = Tactic(
-            runs=staged and not spread,
+            runs=staged and not (spread or own_bins),
             merge=staged and not replicas,
-            bins=capacity if replicas else 0,
+            bins=_rounded_up(slots * replicas, capacity) if replicas else 0,
+            own_bins=own_bins,
             copies=bool(copies),
             narrow=reduction.narrow,
             owned=owned and bool(copies),
@@ -107,6 +116,11 @@ def choose(
         if staged or copies or replicas or reduction.keyed or tactic.delayed:
             choices[array] = Choice(tactic, slots, replicas, copies, tuple(declined))
     return choices
+
+
+def _rounded_up(bins: int, capacity: int) -> int:
+    """Each size of table is compiled for, so there are only a few."""
+    return next((each for each in (capacity >> 4, capacity >> 2, capacity >> 1) if bins <= each), capacity)
 
 
 def _power_of_two(most: int, limit: int) -> int:
