@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The .icd file in Intel's wheel names a folder that does not exist.
 OPENCL := OCL_ICD_FILENAMES=$(CURDIR)/.venv/lib/libintelocl.so OCL_ICD_VENDORS=$(CURDIR)/.tools/etc/OpenCL/vendors
 
-.PHONY: demo check test test-platforms lint bench docs tools
+.PHONY: demo check test test-gpu test-platforms lint bench docs tools
 
 demo: .venv/has-examples
 	$(BIN)/python examples/buddhabrot.py
@@ -14,6 +14,10 @@ test: .venv/has-test tools
 
 check: .venv/has-check
 	$(BIN)/pytest -q -n auto --dist worksteal --quick tests/frontend tests/kernel tests/loops tests/ops tests/passes tests/plans tests/runtime
+
+# For a machine with a card and no network. It uses the Python that is there, and installs nothing.
+test-gpu:
+	PYTHONPATH=src $(PYTHON) -m pytest -q --cards tests/gpu tests/kernel tests/loops tests/ops tests/frontend
 
 test-platforms: | $(BIN)/python
 	$(BIN)/python tests/platforms/run.py --selftest

@@ -8,11 +8,12 @@ import pytest
 
 from fetchadd._arrays import claims
 from fetchadd._plan.cache import forget_plans
-from tests.support import devices, tools
+from tests.support import devices, libraries, tools
 
 # More threads than this machine may have cores, so that the tests contend everywhere.
 os.environ["FETCHADD_NUM_THREADS"] = "4"
 os.environ.pop("FETCHADD_NATIVE_FLOATS", None)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the card is shared with PyTorch and CuPy
 # The wheel's own .icd file names a folder that does not exist.
 os.environ.setdefault("OCL_ICD_FILENAMES", f"{sys.prefix}/lib/libintelocl.so")
 os.environ.setdefault("OCL_ICD_VENDORS", str(tools.CONDA / "etc/OpenCL/vendors"))
@@ -24,6 +25,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only the CPU and the interpreter, and a third of the cases")
+    parser.addoption("--cards", action="store_true", help="only what runs on a real GPU")
 
 
 def _quick(items):
@@ -32,7 +34,7 @@ def _quick(items):
         given = getattr(getattr(item, "callspec", None), "params", {})
         if item.get_closest_marker("slow"):
             continue
-        if given.get("device", "cpu") in ("cpu", "interpreter") and not {"gpu", "driver"} & given.keys():
+        if given.get("device", "cpu") in ("cpu", "interpreter") and not {"gpu", "driver", "library"} & given.keys():
             seen[key := (item.function, given.get("device"))] += 1
             if seen[key] % 3 == 1:
                 yield item
@@ -43,13 +45,14 @@ def pytest_collection_modifyitems(config, items):
     seen, kept = Counter(), []
     for item in items:
         marker, given = item.get_closest_marker("sampled"), getattr(getattr(item, "callspec", None), "params", {})
-        name = given.get("device") or given.get("gpu")
+        name = given.get("device") or given.get("gpu") or given.get("library")
         if marker and name in devices.COSTLY and not tools.FULL:
             seen[item.function, name] += 1
             every = marker.kwargs.get(name.split("-")[0], marker.args[0])
             if (seen[item.function, name] + devices.COSTLY.index(name)) % every:
                 continue
-        kept.append(item)
+        if name in (*devices.HARDWARE, *libraries.REAL) or not config.getoption("cards"):
+            kept.append(item)
     items[:] = _quick(kept) if config.getoption("quick") else kept
     # With PyTorch and JAX loaded, full collections would take longer than compiling does.
     gc.freeze()
@@ -83,6 +86,12 @@ def device(request):
 @pytest.fixture(params=devices.GPUS)
 def gpu(request):
     with devices.opened(request.param) as opened:
+        yield opened
+
+
+@pytest.fixture(params=libraries.NAMES)
+def library(request, monkeypatch):
+    with libraries.opened(monkeypatch, request.param) as opened:
         yield opened
 
 

@@ -1,11 +1,13 @@
 """Two threads race through many trials, and never show an outcome that their orders forbid."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 from fetchadd._plan.settings import processors
+from tests.support.devices import is_slow
 from tests.support.programs import kernel_of
 
 TRIALS = 200_000
@@ -33,7 +35,17 @@ def race(*lines):
     return set(map(tuple, np.unique(seen, axis=0).tolist()))
 
 
-def store_buffering(order, fence="pass"):
+def race_on(gpu, *lines):
+    """Each trial is a pair of work-items in neighbouring groups."""
+    trials = 64 if is_slow(gpu) else TRIALS // 64 * 64
+    start = "side, t = fa.group_id() % 2, fa.group_id() // 2 * 64 + fa.local_id()"
+    kernel = kernel_of("cells, seen", "\n".join([start, *lines]).replace("continue", "return"))
+    cells, seen = np.zeros((2, trials), np.int32), np.zeros((trials, 2), np.int32)
+    kernel.launch(2 * trials, cells, seen, group_size=64, device=gpu)
+    return set(map(tuple, np.unique(seen, axis=0).tolist()))
+
+
+def store_buffering(order, fence="pass", race=race):
     return race(
         f"fa.atomic.store(cells, (side, t), 1, order='{order}')",
         fence,
@@ -41,9 +53,19 @@ def store_buffering(order, fence="pass"):
     )
 
 
-@pytest.mark.parametrize(("order", "fence"), [("seq_cst", "pass"), ("relaxed", "fa.fence('seq_cst', 'device')")])
+FORBIDDEN = pytest.mark.parametrize(
+    ("order", "fence"), [("seq_cst", "pass"), ("relaxed", "fa.fence('seq_cst', 'device')")]
+)
+
+
+@FORBIDDEN
 def test_store_buffering_is_forbidden(order, fence):
     assert (0, 0) not in store_buffering(order, fence)
+
+
+@FORBIDDEN
+def test_store_buffering_is_forbidden_on_a_gpu(gpu, order, fence):
+    assert (0, 0) not in store_buffering(order, fence, partial(race_on, gpu))
 
 
 @pytest.mark.skipif(len(processors()) < 2, reason="one core cannot reorder against itself")
@@ -51,7 +73,7 @@ def test_the_race_is_close_enough_to_show_store_buffering():
     assert any((0, 0) in store_buffering("relaxed") for _ in range(20))
 
 
-@pytest.mark.parametrize(
+MESSAGES = pytest.mark.parametrize(
     ("publish", "look"),
     [
         ("fa.atomic.store(cells, (1, t), 1, order='release')", "flag = fa.atomic.load(cells, (1, t), order='acquire')"),
@@ -62,9 +84,20 @@ def test_the_race_is_close_enough_to_show_store_buffering():
         ),
     ],
 )
-def test_message_passing(publish, look):
+
+
+def message_passing(publish, look, race=race):
     """The reader looks at the message before the flag too, so that a stale copy is there to be used."""
-    writer = ("if side:", "    cells[0, t] = 7", f"    {publish}", "    continue")
+    writer = ("if side == 0:", "    cells[0, t] = 7", f"    {publish}", "    continue")
     reader = ("seen[t, 1] = cells[0, t]", "for _ in range(100):", f"    {look}", "    if flag:", "        break")
-    outcomes = race(*writer, "flag = 0", *reader, "seen[t, 0], seen[t, 1] = flag, cells[0, t] * flag")
-    assert outcomes - {(0, 0)} == {(1, 7)}
+    return race(*writer, "flag = 0", *reader, "seen[t, 0], seen[t, 1] = flag, cells[0, t] * flag")
+
+
+@MESSAGES
+def test_message_passing(publish, look):
+    assert message_passing(publish, look) - {(0, 0)} == {(1, 7)}
+
+
+@MESSAGES
+def test_message_passing_on_a_gpu(gpu, publish, look):
+    assert message_passing(publish, look, partial(race_on, gpu)) - {(0, 0)} == {(1, 7)}

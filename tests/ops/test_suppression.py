@@ -6,7 +6,7 @@ import pytest
 import fetchadd as fa
 from benchmarks.inputs import boxes as clustered
 from fetchadd._kernel.site import Site
-from fetchadd._ops import box_grids
+from fetchadd._ops import box_grids, suppression_batches
 from tests.support.devices import is_slow, make_eager
 from tests.support.values import assert_same
 
@@ -25,7 +25,8 @@ def textbook(boxes, scores, threshold, classes):
 @pytest.mark.sampled(2, hip=4)
 def test_random_boxes(monkeypatch, device, seed):
     if seed % 2 and device.name.startswith("opencl"):
-        make_eager(monkeypatch, device)  # so as to take tiles, as a GPU does
+        make_eager(monkeypatch, device)  # so as to take batches, as a GPU does
+    monkeypatch.setattr(suppression_batches, "BATCH", 17 if is_slow(device) else 700)
     random, count = np.random.default_rng(seed), 30 if is_slow(device) else 1500
     boxes = clustered(count, 6)[0].astype("f8" if seed == 5 else "f4") / (1 if seed < 6 else 2000)
     boxes[:, 2:] += (boxes[:, 2:] - boxes[:, :2]) * random.choice([0, 0, 0, 0, 3, 30, -1, -2], (count, 2))
@@ -107,6 +108,7 @@ def test_the_way_of_a_gpu_on_hard_cases(monkeypatch, case, dtype):
     options = [{}, {"classes": k[:, 0].astype(int) % 3, "score_threshold": 9, "max_output": 300}]
     expected = [fa.nms(boxes, scores, threshold, **each) for each in options]
     monkeypatch.setattr(Site, "on_cores", False)
+    monkeypatch.setattr(suppression_batches, "BATCH", 2048 if dtype == "f8" else 333)
     for each, kept in zip(options, expected, strict=True):
         assert_same(fa.nms(boxes, scores, threshold, **each), kept)
 
