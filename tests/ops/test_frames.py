@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._arrays import frames
 from fetchadd._ops.groups import aggregate
 from tests.support import tools
 from tests.support.programs import kernel_of
@@ -223,3 +224,93 @@ def test_xarray_on_dask_stays_lazy():
     fa.index_add(target := np.zeros((2, 2)), [1, 1], lazy)
     assert target.tolist() == [[0, 0], [5, 10]]
     assert fa.aggregate([0, 0], lazy, "median", axis=0).tolist() == [[2.5, 5]]
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize("stale", [-999, 7, 1 << 40])
+def test_what_lies_under_a_null_label_does_not_count(stale):
+    values = np.array([1.0, 2, 4])
+    for mask, wanted in [([0, 1, 0], [1, 4]), ([1, 1, 1], []), ([0, 1, 1], [1])]:
+        labels = np.ma.array([0, stale, 1], mask=mask)
+        assert fa.aggregate(labels, values).tolist() == wanted
+        assert fa.aggregate(labels, values, size=len(wanted)).tolist() == wanted
+        assert fa.aggregate(labels, values[None], axis=1).tolist() == [wanted]
+        assert fa.aggregate(labels, da.from_array(values, 1)).compute().tolist() == wanted
+        assert fa.aggregate(da.from_array(labels, 1), values).compute().tolist() == wanted
+    with pytest.raises(ValueError, match="holds -2"):
+        fa.aggregate(np.ma.array([-2, stale, 1], mask=[0, 1, 0]), values)
+
+
+def test_a_reader_is_drained_only_once():
+    for first in range(3):
+        table = pa.table({"x": [first, 5, None, 7]})
+        assert fa.unique(table.to_reader()).tolist() == [first, 5, 7]
+        assert fa.aggregate(G, table.to_reader(), "min")[0].tolist() == [first, 7]
+    with pytest.raises(TypeError, match="only once"):
+        fa.unique(tools.module("nanoarrow").c_array_stream(table))
+
+
+class OnlyArrow:
+    def __init__(self, *chunks):
+        self.__arrow_c_stream__ = pa.chunked_array(chunks).__arrow_c_stream__
+
+
+@pytest.mark.parametrize("encode", [pa.array, pc.dictionary_encode, pc.run_end_encode, lambda e: e.cast("string_view")])
+def test_strings_of_any_arrow_library_are_keys(encode):
+    keys = encode(pa.array(["x", "é" * 9, None, "a", "a"]))
+    codes, uniques = fa.factorize(OnlyArrow(keys[1:3], keys[3:3], keys[3:]), True, False)
+    assert codes.tolist() == [1, 2, 0, 0] and uniques.tolist() == ["a", "é" * 9, None]
+    assert fa.unique(OnlyArrow(pa.array([b"b", b"a\0"]))).tolist() == [b"a\0", b"b"]
+    assert fa.factorize(OnlyArrow(encoded()))[1].tolist() == [BIG + 1, BIG]
+
+
+def test_keys_that_pyarrow_cannot_take():
+    def chunk(words):
+        return pa.DictionaryArray.from_arrays(pa.array(range(len(words)), pa.int8()), words)
+
+    for keys in (
+        pa.chunked_array([chunk(["b", None]), chunk(["a", "b"])] * 10),
+        pa.chunked_array([chunk([f"{letter}{k}" for k in range(100)]) for letter in "ba"]),
+        pa.chunked_array([["b", None, "a"]], pa.string_view()),
+    ):
+        wanted = sorted({*keys.to_pylist()} - {None})
+        assert fa.unique(keys).to_pylist() == wanted
+        assert fa.unique(pd.Series(pd.arrays.ArrowExtensionArray(keys))).tolist() == wanted
+
+
+def test_arrow_extensions_mean_what_they_stand_for():
+    periods = pa.array(pd.Series(pd.PeriodIndex(["2020-03", "2020-01", None, "2021-03"], freq="M")))
+    for each in (periods, pl.from_arrow(periods)):
+        assert (fa.aggregate(G, each, "min") == np.array(["2020-01", "2021-03"], "M8[M]")).all()
+    assert fa.factorize(periods)[1].equals(periods.drop_null()) and fa.unique(periods).type == periods.type
+    assert fa.aggregate(G, pa.array([1, 2, 0, -1], pa.int8()).cast(pa.bool8())).tolist() == [2, 1]
+    with pytest.raises(TypeError, match="interval"):
+        fa.unique(pa.array(pd.arrays.IntervalArray.from_breaks([0, 1, 2])))
+
+
+def test_types_that_only_polars_exports_so():
+    nothing = pl.Series("x", [None] * 4)
+    assert fa.factorize(nothing)[0].tolist() == [-1] * 4
+    assert fa.aggregate(G, nothing.to_frame(), "count")[0].tolist() == [0, 0]
+    with pytest.raises(TypeError, match="cast it"):
+        fa.aggregate(G, pl.Series(G, dtype=pl.Int128))
+
+
+def test_short_chunks_are_joined():
+    column = pa.chunked_array([[1, None]] * 50)
+    assert len(frames.read("a", column).pieces) == 1
+    assert fa.aggregate(np.arange(100) // 50, pa.table({"x": column}))[0].tolist() == [25, 25]
+
+
+def test_xarray_weights_go_by_name():
+    grid = xr.DataArray([[1.0, 2], [3, 4]], dims=("t", "x"))
+    for each in (grid, grid.chunk(1)):
+        for dim, wanted in [("x", [[4, 60]]), ("t", [[31, 42]])]:
+            found = fa.aggregate([0, 0], each, axis=0, weights=xr.DataArray([1, 10], dims=dim))
+            assert np.asarray(found).tolist() == wanted
+
+
+def test_masked_complex_values_stay_masked_in_nan_forms():
+    values = np.ma.array([1j, 5, np.nan, 2], mask=[0, 1, 0, 0])
+    for each in (values, da.from_array(values, 2)):
+        assert np.asarray(fa.aggregate(G, each, "nansum")).tolist() == [1j, 2]

@@ -1,5 +1,9 @@
 """Reads a column or a table through Arrow's C interface, in place."""
 
+import importlib
+import json
+from weakref import WeakKeyDictionary
+
 import nanoarrow
 import numpy as np
 
@@ -20,12 +24,28 @@ _TYPES |= {f"tD{letter}": ("i8", f"m8[{unit}]") for letter, unit in _UNITS.items
 _TYPES |= {f"tt{letter}": ("i4" if letter in "sm" else "i8", f"m8[{unit}]") for letter, unit in _UNITS.items()}
 _OFFSETS = {"u": "i4", "z": "i4", "U": "i8", "Z": "i8"}
 _ORDERED = 1  # a schema's flag
+_drained: WeakKeyDictionary[object, Column] = WeakKeyDictionary()
 
 
 def read(value: Foreign) -> Column:
+    """What a reader gave is kept while the reader lives, since it gives it only once and a call may look twice."""
+    if not (hasattr(value, "read_next_batch") or hasattr(value, "__next__")):
+        return _of_stream(value)
+    try:
+        known = _drained.get(value)
+    except TypeError:  # it takes no weak reference
+        raise TypeError("it is a stream that can be read only once; pass nanoarrow.Array of it") from None
+    return known or _drained.setdefault(value, _of_stream(value))
+
+
+def _of_stream(value: Foreign) -> Column:
     stream = nanoarrow.c_array_stream(value)
     schema = stream.get_schema()
-    return _column(schema, [_Chunk(each, 0, each.length) for each in list(stream) or [nanoarrow.c_array([], schema)]])
+    arrays = list(stream)
+    try:
+        return _column(schema, [_Chunk(each, 0, each.length) for each in arrays or [nanoarrow.c_array([], schema)]])
+    except RuntimeError as error:
+        raise TypeError(f"its Arrow type cannot be read ({error}); cast it to numbers or strings") from None
 
 
 class _Chunk:
@@ -55,10 +75,18 @@ class _Chunk:
 
 
 def _column(schema: Foreign, chunks: list[_Chunk]) -> Column:
-    form = schema.format
+    form, metadata = schema.format, dict(schema.metadata.items()) if schema.metadata else {}
+    extension = metadata.get(b"ARROW:extension:name", b"").decode()
     if schema.dictionary is not None:
         pieces = [each.piece(each.elements(_TYPES[form][0])) for each in chunks]
         return Categories(pieces, _dictionaries(chunks), bool(schema.flags & _ORDERED))
+    if extension == "pandas.period":
+        frequency = json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+        return Values([_starts(each.piece(each.elements("i8")), frequency) for each in chunks], False)
+    if extension == "arrow.bool8":
+        return Values([each.piece(each.elements("i1") != 0) for each in chunks], False)
+    if extension and form == "+s":  # whose fields are parts of one value, and no columns
+        raise TypeError(f"its Arrow type is {extension}; cast it to numbers or strings")
     if form[:3] in _TYPES:
         stored, kind = _TYPES[form[:3]]
         parts = (each.elements(stored) for each in chunks)
@@ -69,7 +97,7 @@ def _column(schema: Foreign, chunks: list[_Chunk]) -> Column:
     if form == "n":
         return Values([Piece(np.zeros(each.length), np.ones(each.length, bool)) for each in chunks])
     if form in (*_OFFSETS, "vu", "vz") or form.startswith("w:"):
-        return Text([_strings(form, each) for each in chunks])
+        return Text([_strings(form, each) for each in chunks], form in ("u", "U", "vu"))
     if form == "+s" and schema.n_children:
         return Table([_column(e, [each.child(k) for each in chunks]) for k, e in enumerate(schema.children)])
     if form.startswith("+w:"):
@@ -78,8 +106,17 @@ def _column(schema: Foreign, chunks: list[_Chunk]) -> Column:
         shape = (sum(each.length for each in chunks), width, *data.shape[1:])
         return Values([of_valid(data.reshape(shape), None if valid is None else valid.reshape(shape))], False)
     if form == "+r":
-        return Categories([*map(_runs, chunks)], [_whole(each.array.child(1)) for each in chunks], False)
+        runs = [*map(_runs, chunks)]
+        return Categories([piece for piece, _ in runs], [values for _, values in runs], False)
     raise TypeError(f"its Arrow type is {nanoarrow.Schema(schema).type.name.lower()}; cast it to numbers or strings")
+
+
+def _starts(ordinals: Piece, frequency: str) -> Piece:
+    """Gives the date on which each period starts."""
+    pandas, valid = importlib.import_module("pandas"), ordinals.valid()
+    counted = ordinals.data if valid is None else np.where(valid, ordinals.data, pandas.NaT.value)
+    periods = pandas.arrays.PeriodArray(counted, dtype=pandas.PeriodDtype(frequency))
+    return ordinals._replace(data=np.asarray(periods.to_timestamp()))
 
 
 def _whole(array: Foreign) -> Column:
@@ -105,8 +142,11 @@ def _strings(form: str, chunk: _Chunk) -> Strings:
     return Strings(chunk.piece(chunk.elements("i4", 4).reshape(-1, 4)), None, buffers)
 
 
-def _runs(chunk: _Chunk) -> Piece:
-    """Gives the run of each row."""
-    ends = flat("it", _whole(chunk.array.child(0)))[0].astype(np.int64)
+def _runs(chunk: _Chunk) -> tuple[Piece, Column]:
+    """Gives the run of each row and the value of each run, of only the runs that the chunk reaches."""
+    ends, values = flat("it", _whole(chunk.array.child(0)))[0], chunk.array.child(1)
+    first, last = ends.searchsorted(np.array([chunk.start, chunk.start + chunk.length - 1], ends.dtype), "right")
+    ends = ends[first : last + 1].astype(np.int64)
     lengths = np.diff((ends - chunk.start).clip(0, chunk.length), prepend=0)
-    return of_valid(np.arange(len(ends)).repeat(lengths), chunk.valid)
+    piece = of_valid(np.arange(len(ends)).repeat(lengths), chunk.valid)
+    return piece, _column(values.schema, [_Chunk(values, int(first), len(ends))])

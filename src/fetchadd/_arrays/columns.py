@@ -65,6 +65,7 @@ class Strings(NamedTuple):
 @dataclass
 class Text:
     pieces: list[Strings]
+    is_utf8: bool  # or else bytes
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.columns import Categories, Column, Piece, Table, Values, flat, leaves
 from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._plan.tracing import do
+
+_SHORT_CHUNK = 2048  # rows, below which a copy costs less than a visit to each chunk
+_FEW_CHUNKS = 16
 
 
 def _is_from(package: str, value: object) -> bool:
@@ -46,12 +50,37 @@ def _read(value: Foreign) -> Column:
     if _speaks_arrow(value):
         from fetchadd._arrays import arrow
 
-        if _is_from("polars", value) and "Object" in map(str, getattr(value, "dtypes", None) or [value.dtype]):
-            raise TypeError("it holds Python's objects, of which Arrow would get only the addresses")
-        return arrow.read(value)
+        return arrow.read(_of_polars(value) if _is_from("polars", value) else _gathered(value))
     if has_foreign_rows(value):
         return Table([_read(unwrapped(each)) for each in value], 0)
     return Values([Piece(np.asarray(adapter_of(value).view(value)))])
+
+
+def _is_in_crumbs(rows: int, chunks: int) -> bool:
+    return chunks > _FEW_CHUNKS and rows < chunks * _SHORT_CHUNK
+
+
+def _gathered(value: Foreign) -> Foreign:
+    """Joins pyarrow's chunks, if they are many and short."""
+    if _is_from("pyarrow", value) and hasattr(value, "combine_chunks"):
+        columns = getattr(value, "columns", [value])
+        if _is_in_crumbs(len(value), max((each.num_chunks for each in columns), default=0)):
+            arrow = sys.modules["pyarrow"]
+            with suppress(arrow.ArrowException):  # it cannot unify all dictionaries, and offsets may overflow
+                whole = value.combine_chunks()
+                return arrow.chunked_array([whole]) if isinstance(whole, arrow.Array) else whole
+    return value
+
+
+def _of_polars(value: Foreign) -> Foreign:
+    """Makes a series or a frame fit for Arrow's interface."""
+    polars, is_frame = sys.modules["polars"], hasattr(value, "dtypes")
+    dtypes = value.dtypes if is_frame else [value.dtype]
+    if polars.Object in dtypes:
+        raise TypeError("it holds Python's objects, of which Arrow would get only the addresses")
+    if polars.Null in dtypes:  # which polars exports with a buffer that the format does not allow
+        value = value.cast({polars.Null: polars.Float64} if is_frame else polars.Float64)
+    return value.rechunk() if dtypes and _is_in_crumbs(len(value), value.n_chunks()) else value
 
 
 def _of_pandas(value: Foreign) -> Column:
@@ -124,8 +153,17 @@ def without_nulls(name: str, value: Foreign) -> Foreign:
     return data if valid is None else np.where(valid, data, np.nan)
 
 
+def is_only_arrow(value: Foreign) -> bool:
+    """Whether Arrow's interface is the only known way to its rows."""
+    return _speaks_arrow(value) and not any(_is_from(each, value) for each in ("pandas", "pyarrow", "polars"))
+
+
 def taken_from(value: Foreign, rows: HostArray) -> Foreign:
     """Picks rows of a column, as its own kind. From pandas that is an index, as its `factorize` gives."""
+    if _is_from("pandas", value) and hasattr(getattr(value, "dtype", None), "pyarrow_dtype"):
+        pandas, array = sys.modules["pandas"], value.array if hasattr(value, "array") else value
+        found = pandas.arrays.ArrowExtensionArray(_taken_from_arrow(array.__arrow_array__(), rows))
+        return found if array is value else pandas.Index(found, name=None if hasattr(value, "iloc") else value.name)
     if _is_from("pandas", value) and hasattr(value, "iloc"):
         return sys.modules["pandas"].Index(value.array.take(rows), value.dtype)
     if _is_from("pyarrow", value):
@@ -137,8 +175,12 @@ def taken_from(value: Foreign, rows: HostArray) -> Foreign:
 
 def _taken_from_arrow(value: Foreign, rows: HostArray) -> Foreign:
     """Its own `take` would first join all the chunks, and knows no views or runs."""
-    arrow = sys.modules["pyarrow"]
-    if isinstance(value.type, arrow.RunEndEncodedType) or value.type in (arrow.string_view(), arrow.binary_view()):
+    arrow, value = sys.modules["pyarrow"], _gathered(value)
+    plain = {arrow.string_view(): arrow.large_string(), arrow.binary_view(): arrow.large_binary()}
+    is_view = value.type in [*plain]  # an extension has no hash
+    if is_view and len(rows) * 64 > len(value):  # so many that a copy of all is the quicker
+        return _taken_from_arrow(value.cast(plain[value.type]), rows).cast(value.type)
+    if is_view or isinstance(value.type, arrow.RunEndEncodedType):
         found = arrow.array([value[at].as_py() for at in rows.tolist()], getattr(value.type, "value_type", value.type))
         return arrow.chunked_array([found]) if hasattr(value, "chunks") else found
     if getattr(value, "num_chunks", 0) < 2:
@@ -147,7 +189,12 @@ def _taken_from_arrow(value: Foreign, rows: HostArray) -> Foreign:
     starts = np.cumsum([0, *map(len, value.chunks)])
     parts = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
     taken = [chunk.take(part - start) for chunk, part, start in zip(value.chunks, parts, starts, strict=False)]
-    return arrow.chunked_array(taken).take(np.argsort(order))
+    with suppress(arrow.ArrowInvalid):  # dictionaries that hold nulls, or outgrow their indices, cannot be unified
+        return arrow.chunked_array(taken).take(np.argsort(order))
+    items = arrow.chunked_array(taken).to_pylist()
+    return arrow.chunked_array(
+        [[items[at] for at in np.argsort(order).tolist()]], getattr(value.type, "value_type", value.type)
+    )
 
 
 def require_plain_order(name: str, value: object) -> None:

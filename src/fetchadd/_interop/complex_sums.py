@@ -1,5 +1,6 @@
 """Complex sums, means and weights, as real ones of both parts."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,9 @@ def _grouped(function: Callable[..., Any], given: dict[str, Any]) -> Any:
     a, spreads = _with_parts(given["a"]), name in ("var", "std")
     parts = [a.real, a.imag]
     if skips:  # a value is missing if either part is
-        parts = [adapter_of(a).where(a != a, np.nan, part) for part in parts]
+        has_lazy_mask = np.ma.isMaskedArray(getattr(a, "_meta", None))  # which Dask's plain `where` would drop
+        where = sys.modules["dask.array"].ma.where if has_lazy_mask else adapter_of(a).where
+        parts = [where(a != a, np.nan, part) for part in parts]
     if dtype is not None and not spreads:
         if np.dtype(dtype).kind != "c":
             raise TypeError(f"'dtype' is {np.dtype(dtype)}, which cannot hold a complex {name}")

@@ -34,6 +34,7 @@ def lined_up(name: str, arguments: dict[str, Foreign]) -> dict[str, Foreign]:
             return array
         dims = wanted[key]
         broadcasts = name.startswith("index") or (key == "group_idx" and array.ndim > 1)
+        broadcasts |= name == "aggregate" and key == "weights"
         if broadcasts and array.ndim and {*array.dims} < {*dims} and not all(map(_is_unnamed, array.dims)):
             array = sys.modules["xarray"].as_variable(array).set_dims(dims)
         if (order := _order_like(array.dims, dims)) != array.dims:

@@ -96,7 +96,8 @@ def _is_spread(a: Foreign, has_no_axis: bool) -> bool:
 
 def _as_it_lies(group_idx: Foreign, a: Foreign, weights: Foreign, axis: int | None, options: Options) -> Foreign:
     a = frames.unwrapped(a)
-    columns = [] if is_clean(a) else [_read(each) for each in frames.columns_in("a", a)]
+    is_wide = axis is not None and getattr(a, "shape", (0,))[-1] > _MOST_STACKED
+    columns = [] if is_wide or is_clean(a) else [_read(each) for each in frames.columns_in("a", a)]
     if columns and axis is None:
         found = weights is None and in_place.of_columns(group_idx, columns, options)
         found = found or [of_arrays(group_idx, each, weights, None, options) for each in columns]

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fetchadd._arrays.columns import Categories, Column, Values, flat
-from fetchadd._arrays.frames import read, taken_from, unwrapped
+from fetchadd._arrays.columns import Categories, Column, Text, Values, flat
+from fetchadd._arrays.frames import is_only_arrow, read, taken_from, unwrapped
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.site import HOST, Site
@@ -14,7 +14,7 @@ from fetchadd._model.dtypes import as_dtype, find_dtype
 from fetchadd._ops.groups.codes import coded, combined, renumber
 from fetchadd._ops.groups.columns import is_clean
 from fetchadd._ops.groups.hashing import FEW_ROWS
-from fetchadd._ops.groups.key_columns import Coding, coding_of
+from fetchadd._ops.groups.key_columns import Coding, coding_of, items_at
 from fetchadd._ops.groups.keys import Keys, keys_of, taken
 from fetchadd._ops.groups.splitting import in_order
 from fetchadd._ops.operands import give, on_host, operands
@@ -114,6 +114,22 @@ def _holds_periods(source: Foreign) -> bool:
     return hasattr(getattr(source, "dtype", None), "freq")
 
 
+def keeps_periods(source: Foreign) -> bool:
+    """Whether it holds periods, as pandas does or as Arrow's extension."""
+    dtype = source.dtype if hasattr(source, "dtype") else getattr(source, "type", None)
+    return _holds_periods(source) or (not isinstance(dtype, np.dtype) and _is_period_type(dtype))
+
+
+def _is_period_type(dtype: Foreign) -> bool:
+    if hasattr(dtype, "ext_name"):  # as polars has it
+        return bool(dtype.ext_name() == "pandas.period")
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "extension_name", None) == "pandas.period"
+
+
+def _holds_text(column: Column) -> bool:
+    return _holds_text(column.dictionaries[0]) if isinstance(column, Categories) else isinstance(column, Text)
+
+
 def codes_of(
     codings: list[Coding], sort: bool, has_sentinel: bool, names: Sequence[str]
 ) -> tuple[HostArray, HostArray]:
@@ -144,7 +160,10 @@ def _with_ranks(coding: Coding, sort: bool, has_sentinel: bool) -> tuple[HostArr
 def keys_at(name: str, source: Foreign, column: Column, rows: HostArray) -> Foreign:
     """Numbers and dates come back as NumPy's, with a mask if one is null, and all else as the caller's kind."""
     dtype = column.pieces[0].data.dtype if isinstance(column, Values) else np.dtype(object)
-    if _holds_periods(source) or not (dtype.kind in "Mm" or find_dtype(dtype)):
+    if is_only_arrow(source):
+        if _holds_text(column):
+            return items_at(column, rows)
+    elif keeps_periods(source) or not (dtype.kind in "Mm" or find_dtype(dtype)):
         return taken_from(source, rows)
     data, valid = flat(name, column)
     return data[rows] if valid is None or valid[rows].all() else np.ma.masked_array(data[rows], ~valid[rows])

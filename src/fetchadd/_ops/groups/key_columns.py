@@ -116,6 +116,23 @@ def _as_bytes(pieces: list[Strings], rows: HostArray) -> HostArray:
     return np.array(found, object)
 
 
+def items_at(column: Column, rows: HostArray) -> HostArray:
+    """Gives the strings or bytes in some rows as Python's objects, with None for a null."""
+    assert isinstance(column, Text | Categories)
+    found, start = np.full(len(rows), None), 0
+    rising = rows[order := np.argsort(rows)]
+    for k, piece in enumerate([each.rows for each in column.pieces] if isinstance(column, Text) else column.pieces):
+        at = order[slice(*np.searchsorted(rising, [start, start + len(piece.data)]))]
+        at = at if (valid := piece.valid()) is None else at[valid[rows[at] - start]]
+        own, start = rows[at] - start, start + len(piece.data)
+        if isinstance(column, Categories):
+            found[at] = items_at(column.dictionaries[k], piece.data[own].astype(np.int64))
+        else:
+            items = _as_bytes([column.pieces[k]], own)
+            found[at] = np.array([item.decode() for item in items], object) if column.is_utf8 else items
+    return found
+
+
 def _entry(indices: Piece, entries: KernelArray, i: int) -> int:
     """In a kernel: a row's category. The last of the `entries` is that of a null."""
     index = np.where(indices.has(i), np.uint64(np.int64(indices.data[i])), np.uint64(len(entries)))
@@ -162,4 +179,4 @@ def _end_to_end(columns: list[Foreign]) -> Column:
     pieces = [piece for each in columns for piece in each.pieces]
     if isinstance(first, Categories):
         return Categories(pieces, [e for each in columns for e in each.dictionaries], first.is_ordered)
-    return Text(pieces) if isinstance(first, Text) else Values(pieces)
+    return Text(pieces, first.is_utf8) if isinstance(first, Text) else Values(pieces)

@@ -98,7 +98,7 @@ def read(group_idx: Any, a: object, weights: object, axis: int | None, device: W
         if time is not None and name != "a":
             wanted = "numbers" if name == "weights" else "integers (fetchadd.factorize makes labels of any keys)"
             raise TypeError(f"'{name}' must hold {wanted}, not {time}")
-        arrays[name] = data
+        arrays[name] = data if valid is None or name not in labels else host_array(_without_stale_labels, data, valid)
         masks += [] if valid is None else [valid]
     site, (values, factors, *columns), _ = operands(
         device, a=arrays.pop("a"), weights=arrays.pop("weights", None), **arrays
@@ -108,6 +108,13 @@ def read(group_idx: Any, a: object, weights: object, axis: int | None, device: W
     return Input(
         site, columns, values, masks, held if factors is None else weighted_type(held, factors.dtype), valid, factors
     )
+
+
+def _without_stale_labels(labels: HostArray, valid: HostArray) -> HostArray:
+    """What lies under a null may be anything, and must neither set the size nor raise. A real label takes its place."""
+    if labels.dtype.kind not in "iub":
+        return labels
+    return np.where(valid, labels, labels[valid].min()) if valid.any() else np.full(labels.shape, -1)
 
 
 def weighted_type(values: np.dtype[np.generic], weights: np.dtype[np.generic]) -> np.dtype[np.generic]:

@@ -137,6 +137,8 @@ def arrange(
 
     if several and size is not None and observe(np.shape, size) != (len(columns),):
         raise ValueError(f"'size' is {size}, but it needs a number for each of the {len(columns)} rows of 'group_idx'")
+    if any(observe(_hides_all, each) for each in masks):  # so no label counts, and null ones are -1
+        drops = "all"
     given = size if several and size is not None else [size] * len(columns)
     sizes = [_size(site, each, checked_size(n), drops) for each, n in zip(columns, given, strict=True)]
     shape = tuple(sizes) if axis is None else (*values.shape[:axis], *sizes, *values.shape[axis + 1 :])
@@ -161,6 +163,10 @@ def arrange(
         axis or 0,
         weights,
     )
+
+
+def _hides_all(mask: AnyArray) -> bool:
+    return not np.asarray(mask).any()
 
 
 def _rows_of(table: AnyArray) -> list[AnyArray]:

@@ -12,7 +12,7 @@ from fetchadd._kernel.site import HOST
 from fetchadd._model.dtypes import find_dtype
 from fetchadd._ops.groups.codes import renumber
 from fetchadd._ops.groups.columns import is_clean
-from fetchadd._ops.groups.factorize import codes_of, key_column, keys_at, source_of
+from fetchadd._ops.groups.factorize import codes_of, keeps_periods, key_column, keys_at, source_of
 from fetchadd._ops.groups.key_columns import canonical_bytes, coding_of
 from fetchadd._ops.groups.ranks import counts_of
 from fetchadd._ops.groups.strings import coded_strings, of_bytes
@@ -21,7 +21,7 @@ from fetchadd._ops.operands import give, operands
 
 def holds_numbers(x: Foreign) -> bool:
     """Whether it holds real numbers or dates, and is of no subclass that the result must have too."""
-    is_special = _is_of_a_subclass(x) or hasattr(getattr(x, "dtype", None), "freq")
+    is_special = _is_of_a_subclass(x) or keeps_periods(x)
     return not is_special and (hasattr(x, "dask") or _is_numeric(read("x", x)))
 
 
