@@ -17,7 +17,8 @@ check: .venv/has-check
 
 # For a machine with a card and no network. It uses the Python that is there, and installs nothing.
 test-gpu:
-	PYTHONPATH=src $(PYTHON) -m pytest -q --cards tests/gpu tests/kernel tests/loops tests/ops tests/frontend
+	PYTHONPATH=src $(PYTHON) -m pytest -q --cards tests/gpu tests/kernel tests/loops tests/ops tests/frontend \
+		--ignore tests/ops/test_other_suites.py
 
 test-platforms: | $(BIN)/python
 	$(BIN)/python tests/platforms/run.py --selftest

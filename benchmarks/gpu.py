@@ -1,235 +1,124 @@
 """On a GPU: `python -m benchmarks.gpu` runs the self-test, times fetchadd beside its peers, and writes a results file.
 
-It needs PyTorch for CUDA or ROCm. Triton, CuPy and torchvision join in where they are installed.
+It needs PyTorch for CUDA or ROCm. Triton, CuPy, Numba and torchvision join in where they are installed.
 """
 
 import argparse
-import importlib.util
+import os
 import platform
 import statistics
-import subprocess
-import sys
+import tempfile
 import time
-import timeit
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
 import fetchadd as fa
-from benchmarks.inputs import boxes, scatter, short
-from benchmarks.timing import Contestant, Row
+from benchmarks import gpu_programs as whole
+from benchmarks.gpu_bench import Bench, has
+from benchmarks.timing import Row
+from fetchadd._selftest.suite import PARTS, Suite
+
+SUITES = ["selftest", "kernels", "library", "overhead", "groupby", "graphs", "gradients", "programs", "loops", "exact"]
+PATIENCE = 360  # seconds, after which a part starts nothing new, so that it ends within eight minutes
 
 
-def has(name: str) -> bool:
-    return importlib.util.find_spec(name) is not None
+def contests(bench: Bench) -> list[tuple[str, Callable[[], Row]]]:
+    """Each with its part, the most telling first, since a run may be cut short."""
+    kernel, library, loop = bench.kernel, bench.scatter, partial(whole.loop, bench)
+    return [
+        ("kernels", partial(kernel, 256, "uniform", torch.float32, 5)),
+        ("library", bench.rows),
+        ("groupby", partial(whole.group_by, bench, 10)),
+        ("graphs", partial(whole.propagate, bench, False)),
+        ("programs", partial(whole.heat, bench)),
+        ("loops", partial(loop, "compaction")),
+        ("gradients", partial(whole.deposit_gradient, bench)),
+        ("overhead", bench.overhead),
+        ("library", partial(library, 1 << 24, "uniform")),
+        ("library", partial(library, 1 << 16, "Zipf")),
+        ("kernels", partial(kernel, 256, "uniform", torch.float16, 10)),
+        *(("library", each) for each in (bench.bincount, bench.histogram, bench.argwhere)),
+        *[("library", bench.nms)] * has("torchvision"),
+        *(("groupby", partial(whole.group_by, bench, groups)) for groups in (100, bench.count // 100)),
+        *(("groupby", partial(whole.distinct, bench, keys)) for keys in (1000, bench.count // 10)),
+        ("gradients", partial(whole.propagate, bench, True)),
+        ("programs", partial(whole.gravity, bench)),
+        *(("loops", partial(loop, name)) for name in ("running sum", "argmin", "counting sort")),
+        ("library", partial(library, 256, "uniform")),
+        ("library", partial(library, 1 << 16, "sorted")),
+        ("kernels", partial(kernel, 1 << 24, "uniform", torch.float32, 1)),
+        *(("kernels", partial(kernel, 1 << 16, each, torch.float32, 5)) for each in ("Zipf", "sorted")),
+        ("kernels", partial(kernel, 256, "uniform", torch.bfloat16, 10)),
+        *(("exact", partial(bench.exact, slots)) for slots in (256, 1 << 16, 1 << 24)),
+    ]
 
 
-class Bench:
-    def __init__(self, place: str, count: int) -> None:
-        self.place, self.count = torch.device(place), count
-        torch.manual_seed(0)
+def self_test(name: str, parts: int) -> str:
+    suite, start, outcomes = Suite.sized_for(fa.device(name)), time.monotonic(), []
+    for dtype, space in PARTS[:parts]:
+        if time.monotonic() - start > PATIENCE:
+            return f"self-test: {len(outcomes)} cases passed, and there was no time for {dtype} and the rest"
+        outcomes += suite.run(dtype, space)
+        for each in (each for each in outcomes if each.problem):
+            raise SystemExit(f"the self-test failed, so nothing was timed: {each.case}: {each.problem}")
+    return f"self-test: {len(outcomes)} cases passed"
 
-    def seconds(self, run: Contestant) -> float:
-        """By the device's own clock."""
-        if self.place.type == "cpu":
-            return timeit.timeit(run, number=1)
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        run()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) / 1e3
 
-    def race(
-        self,
-        work: str,
-        ours: Contestant,
-        peers: Mapping[str, Contestant],
-        expected: Any,
-        goal: float,
-        tolerance: Any = 0,
-    ) -> Row:
-        """Ours must be right. A peer that is not, as when a sum of halves stalls, is still timed, and is named."""
-        times, inexact = {}, []
-        for name, run in {"fetchadd": ours, **peers}.items():
-            result = torch.as_tensor(run(), device=self.place)
-            if result.shape != expected.shape or not ((result.double() - expected).abs() <= tolerance).all():
-                if name == "fetchadd":
-                    raise ValueError(f"fetchadd gave a wrong result on {work}")
-                inexact.append(name)
-            first = self.seconds(run)
-            times[name] = statistics.median([first, *(self.seconds(run) for _ in range(min(int(0.5 / first), 14)))])
-        note = f"outside the tolerance: {', '.join(inexact)}" * bool(inexact)
-        return Row(work, times.pop("fetchadd"), times, goal, note=note)
+def summary(rows: dict[str, list[Row]]) -> Iterator[str]:
+    yield "| Part | Contests | Geometric mean | Worst |\n| --- | --: | --: | --- |"
+    for suite, found in (*rows.items(), ("all", [row for each in rows.values() for row in each])):
+        if found:
+            mean, worst = statistics.geometric_mean(e.ratio for e in found), min(found, key=lambda e: e.ratio)
+            yield f"| {suite} | {len(found)} | {mean:.2f}x | {worst.ratio:.2f}x, {worst.work} |"
 
-    def indices(self, pattern: str, slots: int, count: int) -> Any:
-        if pattern == "Zipf":
-            ranks = (
-                (1 - torch.rand(count, device=self.place, dtype=torch.float64)).pow(-1 / 0.3).clamp(max=2.0**62).long()
-            )
-            return torch.randperm(slots, device=self.place)[(ranks - 1) % slots]
-        uniform = torch.randint(slots, (count,), device=self.place)
-        return uniform.sort().values if pattern == "sorted" else uniform
 
-    def sums(self, slots: int, pattern: str, dtype: Any) -> tuple[Any, Any, Any, Any]:
-        """Indices, values, their sums in float64, and a tolerance."""
-        index, values = self.indices(pattern, slots, self.count), torch.randn(self.count, device=self.place).to(dtype)
-        expected, counts = torch.bincount(index, values.double(), slots), torch.bincount(index, minlength=slots)
-        return index, values, expected, 1e-5 + 1e-6 * counts + 2 * torch.finfo(dtype).eps * expected.abs()
-
-    def adders(self, slots: int, index: Any, values: Any) -> dict[str, Contestant]:
-        first, second, third, fourth = (values.new_zeros(slots) for _ in range(4))
-        peers = {
-            "torch scatter_add_": lambda: first.scatter_add_(0, index, values),
-            "torch index_add_": lambda: second.index_add_(0, index, values),
-        }
-        if self.place.type != "cpu" and has("triton") and values.dtype != torch.bfloat16:
-            from benchmarks.triton_peer import add
-
-            peers["Triton"] = lambda: add(third, index, values)
-        if self.place.type != "cpu" and has("cupy") and values.dtype == torch.float32:
-            cupy = importlib.import_module("cupy")
-            arrays = [cupy.from_dlpack(each) for each in (fourth, index, values)]
-            peers["CuPy"] = lambda: (cupy.add.at(*arrays), fourth)[1]
-        return peers
-
-    def contests(self) -> list[tuple[str, Callable[[], Row]]]:
-        """Each with its suite, the most telling first, since a run may be cut short."""
-        kernel, library = self.kernel, self.scatter
-        return [
-            ("kernels", partial(kernel, 256, "uniform", torch.float32, 5)),
-            ("library", self.rows),
-            ("overhead", self.overhead),
-            ("library", partial(library, 1 << 24, "uniform")),
-            ("library", partial(library, 1 << 16, "Zipf")),
-            ("kernels", partial(kernel, 256, "uniform", torch.float16, 10)),
-            *(("library", each) for each in (self.bincount, self.histogram, self.argwhere)),
-            *[("library", self.nms)] * has("torchvision"),
-            ("library", partial(library, 256, "uniform")),
-            ("library", partial(library, 1 << 16, "sorted")),
-            ("kernels", partial(kernel, 1 << 24, "uniform", torch.float32, 1)),
-            *(("kernels", partial(kernel, 1 << 16, each, torch.float32, 5)) for each in ("Zipf", "sorted")),
-            ("kernels", partial(kernel, 256, "uniform", torch.bfloat16, 10)),
-            *(("exact", partial(self.exact, slots)) for slots in (256, 1 << 16, 1 << 24)),
-        ]
-
-    def kernel(self, slots: int, pattern: str, dtype: Any, goal: float) -> Row:
-        index, values, expected, tolerance = self.sums(slots, pattern, dtype)
-        out, name = (
-            values.new_zeros(slots),
-            f"kernel, {short(self.count)} {str(dtype)[6:]} into {short(slots)}, {pattern}",
-        )
-
-        def ours() -> Any:
-            scatter.launch(self.count, out, index, values)
-            return out
-
-        row = self.race(name, ours, self.adders(slots, index, values), expected, goal, tolerance)
-        copy = min(self.seconds(index.clone) for _ in range(5))  # which moves each byte twice
-        share = (index.nbytes + values.nbytes) / row.ours / (2 * index.nbytes / copy)
-        return replace(row, note=f"{share:.0%} of the bandwidth of a copy  {row.note}")
-
-    def overhead(self) -> Row:
-        out, index, values = torch.zeros(4, device=self.place), self.indices("", 4, 4), torch.ones(4, device=self.place)
-        peers = self.adders(4, index, values)
-        peers = {name: run for name, run in peers.items() if name == "Triton"} or peers
-        runs = {"fetchadd": lambda: scatter.launch(4, out, index, values), **peers}
-        times = {name: min(timeit.repeat(run, number=500, repeat=5)) / 500 for name, run in runs.items()}
-        return Row("launch on tiny arrays", times.pop("fetchadd"), times, 1, "µs")
-
-    def rows(self) -> Row:
-        rows = self.count // 100
-        index, values = self.indices("", rows // 10, rows), torch.randn(rows, 64, device=self.place)
-        mine, theirs = torch.zeros(2, rows // 10, 64, device=self.place)
-        expected, peers = (
-            theirs.double().index_add_(0, index, values.double()),
-            {"torch": lambda: theirs.index_add_(0, index, values)},
-        )
-        return self.race("index_add, rows of 64", lambda: fa.index_add(mine, index, values), peers, expected, 1, 1e-4)
-
-    def bincount(self) -> Row:
-        data = self.indices("", 256, self.count // 2).to(torch.uint8)
-        return self.race("bincount of bytes", lambda: fa.bincount(data), {"torch": data.bincount}, data.bincount(), 1)
-
-    def histogram(self) -> Row:
-        real = torch.randn(self.count // 5, device=self.place, dtype=torch.float64)
-        expected = torch.as_tensor(np.histogram(real.cpu().numpy(), 1000, (-4, 4))[0], device=self.place)
-        peers = {"torch": lambda: real.histc(1000, -4, 4)}
-        return self.race("histogram, 1,000 bins", lambda: fa.histogram(real, 1000, (-4, 4))[0], peers, expected, 1)
-
-    def argwhere(self) -> Row:
-        mask = torch.rand(4096, 4096, device=self.place) < 0.1
-        return self.race("argwhere, 4096 x 4096", lambda: fa.argwhere(mask), {"torch": mask.nonzero}, mask.nonzero(), 1)
-
-    def nms(self) -> Row:
-        corners, scores = (torch.as_tensor(each, device=self.place) for each in boxes(20_000))
-        peers = {"torchvision": lambda: importlib.import_module("torchvision.ops").nms(corners, scores, 0.5)}
-        return self.race("nms, 20,000 boxes", lambda: fa.nms(corners, scores, 0.5), peers, peers["torchvision"](), 1)
-
-    def exact(self, slots: int) -> Row:
-        return Bench(str(self.place), self.count // 5).scatter(slots, "uniform", True)
-
-    def scatter(self, slots: int, pattern: str, exact: bool = False) -> Row:
-        index, values, expected, tolerance = self.sums(slots, pattern, torch.float32)
-        out, goal = values.new_zeros(slots), 1 if not exact else 10 if slots == 256 else 3
-        peers = {name: run for name, run in self.adders(slots, index, values).items() if "torch" in name}
-        work = f"{'exact ' * exact}scatter_add, {short(self.count)} into {short(slots)}, {pattern}"
-        torch.use_deterministic_algorithms(exact)  # only now, since it forbids the weighted bincount above
+def report(bench: Bench, chosen: list[str]) -> Iterator[str]:
+    is_real, start = bench.place.type != "cpu", time.monotonic()
+    machine = torch.cuda.get_device_name() if is_real else "A rehearsal on the CPU"
+    heading = [f"{machine}, fetchadd {fa.__version__}, torch {torch.__version__}, Python {platform.python_version()}"]
+    yield heading[0]
+    if "selftest" in chosen:
+        name = "cpu" if not is_real else "hip:0" if torch.version.hip else "cuda:0"
+        heading.append(self_test(name, len(PARTS) if is_real else 1))
+        yield heading[-1]
+    rows, spent, failures = {suite: [] for suite in chosen}, Counter(), 0
+    for suite, contest in (each for each in contests(bench) if each[0] in chosen):
+        if spent[suite] > PATIENCE:
+            yield f"a contest of {suite} was left out for time"
+            continue
+        began = time.monotonic()
         try:
-            return self.race(
-                work, lambda: fa.scatter_add(out, index, values, exact=exact), peers, expected, goal, tolerance
-            )
-        finally:
-            torch.use_deterministic_algorithms(False)
+            rows[suite].append(contest())
+            yield str(rows[suite][-1])
+        except Exception:
+            failures += 1
+            yield f"a contest of {suite} FAILED\n{traceback.format_exc()}"
+        spent[suite] += time.monotonic() - began
+    yield from ("", *heading, "", *summary(rows), "", f"{failures} failed, in {time.monotonic() - start:.0f} s")
+    if failures:
+        raise SystemExit(f"{failures} contests failed")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--results", type=Path, default=Path("output/gpu.txt"))
     parser.add_argument("--rehearse", action="store_true", help="go through it all on the CPU, with small inputs")
-    given, start = parser.parse_args(), time.monotonic()
+    given = parser.parse_args()
     if not (given.rehearse or torch.cuda.is_available()):
         raise SystemExit("PyTorch sees no GPU here")
-    name = "cpu" if given.rehearse else "hip:0" if torch.version.hip else "cuda:0"
     bench = Bench("cpu", 100_000) if given.rehearse else Bench("cuda:0", 100_000_000)
     given.results.parent.mkdir(parents=True, exist_ok=True)
-    with given.results.open("w") as results:
-
-        def say(line: object) -> None:
-            for stream in (sys.stdout, results):
-                print(line, file=stream, flush=True)
-
-        say(
-            f"{name if given.rehearse else torch.cuda.get_device_name()}, "
-            f"torch {torch.__version__}, Python {platform.python_version()}"
-        )
-        if not given.rehearse:
-            test = subprocess.run(
-                [sys.executable, "-m", "fetchadd", "selftest", "--device", name], stdout=subprocess.PIPE, text=True
-            )
-            say(test.stdout if test.returncode else test.stdout.splitlines()[-1])
-            if test.returncode:
-                raise SystemExit("the self-test failed, so nothing was timed")
-        ratios: dict[str, list[float]] = {}
-        failures = 0
-        for suite, contest in bench.contests():
-            try:
-                say(row := contest())
-                ratios.setdefault(suite, []).append(row.ratio)
-            except Exception:
-                failures += 1
-                say(f"a contest of {suite} FAILED\n{traceback.format_exc()}")
-        for suite, found in ratios.items():
-            say(f"geometric mean of {suite}: {statistics.geometric_mean(found):.2f}x")
-        say(f"finished in {time.monotonic() - start:.0f} s")
-    if failures:
-        raise SystemExit(f"{failures} contests failed")
+    with given.results.open("w") as results, tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("FETCHADD_CACHE_DIR", cache)
+        for line in report(bench, given.parts):
+            print(line, file=results, flush=True)
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,14 @@ from tests.support.programs import run_python
 def test_the_gpu_benchmark_can_be_rehearsed(tmp_path):
     tools.module("torch")
     printed = run_python("-m", "benchmarks.gpu", "--rehearse", "--results", tmp_path / "gpu.txt")
-    assert printed.count("geometric mean") == 4 and (tmp_path / "gpu.txt").read_text() == printed
+    assert printed.count("x | ") == 10 and "0 failed" in printed and (tmp_path / "gpu.txt").read_text() == printed
 
 
 def test_one_failing_contest_does_not_end_the_run(monkeypatch, tmp_path):
     tools.module("torch")
     from benchmarks import gpu
 
-    monkeypatch.setattr(gpu.Bench, "contests", lambda bench: [("library", lambda: 1 / 0), ("overhead", bench.overhead)])
+    monkeypatch.setattr(gpu, "contests", lambda bench: [("library", lambda: 1 / 0), ("overhead", bench.overhead)])
     monkeypatch.setattr("sys.argv", ["gpu", "--rehearse", "--results", str(tmp_path / "gpu.txt")])
     with pytest.raises(SystemExit, match="1 contests failed"):
         gpu.main()

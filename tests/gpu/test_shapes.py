@@ -19,7 +19,12 @@ RANDOM = np.random.default_rng(0)
 
 @pytest.fixture
 def cupy(monkeypatch, driver):
-    return install_cupy(monkeypatch, driver)
+    cupy = install_cupy(monkeypatch, driver)
+    kernel_of("a", "a[i] = 0").launch(1, cupy.array([0]))  # a device's first launch waits
+    driver.finish()
+    driver.calls.clear()
+    driver.launches.clear()
+    return cupy
 
 
 @pytest.mark.parametrize("resident", [1, 3])
@@ -36,7 +41,8 @@ def test_bins_are_sized_by_need(driver, cupy):
     for slots in (10, 5000):
         count.launch(1 << 20, cupy.array(np.zeros(slots, "i4")), cupy.array(np.zeros(1 << 20, "i1")))
         driver.queues.clear()
-        sizes.append(driver.modules[-1][1].local_size)
+        module = driver.modules[-1][1]
+        sizes.append(module.sizes["shared"] if driver.kind == "cuda" else module.shared)
     assert sizes[0] <= 4 << 10 and sizes[1] >= 20_000
 
 
@@ -47,7 +53,7 @@ def test_few_wide_bins_take_no_atomics(monkeypatch, gpu, op, dtype):
     reduce = kernel_of("a, index, x", f"fa.atomic.{op}(a, index[i], x[i])")
     index, x = RANDOM.integers(0, 2, 4500), RANDOM.integers(-999, 999, 4500).astype(dtype)
     found, expected = np.zeros((2, 2), dtype)
-    assert "bins to itself" in str(reduce.explain(len(x), found, index, x, device=gpu))
+    assert "bins to itself" in str(reduce.explain(len(x), found, index, x, target=gpu.target))
     reduce.launch(len(x), found, index, x, device=gpu)
     reduce.launch(len(x), expected, index, x)
     assert_same(found, expected)

@@ -72,6 +72,9 @@ def install_cupy(monkeypatch, driver):
             self.data, self.device = SimpleNamespace(ptr=self.address), Card()
             self.device.id = card
 
+        def __len__(self):
+            return self.shape[0]
+
     cupy = SimpleNamespace(stream=0, card=0, ndarray=ndarray, array=ndarray)
     cupy.empty = lambda shape, dtype: ndarray(np.full(shape, 77).astype(dtype), cupy.card)
     cupy.cuda = SimpleNamespace(

@@ -20,7 +20,9 @@ NVIDIA = Path(sysconfig.get_path("platlib")) / "nvidia" / "cu13"
 
 
 def missing(what):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not installed")
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed", allow_module_level=True)
 
 
 def existing(path):

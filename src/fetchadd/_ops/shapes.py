@@ -19,9 +19,8 @@ def checked_axis(axis: SupportsIndex, rank: int) -> int:
     try:
         number = operator.index(axis)
     except TypeError:
-        raise TypeError(
-            f"'axis' must be an integer, not a {axis.__class__.__name__}; it comes after 'index' and 'values'"
-        ) from None
+        hint = "" if isinstance(axis, str) else "; it comes after 'index' and 'values'"
+        raise TypeError(f"'axis' must be an integer, not a {axis.__class__.__name__}{hint}") from None
     if not -rank <= number < rank:
         raise np.exceptions.AxisError(number, rank, "'target'")
     return number % rank
