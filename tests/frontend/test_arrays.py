@@ -352,3 +352,9 @@ def test_rows_get_the_strategies_of_scalars(rows, strategy):
         assert re.search(f"({strategy}): ", kernel.explain(len(k), out, x, k))
         kernel.launch(len(k), out, x, k)
     assert (4 * np.bincount(k, minlength=rows) == out.T).all()
+
+
+def test_an_array_with_no_axes_is_a_count():
+    body = "for t in range(n, 2 * n, n // n):\n    x[0] += t\nfor a, b in np.ndindex(n, 2):\n    x[1] += a"
+    kernel_of("x, n", body).launch(1, x := np.zeros(2), np.array(3))
+    assert x.tolist() == [12, 6]

@@ -113,13 +113,14 @@ def test_an_error_reaches_the_caller():
 def test_the_structures_match_the_header(tmp_path):
     checks = []
     for kind in (each for each in vars(ffi).values() if isinstance(each, type) and hasattr(each, "_fields_")):
-        for name, _ in kind._fields_:
-            checks.append(
-                f'_Static_assert(offsetof(XLA_FFI_{kind.__name__}, {name}) == {getattr(kind, name).offset}, "");'
-            )
+        spelt = f"XLA_FFI_{kind.__name__}"
+        if kind is ffi.Base:  # whose name differs between releases
+            spelt = "__typeof__(((XLA_FFI_Metadata_Extension *)0)->extension_base)"
+        for name in (name for name, _ in kind._fields_ if "unused" not in name):
+            checks.append(f'_Static_assert(offsetof({spelt}, {name}) == {getattr(kind, name).offset}, "");')
     (source := tmp_path / "check.c").write_text("\n".join(['#include "xla/ffi/api/c_api.h"', *checks]))
     tools.run("gcc", "-fsyntax-only", "-I", jax.ffi.include_dir(), source)
-    assert len(checks) > 60
+    assert len(checks) > 50
 
 
 @pytest.mark.parametrize(

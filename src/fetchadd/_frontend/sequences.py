@@ -207,7 +207,8 @@ def _count(context: Context, value: Value, what: str) -> Expr:
 
 
 def _ndindex(context: Context, *shape: Value) -> Steps:
-    lengths = context.freeze(shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+    shape = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    lengths = context.freeze(tuple(v.settled(context, each) for each in shape))
     loops = tuple((const(0), _count(context, each, "a length")) for each in lengths)
 
     def count() -> int | None:
@@ -227,7 +228,7 @@ def _ndindex(context: Context, *shape: Value) -> Steps:
 def _range(context: Context, *bounds: Value) -> Steps:
     if not 1 <= len(bounds) <= 3:
         raise Rejected(f"range takes one to three arguments, not {len(bounds)}", "Write range(start, stop, step).")
-    code, bounds = context.code, context.freeze(bounds)
+    code, bounds = context.code, context.freeze(tuple(v.settled(context, each) for each in bounds))
     given = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     start, stop, step = (_count(context, bound, "an argument of range") for bound in given)
     positional = any(isinstance(bound, Scalar) and bound.strength is Strength.POSITION for bound in given)

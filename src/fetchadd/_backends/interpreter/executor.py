@@ -56,14 +56,17 @@ class Executor:
         self.ready: list[_Thread] = []
         self.pending = list(itertools.product(*map(range, self.counts)))
         self.random.shuffle(self.pending)
+        self.keeps_order = program.in_order and observer is None  # a check looks for what another order would change
 
     def run(self) -> None:
-        for _ in range(RESIDENT_GROUPS):
+        for _ in range(len(self.pending) if self.keeps_order else RESIDENT_GROUPS):
             self._admit()
         ready, draw = self.ready, self.random.random
+        if self.keeps_order:
+            ready.sort(key=lambda thread: thread.item.positions["global_id"], reverse=True)
         with np.errstate(all="ignore"):
             while ready:
-                at = int(draw() * len(ready))
+                at = -1 if self.keeps_order else int(draw() * len(ready))
                 ready[at], ready[-1] = ready[-1], ready[at]
                 burst = _BURSTS[int(draw() * len(_BURSTS))]
                 self._advance(ready.pop(), sys.maxsize if self.program.in_order else burst)

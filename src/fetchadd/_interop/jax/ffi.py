@@ -41,13 +41,11 @@ def _extensible(name: str, **fields: type) -> Any:
 
 
 _FUNCTION = CFUNCTYPE(c_void_p, c_void_p)
-_FUNCTIONS = """Error_Create Error_GetMessage Error_Destroy Handler_Register Stream_Get Type_Register
-ExecutionContext_Get State_Set State_Get DeviceMemory_Allocate DeviceMemory_Free ThreadPool_Schedule
-ThreadPool_NumThreads Future_Create Future_SetAvailable Future_SetError RunId_Get DeviceOrdinal_Get"""
 Version = _extensible("Api_Version", major_version=c_int, minor_version=c_int)
 Api = _extensible(
-    "Api", api_version=Version, internal_api=c_void_p, **{f"XLA_FFI_{each}": _FUNCTION for each in _FUNCTIONS.split()}
-)
+    "Api", api_version=Version, internal_api=c_void_p, XLA_FFI_Error_Create=_FUNCTION, _unused=c_void_p * 3,
+    XLA_FFI_Stream_Get=_FUNCTION, _more_unused=c_void_p * 12, XLA_FFI_DeviceOrdinal_Get=_FUNCTION,
+)  # fmt: skip
 Base = _structure("Extension_Base", struct_size=c_size_t, type=c_int, next=c_void_p)
 Metadata = _structure("Metadata", struct_size=c_size_t, api_version=Version, traits=c_uint32)
 Extension = _structure("Metadata_Extension", extension_base=Base, metadata=POINTER(Metadata))
