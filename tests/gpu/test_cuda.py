@@ -142,3 +142,14 @@ def test_local_arrays_may_fill_all_of_the_memory_beside_a_barrier_loop(driver):
     a[70] = 1
     kernel.launch(32, a, out, group_size=32, device="cuda")
     assert (out == 7).all()
+
+
+def test_an_eager_jax_call_works_in_new_arrays_and_uploads_nothing(monkeypatch, driver):
+    jax, callbacks = tools.module("jax"), tools.module("fetchadd._interop.jax.callbacks")
+    kind = type("Array", (Exported,), {"__module__": "jax", "devices": lambda _: [SimpleNamespace(platform="gpu")]})
+    monkeypatch.setattr(jax.numpy, "empty", lambda shape, dtype, device: kind(driver, np.ones(shape, dtype)))
+    monkeypatch.setattr(jax, "device_put", None)
+    start, index = kind(driver, np.float32([5, 6])), kind(driver, [1, 1])
+    call = callbacks.Callback("add", lambda given, _: fa.index_add(*given, 2.0), (start.host,), {0: 0})
+    (result,) = callbacks.run_on_gpu(call, [start, index], start)
+    assert result.host.tolist() == [5, 10] and start.host.tolist() == [5, 6]

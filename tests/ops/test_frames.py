@@ -314,3 +314,10 @@ def test_masked_complex_values_stay_masked_in_nan_forms():
     values = np.ma.array([1j, 5, np.nan, 2], mask=[0, 1, 0, 0])
     for each in (values, da.from_array(values, 2)):
         assert np.asarray(fa.aggregate(G, each, "nansum")).tolist() == [1j, 2]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_of_labels_has_a_column_for_each_axis(in_place, frame):
+    x = np.array([1.0, 2, 4, 8])
+    assert fa.aggregate(frame({"a": G, "b": [0, 1, 1, 1]}), x).tolist() == [[1, 2], [0, 12]]
+    assert fa.aggregate(frame({"a": G}), x).tolist() == [3, 12]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fetchadd._arrays.columns import Piece
+from fetchadd._arrays.frames import columns_in
 from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened
 from fetchadd._errors import DeviceError
@@ -24,7 +25,7 @@ from fetchadd._ops.groups.stepping import stepped
 from fetchadd._ops.groups.tally import Tally, in_two_rounds, scatter
 from fetchadd._ops.groups.whole import Whole
 from fetchadd._ops.operands import give, integers, operands
-from fetchadd._plan.tracing import host_array, observe, pinned
+from fetchadd._plan.tracing import host_array, observe, opaque, pinned
 
 T = TypeVar("T")
 
@@ -88,6 +89,8 @@ class Input(NamedTuple):
 
 
 def read(group_idx: Any, a: object, weights: object, axis: int | None, device: Where) -> Input:
+    if observe(hasattr, group_idx, "columns") and (keys := opaque(columns_in, "group_idx", group_idx)):
+        group_idx = keys if len(keys) > 1 else keys[0]
     several = (
         axis is None and isinstance(group_idx, list | tuple) and len(group_idx) > 1 and observe(np.ndim, group_idx[0])
     )
