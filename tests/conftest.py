@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from fetchadd._arrays import claims
+from fetchadd._kernel import stored
 from fetchadd._plan.cache import forget_plans
 from tests.support import devices, libraries, tools
 
@@ -64,6 +65,13 @@ def no_outsiders():
     """Once Numba has compiled an atomic, no launch beside other threads has its arrays to itself."""
     yield
     claims.running.pop(claims.OUTSIDERS, None)
+
+
+@pytest.fixture(autouse=True)
+def patches_reach_translations(request):
+    """The key of a stored translation covers the compiler's source, and not what a test has patched in it."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setattr(stored, "Entry", lambda *key: None)
 
 
 @pytest.fixture(autouse=True, scope="session")

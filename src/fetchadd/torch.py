@@ -6,7 +6,7 @@ They take the arguments of the functions of the same names in `fetchadd`, and ar
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fetchadd._interop import dispatch
+import fetchadd
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._ops import shapes
 from fetchadd._ops.indexing import is_basic, is_mask, whole_axes_only
@@ -138,7 +138,7 @@ def _nms(
     score_threshold: float | None = None,
     max_output: int | None = None,
 ) -> Tensor:
-    kept: Tensor = dispatch.nms(
+    kept: Tensor = fetchadd.nms(
         boxes, scores, iou_threshold, classes=classes, score_threshold=score_threshold, max_output=max_output
     )
     return kept
@@ -174,7 +174,7 @@ def _neighbors(
     half: bool,
 ) -> list[Tensor]:
     labels = tuple(batch) if len(batch) > 1 else next(iter(batch), None)
-    return list(dispatch.neighbors(x, radius, y=y, box=box, periodic=periodic, batch=labels, half=half))
+    return list(fetchadd.neighbors(x, radius, y=y, box=box, periodic=periodic, batch=labels, half=half))
 
 
 @_neighbors.register_fake

@@ -11,7 +11,7 @@ from fetchadd._arrays.overlap import might_overlap, overlap, overlaps_itself
 from fetchadd._arrays.views import Values
 from fetchadd._errors import Source
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.translate import Translation
+from fetchadd._frontend.interface import Translation
 from fetchadd._ir.expressions import Array, Const, Expr, Layout, Memory, Var
 from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import written_arrays

@@ -13,23 +13,35 @@ from pathlib import Path
 from fetchadd._codegen.llvm import VERSION
 
 
+class Entry:
+    """The `repr` of `key` must tell apart all that the contents depend on, other than the compiler itself."""
+
+    def __init__(self, *key: object) -> None:
+        self.name = hashlib.sha256(repr((_compiler_digest(), VERSION, key)).encode()).hexdigest()
+        self.path = Path(os.environ.get("FETCHADD_CACHE_DIR") or _usual_folder()) / self.name
+
+    def read(self) -> bytes | None:
+        with suppress(OSError):
+            found = self.path.read_bytes()
+            if found[:32] == _checksum(self.name, found[32:]):
+                return found[32:]
+        return None
+
+    def write(self, contents: bytes) -> None:
+        draft = self.path.with_suffix(f".{os.urandom(8).hex()}")
+        with suppress(OSError):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(_checksum(self.name, contents) + contents)
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
 def cached(build: Callable[[], bytes], *key: object) -> bytes:
-    """The `repr` of `key` must tell apart all that `build` depends on, other than the compiler itself."""
-    name = hashlib.sha256(repr((_compiler_digest(), VERSION, key)).encode()).hexdigest()
-    path = Path(os.environ.get("FETCHADD_CACHE_DIR") or _usual_folder()) / name
-    with suppress(OSError):
-        entry = path.read_bytes()
-        if entry[:32] == _checksum(name, entry[32:]):
-            return entry[32:]
-    code = build()
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(_checksum(name, code) + code)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    """Gives the contents of the `Entry` for a key, and builds them if there are none."""
+    if (code := (entry := Entry(*key)).read()) is None:
+        entry.write(code := build())
     return code
 
 

@@ -35,8 +35,8 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Again, Handler
 from fetchadd._frontend.expressions import Expressions
+from fetchadd._frontend.interface import Dispatcher, is_dispatcher, is_plain_class
 from fetchadd._frontend.memory import Reference
-from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.sequences import Generated
 from fetchadd._frontend.storage import SMALL_LIMIT
 from fetchadd._frontend.values import (
@@ -146,7 +146,7 @@ class Calls(Expressions):
         """Calls something that is written in Python, by the user or in the library."""
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
             return self.named_tuple(function, arguments, keywords)
-        if numba_rules.is_dispatcher(function):
+        if is_dispatcher(function):
             return self.inline(function.py_func, arguments, keywords, function)
         if (scalar := numba_rules.vectorized(function)) and not keywords:
             return arrays.elementwise(self, partial(self.apply, scalar), *arguments)
@@ -157,7 +157,7 @@ class Calls(Expressions):
             return self.inline(function, arguments, keywords)
         if isinstance(written := table.find(function), FunctionType):
             return self.inline(written, [*map(self.surely, arguments)], keywords, name=describe(function))
-        if isinstance(function, type) and (function in (dict, SimpleNamespace) or objects.is_plain_class(function)):
+        if isinstance(function, type) and (function in (dict, SimpleNamespace) or is_plain_class(function)):
             return objects.construct(self, function, arguments, keywords)
         raise Rejected(f"{describe(function)} cannot be called in a kernel", advice.instead_of(function, HANDLERS))
 

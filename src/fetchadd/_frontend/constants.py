@@ -9,43 +9,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
-_MISSING = object()
+Read = tuple[Callable[..., Any], Any, str, Any]  # how, from what, the name, and the value
+MISSING = object()
 
 
 class Constants:
     changed = ""  # the name of what `unchanged` last found to differ
 
-    def __init__(self) -> None:
-        self._reads: dict[tuple[int, str], tuple[Callable[..., Any], Any, str, Any]] = {}
+    def __init__(self, trail: dict[tuple[int, str], Read] | None = None) -> None:
+        self._reads: dict[tuple[int, str], Read] = {}
         self._all = self._reads.values()
+        self.trail = {} if trail is None else trail  # all that was read, in order, even if it is not watched
 
-    def _read(self, fetch: Callable[..., Any], owner: object, name: str) -> Any:
-        value = fetch(owner, name, _MISSING)
-        self._reads[id(owner), name] = fetch, owner, name, value
-        if value is _MISSING:
+    def is_watched(self, owner: object, name: str) -> bool:
+        return (id(owner), name) in self._reads
+
+    def read(self, fetch: Callable[..., Any], owner: object, name: str) -> Any:
+        value = fetch(owner, name, MISSING)
+        self._reads[id(owner), name] = self.trail[id(owner), name] = fetch, owner, name, value
+        if value is MISSING:
             raise LookupError(name)
         return value
 
     def watching(self, function: FunctionType) -> "Constants":
         """What fetchadd's own functions read stays put, and watching it would cost every call of the library."""
-        return Constants() if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
+        return Constants(self.trail) if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
 
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
-        return self._read(dict.get, namespace, name)
+        return self.read(dict.get, namespace, name)
 
     def attribute(self, owner: object, name: str) -> Any:
-        return self._read(getattr, owner, name)
+        return self.read(getattr, owner, name)
 
     def cell(self, cell: CellType, name: str) -> Any:
-        return self._read(_cell_contents, cell, name)
+        return self.read(_cell_contents, cell, name)
 
     def contents(self, array: NDArray[np.generic]) -> Any:
-        self._read(_array_contents, array, "an array's contents")
+        self.read(_array_contents, array, "an array's contents")
         return array
 
     def items(self, holder: T) -> T:
         """Watches the items of a list, or the entries of a dict."""
-        self._read(_items, holder, f"a {type(holder).__name__}'s items")
+        self.read(_items, holder, f"a {type(holder).__name__}'s items")
         return holder
 
     @property
@@ -60,7 +65,7 @@ class Constants:
 
     def unchanged(self) -> bool:
         for fetch, owner, name, value in self._all:
-            now = fetch(owner, name, _MISSING)
+            now = fetch(owner, name, MISSING)
             if now is not value and not same(now, value):
                 self.changed = name
                 return False
@@ -80,6 +85,9 @@ def _cell_contents(cell: CellType, name: str, missing: object) -> object:
         return cell.cell_contents
     except ValueError:
         return missing
+
+
+FETCHES = (dict.get, getattr, _cell_contents, _array_contents, _items)
 
 
 def same(a: object, b: object) -> bool:

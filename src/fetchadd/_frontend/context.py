@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fetchadd._frontend.constants import Constants
+from fetchadd._frontend.interface import Axis, Condition, Dialect
 from fetchadd._frontend.log import Log
 from fetchadd._frontend.values import (
     Complex,
@@ -28,12 +29,9 @@ from fetchadd._frontend.values import (
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Var
 from fetchadd._ir.statements import Guard, Reducer, Require
-from fetchadd._model.dtypes import FLOAT64, INT64, DType
+from fetchadd._model.dtypes import INT64
 
-Axis = tuple[str, int]  # an argument's name, and one of its axes
 Handler = Callable[..., Value]  # takes the context, then the arguments of the function that it stands for
-Sizes = Callable[[str, int | None], int]  # an argument's extent on an axis, or with None the size of an integer
-Condition = Callable[[Sizes], bool]
 
 
 class Room(NamedTuple):
@@ -47,19 +45,6 @@ class Room(NamedTuple):
 
 ON_HEAP = Room(1 << 12, 2, 1 << 20, 1 << 28)  # where a page that is not touched costs nothing
 IN_PRIVATE_MEMORY = Room(1 << 6, 1, 1 << 10, 1 << 12)
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """The little that the front end takes from its target."""
-
-    float: DType = FLOAT64  # what a Python float is; float32 on a device without float64
-    lanes: int = 32
-    packs: bool = False  # an add to neighbours may be one instruction
-    checks: bool = False  # a conversion or a division raises where Python's does
-    gradients: bool = False  # the program is to be differentiated, so a value may say what its gradient is
-    regroups: bool = False  # the sum of a long array may take its terms in any order
-    has_heap: bool = False  # scratch is in the host's memory, and a failed check always ends the work-item
 
 
 @dataclass
@@ -76,12 +61,14 @@ class Findings:
     models: dict[object, Value] = field(default_factory=dict)  # the types that those must hold
     is_eager: bool = False  # arguments overlap, so nothing may be read later than NumPy would read it
     has_groups: bool = False
+    has_read_sizes: bool = False  # in a way that no condition which can be stored stands for
 
     @property
     def count(self) -> int:
         return len(self.in_memory) + len(self.chosen) + self.is_eager
 
     def size(self, name: str, axis: int | None) -> int:
+        self.has_read_sizes = True
         return abs(self.integers[name]) if axis is None else self.shapes[name][axis]
 
 

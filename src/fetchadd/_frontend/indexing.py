@@ -13,6 +13,7 @@ from fetchadd._frontend import formulas, scratch
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context
+from fetchadd._frontend.interface import is_multiple
 from fetchadd._frontend.storage import Index, Indices, Length, expression
 from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar, Strength, Value, describe, known_number
 from fetchadd._frontend.views import Records, View
@@ -132,18 +133,18 @@ def _is_one_of_equal_parts(context: Context, start: Expr | None, width: int, siz
     """Tells whether a slice is like `a[3 * i : 3 * i + 3]` or `a[:3]`, in an array that does not end within one."""
     factors = v.terms(context, start or index(0))
     if set(factors) <= {None}:
-        least = abs(factors[None]) + width * (factors[None] >= 0)
-        holds: Callable[[int], bool] = lambda length: length >= least  # noqa: E731
+        least, step = abs(factors[None]) + width * (factors[None] >= 0), 1
     elif all(each % width == 0 for each in factors.values()):
-        holds = lambda length: length % width == 0  # noqa: E731
+        least, step = 0, width
     else:
         return False
     if not isinstance(size, Layout):
-        return isinstance(size, Const) and holds(int(size.value))
+        return isinstance(size, Const) and bool(size.value >= least and size.value % step == 0)
     axis = size.array.name, size.axis
-    if holds(context.findings.size(*axis)):
-        context.conditions[holds] = lambda sizes: holds(sizes(*axis))
+    if (length := context.findings.shapes[axis[0]][axis[1]]) >= least and length % step == 0:
+        context.conditions[axis, least, step] = partial(is_multiple, axis, least, step)
         return True
+    context.findings.has_read_sizes = True
     return False
 
 

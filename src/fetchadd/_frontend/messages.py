@@ -116,8 +116,10 @@ def throw(context: Context, error: Value, arguments: list[Value]) -> None:
     message = _recorded(context, text_of(context, arguments, lambda *found: str(Exception(*found)) or error.__name__))
     if len(message.words) > 1:
         raise Rejected("a message can show only one run-time number", "Print the others on the line before.")
-    value = (*message.words, const(0))[0]
-    context.fail(value, error=error, problem="{}", spell=lambda word: message.read(iter([word])))
+    if message.words:
+        context.fail(message.words[0], error=error, problem="{}", spell=lambda word: message.read(iter([word])))
+    else:  # with no closure, so that the translation can be stored
+        context.fail(const(0), error=error, problem=message.read(iter([])).replace("{", "{{").replace("}", "}}"))
 
 
 HANDLERS = {builtins.print: print}

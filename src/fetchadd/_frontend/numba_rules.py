@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import importlib
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import FunctionType
-from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.context import Context
+from fetchadd._frontend.interface import Dispatcher, NumbaType
 from fetchadd._frontend.values import (
     Builtin,
     Element,
@@ -28,21 +28,7 @@ from fetchadd._frontend.values import (
 from fetchadd._frontend.views import View
 from fetchadd._model.dtypes import BOOL, UINT64
 
-NumbaType = Any  # Numba is optional, and has no annotations
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
-
-
-class Dispatcher(Protocol):
-    """What `numba.njit` returns."""
-
-    py_func: FunctionType
-    locals: Mapping[str, NumbaType]
-    targetoptions: Mapping[str, object]
-    _can_compile: bool  # false if its signatures were declared
-
-
-def is_dispatcher(value: object) -> TypeGuard[Dispatcher]:
-    return value.__class__.__module__.startswith("numba.") and hasattr(value, "py_func")
 
 
 def plain(function: Value) -> Result:

@@ -196,7 +196,7 @@ def to_python_int(context: Context, value: Value, dtype: DType = INT64) -> Expr:
         errors=((_INFINITY, OverflowError),),
         problem="cannot convert float {} to integer",
         advice="Test the value first, as with math.isfinite.",
-        spell=lambda kind: "NaN" if kind == _NAN else "infinity",
+        spell=("", "NaN", "infinity").__getitem__,
     )
     context.code.emit(Require(fault, 0, 0, guard, at=context.code.at))
     checked = len(context.conversions)

@@ -23,17 +23,6 @@ from fetchadd._frontend.values import (
 )
 from fetchadd._frontend.views import View
 
-_HEAP_TYPE = 1 << 9  # the flag of a class that is not built into Python
-
-
-def is_plain_class(kind: object) -> bool:
-    """Tells whether its instances are no more than their fields."""
-    if not isinstance(kind, type) or kind.__module__.partition(".")[0] in ("numpy", "fetchadd"):
-        return False
-    hooks = ("__new__", "__getattribute__", "__getattr__")
-    is_python = bool(kind.__flags__ & _HEAP_TYPE)
-    return kind is SimpleNamespace or (is_python and all(getattr(kind, e, 0) is getattr(object, e, 0) for e in hooks))
-
 
 def blank(context: Context, kind: type, fields: dict[str, Value] | None = None) -> Structure:
     made = Structure(kind, {}, joins.new_token(context), context.depth_of_branches)

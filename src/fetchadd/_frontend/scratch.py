@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from fetchadd._frontend.context import Context, Sizes
+from fetchadd._frontend.context import Context
+from fetchadd._frontend.interface import Sizes
 from fetchadd._frontend.storage import Index, Indices, Length, Mark, Storage, expression, flat_position
 from fetchadd._frontend.values import Element, Rejected, Scalar, Strength
 from fetchadd._ir import statements as s

@@ -14,8 +14,8 @@ from fetchadd._frontend import lists
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
 from fetchadd._frontend.context import Context, Handler
+from fetchadd._frontend.interface import Dispatcher
 from fetchadd._frontend.lists import Growing
-from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.storage import FIXED_LIMIT, Mark, expression
 from fetchadd._frontend.values import (
     Dynamic,

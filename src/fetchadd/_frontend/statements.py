@@ -10,7 +10,8 @@ from fetchadd._errors import CompileError
 from fetchadd._frontend import attributes, messages, patterns, sequences
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend.assignments import Assignments
-from fetchadd._frontend.context import Dialect, Findings
+from fetchadd._frontend.context import Findings
+from fetchadd._frontend.interface import Dialect
 from fetchadd._frontend.joins import Binding, Join, Mismatch
 from fetchadd._frontend.lists import Growing
 from fetchadd._frontend.sequences import Generated, Steps

@@ -1,20 +1,15 @@
 """The front end's entry: a Python function and the types of its arguments in, a program out."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from types import FunctionType
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from fetchadd._errors import CompileError
 from fetchadd._frontend.aliasing import check_aliases, in_registers
-from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.context import Again, Axis, Condition, Dialect, Findings
+from fetchadd._frontend.context import Again, Findings
+from fetchadd._frontend.interface import PLAIN, ArgumentType, ArrayType, Dialect, Example, Form, Pairs, Translation
 from fetchadd._frontend.joins import close_gaps
-from fetchadd._frontend.log import Log
 from fetchadd._frontend.nan_indices import check_nan_indices
 from fetchadd._frontend.source import Text
 from fetchadd._frontend.statements import Statements
@@ -25,61 +20,6 @@ from fetchadd._ir.expressions import Array, Memory, Var
 from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Program
 from fetchadd._ir.verifier import verify
-from fetchadd._model.dtypes import DType
-
-
-class ArrayType(NamedTuple):
-    dtype: DType
-    ndim: int
-    contiguous: bool
-
-
-class ScalarType(NamedTuple):
-    dtype: DType
-    weak: bool
-
-
-ArgumentType = ArrayType | ScalarType | None
-Pairs = frozenset[tuple[Array, Array]]
-
-
-class Form(NamedTuple):
-    """How one of the function's arguments is put together from those of the program, in order.
-
-    It is a "plain" one, "pairs" for a complex array, a "complex" number, a "structure" or "records" with their parts by
-    name, a "constant", or "unusable". `detail` is the class, the number of axes, the constant or the problem.
-    """
-
-    kind: str
-    detail: Any = None
-    parts: tuple[tuple[str, "Form"], ...] = ()
-
-
-PLAIN = Form("plain")
-
-
-class Example(NamedTuple):
-    """What is known of a launch beside its types."""
-
-    shapes: Mapping[str, tuple[int, ...]] = {}
-    rank: int | None = None
-    forms: Mapping[str, Form] | None = None  # by parameter, unless all are plain
-    integers: Mapping[str, int] = {}
-    overlap: Callable[[str, str], bool] = lambda a, b: False  # of two arguments
-
-
-@dataclass(frozen=True)
-class Translation:
-    program: Program
-    constants: Constants
-    fixed: Mapping[Axis, int] = field(default_factory=dict)  # it serves only launches with these extents,
-    conditions: tuple[Condition, ...] = ()  # whose sizes pass these,
-    apart: Pairs = frozenset()  # and in which none of these pairs overlaps; or if it `is_eager`, some pair does
-    is_eager: bool = False
-    copied: Pairs = frozenset()  # the first is written, and a launch in which it overlaps the second is refused
-    captured: Mapping[Array, NDArray[np.generic]] = field(default_factory=dict)  # the parameters after the user's
-    log: Log | None = None  # the program's last parameter, if it prints
-    outcome: object = None  # for an ordinary loop, how its variables are read from the arrays of results
 
 
 class Walker(Statements):
@@ -148,6 +88,7 @@ def translate(
         {parameter: array for parameter, (_, array) in walker.captured.items()},
         walker.log,
         walker.outcome(),
+        not (findings.has_read_sizes or walker.captured or walker.log),
     )
 
 

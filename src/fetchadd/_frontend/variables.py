@@ -12,8 +12,8 @@ from typing import NamedTuple
 from fetchadd._errors import CompileError
 from fetchadd._frontend import joins, numba_rules, outside, source
 from fetchadd._frontend.context import Context
+from fetchadd._frontend.interface import Dispatcher
 from fetchadd._frontend.joins import Binding, Gap, Join, Meeting, Mismatch, Path, deliver, holder
-from fetchadd._frontend.numba_rules import Dispatcher
 from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.values import Function, Maybe, Never, Rejected, Result, Unbound, Value
 from fetchadd._frontend.views import View

@@ -16,6 +16,7 @@ from fetchadd._frontend import complex_numbers as c
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import scratch
 from fetchadd._frontend.context import Context
+from fetchadd._frontend.interface import is_not_one
 from fetchadd._frontend.storage import FIXED_LIMIT, SMALL_LIMIT, Index, Indices, Length, Small, Storage, expression
 from fetchadd._frontend.values import (
     Collection,
@@ -349,7 +350,7 @@ def broadcast_to(context: Context, view: View, shape: Sequence[Length]) -> View:
             if context.findings.shapes[own.array.name][own.axis] == 1:
                 context.known(length)
             axis_of = own.array.name, own.axis
-            context.conditions[axis_of] = lambda sizes, axis_of=axis_of: sizes(*axis_of) != 1  # type: ignore[misc]
+            context.conditions[axis_of] = partial(is_not_one, axis_of)
         if isinstance(length, Scalar) and context.intended.get(length.expr) == 1:
             length = known_length(context, length) or 0
         if length != 1:

@@ -14,7 +14,7 @@ from fetchadd._backends import devices
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import CompileError
 from fetchadd._frontend.constants import Constants
-from fetchadd._frontend.translate import Translation
+from fetchadd._frontend.interface import Translation
 from fetchadd._interop.chunks import tree
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Layout, const

@@ -12,12 +12,6 @@ import numpy as np
 from fetchadd._arrays.adapters import adapter_of, is_complex_array
 from fetchadd._arrays.views import Foreign
 from fetchadd._interop import complex_sums, xarray
-from fetchadd._ops import counting, histograms, scatter, searching, suppression
-from fetchadd._ops.graphs import messages
-from fetchadd._ops.groups import aggregate as aggregation
-from fetchadd._ops.groups import factorize as factorizing
-from fetchadd._ops.groups import unique as deduplicating
-from fetchadd._ops.neighbors import search
 from fetchadd._plan.cache import Plans, planned
 from fetchadd._plan.tracing import observe, opaque
 
@@ -26,7 +20,8 @@ _NUMBERS = {int, float, bool}
 _SEQUENCES = ("index", "group_idx", "a", "sample", "keys", "bins", "range")  # these may be sequences of arrays
 
 
-def _public(function: F) -> F:
+def public(function: F) -> F:
+    """Makes the call that users see of one of the library's functions."""
     name, signature = function.__name__, inspect.signature(function)
 
     def enter(*args: object, **keywords: object) -> Foreign:
@@ -98,21 +93,3 @@ def _waiting_on(value: object) -> str:
 def _parts(value: object) -> list[object]:
     """Looks two levels into short sequences."""
     return [each for part in xarray.spread(value) for each in xarray.spread(part)]
-
-
-scatter_add = _public(scatter.scatter_add)
-scatter_reduce = _public(scatter.scatter_reduce)
-index_add = _public(scatter.index_add)
-index_reduce = _public(scatter.index_reduce)
-bincount = _public(counting.bincount)
-histogram = _public(histograms.histogram)
-histogram2d = _public(histograms.histogram2d)
-histogramdd = _public(histograms.histogramdd)
-argwhere = _public(searching.argwhere)
-nonzero = _public(searching.nonzero)
-propagate = _public(messages.propagate)
-nms = _public(suppression.nms)
-aggregate = _public(aggregation.aggregate)
-factorize = _public(factorizing.factorize)
-unique = _public(deduplicating.unique)
-neighbors = _public(search.neighbors)

@@ -13,7 +13,7 @@ from fetchadd._arrays.frames import has_mask, without_nulls
 from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, is_contiguous
 from fetchadd._backends import devices
 from fetchadd._backends.device import Device
-from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType
+from fetchadd._frontend.interface import ArgumentType, ArrayType, ScalarType
 from fetchadd._model import dtypes
 from fetchadd._plan.symbols import value_of
 from fetchadd._plan.tracing import as_integer, formula, host_array, is_tracing, once, pinned, step

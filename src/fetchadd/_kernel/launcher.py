@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -20,12 +20,12 @@ from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import Device
 from fetchadd._backends.specialization import Specialization
 from fetchadd._errors import warn
-from fetchadd._frontend.context import Dialect, Findings
+from fetchadd._frontend.interface import ArgumentType, Dialect, Example, Form, ScalarType, Translation
 from fetchadd._frontend.log import Log
 from fetchadd._frontend.source import snapshot
-from fetchadd._frontend.translate import Example, Form, ScalarType, Translation, Walker, translate
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.arguments import Arguments, Where, choose_device
+from fetchadd._kernel.stored import Stored
 from fetchadd._kernel.structures import Unpacked
 from fetchadd._kernel.versions import Version, Versions
 from fetchadd._model.dtypes import FLOAT32, FLOAT64
@@ -38,6 +38,7 @@ from fetchadd._plan.tracing import as_integer, choose, do, host_array, is_tracin
 from fetchadd._targets.rules import Target
 
 Size = int | tuple[int, ...]
+Types = dict[str, ArgumentType]
 
 _REMEMBERED = 64  # forms of arguments, and shapes for one set of types
 _PATIENCE = 4  # changes of outside values before a warning
@@ -221,10 +222,11 @@ class Launcher:
                 self._note_change(versions.translation.constants.changed)
                 del known[at : at + 1]
                 break
-        translation = self._translate(arguments, target, rank, purpose)
-        versions = Versions(translation, options, target, list(arguments.types), self._pointers_rise)
+        for translation in self._candidates(arguments, target, rank, purpose):
+            versions = Versions(translation, options, target, list(arguments.types), self._pointers_rise)
+            if versions.fits(arguments.by_name):  # which refuses arrays that overlap
+                break
         known[:] = versions, *known[:_REMEMBERED]
-        versions.fits(arguments.by_name)  # which refuses arrays that overlap
         return versions
 
     def _specialize(
@@ -265,7 +267,8 @@ class Launcher:
         is_current = self._is_ours or observe(versions.translation.constants.unchanged)
         return is_current and versions.fits(arguments.by_name)
 
-    def _translate(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Translation:
+    def _candidates(self, arguments: Arguments, target: Target, rank: int, purpose: Purpose) -> Iterator[Translation]:
+        """Gives the translations for these types that may fit. The last is made for these arguments."""
         dialect = Dialect(
             float=FLOAT64 if target.has("float64") else FLOAT32,
             lanes=target._lanes,
@@ -283,10 +286,15 @@ class Launcher:
         given = arguments.by_name
         integers = {name: int(each) for name, each in given.items() if isinstance(each, int | np.integer)}
         example = Example(arguments.shapes, rank, self._forms, integers, lambda a, b: overlap(given[a], given[b]))
-        return translate(self._function, types, dialect, self._source, example, self._new_walker)
+        return self._translations_for(types, dialect, example)
 
-    def _new_walker(self, dialect: Dialect, findings: Findings) -> Walker:
-        return Walker(dialect, findings)
+    def _translations_for(self, types: Types, dialect: Dialect, example: Example) -> Iterator[Translation]:
+        stored = Stored(self._function, (types, dialect, example.rank, example.forms), self._is_ours)
+        yield from stored.current()
+        from fetchadd._frontend.translate import translate  # which takes long to import
+
+        stored.add(translation := translate(self._function, types, dialect, self._source, example))
+        yield translation
 
     def _note_change(self, name: str) -> None:
         self._changes += 1

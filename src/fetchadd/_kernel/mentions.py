@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
-from fetchadd._frontend.numba_rules import is_dispatcher
+from fetchadd._frontend.interface import is_dispatcher
 from fetchadd._plan.symbols import value_of
 
 

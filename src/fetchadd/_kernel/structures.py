@@ -13,9 +13,7 @@ from fetchadd._arrays.adapters import NUMPY, adapter_of, as_pairs, is_complex_ar
 from fetchadd._arrays.claims import hold
 from fetchadd._arrays.overlap import overlap
 from fetchadd._arrays.views import HostArray
-from fetchadd._frontend.numba_rules import is_dispatcher
-from fetchadd._frontend.objects import is_plain_class
-from fetchadd._frontend.translate import PLAIN, Form
+from fetchadd._frontend.interface import PLAIN, Form, is_dispatcher, is_plain_class
 from fetchadd._kernel.arguments import Arguments
 from fetchadd._kernel.mentions import Mentions
 from fetchadd._plan.symbols import value_of

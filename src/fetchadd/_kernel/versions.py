@@ -10,7 +10,7 @@ from fetchadd._arrays.torch_determinism import cannot_repeat
 from fetchadd._arrays.views import AnyArray, DeviceArray, is_same_view
 from fetchadd._backends.backend import backend_of
 from fetchadd._backends.specialization import Specialization
-from fetchadd._frontend.translate import Translation
+from fetchadd._frontend.interface import Translation
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import written_arrays

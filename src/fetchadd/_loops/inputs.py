@@ -13,7 +13,7 @@ import numpy as np
 
 from fetchadd._arrays.adapters import NUMPY, adapter_of
 from fetchadd._arrays.views import Foreign, HostArray
-from fetchadd._frontend.translate import Form
+from fetchadd._frontend.interface import Form
 from fetchadd._frontend.values import Unbound
 from fetchadd._kernel.structures import Unpacked, is_function, is_plain_object
 from fetchadd._model.dtypes import find_dtype

@@ -11,14 +11,15 @@ from fetchadd._arrays.adapters import adapter_of
 from fetchadd._arrays.views import Foreign, Values
 from fetchadd._backends.device import Device
 from fetchadd._errors import CompileError, Error, warn
-from fetchadd._frontend.context import Dialect, Findings
+from fetchadd._frontend.context import Findings
+from fetchadd._frontend.interface import Dialect, Example, Form, Translation
 from fetchadd._frontend.source import Text
-from fetchadd._frontend.translate import Form
+from fetchadd._frontend.translate import translate
 from fetchadd._frontend.values import Function
 from fetchadd._ir.statements import Options
 from fetchadd._kernel.arguments import Arguments, Where, choose_device
 from fetchadd._kernel.backward import BackwardPass
-from fetchadd._kernel.launcher import Launcher, Purpose, with_hidden
+from fetchadd._kernel.launcher import Launcher, Purpose, Types, with_hidden
 from fetchadd._kernel.site import Site
 from fetchadd._kernel.structures import is_plain_object
 from fetchadd._loops import words
@@ -59,6 +60,10 @@ class Body(Launcher):
     def _forget(self) -> None:
         super()._forget()
         self._ways: dict[object, Ways | str] = {}
+
+    def _translations_for(self, types: Types, dialect: Dialect, example: Example) -> Iterator[Translation]:
+        """None is stored, since the way back to Python's values is made of closures."""
+        yield translate(self._function, types, dialect, self._source, example, self._new_walker)
 
     def _new_walker(self, dialect: Dialect, findings: Findings) -> LoopWalker:
         is_strict = self._options.bounds_check and not self._options.fastmath

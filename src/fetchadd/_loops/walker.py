@@ -11,7 +11,8 @@ import numpy as np
 
 from fetchadd._frontend import numbers as n
 from fetchadd._frontend import views as v
-from fetchadd._frontend.context import Dialect, Findings, Handler
+from fetchadd._frontend.context import Findings, Handler
+from fetchadd._frontend.interface import Dialect
 from fetchadd._frontend.joins import Binding, Mismatch
 from fetchadd._frontend.translate import Walker
 from fetchadd._frontend.values import (

@@ -9,14 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fetchadd._arrays.views import Block, DeviceArray, HostArray, Values, bounds, is_contiguous, row_major
 from fetchadd._backends.device import Device
 from fetchadd._backends.gpu.faults import error_of
-from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._errors import DeviceError
 from fetchadd._model.dtypes import DType
 from fetchadd._model.gates import Role
@@ -24,6 +23,9 @@ from fetchadd._model.grid import Shape
 from fetchadd._plan.symbols import is_symbol
 from fetchadd._plan.trace import Resource
 from fetchadd._plan.tracing import do, observe, opaque
+
+if TYPE_CHECKING:  # every call of the library loads this file, and few need the passes
+    from fetchadd._backends.gpu.passes.pipeline import Task
 
 # Runs some blocks of a loaded task, with a value for each of its parameters.
 Function = Callable[[Any, int, Values], None]

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import fetchadd
 from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign
 from fetchadd._backends import devices
 from fetchadd._backends.null import Null, null_device
-from fetchadd._interop import dispatch
 from fetchadd._interop.jax import scatters
 from fetchadd._interop.jax.callbacks import Callback, leading
 from fetchadd._interop.jax.scatters import traced
@@ -106,7 +106,7 @@ def defer(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
             [np.zeros(each.shape) if each.dtype == jax.dtypes.float0 else each for each in tangents],
             [np.broadcast_to(0.0, np.shape(each)) for each in fixed],
         )
-        add = dispatch.scatter_add if elementwise else dispatch.index_add
+        add = fetchadd.scatter_add if elementwise else fetchadd.index_add
         return result, scatters.derivative(elementwise, rebuild(primals), changes, result, add)
 
     return call(*(placed[at][1] for at in places))

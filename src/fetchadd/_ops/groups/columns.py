@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fetchadd._arrays.adapters import adapter_of
-from fetchadd._arrays.columns import flat
+from fetchadd._arrays.columns import Column, flat
 from fetchadd._arrays.frames import has_foreign_rows, read
 from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._ops.operands import PLAIN, on_host
@@ -22,7 +22,7 @@ def is_clean(value: Foreign) -> bool:
     """Whether its type alone says that it holds nothing but numbers."""
     if value.__class__ is np.ndarray:
         return value.dtype.kind in "fiub" and value.dtype.char != "g"
-    return isinstance(value, int | float) or not adapter_of(value).holds_columns(value)
+    return isinstance(value, int | float) or not (isinstance(value, Column) or adapter_of(value).holds_columns(value))
 
 
 def column(name: str, value: object) -> Decoded:

@@ -89,11 +89,12 @@ class Input(NamedTuple):
 
 
 def read(group_idx: Any, a: object, weights: object, axis: int | None, device: Where) -> Input:
-    if observe(hasattr, group_idx, "columns") and (keys := opaque(columns_in, "group_idx", group_idx)):
-        group_idx = keys if len(keys) > 1 else keys[0]
     several = (
         axis is None and isinstance(group_idx, list | tuple) and len(group_idx) > 1 and observe(np.ndim, group_idx[0])
     )
+    if observe(hasattr, group_idx, "columns") and (keys := opaque(columns_in, "group_idx", group_idx)):
+        several = len(keys) > 1 and axis is None
+        group_idx = keys if several else keys[0] if len(keys) == 1 else group_idx
     labels = {f"group_idx[{k}]": each for k, each in enumerate(group_idx)} if several else {"group_idx": group_idx}
     arrays, masks, time = {}, [], None
     for name, each in (*labels.items(), *([] if weights is None else [("weights", weights)]), ("a", a)):

@@ -6,8 +6,8 @@ from itertools import zip_longest
 from typing import Any
 
 from fetchadd._errors import CompileError
-from fetchadd._frontend.context import Dialect
-from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType, translate
+from fetchadd._frontend.interface import ArgumentType, ArrayType, Dialect, ScalarType
+from fetchadd._frontend.translate import translate
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Memory, extent, extents, ravel, select

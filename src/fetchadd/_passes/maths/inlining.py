@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from fetchadd._frontend.context import Dialect
-from fetchadd._frontend.translate import ArgumentType, ArrayType, ScalarType, translate
+from fetchadd._frontend.interface import ArgumentType, ArrayType, Dialect, ScalarType
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import TRANSCENDENTALS, Apply, Const, Expr, Var, select
@@ -88,6 +87,8 @@ def _code(name: str, dtype: DType, arity: int) -> tuple[tuple[Any, ...], s.Body]
     from fetchadd._passes.maths import basics, circular, exponential, special
 
     function = next(vars(each)[name] for each in (basics, circular, exponential, special) if name in vars(each))
+
+    from fetchadd._frontend.translate import translate  # which a process with a warm cache never needs
 
     def call(x: Any, y: Any, out: Any) -> None:
         out[()] = function(x) if y is None else function(x, y)
