@@ -1,6 +1,7 @@
 """What is particular to HIP, and to linking."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -164,6 +165,15 @@ def test_layouts_and_constants_against_the_headers():
         "HIP_LAUNCH_PARAM_BUFFER_SIZE": streams.PARAMETER_SIZE,
         "HIP_LAUNCH_PARAM_END": hip.Hip.parameters_end,
         "hipStreamPerThread": streams.STREAM_PER_THREAD,
+        "sizeof(hipMemPoolProps)": struct.calcsize(streams.POOL_PROPERTIES),
+        "offsetof(hipMemPoolProps, allocType)": 0,
+        "offsetof(hipMemPoolProps, handleTypes)": 4,
+        "offsetof(hipMemPoolProps, location.type)": 8,
+        "offsetof(hipMemPoolProps, location.id)": 12,
+        "hipMemAllocationTypePinned": streams.PINNED,
+        "hipMemHandleTypeNone": 0,
+        "hipMemLocationTypeDevice": streams.ON_DEVICE,
+        "hipMemPoolAttrReleaseThreshold": streams.RELEASE_THRESHOLD,
     }
     assert header().values(*constants) == list(constants.values())
     names = (

@@ -9,7 +9,7 @@ from fetchadd._loops import running
 from fetchadd._ops.graphs import messages, segments
 from fetchadd._ops.groups import claiming
 from tests.standins.arrays import install_cupy
-from tests.support.devices import make_eager
+from tests.support.devices import make_eager, opened
 from tests.support.loops import assert_like_python, data, share_everything
 from tests.support.programs import kernel_of
 from tests.support.values import assert_same
@@ -123,3 +123,27 @@ def test_no_work_item_of_a_loop_goes_through_a_long_table(monkeypatch, driver):
     assert tops and all(
         each.kernels.visits and len(each.tables[-1]) <= running.FAN < each.grid.size[0] for each in tops
     )
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda-stand-in", "pocl"])
+@pytest.mark.parametrize(("rows", "first", "is_shared"), [(6, 0, True), (5, 0, False), (6, -2, False)])
+def test_a_cell_list_runs_in_parallel_unless_its_places_meet(monkeypatch, name, rows, first, is_shared):
+    """With five rows, the keys 4 and -1 have a counter each and one row."""
+    monkeypatch.setattr("fetchadd._loops.ways.LEAST_SHARED", 0)
+    monkeypatch.setattr(running, "get_num_threads", lambda: 3)
+
+    def fill(keys, count, table):
+        for i in range(len(keys)):
+            k = keys[i]
+            table[k, count[k]] = i
+            count[k] += 1
+
+    keys = np.random.default_rng(1).integers(-2, 5, 120)
+    ours, plain, explained = ((keys, np.full(6, first), np.full((rows, 60), -1)) for _ in range(3))
+    with opened(name) as device:
+        compiled = fa.parallel(fill, device=device)
+        compiled(*ours)
+        assert ("in parallel" in str(compiled.explain(*explained))) == is_shared
+    fill(*plain)
+    assert_same(ours[1], plain[1])
+    assert_same(ours[2], plain[2])

@@ -1,6 +1,6 @@
 """Array libraries behind one interface, so that a test is written once for the stand-ins and for a real card."""
 
-import importlib
+import importlib.util
 from contextlib import contextmanager
 
 import numpy as np

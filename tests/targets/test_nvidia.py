@@ -1,6 +1,7 @@
 """The NVIDIA tables against PTX, and against the machine code that ptxas makes of it."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -161,5 +162,14 @@ def test_constants_against_the_header():
         "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT": cuda.MULTIPROCESSOR_COUNT,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR": cuda.CAPABILITY_MAJOR,
         "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR": cuda.CAPABILITY_MINOR,
+        "sizeof(CUmemPoolProps)": struct.calcsize(streams.POOL_PROPERTIES),
+        "offsetof(CUmemPoolProps, allocType)": 0,
+        "offsetof(CUmemPoolProps, handleTypes)": 4,
+        "offsetof(CUmemPoolProps, location.type)": 8,
+        "offsetof(CUmemPoolProps, location.id)": 12,
+        "CU_MEM_ALLOCATION_TYPE_PINNED": streams.PINNED,
+        "CU_MEM_HANDLE_TYPE_NONE": 0,
+        "CU_MEM_LOCATION_TYPE_DEVICE": streams.ON_DEVICE,
+        "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD": streams.RELEASE_THRESHOLD,
     }
     assert header().values(*constants) == list(constants.values())

@@ -33,10 +33,16 @@ def _hand_out(
 
 
 @kernel(bounds_check=False)
-def _test_places(may_meet: KernelArray, lows: KernelArray, highs: KernelArray, keys: KernelArray, shift: int) -> None:
+def _test_places(
+    may_meet: KernelArray, lows: KernelArray, highs: KernelArray, keys: KernelArray, shift: int, shares: bool
+) -> None:
     if _is_last(keys, j := global_id()):
         low, high = np.int64(lows[keys[j]]), np.int64(highs[keys[j]])
-        if high < low or (low < high and low + shift < 0) or (j + 1 < len(keys) and lows[keys[j + 1]] < high):
+        if (
+            high < low
+            or (low < high and low + shift < 0)
+            or (shares and j + 1 < len(keys) and lows[keys[j + 1]] < high)
+        ):
             may_meet[0] = 1
 
 
@@ -57,10 +63,10 @@ class SortedVisits:
         scan(site, sums)
         _hand_out.launch(self.count, numbers, self.ends, counters, self.keys, order, sums, device=site.device)
 
-    def may_meet(self, direction: int, shift: int) -> bool:
-        """Tells whether the places that the counters hand out overlap, or count from the end."""
+    def may_meet(self, direction: int, shift: int, shares: bool) -> bool:
+        """Tells whether the places count from the end, or overlap where one counter `shares` a row with others."""
         found, bounds = self.site.zeros((1,), INT32), (self.counters, self.ends)[::direction]
-        _test_places.launch(self.count, found, *bounds, self.keys, shift, device=self.site.device)
+        _test_places.launch(self.count, found, *bounds, self.keys, shift, shares, device=self.site.device)
         return bool(self.site.read(found))
 
     def advance(self) -> None:

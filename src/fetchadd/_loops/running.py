@@ -15,6 +15,7 @@ from fetchadd._loops.ways import ChunkKernels, Way, Ways
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.grid import Grid
 from fetchadd._passes.loops.chunks import Chunks
+from fetchadd._passes.loops.counters import Window
 from fetchadd._plan.settings import get_num_threads
 from fetchadd._plan.tracing import observe, once
 
@@ -119,6 +120,13 @@ class _Chunked:
         for below, above in list(pairwise(self.tables))[::direction]:
             self.run.launch(once(self.kernels.get, program), Grid(above.shape[:1]), (*self._values(below, FAN), above))
 
+    def _may_meet(self, ordered: SortedVisits, windows: list[Window]) -> bool:
+        values, positions = self.run.values, self.kernels.whole.positions
+        own = all(
+            e.rows and values[positions[e.rows[0]]].shape[e.rows[1]] == ordered.counters.shape[0] for e in windows
+        )
+        return ordered.may_meet(windows[0].direction, min(each.shift for each in windows), not own)
+
     def start(self) -> str:
         """Says why it could not be done, if so. Nothing has changed then."""
         chunks, visits, ordered = self.kernels.chunks, self.kernels.visits, None
@@ -136,7 +144,7 @@ class _Chunked:
             self.listed = [self.site.empty((count,), UINT64), self.site.empty((count,), INT64)]
             self._on_chunks(once(self.kernels.get, Chunks.listing, visits.listing))
             ordered = SortedVisits(self.site, self.run.values[self.kernels.whole.positions[visits.array]], *self.listed)
-            if visits.windows and ordered.may_meet(visits.windows[0].direction, min(e.shift for e in visits.windows)):
+            if visits.windows and self._may_meet(ordered, visits.windows):
                 return _MAY_MEET
         self._on_chunks(self.kernels.main, self.run.ways.is_exact)
         if ordered:

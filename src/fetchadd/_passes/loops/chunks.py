@@ -185,7 +185,10 @@ class Chunks:
         if not (windows := [each for each in self.verdict.windows if each.counter is counter]):
             return
         low, high = (code.variable(each.to(INT64)) for each in (start, end)[:: windows[0].direction])
-        is_wrong = (high < low) | (low < reached) | (low + min(each.shift for each in windows) < 0)
+        shares: Expr = FALSE
+        for each in windows:  # negative indices pick the same row and counter only if there are as many of each
+            shares |= extent(*each.rows).ne(extent(counter, 0)) if each.rows else TRUE
+        is_wrong = (high < low) | (shares & (low < reached)) | (low + min(each.shift for each in windows) < 0)
         code.assign(may_meet, may_meet | (low.ne(high) & is_wrong))
         code.assign(reached, select(low.eq(high), reached, high))
 

@@ -22,6 +22,7 @@ class Window(NamedTuple):
     counter: Array
     direction: int
     shift: int
+    rows: tuple[Array, int] | None = None  # an axis that the counter's own index picks, as in `table[k, count[k]]`
 
 
 def as_steps(body: s.Body, touches: Sequence[Touch]) -> s.Body | None:
@@ -61,12 +62,21 @@ def window_of(touches: Sequence[Touch], counter: Sequence[Touch]) -> Window | No
         return None
     for axis in range(len(touches[0].indices)):
         for shift in (0, 1, -1):
-            if all(_is_handed_out(each, each.indices[axis], shift, counter) for each in touches):
-                return Window(array, _direction(counter), shift)
+            sources = [(each, load) for each in touches if (load := _source(each, each.indices[axis], shift, counter))]
+            if len(sources) == len(touches):
+                return Window(array, _direction(counter), shift, _rows(sources) if array.ndim else None)
     return None
 
 
-def _is_handed_out(touch: Touch, index: Term, shift: int, counter: Sequence[Touch]) -> bool:
+def _rows(sources: Sequence[tuple[Touch, Touch]]) -> tuple[Array, int] | None:
+    for axis in range(len(sources[0][0].indices)):
+        if all(unwidened(each.indices[axis]) is unwidened(load.indices[0]) for each, load in sources):
+            return sources[0][0].array, axis
+    return None
+
+
+def _source(touch: Touch, index: Term, shift: int, counter: Sequence[Touch]) -> Touch | None:
+    """Finds the load of the counter that hands out an index."""
     base, offset = split_offset(unwidened(index))
     for at, load in enumerate(counter):
         if base and not load.writes and load.value is unwidened(base):
@@ -75,8 +85,8 @@ def _is_handed_out(touch: Touch, index: Term, shift: int, counter: Sequence[Touc
                 if step and _is_beside(step, load, counter) and {*step.facts} <= {*touch.facts}:
                     size = _step(step)
                     if 0 <= offset + size * is_before - min(size, 0) - shift < abs(size):
-                        return True
-    return False
+                        return load
+    return None
 
 
 def _is_beside(step: Touch, load: Touch, counter: Sequence[Touch]) -> bool:
