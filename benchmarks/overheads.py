@@ -27,6 +27,19 @@ scatter.launch(1_000_000, out, np.arange(1_000_000) & 255, np.ones(1_000_000, np
 assert out.sum() == 1_000_000
 print(time.perf_counter() - start)
 """
+_BRIEF_SCRIPT = """
+import time
+start = time.perf_counter()
+import numpy as np
+random = np.random.default_rng(0)
+keys, x = random.integers(0, 1000, 1_000_000) * 7919, random.random(1_000_000)
+ready = time.perf_counter()
+import fetchadd as fa
+means, peaks = fa.aggregate(fa.factorize(keys)[0], x, ["mean", "max"])
+end = time.perf_counter()
+assert len(means) == 1000 and peaks.max() == x.max()
+print((end - start) / (ready - start))
+"""
 _PEAK_MEMORY = """
 import re, sys
 import numpy as np
@@ -95,6 +108,13 @@ def run() -> Iterator[Row]:
     cold, warm = np.min(starts, axis=0)
     yield Row("import to first result, cold cache", cold, {}, 0.8, "s")
     yield Row("import to first result, warm cache", warm, {}, 0.4, "s")
+
+    starts = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            starts.append([_in_new_process(_BRIEF_SCRIPT, FETCHADD_CACHE_DIR=cache) for _ in ("cold", "warm")])
+    for state, ratio, goal in zip(("cold", "warm"), np.median(starts, axis=0), (7, 2.5), strict=True):
+        yield Row(f"a group-by script over its set-up, {state} cache", ratio, {}, goal, "x")
 
     for slots in (1 << 16, 1 << 20, 1 << 24) if sys.platform == "linux" else ():
         for threads in (2, 64):

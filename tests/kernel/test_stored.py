@@ -9,6 +9,7 @@ import pytest
 
 import fetchadd as fa
 from fetchadd._frontend import translate
+from tests.support import random_kernels
 from tests.support.programs import define, run_script
 
 SOURCE = "def example(x):\n    x[fa.global_id()] = {}\n"
@@ -120,3 +121,16 @@ print([each for each in ("_frontend.translate", "_ops.scatter", "_loops") if f"f
 """
     run_script(tmp_path, script)
     assert run_script(tmp_path, script).strip() == "[]"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_generated_kernels_come_back_the_same(translated, seed):
+    names = define(random_kernels.plain(seed) + "def run(out, data, n):\n    work(fa.global_id(), out, data, n)\n")
+    data, (expected, *found) = np.random.default_rng(seed).integers(-50, 50, 24), np.zeros((3, 24), np.int64)
+    with np.errstate(all="ignore"):
+        for i in range(24):
+            names["work"](i, expected, data, np.int64(seed))
+    for out in found:
+        fa.kernel(names["run"]).launch(24, out, data, np.int64(seed))
+        assert out.tolist() == expected.tolist()
+    assert translated == ["run"]

@@ -21,6 +21,7 @@ from fetchadd._ir.expressions import (
     Position,
     Var,
     const,
+    words_of,
 )
 from fetchadd._ir.rewrite import declared_arrays, dominating
 from fetchadd._model.atomics import Op, covering, reading_part
@@ -59,10 +60,6 @@ def type_of(dtype: DType) -> str:
 
 def stored_type(dtype: DType) -> str:
     return "i8" if dtype is BOOL else type_of(dtype)
-
-
-def words_of(parameter: Array | Var) -> int:
-    return 1 + 2 * parameter.ndim if isinstance(parameter, Array) else 1
 
 
 class Lowering(ABC):

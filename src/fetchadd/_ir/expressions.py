@@ -240,3 +240,8 @@ def range_length(start: Expr, stop: Expr, step: Expr, let: Callable[[Expr], Expr
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+
+
+def words_of(parameter: Array | Var) -> int:
+    """Counts the 64-bit words that pass it: an array's address, extents and strides, or a number."""
+    return 1 + 2 * parameter.ndim if isinstance(parameter, Array) else 1

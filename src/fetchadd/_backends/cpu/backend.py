@@ -1,9 +1,7 @@
-"""The CPU behind the interface of a back end."""
+"""The CPU behind the interface of a back end. What a launch does not need is imported late."""
 
 from fetchadd._arrays.views import Values
 from fetchadd._backends.backend import Backend, Code, Explanation
-from fetchadd._backends.cpu.explain import explain
-from fetchadd._backends.cpu.lowering import BASELINES, processor_of, write_module
 from fetchadd._backends.cpu.passes.pipeline import Variant, make_task
 from fetchadd._backends.cpu.runner import runner_of
 from fetchadd._backends.cpu.tasks import host_target
@@ -18,6 +16,8 @@ class CpuBackend(Backend):
     packs = False
 
     def compile(self, kernel: Specialization, grid: Grid, values: Values | None) -> Code:
+        from fetchadd._backends.cpu.lowering import BASELINES, processor_of, write_module
+
         target = kernel.target
         machine = llvm.host() if target is host_target() else BASELINES[target.name]
         variant = Variant(len(grid.size), grid.group)
@@ -29,6 +29,8 @@ class CpuBackend(Backend):
         return Code(kernel, text.decode(), assembly.decode(), binary)
 
     def explain(self, kernel: Specialization, grid: Grid, values: Values) -> Explanation:
+        from fetchadd._backends.cpu.explain import explain
+
         return explain(kernel, grid, values) if grid.total else super().explain(kernel, grid, values)
 
 

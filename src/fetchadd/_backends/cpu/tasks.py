@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fetchadd._backends.cpu.lowering import processor_of, write_module
 from fetchadd._backends.cpu.passes.pipeline import Variant, make_task
 from fetchadd._backends.cpu.passes.sampling import make_sampler
 from fetchadd._backends.cpu.pool import CompiledTask
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
 from fetchadd._codegen.cache import cached
-from fetchadd._codegen.lowering import words_of
 from fetchadd._errors import DeviceError
+from fetchadd._ir.expressions import words_of
 from fetchadd._ir.printer import show
 from fetchadd._ir.statements import Program
 from fetchadd._passes.combining import Reduction
@@ -37,6 +36,8 @@ def for_kernel(kernel: Specialization, variant: Variant) -> CompiledTask:
     places = [kernel.positions[strategy.array] for strategy in variant.strategies]
 
     def build() -> Program:
+        from fetchadd._backends.cpu.lowering import processor_of
+
         return make_task(kernel.program, kernel.options, variant, processor_of(llvm.host()))
 
     return _compile(build, words, kernel.text, kernel.program.own_maths, kernel.options.bounds_check, variant, places)
@@ -50,6 +51,8 @@ def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) 
 
 def _compile(build: Callable[[], Program], words: int, *key: object) -> CompiledTask:
     def generate() -> bytes:
+        from fetchadd._backends.cpu.lowering import write_module  # which a warm cache never needs
+
         return llvm.emit(write_module(build(), host_target(), llvm.host()), llvm.host(), "object")[0]
 
     if (name := repr(key)) not in _loaded:

@@ -19,9 +19,8 @@ from fetchadd._backends.gpu.faults import error_of
 from fetchadd._backends.gpu.lowering import ENTRY
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.gpu.queue import Function, OutOfMemory, Queue
-from fetchadd._codegen.lowering import words_of
 from fetchadd._errors import DeviceError, UnsupportedError
-from fetchadd._ir.expressions import Array, Var
+from fetchadd._ir.expressions import Array, Var, words_of
 from fetchadd._model.dtypes import FLOAT64, INT32
 from fetchadd._plan.trace import tracing
 from fetchadd._plan.tracing import ask, do, formula, observe, once, opaque
