@@ -1,5 +1,6 @@
 """A translation from the disk is used when all that it read is the same, and only then."""
 
+import builtins
 import math
 import types
 from collections import namedtuple
@@ -94,6 +95,50 @@ def test_a_stored_translation_still_watches_what_it_read(translated):
         exec(change, scope)
         kernel.launch(1, x)
         assert x[0] == expected
+    assert len(translated) == 3
+
+
+@pytest.mark.parametrize(("owner", "prefix"), [(builtins, ""), (np, "np."), (math, "math.")])
+def test_a_name_that_was_put_into_another_module_is_read_again(translated, owner, prefix):
+    example = define(SOURCE.format(f"{prefix}added(2.5)"))["example"]
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in (int, float) * 2:
+            patch.setattr(owner, "added", kind, raising=False)
+            assert afresh(example) == kind(2.5)
+    assert len(translated) == 2
+
+
+@pytest.mark.parametrize("make", [lambda: tuple(range(2)), lambda: str(1.5), lambda: float("1.5")])
+def test_equal_values_need_not_be_one_object(translated, make):
+    scope = define(SOURCE.format("a is b"), a=(first := make()))
+    for scope["b"] in first, make():
+        assert afresh(scope["example"]) == (scope["a"] is scope["b"])
+
+
+def test_text_follows_the_way_that_numpy_prints(translated):
+    scope = define(SOURCE.format("len(f'{c!r}')"), c=np.float64(1))
+    for legacy in False, "1.25":
+        with np.printoptions(legacy=legacy):
+            assert afresh(scope["example"]) == len(repr(scope["c"]))
+
+
+def test_settings_that_raise_for_a_missing_attribute_are_only_a_miss(translated):
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    assert afresh(define(SOURCE.format("c['a']"), c=Settings(a=3))["example"]) == 3
+
+
+def test_a_damaged_or_unwritable_cache_is_only_a_miss(translated, tmp_path):
+    example = define(SOURCE.format(3))["example"]
+    assert afresh(example) == 3
+    for entry in (entries := list(tmp_path.iterdir())):
+        entry.write_bytes(entry.read_bytes()[:-9])
+    assert afresh(example) == 3
+    for entry in entries:
+        entry.unlink()
+        entry.mkdir()
+    assert afresh(example) == 3
     assert len(translated) == 3
 
 

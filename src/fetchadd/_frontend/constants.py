@@ -33,7 +33,11 @@ class Constants:
 
     def watching(self, function: FunctionType) -> "Constants":
         """What fetchadd's own functions read stays put, and watching it would cost every call of the library."""
-        return Constants(self.trail) if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
+        return self.unwatched() if function.__globals__.get("__name__", "").startswith("fetchadd.") else self
+
+    def unwatched(self) -> "Constants":
+        """For what stays put while a process runs, but may be different in the next."""
+        return Constants(self.trail)
 
     def entry(self, namespace: dict[str, Any], name: str) -> Any:
         return self.read(dict.get, namespace, name)

@@ -62,6 +62,7 @@ class Findings:
     is_eager: bool = False  # arguments overlap, so nothing may be read later than NumPy would read it
     has_groups: bool = False
     has_read_sizes: bool = False  # in a way that no condition which can be stored stands for
+    has_told_copies_apart: bool = False  # with `is`, which descriptions of their values cannot do
 
     @property
     def count(self) -> int:

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from functools import partial, reduce
 from inspect import getattr_static
 from types import FunctionType, ModuleType
@@ -76,6 +77,7 @@ OPERATORS = {
     ast.Invert: "invert",
 }
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_COPIED = (tuple, str, bytes, range, int, float, complex, np.generic)  # equal ones may or may not be one object
 _SPECIAL = {"Mult": "mul", "MatMult": "matmul", "Div": "truediv", "USub": "neg", "UAdd": "pos"}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _UNSUPPORTED = {
@@ -326,6 +328,8 @@ class Expressions(Variables):
                 return n.negation(self, optional.present)
             if left is not None and right is not None and not (is_static(left) and is_static(right)):
                 raise Rejected("`is` works only with None and constants", "Use ==.")
+            if type(left) is type(right) and isinstance(left, _COPIED) and not isinstance(left, bool | Enum):
+                self.findings.has_told_copies_apart = True
             return left is right
         if isinstance(op, ast.Eq | ast.NotEq) and (left is None or right is None):
             return self.compare(ast.Is() if isinstance(op, ast.Eq) else ast.IsNot(), left, right)
@@ -379,11 +383,11 @@ class Expressions(Variables):
 
     def static(self, owner: object, name: str) -> Result:
         # What belongs to these modules stays put, and watching it would cost every launch.
-        fixed = isinstance(owner, ModuleType) and owner.__name__.split(".")[0] in ("fetchadd", "numpy", "math")
+        package = owner.__name__.split(".")[0] if isinstance(owner, ModuleType) else ""
+        constants = self.constants.unwatched() if package in ("numpy", "math") else self.constants
         try:
-            return outside.value_of(
-                self, name, getattr(owner, name) if fixed else self.constants.attribute(owner, name)
-            )
+            is_fixed = package == "fetchadd" or (owner is np and name in ("r_", "c_"))  # those cannot be described
+            return outside.value_of(self, name, getattr(owner, name) if is_fixed else constants.attribute(owner, name))
         except (LookupError, AttributeError):
             raise Rejected(f"{describe(owner)} has no attribute '{name}'", "Check the spelling.") from None
 

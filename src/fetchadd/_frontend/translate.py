@@ -88,7 +88,7 @@ def translate(
         {parameter: array for parameter, (_, array) in walker.captured.items()},
         walker.log,
         walker.outcome(),
-        not (findings.has_read_sizes or walker.captured or walker.log),
+        not (findings.has_read_sizes or findings.has_told_copies_apart or walker.captured or walker.log),
     )
 
 

@@ -215,7 +215,7 @@ class Variables(Context):
             try:
                 return outside.value_of(self, name, constants.entry(scope.__globals__, name))
             except LookupError:
-                return vars(builtins)[name]
+                return constants.unwatched().entry(vars(builtins), name)
         except LookupError:
             advice = "Check the spelling, or pass it as an argument."
             raise Rejected(f"the name '{name}' is not defined", advice) from None

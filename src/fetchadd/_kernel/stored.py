@@ -4,6 +4,7 @@ An entry has the trail of all that its translation read from outside, with a des
 if the same reads give values with the same descriptions. Whatever cannot be described in full is never stored.
 """
 
+import builtins
 import dataclasses
 import io
 import linecache
@@ -41,6 +42,7 @@ class _Describer:
     def __init__(self) -> None:
         self.owners: list[object] = []
         self.numbers: dict[int, int] = {}
+        self._is_new(vars(builtins))
 
     def _is_new(self, owner: object) -> bool:
         if id(owner) in self.numbers:
@@ -110,6 +112,8 @@ class _Describer:
 
 def _name(value: object) -> str:
     """Gives the full name of a class or function that only another release could change, or else nothing."""
+    if not (isinstance(value, type) or type(value).__module__.partition(".")[0] in _FIXED):
+        return ""  # and a user's own `__getattr__`, which may raise anything, is not run
     module = "numpy" if isinstance(value, np.ufunc) else getattr(value, "__module__", None)
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not (isinstance(module, str) and isinstance(name, str) and module.partition(".")[0] in _FIXED):
@@ -135,7 +139,8 @@ class Stored:
         self._roots, self._is_ours, self._entry = (function, given), is_ours, None
         self._variants: list[tuple[list[Step], bytes]] = []
         with suppress(_Indescribable, RecursionError):
-            self._entry = Entry("translation", sys.version, np.__version__, _Describer()(self._roots))
+            settings = sys.version, np.__version__, np.get_printoptions()["legacy"]
+            self._entry = Entry("translation", *settings, _Describer()(self._roots))
         if self._entry and (found := self._entry.read()):
             self._variants = pickle.loads(found)
 
