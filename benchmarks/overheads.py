@@ -118,7 +118,9 @@ def run() -> Iterator[Row]:
 
     for slots in (1 << 16, 1 << 20, 1 << 24) if sys.platform == "linux" else ():
         for threads in (2, 64):
-            extra = _in_new_process(_PEAK_MEMORY, slots, COUNT, FETCHADD_NUM_THREADS=str(threads))
+            with tempfile.TemporaryDirectory() as cache:  # so that the first launch, not the second, pages LLVM in
+                settings = {"FETCHADD_NUM_THREADS": str(threads), "FETCHADD_CACHE_DIR": cache}
+                extra = _in_new_process(_PEAK_MEMORY, slots, COUNT, **settings)
             yield Row(f"extra memory, {short(slots)} slots, {threads} threads", extra, {}, max(128, 8e-6 * slots), "MB")
 
     values = normal(10 * COUNT)

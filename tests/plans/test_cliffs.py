@@ -36,7 +36,10 @@ LAUNCHES = {
     "a NumPy size": (lambda n, out, at, x, y: add.launch(np.int64(n), out, at, x), 6),
     "a dataclass": (lambda n, out, at, x, y: add_terms.launch(n, out, Terms(at, x), n / 7), 7),
     "a named tuple": (lambda n, out, at, x, y: add_terms.launch((n,), out, Pair(at, x)), 7),
-    "exact": (lambda n, out, at, x, y: add.launch(n, out, at, x, exact=True), 20),
+    "exact": (
+        lambda n, out, at, x, y: add.launch(n, out, at, x, exact=True),
+        30,
+    ),  # 19, or a few more on a busy machine
     "index_add": (lambda n, out, at, x, y: fa.index_add(out, at, x), 8),
     "a scalar value": (lambda n, out, at, x, y: fa.index_add(out, at, n), 8),
     "dropping": (lambda n, out, at, x, y: fa.scatter_add(out, at, x, mode="drop"), 8),
