@@ -125,3 +125,13 @@ def test_constants_against_the_header():
         constants |= {f"CL_DEVICE_{space.upper()}_FP_ATOMIC_{name}_EXT": bit for space, bit in bits.items()}
     constants["CL_DEVICE_SUB_GROUP_SIZES_INTEL"] = opencl.SUB_GROUP_SIZES
     assert tools.Header(tools.CONDA / "include", "CL/cl_ext.h").values(*constants) == list(constants.values())
+
+
+@pytest.mark.parametrize("name", devices.OPENCL)
+def test_large_scratch_arrays_fit_the_stack_of_a_group(name):
+    body = "t = np.zeros((3, len(x)))\nt[i % 3] = x + i\nout[i] = np.sort(t.ravel())[-1] + np.sort(t[i % 3])[0]"
+    kernel, out, x = kernel_of("out, x", body), np.zeros(600), np.arange(1000.0)
+    kernel.launch(600, out, x, device=devices.opencl(name))
+    assert out.tolist() == list(range(999, 2199, 2))
+    with pytest.raises(fa.UnsupportedError, match="a group here can have at most"):
+        kernel_of("out, x", f"{body}\nfa.barrier()").launch(512, out, x, group_size=256, device=devices.opencl(name))

@@ -106,7 +106,7 @@ def test_a_series_keeps_its_labels():
 def test_a_new_closure_is_not_compiled_for(monkeypatch):
     function = fa.parallel(function_of(COMPILED["closures"], data()))
     function(**data())
-    monkeypatch.setattr(loop.Body, "_translate", None)
+    monkeypatch.setattr(loop.Body, "_candidates", None)
     function(**data(1))
 
 

@@ -8,7 +8,6 @@ import builtins
 import dataclasses
 import io
 import linecache
-import marshal
 import pickle
 import sys
 from collections.abc import Iterator
@@ -27,6 +26,11 @@ from fetchadd._model.dtypes import DType
 
 _VARIANTS = 8  # of one function for the same types
 _FIXED = {"builtins", "cmath", "fetchadd", "functools", "itertools", "math", "ml_dtypes", "numpy", "_operator"}
+_OF_CODE = (
+    "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount", "co_posonlyargcount",
+    "co_kwonlyargcount", "co_flags", "co_exceptiontable", "co_filename", "co_qualname", "co_firstlineno",
+    "co_linetable",
+)  # fmt: skip
 _SINGLETONS = (TRUE, FALSE)  # which the passes tell by identity
 
 Step = tuple[int, int, str, bool, str]  # how, from which owner, the name, whether it is watched, and what it gave
@@ -68,7 +72,9 @@ class _Describer:
         if isinstance(value, tuple):
             return f"{self(kind)}({self._all(*value)})"
         if isinstance(value, CodeType):
-            return marshal.dumps(value, 2).hex()  # later versions depend on reference counts
+            return f"code({[getattr(value, each) for each in _OF_CODE]},{self(value.co_consts)})"
+        if isinstance(value, frozenset):  # as in `x in {1, 2}`
+            return f"set({sorted(map(self, value))})"
         return self._first_seen(value) if self._is_new(value) else f"#{self.numbers[id(value)]}"
 
     def _all(self, *values: object) -> str:

@@ -12,18 +12,20 @@ from fetchadd._backends.gpu.passes.items import QUICK, reciprocal
 from fetchadd._backends.gpu.passes.pipeline import Variant
 from fetchadd._backends.gpu.passes.tactics import THREADS, Choice, choose
 from fetchadd._backends.specialization import Specialization
+from fetchadd._errors import UnsupportedError
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Array
-from fetchadd._ir.rewrite import contains, find, size
+from fetchadd._ir.expressions import Array, Memory
+from fetchadd._ir.rewrite import contains, declared_arrays, find, size
 from fetchadd._model.dtypes import accumulator
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._passes.ranges import Guess, Proof
-from fetchadd._passes.support import plan_for
+from fetchadd._passes.support import footprint, plan_for
 from fetchadd._plan.tracing import formula, observe, once, pinned
 from fetchadd._targets.rules import Method
 
 _BLOCKS_PER_UNIT = 4  # a guess for choosing the tactics. Once there is code, the driver knows
 _STEPS = 16
+_GROUP_STACK = 4 << 20  # bytes; half of what such a thread has
 _UNROLLED = 320  # statements
 _SHORT_ROW = 8
 _TRACED = 100  # statements
@@ -117,12 +119,25 @@ def _sizes(kernel: Specialization, values: Values, among: Container[object]) -> 
     return tuple(found)
 
 
+def _group_limit(kernel: Specialization, grid: Grid) -> int:
+    """An OpenCL CPU keeps a whole group's private arrays on one thread's stack, and does not check that they fit."""
+    if not kernel.target._hardware.is_cpu:
+        return kernel.target._group_limit
+    private = sum(footprint(each) for each in declared_arrays(kernel.program.body) if each.memory is Memory.PRIVATE)
+    most = 1 << (_GROUP_STACK // max(private, 1)).bit_length() - 1
+    if grid.group and math.prod(grid.group) > most:
+        raise UnsupportedError(
+            f"each work-item has {private:,} bytes of arrays, so a group here can have at most {most}"
+        )
+    return min(kernel.target._group_limit, most)
+
+
 def schedule_launch(kernel: Specialization, grid: Grid, values: Values, fine: tuple[int, ...]) -> Schedule:
     prove, guess = cache(lambda: _prove(kernel, grid, values)), _guess(kernel, grid, values)
     target, hardware, operations = kernel.target, kernel.target._hardware, kernel.separate(values)[0]
     # Small launches all share one variant, whatever could be proven about each.
     large = guess.work * grid.total > 16 * hardware.few_updates
-    plain = plain_launch(grid, target._group_limit, fine)
+    plain = plain_launch(grid, _group_limit(kernel, grid), fine)
     variant = plain.variant._replace(proven=tuple(sorted(prove().proven)) if large else ())
     blocks, room, rows = plain.blocks, None, set()
     if not grid.group:
