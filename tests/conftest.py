@@ -3,6 +3,8 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
@@ -70,8 +72,12 @@ def no_outsiders():
 @pytest.fixture(autouse=True)
 def patches_reach_translations(request):
     """The key of a stored translation covers the compiler's source, and not what a test has patched in it."""
-    if "monkeypatch" in request.fixturenames:
-        request.getfixturevalue("monkeypatch").setattr(stored, "Entry", lambda *key: None)
+    with (
+        mock.patch.object(stored, "Entry", lambda *key: None)
+        if "monkeypatch" in request.fixturenames
+        else nullcontext()
+    ):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -51,7 +51,7 @@ def test_bins_are_sized_by_need(driver, cupy):
 def test_few_wide_bins_take_no_atomics(monkeypatch, gpu, op, dtype):
     make_eager(monkeypatch, gpu)
     reduce = kernel_of("a, index, x", f"fa.atomic.{op}(a, index[i], x[i])")
-    index, x = RANDOM.integers(0, 2, 4500), RANDOM.integers(-999, 999, 4500).astype(dtype)
+    index, x = RANDOM.integers(0, 2, 6300), RANDOM.integers(-999, 999, 6300).astype(dtype)
     found, expected = np.zeros((2, 2), dtype)
     assert "bins to itself" in str(reduce.explain(len(x), found, index, x, target=gpu.target))
     reduce.launch(len(x), found, index, x, device=gpu)

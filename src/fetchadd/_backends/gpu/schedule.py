@@ -23,7 +23,7 @@ from fetchadd._passes.support import footprint, plan_for
 from fetchadd._plan.tracing import formula, observe, once, pinned
 from fetchadd._targets.rules import Method
 
-_BLOCKS_PER_UNIT = 4  # a guess for choosing the tactics. Once there is code, the driver knows
+_BLOCKS_PER_UNIT = 6  # a guess for choosing the tactics. Once there is code, the driver knows
 _STEPS = 16
 _GROUP_STACK = 4 << 20  # bytes; half of what such a thread has
 _UNROLLED = 320  # statements
