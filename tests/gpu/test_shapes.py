@@ -116,13 +116,16 @@ def test_scratch_comes_from_a_pool_that_keeps_a_bounded_amount(driver):
 
 def test_no_work_item_of_a_loop_goes_through_a_long_table(monkeypatch, driver):
     share_everything(monkeypatch)
-    tops, on_top = [], running._Chunked._on_top
-    monkeypatch.setattr(running._Chunked, "_on_top", lambda self, kind: (tops.append(self), on_top(self, kind)))
+    seen, on_top = set(), running._Chunked._on_top
+
+    def noting(self, program):
+        seen.add((bool(self.kernels.visits), len(self.tables[-1]) <= running.FAN < self.grid.size[0]))
+        on_top(self, program)
+
+    monkeypatch.setattr(running._Chunked, "_on_top", noting)
     body = "for i in range(n):\n    order[start[k[i]]] = i\n    start[k[i]] += 1"
     assert "in parallel" in assert_like_python(body, data(), device=driver.kind)
-    assert tops and all(
-        each.kernels.visits and len(each.tables[-1]) <= running.FAN < each.grid.size[0] for each in tops
-    )
+    assert seen == {(True, True)}
 
 
 @pytest.mark.parametrize("name", ["cpu", "cuda-stand-in", "pocl"])

@@ -48,7 +48,11 @@ def test_processes_share_it(folder, tmp_path):
     values = ["0.0", "-0.0"] * 3
     with ThreadPoolExecutor(6) as threads:
         assert list(threads.map(lambda value: run_script(tmp_path, SCRIPT, value).strip(), values)) == values
-    before = {entry: entry.stat().st_mtime_ns for entry in folder.iterdir()}
+
+    def machine_code():  # the other entries are pickled translations, under each script's own name
+        return {entry: entry.stat().st_mtime_ns for entry in folder.iterdir() if entry.read_bytes()[32] != 0x80}
+
+    before = machine_code()
     assert len(before) == 3  # the pool, and one kernel for each value
     assert run_script(tmp_path, SCRIPT, "-0.0") == "-0.0\n"
-    assert before == {entry: entry.stat().st_mtime_ns for entry in folder.iterdir()}
+    assert before == machine_code()

@@ -126,7 +126,7 @@ class Trace:
         return error
 
     def _compute(self, kind: Kind, compute: Callable[[], object]) -> object:
-        this_thread.trace = None
+        outer, this_thread.trace = this_thread.trace, None
         try:
             if self.error and kind in (Kind.EFFECT, Kind.QUERY):
                 raise self.take_error()
@@ -136,7 +136,7 @@ class Trace:
             self.is_complete, self.is_in_tree, self.error = False, False, None
             raise
         finally:
-            this_thread.trace = self
+            this_thread.trace = outer
 
     def _advance(self, kind: Kind, expression: Expression) -> Step:
         """Goes on to the tree's next step, or makes a new one."""
