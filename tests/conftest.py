@@ -49,6 +49,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         marker, given = item.get_closest_marker("sampled"), getattr(getattr(item, "callspec", None), "params", {})
         name = given.get("device") or given.get("gpu") or given.get("library")
+        if (thinned := item.get_closest_marker("thinned")) and not tools.FULL:
+            seen[item.function] += 1
+            if seen[item.function] % thinned.args[0] != 1:
+                continue
         if marker and name in devices.COSTLY and not tools.FULL:
             seen[item.function, name] += 1
             every = marker.kwargs.get(name.split("-")[0], marker.args[0])

@@ -74,6 +74,7 @@ def test_as_written(name):
     "target", [fa.target("sm_90"), fa.target("gfx908"), replace(fa.target("spirv"), _shuffles=False)], ids=str
 )
 @pytest.mark.parametrize("name", WORK)
+@pytest.mark.thinned(2)
 def test_after_the_gpu_passes(name, target):
     for number, (kernel, grid, values) in enumerate(specialised(name, target)):
         if name == "library" and grid.group and target._lanes != 32:  # its sizes were worked out for the CPU's lanes

@@ -15,6 +15,7 @@ import scipy.special
 
 import fetchadd as fa
 from fetchadd._functions import table
+from tests.support import tools
 from tests.support.oracle import assert_agrees
 from tests.support.programs import kernel_of
 
@@ -98,10 +99,12 @@ def _assert_line_agrees(line, kind, device):
     assert_agrees_on_rows(body, kind, device, out=np.zeros((3, len(line), 1210), complex))
 
 
-@pytest.mark.parametrize("kind", WIDTHS)
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line[0])
-def test_functions_of_rows(line, kind):
-    _assert_line_agrees(line, kind, "cpu")
+@pytest.mark.slow
+def test_functions_of_rows(line):
+    """Unless all tests are asked for, the lines take the kinds of width in turns."""
+    for kind in WIDTHS if tools.FULL else [list(WIDTHS)[LINES.index(line) % len(WIDTHS)]]:
+        _assert_line_agrees(line, kind, "cpu")
 
 
 @pytest.mark.sampled(6)

@@ -32,6 +32,7 @@ def failures(suite, dtype, space, ops=tuple(Op)):
 
 @pytest.mark.parametrize("space", fa.Space)
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.sampled(1, intel=3, pocl=3)
 def test_device(device, dtype, space):
     assert not failures(suite_for(device, dtype), dtype, space)
 

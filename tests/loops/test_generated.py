@@ -15,6 +15,7 @@ def run(seeds, device):
 
 
 @pytest.mark.parametrize("batch", range(60 if tools.FULL else 6))
+@pytest.mark.thinned(2)
 def test_on_the_cpu(monkeypatch, batch):
     share_everything(monkeypatch, 3 + batch % 3)
     texts = run(range(40 * batch, 40 * batch + 40), "cpu")

@@ -81,7 +81,7 @@ def shared(monkeypatch):
     share_everything(monkeypatch)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", PARALLEL)
 def test_in_parallel(name, device):
     text = assert_like_python(PARALLEL[name], data(), device=device)

@@ -134,6 +134,7 @@ def test_a_target_that_has_only_dlpack():
 
 @pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100"])
 @pytest.mark.slow
+@pytest.mark.thinned(2)
 def test_no_library_kernel_spills(monkeypatch, target):
     as_on_a_gpu(monkeypatch)
     for kernel, _, args, group in examples.launches(lambda: everything(np.array, np.array)):

@@ -90,6 +90,7 @@ def is_shared(function, launch):
 
 @pytest.mark.parametrize("block", range(6))
 @pytest.mark.slow
+@pytest.mark.thinned(2)
 def test_nothing_that_is_shared_stays_plain(block):
     plain = apart = 0
     for seed in range(block * 25, block * 25 + 25):

@@ -117,6 +117,7 @@ def test_waves_and_barriers(name):
 
 
 @pytest.mark.parametrize("example", examples.NAMES)
+@pytest.mark.thinned(2)
 def test_no_example_spills(example):
     for name in TARGETS:
         for compiled in examples.compiled(example, name):
