@@ -27,7 +27,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the CPU and the interpreter, and a third of the cases")
+    parser.addoption("--quick", action="store_true", help="only the CPU and the interpreter, and an eighth of the cases")
     parser.addoption("--cards", action="store_true", help="only what runs on a real GPU")
 
 
@@ -39,7 +39,7 @@ def _quick(items):
             continue
         if given.get("device", "cpu") in ("cpu", "interpreter") and not {"gpu", "driver", "library"} & given.keys():
             seen[key := (item.function, given.get("device"))] += 1
-            if seen[key] % 3 == 1:
+            if seen[key] % 8 == 1:
                 yield item
 
 
