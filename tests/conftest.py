@@ -27,7 +27,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the CPU and the interpreter, and an eighth of the cases")
+    parser.addoption(
+        "--quick", action="store_true", help="only the CPU and the interpreter, and an eighth of the cases"
+    )
     parser.addoption("--cards", action="store_true", help="only what runs on a real GPU")
 
 
