@@ -46,7 +46,7 @@ class Constants:
         return self.read(getattr, owner, name)
 
     def cell(self, cell: CellType, name: str) -> Any:
-        return self.read(_cell_contents, cell, name)
+        return self.read(cell_contents, cell, name)
 
     def contents(self, array: NDArray[np.generic]) -> Any:
         self.read(_array_contents, array, "an array's contents")
@@ -84,14 +84,14 @@ def _items(holder: list[object] | dict[str, object], name: str, missing: object)
     return tuple(holder.items() if isinstance(holder, dict) else holder)
 
 
-def _cell_contents(cell: CellType, name: str, missing: object) -> object:
+def cell_contents(cell: CellType, name: str, missing: object) -> object:
     try:
         return cell.cell_contents
     except ValueError:
         return missing
 
 
-FETCHES = (dict.get, getattr, _cell_contents, _array_contents, _items)
+FETCHES = (dict.get, getattr, cell_contents, _array_contents, _items)
 
 
 def same(a: object, b: object) -> bool:

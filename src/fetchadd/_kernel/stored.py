@@ -19,7 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 import numpy as np
 
 from fetchadd._codegen.cache import Entry
-from fetchadd._frontend.constants import FETCHES, MISSING, Constants
+from fetchadd._frontend.constants import FETCHES, MISSING, Constants, cell_contents
 from fetchadd._frontend.interface import Translation
 from fetchadd._ir.expressions import FALSE, TRUE
 from fetchadd._model.dtypes import DType
@@ -106,12 +106,14 @@ class _Describer:
         for owner in (function.__globals__, *cells):
             self._is_new(owner)
         if module and module.startswith("numpy"):
-            return _name(function) or self(object())
+            if name := _name(function):
+                return name
+            raise _Indescribable
         lines = []
         if not (module and module.startswith("fetchadd.")):  # messages quote them
             last = max(line or 0 for *_, line in code.co_lines())
             lines = linecache.getlines(code.co_filename, function.__globals__)[code.co_firstlineno - 1 : last]
-        contents = (FETCHES[2](cell, "", MISSING) for cell in cells)
+        contents = (cell_contents(cell, "", MISSING) for cell in cells)
         names = module, function.__name__, self.numbers[id(function.__globals__)], "".join(lines)
         return f"def({self._all(*names, code, function.__defaults__, function.__kwdefaults__, *contents)})"
 
@@ -162,7 +164,7 @@ class Stored:
         for how, number, name, is_watched, expected in trail:
             value, owner = MISSING, describe.owners[number]
             with suppress(LookupError):
-                value = (constants if is_watched else Constants()).read(FETCHES[how], owner, name)
+                value = (constants if is_watched else constants.unwatched()).read(FETCHES[how], owner, name)
             try:
                 if describe(value) != expected:
                     return None
