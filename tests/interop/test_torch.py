@@ -308,6 +308,22 @@ def test_counts_do_not_overflow_a_half(reduce):
     assert (values.grad == 1 / 64).all()
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.bfloat16, torch.float32, torch.int64])
+def test_native_code_sees_a_tensor_as_its_attributes_show_it(dtype, monkeypatch):
+    from fetchadd._arrays import torch as adapter
+
+    whole = torch.arange(120).reshape(4, 5, 6).to(dtype)
+    tensors = whole, whole[1:, ::2, 3], whole.permute(2, 0, 1), whole[2, 3, 4], whole[:0], whole[0, :1].expand(7, 6)
+
+    def layouts():
+        return [(e.ctypes.data, e.shape, e.strides, e.dtype, e.flags.num) for e in map(adapter.ADAPTER.view, tensors)]
+
+    assert adapter._EXPORTER
+    natively = layouts()
+    monkeypatch.setattr(adapter, "_EXPORTER", None)
+    assert natively == layouts()
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_tensors_with_no_memory_of_their_own():
     x = torch.arange(1000.0)
@@ -316,5 +332,10 @@ def test_tensors_with_no_memory_of_their_own():
     for part in (slice(None), slice(5, None)):
         with pytest.raises(TypeError, match="no memory of its own"):
             torch.func.functionalize(lambda x: fa.histogram(x[part], 4))(x)  # noqa: B023
+    for part in (slice(None), slice(5, None)):
+        fa.histogram(view := x.clone()[part], 4)
+        view.untyped_storage().resize_(0)  # as sharded training does
+        with pytest.raises(TypeError, match="'a' cannot be used as an array"):
+            fa.histogram(view, 4)
     edges = tools.module("torch_geometric").EdgeIndex([[0, 1, 1], [1, 2, 2]])
     assert fa.bincount(edges[1]).tolist() == [0, 1, 2] and fa.argwhere(edges).shape == (5, 2)

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from fetchadd._arrays.adapter import ADAPTER, Adapter
-from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, HostArray, Owner
-from fetchadd._plan.tracing import observe
+from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, Owner
+from fetchadd._plan.tracing import formula, observe
 
 NUMPY = ADAPTER
 _BY_PACKAGE = {
@@ -48,16 +48,17 @@ def _loaded(module: str) -> Adapter:
 
 def belongs_to_process(array: AnyArray) -> bool:
     """Tells whether it is sure that no other process has the array's memory mapped."""
-    return isinstance(array, np.ndarray) and (array.flags.owndata or observe(_has_private_base, array))
-
-
-def _has_private_base(array: HostArray) -> bool:
-    base: Foreign = array.base
-    while isinstance(base, np.ndarray):
-        if base.flags.owndata:
-            return True
-        base = base.base
-    return base.is_private if type(base) is Owner else (_for_type(base.__class__) or NUMPY).is_private(base)
+    if not isinstance(array, np.ndarray):
+        return False
+    if array.flags.owndata:
+        return True
+    base = formula(getattr, array, "base")
+    kind: type = observe(type, base)
+    if issubclass(kind, np.ndarray):
+        return observe(belongs_to_process, base)
+    return bool(
+        observe(getattr, base, "is_private") if kind is Owner else observe((_for_type(kind) or NUMPY).is_private, base)
+    )
 
 
 def is_complex_array(value: object) -> bool:

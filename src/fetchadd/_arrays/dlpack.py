@@ -32,8 +32,23 @@ class _Versioned(ctypes.Structure):
     )  # fmt: skip
 
 
+class _Exchange(ctypes.Structure):
+    _fields_ = (
+        ("major", c_uint32), ("minor", c_uint32), ("earlier", c_void_p),
+        ("allocate", c_void_p), ("export", c_void_p), ("adopt", c_void_p), ("describe", c_void_p),
+    )  # fmt: skip
+
+
 _name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def exporter_of(kind: type) -> int | None:
+    """Finds the address of the C function that describes an array of this class, if its library offers one."""
+    if (capsule := getattr(kind, "__dlpack_c_exchange_api__", None)) is None:
+        return None
+    table = _Exchange.from_address(_pointer_of(capsule, b"dlpack_exchange_api"))
+    return table.describe if table.major == 1 else None
 
 
 def _export(array: Foreign, queue: object = None, **keywords: object) -> AnyArray:

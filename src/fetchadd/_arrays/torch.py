@@ -9,10 +9,15 @@ from torch import Tensor
 from fetchadd._arrays import queues
 from fetchadd._arrays import torch_internals as internals
 from fetchadd._arrays.adapter import Numeric
+from fetchadd._arrays.dlpack import exporter_of
 from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, borrow
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
-from fetchadd._plan.tracing import do, observe, opaque, pinned, step
+from fetchadd._native.builtins import native
+from fetchadd._plan.tracing import do, host_view, observe, opaque, pinned, step
+
+PLAIN = Tensor, torch.nn.Parameter
+_EXPORTER = exporter_of(Tensor)
 
 
 class Torch(Numeric):
@@ -22,11 +27,16 @@ class Torch(Numeric):
         return issubclass(kind, Tensor)
 
     def view(self, value: Tensor) -> AnyArray:
-        dtype, layout = numpy_type(pinned(value.dtype)), pinned(value.layout)
-        if layout is not torch.strided or not (value.is_cpu or value.is_cuda):
-            raise TypeError(f"it is a {layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
+        dtype = numpy_type(pinned(value.dtype))
         if observe(internals.is_traced):
             raise TypeError("it is being traced, and the graph would leave this call out; use fetchadd.torch")
+        # Asking a tensor for each field costs as much as a small launch, so native code reads what it can.
+        if _EXPORTER and value.__class__ in PLAIN and not (observe(internals.are_transforms_active) or value.is_neg()):
+            array = host_view(native().exported, _EXPORTER, dtype, value, value.storage_offset())
+            if array is not None:
+                return array
+        if (layout := pinned(value.layout)) is not torch.strided or not (value.is_cpu or value.is_cuda):
+            raise TypeError(f"it is a {layout} tensor on {value.device}; use a dense one on a CPU or a GPU")
         value = _plain(value)
         tensor = value.resolve_neg() if value.is_neg() else value
         is_wrapped = observe(internals.are_transforms_active) and observe(internals.is_wrapped_by_transform, tensor)

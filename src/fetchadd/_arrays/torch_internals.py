@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function as enable_single_level_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+from torch.utils import _python_dispatch
 
 __all__ = ["SingleLevelFunction", "enable_single_level_function"]
 F = TypeVar("F", bound=Callable[..., object])
@@ -44,7 +45,7 @@ def is_transformed() -> bool:
 
 def is_traced() -> bool:
     """Tells whether `torch.jit.trace` or `make_fx` is recording. Neither looks on while an operator runs."""
-    if not torch.utils._python_dispatch._is_in_torch_dispatch_mode:
+    if not _python_dispatch._is_in_torch_dispatch_mode:
         return bool(is_jit_tracing())
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return bool(is_jit_tracing() or (proxies and proxies.get_proxy_mode() is not None))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, is_dataclass
 import numpy as np
 
 from fetchadd._arrays.adapters import as_pairs, is_complex_array
-from fetchadd._arrays.overlap import overlap
+from fetchadd._arrays.overlap import might_overlap, overlap
 from fetchadd._arrays.views import Foreign, HostArray
 from fetchadd._backends import devices
 from fetchadd._ir.rewrite import find
@@ -17,7 +17,7 @@ from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.launcher import Size
 from fetchadd._kernel.structures import Unpacked, is_plain_object
 from fetchadd._kernel.versions import Versions
-from fetchadd._plan.tracing import host_array, once, opaque
+from fetchadd._plan.tracing import once
 
 Layout = tuple[Foreign, ...]  # its kind, then a constant's value, or a structure's class and its parts by name
 _OPTIONS = ("group_size", "device", "exact")
@@ -55,11 +55,6 @@ def with_own_constants(layout: Layout) -> Layout:
     """Copies the NumPy arrays and lists in it, for a launch that runs later, when the caller may have changed them."""
     by_position, by_name = layout
     return tuple(map(_copied, by_position)), tuple([(name, _copied(each)) for name, each in by_name])
-
-
-def placeholder(shape: Sequence[int], dtype: np.dtype[np.generic]) -> HostArray:
-    """Makes an array that has a shape and a type, but no memory to speak of."""
-    return host_array(np.ndarray, tuple(shape), dtype, opaque(bytearray, 16), 0, (0,) * len(shape))
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,8 @@ class Job:
         ]
         arrays = list(arrays)
         for at in roles.written:
-            if any(overlap(views[at], each) for other, each in enumerate(views) if other != at):
+            others = views[:at] + views[at + 1 :]
+            if might_overlap([views[at]], others) and any(overlap(views[at], each) for each in others):
                 arrays[at] = copy(arrays[at])
         idle = {*roles.written} & roles.unread - {*used}
         named = {roles.names[at]: each for at, each in gradients.items() if at not in idle}

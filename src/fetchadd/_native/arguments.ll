@@ -6,6 +6,10 @@
 ; Likewise for a dtype: the scalar type; kind, byte order and type number in one word; flags; the element size.
 %DType = type { ptr, i64, i64, i64 }
 
+; As in dlpack.h: data, the device's type and number, rank, dtype, shape, strides in elements, offset in bytes.
+%DLTensor = type { i64, i32, i32, i32, i32, ptr, ptr, i64 }
+
+declare void @PyErr_Clear()
 declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare i64 @PyType_GetFlags(ptr)
@@ -411,10 +415,6 @@ done:
 define ptr @borrow(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
   %layout = load ptr, ptr %arguments
-  %dtype.at = getelementptr ptr, ptr %arguments, i64 1
-  %owner.at = getelementptr ptr, ptr %arguments, i64 2
-  %dtype = load ptr, ptr %dtype.at
-  %owner = load ptr, ptr %owner.at
   %flags.wide = call i64 @integer(ptr %arguments, i64 3)
   %flags = trunc i64 %flags.wide to i32
   %count = call i64 @PyTuple_Size(ptr %layout)
@@ -429,14 +429,86 @@ make:
   %data = load ptr, ptr %words
   %shape = getelementptr i64, ptr %words, i64 1
   %strides = getelementptr i64, ptr %shape, i64 %rank
-  call void @Py_IncRef(ptr %dtype)  ; both of NumPy's functions take a reference over
-  %array = call ptr @new_array(ptr @ndarray, ptr %dtype, i32 %rank.short, ptr %shape, ptr %strides, ptr %data, i32 %flags, ptr null)
-  %made = icmp ne ptr %array, null
-  br i1 %made, label %attach, label %raise
-attach:
-  call void @Py_IncRef(ptr %owner)
-  call i32 @set_base(ptr %array, ptr %owner)
+  %array = call ptr @view(ptr %arguments, i32 %rank.short, ptr %shape, ptr %strides, ptr %data, i32 %flags)
   ret ptr %array
 raise:
   ret ptr null
+}
+
+; exported(exporter, dtype, tensor, offset) returns a writable NumPy array in the tensor's memory. It returns None if
+; that is not the host's, or if there is none, in which case the address is just the `offset` in elements.
+; `exporter` is the address of the function `dltensor_from_py_object_no_sync` of the tensor's library.
+define ptr @exported(ptr %self, ptr %arguments, i64 %given) nounwind {
+entry:
+  %out = alloca %DLTensor
+  %strides = alloca i64, i64 64
+  %address = call i64 @integer(ptr %arguments, i64 0)
+  %exporter = inttoptr i64 %address to ptr
+  %tensor.at = getelementptr ptr, ptr %arguments, i64 2
+  %tensor = load ptr, ptr %tensor.at
+  %offset = call i64 @integer(ptr %arguments, i64 3)
+  %status = call i32 %exporter(ptr %tensor, ptr %out)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %forget, label %judge
+forget:
+  call void @PyErr_Clear()
+  br label %refuse
+judge:
+  %all = load %DLTensor, ptr %out
+  %base = extractvalue %DLTensor %all, 0
+  %device = extractvalue %DLTensor %all, 1
+  %rank = extractvalue %DLTensor %all, 3
+  %type = extractvalue %DLTensor %all, 4
+  %shape = extractvalue %DLTensor %all, 5
+  %steps = extractvalue %DLTensor %all, 6
+  %skipped = extractvalue %DLTensor %all, 7
+  %data = add i64 %base, %skipped
+  %type.bytes = lshr i32 %type, 11  ; the second byte has the bits of an element
+  %size.short = and i32 %type.bytes, 31
+  %size = zext i32 %size.short to i64
+  %nowhere = mul i64 %offset, %size
+  %has.memory = icmp ugt i64 %data, %nowhere
+  %on.host = icmp eq i32 %device, 1
+  %fits = icmp ule i32 %rank, 64
+  %readable = and i1 %on.host, %has.memory
+  %usable = and i1 %readable, %fits
+  br i1 %usable, label %next, label %refuse
+next:
+  %k = phi i32 [0, %judge], [%k.next, %axis]
+  %any = icmp ult i32 %k, %rank
+  br i1 %any, label %axis, label %make
+axis:
+  %step.at = getelementptr i64, ptr %steps, i32 %k
+  %stride.at = getelementptr i64, ptr %strides, i32 %k
+  %step = load i64, ptr %step.at
+  %stride = mul i64 %step, %size
+  store i64 %stride, ptr %stride.at
+  %k.next = add i32 %k, 1
+  br label %next
+make:
+  %first = inttoptr i64 %data to ptr
+  %array = call ptr @view(ptr %arguments, i32 %rank, ptr %shape, ptr %strides, ptr %first, i32 1024)
+  ret ptr %array
+refuse:
+  call void @Py_IncRef(ptr @none)
+  ret ptr @none
+}
+
+; Makes a NumPy array whose dtype and owner are the second and third of the %arguments.
+define internal ptr @view(ptr %arguments, i32 %rank, ptr %shape, ptr %strides, ptr %data, i32 %flags) nounwind {
+entry:
+  %dtype.at = getelementptr ptr, ptr %arguments, i64 1
+  %owner.at = getelementptr ptr, ptr %arguments, i64 2
+  %dtype = load ptr, ptr %dtype.at
+  %owner = load ptr, ptr %owner.at
+  call void @Py_IncRef(ptr %dtype)  ; both of NumPy's functions take a reference over
+  %array = call ptr @new_array(ptr @ndarray, ptr %dtype, i32 %rank, ptr %shape, ptr %strides, ptr %data, i32 %flags, ptr null)
+  %made = icmp ne ptr %array, null
+  br i1 %made, label %attach, label %done
+attach:
+  call void @Py_IncRef(ptr %owner)
+  call i32 @set_base(ptr %array, ptr %owner)
+  br label %done
+done:
+  ret ptr %array
 }

@@ -47,6 +47,7 @@ class _Native(NamedTuple):
     classify: Callable[[Any, tuple[Any, ...], int, int, int], bytes]
     alone: Callable[..., Any]
     borrow: Callable[[tuple[int, ...], object, object, int], Any]
+    exported: Callable[[int, object, object, int], Any]
     serve: Callable[[int], None]
 
 

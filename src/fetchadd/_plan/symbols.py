@@ -363,9 +363,9 @@ def lift(trace: Trace, named: Named, is_described: bool = False) -> Any:
     return pin(symbol) if isinstance(value, _CONSTANTS) else symbol
 
 
-def lift_array(trace: Trace, named: Named) -> HostSymbol:
+def lift_array(trace: Trace, named: Named) -> HostSymbol | None:
     guard(trace, call(native().describe, (Symbol(trace, named),)))
-    return HostSymbol(trace, named)
+    return None if named.value is None else HostSymbol(trace, named)
 
 
 def lift_result(trace: Trace, named: Named) -> Any:

@@ -149,7 +149,7 @@ def host_array(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.
 
 
 def host_view(make: Callable[P, NDArray[Any]], /, *args: P.args, **keywords: P.kwargs) -> NDArray[Any]:
-    """As `host_array`, for a view, which is made only once in a call however often it is asked for."""
+    """As `host_array`, for a view or None. It is made only once in a call however often it is asked for."""
     if trace := this_thread.trace:
         made = trace.formula(*call(make, *args, **keywords), Kind.QUERY)
         return cast(NDArray[Any], symbols.lift_array(trace, made))
@@ -162,3 +162,10 @@ def allocate(make: Callable[..., NDArray[Any]], shape: tuple[int, ...], dtype: n
         return make(shape, dtype)
     made = trace.run(Kind.QUERY, *call(make, shape[0] if len(shape) == 1 else shape, dtype))
     return cast(NDArray[Any], HostSymbol(trace, made, tuple(shape)))
+
+
+def placeholder(shape: Sequence[int], dtype: np.dtype[np.generic]) -> NDArray[Any]:
+    """Makes an array that has a shape and a type, but no memory to speak of. A plan makes it only for a step."""
+    if not (trace := this_thread.trace):
+        return np.ndarray(shape, dtype, bytearray(16), 0, (0,) * len(shape))
+    return cast(NDArray[Any], HostSymbol(trace, trace.formula(*call(placeholder, tuple(shape), dtype)), tuple(shape)))

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from fetchadd._arrays.views import AnyArray, DeviceArray
 from fetchadd._interop.jax.callbacks import Callback
-from fetchadd._interop.jobs import Job, placeholder, take_apart, with_own_constants
+from fetchadd._interop.jobs import Job, take_apart, with_own_constants
 from fetchadd._kernel.kernel import Kernel
 from fetchadd._kernel.launcher import Size
 from fetchadd._kernel.site import Site
+from fetchadd._plan.tracing import placeholder
 
 
 def _is_array(value: object) -> bool:

@@ -12,11 +12,11 @@ from torch import Tensor
 from fetchadd._arrays.adapters import adapter_of, is_complex_array
 from fetchadd._arrays.torch import numpy_type
 from fetchadd._arrays.torch_internals import example_size, has_constant_result, is_traced
-from fetchadd._interop.jobs import Job, Layout, Roles, placeholder, take_apart, with_own_constants
+from fetchadd._interop.jobs import Job, Layout, Roles, take_apart, with_own_constants
 from fetchadd._interop.torch.operators import Derivative, Differentiated, define, is_plain
 from fetchadd._kernel.kernel import BY_TOKEN, Kernel
 from fetchadd._kernel.launcher import Size
-from fetchadd._plan.tracing import pinned
+from fetchadd._plan.tracing import pinned, placeholder
 
 Number = int | float  # or PyTorch's symbol for one
 _jobs: "WeakValueDictionary[str, Job]" = WeakValueDictionary()
@@ -140,8 +140,8 @@ class _Launch(Derivative):
         assert roles
         if not roles.unchanged():
             raise RuntimeError(f"a value that {job.kernel!r} reads from outside has changed since it was launched")
-        given = [(at, each) for at, each in zip(roles.written, grads, strict=True) if each is not None]
-        incoming = {at: each for at, each in given if saved[at].is_floating_point() or saved[at].is_complex()}
+        # Autograd has no gradient for an array of integers.
+        incoming = {at: each for at, each in zip(roles.written, grads, strict=True) if each is not None}
         wanted = [at for at, is_needed in enumerate(needed) if is_needed]
         arguments = self.size, [*saved], self.numbers, [*incoming.values()], [*incoming], wanted
         if torch.is_grad_enabled() or not is_plain(*saved, *incoming.values()):
