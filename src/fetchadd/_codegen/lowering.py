@@ -38,7 +38,7 @@ _BY_SIGN = {"quotient": ("udiv", "sdiv"), "rest": ("urem", "srem"), "shr": ("lsh
 _FLOAT = {
     "add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg",
     "sum": "fadd reassoc contract", "difference": "fsub reassoc contract", "product": "fmul reassoc contract",
-    "ratio": "fdiv reassoc arcp",
+    "ratio": "fdiv arcp",  # with reassoc, LLVM turns x * sqrt(x) into sqrt(x**3), which overflows
 }  # fmt: skip
 _FLOAT_INTRINSICS = {op: op for op in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")}
 _FLOAT_INTRINSICS |= {"absolute": "fabs", "rint": "roundeven"}

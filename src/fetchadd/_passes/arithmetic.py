@@ -1,16 +1,18 @@
 """Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
 
+import math
 from collections.abc import Container, Mapping
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, const, select
+from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, const, product, select
 from fetchadd._ir.rewrite import expressions, find, nodes, rewrite, substitute, walk, with_expressions
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
 
 _LOW = 0xFFFF_FFFF
 _LOOSE = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio"}
+_INVERSE_ROOTS = (-0.5, -1.5, -2.5, -3.5)  # exponents
 _STRICT = {loose: strict for strict, loose in _LOOSE.items()}
 
 
@@ -93,16 +95,27 @@ def with_narrow_products(body: s.Body) -> s.Body:
 
 def loosened(body: s.Body) -> s.Body:
     """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts."""
-    return _respelt(body, _LOOSE)
+    firm = _index_sources(body)
+
+    def change(each: s.Statement) -> s.Body | None:
+        if not (isinstance(each, s.Assign) and isinstance(value := each.value, Apply) and value.op == "power"):
+            return None
+        base, exponent = value.args
+        if each.result in firm or not (isinstance(exponent, Const) and exponent.value in _INVERSE_ROOTS):
+            return None
+        code = Builder(each.at)
+        base = code.let(base)
+        inverse = code.let(base.like(1) / base.apply("sqrt"))
+        inverse = code.let(select(base.eq(-math.inf), 0, abs(inverse)))  # as `pow` has it for -inf and -0.0
+        code.assign(each.result, product((inverse,) * int(-2 * exponent.value)))
+        return code.body
+
+    return _respelt(rewrite(body, change), _LOOSE)
 
 
 def with_firm_indices(body: s.Body) -> s.Body:
     """What is converted to an integer stays as written: it is mostly a cell, on which an adjoint must agree."""
-    steps = find(body, s.Assign)
-    wholes = [
-        e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
-    ]
-    return as_written(body, _float_sources(steps, wholes)) if wholes else body
+    return as_written(body, firm) if (firm := _index_sources(body)) else body
 
 
 def as_written(body: s.Body, variables: Container[Expr]) -> s.Body:
@@ -126,12 +139,16 @@ def _is_from_float(value: Expr) -> bool:
     return isinstance(value, Apply) and value.op == "cast" and value.args[0].dtype.is_float
 
 
-def _float_sources(steps: list[s.Assign], values: list[Expr]) -> set[Expr]:
-    """The floats that the values are computed from."""
+def _index_sources(body: s.Body) -> set[Expr]:
+    """Finds the floats that integers are computed from."""
+    steps = find(body, s.Assign)
+    values = [
+        e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
+    ]
     formulas: dict[Expr, list[Expr]] = {}
     for each in steps:
         formulas.setdefault(each.result, []).append(each.value)
-    found, pending = set(), list(values)
+    found, pending = set(), values
     while pending:
         for node in (each for each in nodes(pending.pop()) if each.dtype.is_float):
             found.add(node)

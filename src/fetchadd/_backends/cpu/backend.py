@@ -2,7 +2,7 @@
 
 from fetchadd._arrays.views import Values
 from fetchadd._backends.backend import Backend, Code, Explanation
-from fetchadd._backends.cpu.passes.pipeline import Variant, make_task
+from fetchadd._backends.cpu.passes.variant import Variant
 from fetchadd._backends.cpu.runner import runner_of
 from fetchadd._backends.cpu.tasks import host_target
 from fetchadd._backends.specialization import Specialization
@@ -17,6 +17,7 @@ class CpuBackend(Backend):
 
     def compile(self, kernel: Specialization, grid: Grid, values: Values | None) -> Code:
         from fetchadd._backends.cpu.lowering import BASELINES, processor_of, write_module
+        from fetchadd._backends.cpu.passes.pipeline import make_task
 
         target = kernel.target
         machine = llvm.host() if target is host_target() else BASELINES[target.name]

@@ -7,11 +7,12 @@ from fetchadd._backends.backend import Explanation, not_combined
 from fetchadd._backends.cpu.lowering import processor_of
 from fetchadd._backends.cpu.passes.costs import PREPARING
 from fetchadd._backends.cpu.passes.lanes import lanes_of
-from fetchadd._backends.cpu.passes.pipeline import Effort, Variant, make_task
+from fetchadd._backends.cpu.passes.pipeline import make_task
 from fetchadd._backends.cpu.passes.remarks import remarks
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
+from fetchadd._backends.cpu.passes.variant import Effort, Variant
 from fetchadd._backends.cpu.runner import Runner, runner_of
 from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
 from fetchadd._backends.specialization import Specialization

@@ -8,9 +8,8 @@ import numpy as np
 
 from fetchadd._arrays.pages import aligned
 from fetchadd._arrays.views import HostArray, Values
-from fetchadd._backends.cpu.passes.batches import BATCH
-from fetchadd._backends.cpu.passes.lanes import WIDEST
 from fetchadd._backends.cpu.passes.strategies.base import Step
+from fetchadd._backends.cpu.passes.variant import BATCH, WIDEST
 from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import CpuSchedule
 from fetchadd._backends.cpu.scratch import Scratch

@@ -11,7 +11,7 @@ from fetchadd._backends.cpu.vectors import InLanes
 from fetchadd._codegen.llvm import Machine, pause
 from fetchadd._codegen.lowering import type_of
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Position
+from fetchadd._ir.expressions import Apply, Array, Position, const
 from fetchadd._ir.rewrite import all_nodes, find
 from fetchadd._model.dtypes import FLOAT32, DType
 from fetchadd._passes.support import footprint
@@ -43,6 +43,7 @@ run:
   %heap = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 -64)
 {call}  call void @free(ptr %block)
 """
+_NO_ESTIMATES = '"reciprocal-estimates"="none"'  # LLVM's own give NaN for the inverse root of zero or infinity
 _CONTEXT = "i64 %first, i64 %last, i64 %step, i64 %thread, ptr %fault"
 
 
@@ -79,7 +80,7 @@ class CpuLowering(InLanes):
             call = _ON_HEAP.format(size=self.on_heap + 64, call=call)
         # Only a function's own parameters can be noalias, hence two functions.
         return (
-            f"define internal void @kernel({parameters}) noinline nounwind {self._width()} "
+            f"define internal void @kernel({parameters}) noinline nounwind {self._width()} {_NO_ESTIMATES} "
             f"{{\n{body}\nfailed:\n  ret void\n}}\n"
             f"define void @task(ptr %arguments, {_CONTEXT}) nounwind {{\n{loads}{call}  ret void\n}}{_REPORT}"
         )
@@ -87,7 +88,7 @@ class CpuLowering(InLanes):
     def _width(self) -> str:
         """Before Ice Lake, 512-bit registers slow the whole core down, which only much arithmetic repays."""
         loops = [each for each in find(self.program.body, s.For) if each.hint.startswith("lanes")]
-        heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt") for node in all_nodes(loops))
+        heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt", "inverse_root") for node in all_nodes(loops))
         heavy = heavy or self.machine.has("avx512vbmi2")
         return f'"min-legal-vector-width"="{512 if heavy else 256}" "prefer-vector-width"="256"'
 
@@ -113,8 +114,29 @@ class CpuLowering(InLanes):
         self.leave("br label %failed")
 
     def library_call(self, op: str, dtype: DType, args: list[str]) -> str:
+        if op == "inverse_root":
+            return self._inverse_root(dtype, args[0])
         name = {"power": "pow", "gamma": "tgamma"}.get(op, op.replace("arc", "a")) + "f" * (dtype is FLOAT32)
         return self.call(type_of(dtype), name, *args, attributes="nounwind willreturn memory(none)")
+
+    def _inverse_root(self, dtype: DType, x: str) -> str:
+        """Refines an estimate `y` of 14 bits by the series for `y * (1 - e) ** -0.5`, where `e = 1 - x * y * y`."""
+        kind, bits = self.shaped(type_of(dtype)), self.lanes * dtype.bits
+
+        def fma(*args: str) -> str:
+            return self.call(kind, self.intrinsic("fma", dtype), *(f"{kind} {each}" for each in args))
+
+        one, *terms = (self.expr(const(each, dtype)) for each in (1, 1 / 2, 3 / 8, 5 / 16))
+        if not (self.wide and bits in (256, 512) and self.machine.has("avx512vl")):
+            return self.value(f"fdiv {kind} {one}, {self.call(kind, self.intrinsic('sqrt', dtype), x)}")
+        name = f"llvm.x86.avx512.rsqrt14.p{'s' if dtype is FLOAT32 else 'd'}.{bits}"
+        y = self.call(kind, name, x, x, f"i{max(self.lanes, 8)} -1")
+        e = fma(self.value(f"fneg {kind} {self.value(f'fmul {x}, {y}')}"), y, one)
+        series = terms[0] if dtype is FLOAT32 else fma(fma(terms[2], e, terms[1]), e, terms[0])
+        refined = fma(self.value(f"fmul {kind} {y}, {e}"), series, y)
+        # For zero and infinity the estimate is exact, and `e` is NaN.
+        is_special = self.value(f"fcmp uno {kind} {e}, {e}")
+        return self.value(f"select <{self.lanes} x i1> {is_special}, {kind} {y}, {kind} {refined}")
 
     def special(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Fail):

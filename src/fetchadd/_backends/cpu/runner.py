@@ -18,9 +18,8 @@ from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.cpu import pool, tasks
 from fetchadd._backends.cpu.launch import UNEVEN, Launch
 from fetchadd._backends.cpu.passes.costs import PREPARING, WAKING, Cores
-from fetchadd._backends.cpu.passes.pipeline import Variant
-from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
+from fetchadd._backends.cpu.passes.variant import Variant
 from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
 from fetchadd._backends.cpu.scheduler import SMALL_WORK, CpuSchedule, Facts, Scheduler
 from fetchadd._backends.specialization import Specialization
@@ -185,6 +184,8 @@ class Runner:
         return Launch(self.kernel, schedule, grid, values, entry.facts.guess.open_ended)
 
     def _samples(self, facts: Facts, values: tuple[Any, ...]) -> dict[Any, Any]:
+        from fetchadd._backends.cpu.passes.sampling import STRETCH, summarize
+
         size, targets = facts.grid.size, self.scheduler.targets
         if len(size) not in self.samplers:
             self.samplers[len(size)] = tasks.for_sample(self.kernel, [each.reduction for each in targets], len(size))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from fetchadd._backends.cpu import scratch
 from fetchadd._backends.cpu.passes.costs import INSTRUCTION, PREPARING, WAKING, Cores, Demand, Sample, Terms
-from fetchadd._backends.cpu.passes.pipeline import Effort, Variant, along_row
 from fetchadd._backends.cpu.passes.rows import prefetches
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
@@ -18,6 +17,7 @@ from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.passes.strategies.reservations import Reservations, counting
 from fetchadd._backends.cpu.passes.strategies.tables import Tables
+from fetchadd._backends.cpu.passes.variant import Effort, Variant, along_row
 from fetchadd._backends.specialization import Specialization
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, Var

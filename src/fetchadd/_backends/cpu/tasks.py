@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fetchadd._backends.cpu.passes.pipeline import Variant, make_task
-from fetchadd._backends.cpu.passes.sampling import make_sampler
+from fetchadd._backends.cpu.passes.variant import Variant
 from fetchadd._backends.cpu.pool import CompiledTask
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
@@ -37,6 +36,7 @@ def for_kernel(kernel: Specialization, variant: Variant) -> CompiledTask:
 
     def build() -> Program:
         from fetchadd._backends.cpu.lowering import processor_of
+        from fetchadd._backends.cpu.passes.pipeline import make_task
 
         return make_task(kernel.program, kernel.options, variant, processor_of(llvm.host()))
 
@@ -44,6 +44,8 @@ def for_kernel(kernel: Specialization, variant: Variant) -> CompiledTask:
 
 
 def for_sample(kernel: Specialization, targets: Sequence[Reduction], rank: int) -> CompiledTask | None:
+    from fetchadd._backends.cpu.passes.sampling import make_sampler
+
     if (program := make_sampler(kernel.program, targets, rank)) is None:
         return None
     return _compile(lambda: program, sum(map(words_of, program.parameters)), show(program))

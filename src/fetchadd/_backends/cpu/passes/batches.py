@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
-from fetchadd._backends.cpu.passes.lanes import WIDEST, in_lanes, lanes_of
+from fetchadd._backends.cpu.passes.lanes import in_lanes, lanes_of
 from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._backends.cpu.passes.speculation import speculated
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.buckets import AHEAD, Buckets
 from fetchadd._backends.cpu.passes.strategies.tables import COPIES
+from fetchadd._backends.cpu.passes.variant import BATCH, WIDEST
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRUE, Apply, Array, Expr, Memory, Var, const, select
@@ -40,7 +41,6 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.dtypes import INT32, INT64, UINT32
 from fetchadd._passes.streams import is_consecutive, streams
 
-BATCH = 256
 RUN = WIDEST  # equal slots that are merged at a time
 _BLOCK = 1024  # work-items between two tests of the bounds, when no updates are held
 _SMALL = 60  # statements

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,10 +14,11 @@ from fetchadd._backends.cpu.passes.items import FIRST, LAST, STEP
 from fetchadd._backends.cpu.passes.rows import by_length, prefetches
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
 from fetchadd._backends.cpu.passes.unrolling import unroll
+from fetchadd._backends.cpu.passes.variant import Effort, Variant, along_row
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Array, Expr, Position, Var, const, extents, product, unravel
-from fetchadd._ir.rewrite import accesses, assigned, find, renamed, rewrite, size, substitute
+from fetchadd._ir.expressions import Array, Expr, Var, const, extents, product, unravel
+from fetchadd._ir.rewrite import accesses, assigned, find, renamed, rewrite, size
 from fetchadd._ir.verifier import verify
 from fetchadd._model.dtypes import BOOL, INT64
 from fetchadd._model.grid import Shape
@@ -37,25 +37,6 @@ from fetchadd._targets.rules import Target
 
 _AHEAD = 8  # work-items between fetching a row and using it
 _LARGEST = 1000  # statements in a kernel that is worth tuning
-
-
-class Effort(Enum):
-    LEAST = auto()  # for a brief launch, where compiling is all of the time
-    IN_ORDER = auto()  # checks are hoisted, but accesses stay as they are, since arrays overlap or atomics order them
-    FULL = auto()
-
-
-class Variant(NamedTuple):
-    """All that a launch decides about the code."""
-
-    rank: int = 1
-    group: Shape | None = None  # None if the kernel does not use groups
-    strategies: tuple[Strategy, ...] = ()
-    effort: Effort = Effort.LEAST
-    rows: bool = False  # a work-item stands for a whole row of the launch, so chunks hold whole rows
-    fetches_rows: int = 0  # if a target has more bytes than this; with 0, never
-    wide: bool = False  # a slot may need more than 32 bits
-    short_loops: tuple[int, ...] = ()  # of a kernel with groups, by their order in the program
 
 
 class Processor(NamedTuple):
@@ -237,15 +218,6 @@ class TaskLoops:
         if self.effort is not Effort.LEAST and self.lockstep:
             body = run_in_lockstep(body, group, lanes, {loops[at].counter for at in self.variant.short_loops})
         return self._lowered(cut_into_regions(body, group, lanes).loop_over_groups(self.size), strategies)
-
-
-def along_row(body: s.Body, rank: int, column: Var) -> s.Body:
-    """The kernel for all work-items of one row of the launch."""
-
-    def change(node: Expr) -> Expr | None:
-        return column if isinstance(node, Position) and (node.kind, node.axis) == ("global_id", rank - 1) else None
-
-    return (s.For(column, const(0), Position("global_size", rank - 1), substitute(body, change)),)
 
 
 def _sinks(strategies: Sequence[Strategy]) -> dict[Array, Sink]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from fetchadd._backends.cpu.passes.costs import Sample
 from fetchadd._backends.cpu.passes.items import FIRST, LAST
-from fetchadd._backends.cpu.passes.pipeline import Processor, TaskLoops, Variant
+from fetchadd._backends.cpu.passes.pipeline import Processor, TaskLoops
+from fetchadd._backends.cpu.passes.variant import Variant
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Var, extent, product
