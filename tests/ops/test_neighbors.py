@@ -128,8 +128,14 @@ def test_a_radius_of_zero_has_no_candidates():
 @pytest.mark.parametrize("count", [0, 1, 2, 128, 129, 130, 1000])
 def test_sorting(count):
     keys, found = np.random.default_rng(count).permutation(count + 3), np.zeros(count + 3, int)
-    grid.sort_distinct(keys, found, 2, count + 2)
+    grid.sort_distinct(keys.copy(), found, 2, count + 2)
     assert found.tolist() == [0, 0, *sorted(keys[2:-1]), 0]
+
+
+def test_crowded_cells_and_long_rows_are_sorted(device):
+    y = np.random.default_rng(0).uniform(-0.4, 0.4, (300, 1))
+    i, j = fa.neighbors([[0.1], [-0.1]], 1.0, y=y, device=device)
+    assert (i.tolist(), j.tolist()) == ([0] * 300 + [1] * 300, [*range(300)] * 2)
 
 
 @pytest.mark.parametrize(
