@@ -1,6 +1,5 @@
 """`unique`."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from fetchadd._arrays.frames import require_plain_order
 from fetchadd._arrays.views import AnyArray, Foreign, HostArray, KernelArray, flattened
 from fetchadd._kernel.arguments import Where, refuse_gradient
-from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import HOST, Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64, UINT64, as_dtype
@@ -155,43 +154,38 @@ def _count_runs(runs: KernelArray, ordered: KernelArray, length: int) -> None:
     runs[global_id()] = inner + int(_ends_run(ordered, stop - 1))
 
 
-@cache
-def _run_writer(keys: Keys) -> Kernel:
-    value = keys.value
-
-    @kernel(bounds_check=False)
-    def write(
-        found: KernelArray,
-        index: KernelArray | None,
-        inverse: KernelArray | None,
-        counts: KernelArray | None,
-        ordered: KernelArray,
-        order: KernelArray,
-        runs: KernelArray,
-        length: int,
-    ) -> None:
-        """Each work-item writes the runs that end in its piece."""
-        start, stop = global_id() * length, min((global_id() + 1) * length, len(ordered))
-        run = runs[global_id()]
-        if inverse is not None:
-            for k in range(start, stop):
-                inverse[np.uint64(order[k])] = run
-                run += int(_ends_run(ordered, k))
-        while stop > start and not _ends_run(ordered, stop - 1):
-            stop -= 1
-        run, head = runs[global_id()], start
-        if start and stop > start and ordered[start - 1] == ordered[start]:
-            head = np.searchsorted(ordered, ordered[start])
-        for k in range(start, stop):  # a run's last row overwrites the others, which spares a branch
-            found[np.uint64(run)] = value(ordered[np.uint64(k)])
-            if index is not None:
-                index[np.uint64(run)] = order[np.uint64(head)]
-            if counts is not None:
-                counts[np.uint64(run)] = k + 1 - head
-            ends = int(_ends_run(ordered, k))
-            run, head = run + ends, max(head, (k + 1) & -ends)
-
-    return write
+@kernel(bounds_check=False)
+def _write_runs(
+    found: KernelArray,
+    index: KernelArray | None,
+    inverse: KernelArray | None,
+    counts: KernelArray | None,
+    ordered: KernelArray,
+    order: KernelArray,
+    runs: KernelArray,
+    length: int,
+    value: ValueOf,
+) -> None:
+    """Each work-item writes the runs that end in its piece."""
+    start, stop = global_id() * length, min((global_id() + 1) * length, len(ordered))
+    run = runs[global_id()]
+    if inverse is not None:
+        for k in range(start, stop):
+            inverse[np.uint64(order[k])] = run
+            run += int(_ends_run(ordered, k))
+    while stop > start and not _ends_run(ordered, stop - 1):
+        stop -= 1
+    run, head = runs[global_id()], start
+    if start and stop > start and ordered[start - 1] == ordered[start]:
+        head = np.searchsorted(ordered, ordered[start])
+    for k in range(start, stop):  # a run's last row overwrites the others, which spares a branch
+        found[np.uint64(run)] = value(ordered[np.uint64(k)])
+        if index is not None:
+            index[np.uint64(run)] = order[np.uint64(head)]
+        if counts is not None:
+            counts[np.uint64(run)] = k + 1 - head
+        ends = int(_ends_run(ordered, k))
+        run, head = run + ends, max(head, (k + 1) & -ends)
 
 
 def _by_sorting(
@@ -204,6 +198,6 @@ def _by_sorting(
     shape = (site.read(scan(site, runs)),)
     found = site.result(shape, as_dtype(values.dtype))
     index, counts = site.result(shape) if indexed else None, site.result(shape) if counted else None
-    arguments = found, index, inverse, counts, ordered, order, runs, length
-    _run_writer(keys).launch(runs.shape[0], *arguments, device=site.device)
+    arguments = found, index, inverse, counts, ordered, order, runs, length, keys.value
+    _write_runs.launch(runs.shape[0], *arguments, device=site.device)
     return found, index, counts

@@ -1,19 +1,19 @@
 """The functions that need all of a group's rows together."""
 
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fetchadd._arrays.views import AnyArray, HostArray, KernelArray, flattened, sliced
-from fetchadd._kernel.kernel import Kernel, kernel
+from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
 from fetchadd._ops.groups import ranks, running
 from fetchadd._ops.groups.codes import coded, combined
 from fetchadd._ops.groups.functions import QUANTILES, RUNNING
-from fetchadd._ops.groups.keys import MISSING, fitted, taken
+from fetchadd._ops.groups.keys import MISSING, ValueOf, fitted, taken
 from fetchadd._ops.groups.requests import Options, Output
 from fetchadd._ops.groups.rows import Rows
 from fetchadd._ops.groups.splitting import sort_parts
@@ -34,10 +34,11 @@ class Whole:
         """The values' keys, and where each group ends."""
         return ranks.arranged(self.site, self.kind, self.rows)
 
-    def sorted(self) -> tuple[AnyArray, AnyArray]:
+    def sorted(self) -> tuple[AnyArray, AnyArray, ValueOf, bool]:
+        """The sorted keys, where each group ends, how to find a key's value, and whether one can be missing."""
         if not self.site.device:
             do(_sort_groups, *self.by_group)  # type: ignore[arg-type]
-        return self.by_group
+        return *self.by_group, self.kind.keys.value, self.kind.keys.has_missing
 
     def result(self, output: Output) -> AnyArray:
         site, rows, name = self.site, self.rows, output.name
@@ -54,12 +55,12 @@ class Whole:
             counts = ranks.counts_of(site, taken(site, rows.labels, firsts), site.zeros((self.size,), INT64))
             _fill_the_empty.launch(self.size, flattened(out), counts, output.fill, device=site.device)
         elif name == "mode" and self.size:
-            _modes(output.kind).launch(self.size, flattened(out), *self.sorted(), output.fill, device=site.device)
+            _modes.launch(self.size, flattened(out), *self.sorted(), output.fill, device=site.device)
         elif name == "sort" and not self.size:
             site.fill(out, output.fill)
         elif name == "sort" and out.size:
             given = *self.sorted(), *ranks.by_label(site, rows.labels, self.size), bool(self.options.reverse)
-            _placer(output.kind).launch(out.size, flattened(out), *given, output.fill, device=site.device)
+            _place.launch(out.size, flattened(out), *given, output.fill, device=site.device)
         return out
 
     def _quantiles(self, output: Output) -> AnyArray:
@@ -80,7 +81,7 @@ class Whole:
         out = self.site.result((*self.shape, count), output.stored)
         if self.size:
             given = *self.sorted(), count, bool(self.options.largest), output.fill
-            _top_picker(output.kind).launch(self.size, flattened(out), *given, device=self.site.device)
+            _pick_top.launch(self.size, flattened(out), *given, device=self.site.device)
         return out
 
 
@@ -111,61 +112,54 @@ def _span(keys: KernelArray, ends: KernelArray, group: int, skips_missing: bool)
     return start, stop
 
 
-@cache
-def _modes(kind: Kind) -> Kernel:
-    value, has_missing = kind.keys.value, kind.keys.has_missing
-
-    @kernel(bounds_check=False)
-    def modes(out: KernelArray, keys: KernelArray, ends: KernelArray, fill: np.generic) -> None:
-        """Of values that are as frequent, it takes the least. It is NaN only if all are."""
-        start, stop = _span(keys, ends, global_id(), has_missing)
-        best, most, head = start, 0, start
-        for k in range(start, stop):
-            if keys[k] != keys[head] and value(keys[k]) != value(keys[head]):  # 0.0 and -0.0 have two keys
-                head = k
-            if k - head >= most:
-                best, most = k, k - head + 1
-        out[global_id()] = fitted(out, value(keys[best])) if start < ends[global_id()] else fill
-
-    return modes
+@kernel(bounds_check=False)
+def _modes(
+    out: KernelArray, keys: KernelArray, ends: KernelArray, value: ValueOf, has_missing: bool, fill: np.generic
+) -> None:
+    """Of values that are as frequent, it takes the least. It is NaN only if all are."""
+    start, stop = _span(keys, ends, global_id(), has_missing)
+    best, most, head = start, 0, start
+    for k in range(start, stop):
+        if keys[k] != keys[head] and value(keys[k]) != value(keys[head]):  # 0.0 and -0.0 have two keys
+            head = k
+        if k - head >= most:
+            best, most = k, k - head + 1
+    out[global_id()] = fitted(out, value(keys[best])) if start < ends[global_id()] else fill
 
 
-@cache
-def _top_picker(kind: Kind) -> Kernel:
-    value, has_missing = kind.keys.value, kind.keys.has_missing
+@kernel(bounds_check=False)
+def _pick_top(
+    out: KernelArray,
+    keys: KernelArray,
+    ends: KernelArray,
+    value: ValueOf,
+    has_missing: bool,
+    count: int,
+    largest: bool,
+    fill: np.generic,
+) -> None:
+    start, stop = _span(keys, ends, global_id(), has_missing)
+    for k in range(count):
+        at = stop - 1 - k if largest else start + k
+        out[global_id() * count + k] = fitted(out, value(keys[at])) if k < stop - start else fill
 
-    @kernel(bounds_check=False)
-    def pick(
-        out: KernelArray, keys: KernelArray, ends: KernelArray, count: int, largest: bool, fill: np.generic
-    ) -> None:
-        start, stop = _span(keys, ends, global_id(), has_missing)
-        for k in range(count):
-            at = stop - 1 - k if largest else start + k
-            out[global_id() * count + k] = fitted(out, value(keys[at])) if k < stop - start else fill
 
-    return pick
-
-
-@cache
-def _placer(kind: Kind) -> Kernel:
-    value, has_missing = kind.keys.value, kind.keys.has_missing
-
-    @kernel(bounds_check=False)
-    def place(
-        out: KernelArray,
-        keys: KernelArray,
-        ends: KernelArray,
-        labels: KernelArray,
-        rows: KernelArray,
-        reverse: bool,
-        fill: np.generic,
-    ) -> None:
-        """Gives the rows of each group its sorted values. `labels` are in order, and came from those `rows`."""
-        k, group = global_id(), int(labels[global_id()])
-        if group < len(ends):
-            start, stop = _span(keys, ends, group, has_missing and reverse)
-            out[rows[k]] = fitted(out, value(keys[start + stop - 1 - k if reverse and k < stop else k]))
-        else:
-            out[rows[k]] = fill
-
-    return place
+@kernel(bounds_check=False)
+def _place(
+    out: KernelArray,
+    keys: KernelArray,
+    ends: KernelArray,
+    value: ValueOf,
+    has_missing: bool,
+    labels: KernelArray,
+    rows: KernelArray,
+    reverse: bool,
+    fill: np.generic,
+) -> None:
+    """Gives the rows of each group its sorted values. `labels` are in order, and came from those `rows`."""
+    k, group = global_id(), int(labels[global_id()])
+    if group < len(ends):
+        start, stop = _span(keys, ends, group, has_missing and reverse)
+        out[rows[k]] = fitted(out, value(keys[start + stop - 1 - k if reverse and k < stop else k]))
+    else:
+        out[rows[k]] = fill
