@@ -50,6 +50,13 @@ def converge(body: s.Body, group: Shape, lanes: int) -> s.Body:
     return code.body
 
 
+def as_plain_loop(loop: s.For) -> s.Block:
+    following, end = Var("next", loop.counter.dtype), s.Label("end")
+    test = s.If(following >= loop.stop, (s.Break(end),))
+    step = s.Assign(loop.counter, following), s.Assign(following, loop.counter + 1)
+    return s.Block(end, (s.Assign(following, loop.start), s.Loop((test, *step, *loop.body))))
+
+
 class _Converger:
     def __init__(self, code: Builder) -> None:
         self.code = code
@@ -86,14 +93,8 @@ class _Converger:
                 taken, other, end = code.variable(FALSE), s.Label("else"), s.Label("end")
                 first = (s.Assign(taken, condition), s.If(~taken, (s.Break(other),)), *body, s.Break(end))
                 self.waiting(s.Block(end, (s.Block(other, first), *otherwise)))
-            case s.For(counter, start, stop, body):
-                following, end = Var("next", counter.dtype), s.Label("end")
-                step = (
-                    s.If(following >= stop, (s.Break(end),)),
-                    s.Assign(counter, following),
-                    s.Assign(following, counter + 1),
-                )
-                self.waiting(s.Block(end, (s.Assign(following, start), s.Loop((*step, *body)))))
+            case s.For():
+                self.waiting(as_plain_loop(statement))
             case s.Loop(body):
                 with code.loop() as done:
                     self.body(body)

@@ -5,6 +5,7 @@ contiguous, its strides in bytes. A scalar is its bits in 64.
 """
 
 from fetchadd._backends.gpu.lowering import ENTRY
+from fetchadd._backends.gpu.passes.exchange import as_plain_loop
 from fetchadd._backends.gpu.passes.pipeline import Task
 from fetchadd._backends.opencl.spirv.expressions import Expressions
 from fetchadd._backends.opencl.spirv.module import Module, Operand, enum, string
@@ -209,15 +210,8 @@ class _Writer(Expressions):
                 self.start(top)
                 self.body(body)
                 self.jump("Branch", top)
-            case s.For(counter, start, stop, body):
-                following, done = Var("", INT64), s.Label("")
-                step = (
-                    s.If(following >= stop, (s.Break(done),)),
-                    s.Assign(counter, following),
-                    *body,
-                    s.Assign(following, following + 1),
-                )
-                self.statement(s.Block(done, (s.Assign(following, start), s.Loop(step))))
+            case s.For():
+                self.statement(as_plain_loop(statement))
             case _:
                 raise AssertionError(statement)
 
