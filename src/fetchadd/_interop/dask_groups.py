@@ -41,11 +41,6 @@ class _Part(NamedTuple):
     size: int = 0  # of that axis in the result, if they end before it does
 
 
-def _padded(array: HostArray, shape: Sequence[int], value: np.generic | int) -> HostArray:
-    """Chunks that are not told the size each find their own."""
-    return np.pad(array, [(0, n - own) for n, own in zip(shape, array.shape, strict=True)], constant_values=value)
-
-
 @dataclass(frozen=True)
 class _Job:
     """It holds no kernel, so that each worker makes its own. A block has values, any weights, and labels."""
@@ -135,7 +130,8 @@ class _Job:
     def merge_totals(self, which: int, *parts: Any) -> Any:
         if self.totals[which].update is atomic.add:
             return partials.add(*parts)
-        return reduce(np.maximum, [_padded(each, (max(map(len, parts)),), 0) for each in parts])
+        size = max(map(len, parts))  # chunks that are not told it each find their own
+        return reduce(np.maximum, [np.pad(each, (0, size - len(each))) for each in parts])
 
     def finish(self, part: _Part, exact: dict[int, Any]) -> list[Any]:
         request, numbers = self.request, self.merge(part, is_last=True).numbers

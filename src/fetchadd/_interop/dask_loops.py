@@ -24,6 +24,7 @@ from fetchadd._loops.loop import Loop, Refusal
 from fetchadd._loops.results import Found
 from fetchadd._loops.ways import Ways
 from fetchadd._model.atomics import Op
+from fetchadd._model.dtypes import as_dtype
 from fetchadd._model.grid import Grid
 from fetchadd._passes.combining import combinable
 from fetchadd._passes.dependence.launch import on_host
@@ -105,13 +106,8 @@ def _kernel(token: bytes, given: _Program) -> Specialization:
 def _identity(op: Op, dtype: np.dtype[np.generic]) -> object:
     if op in (Op.NANMIN, Op.NANMAX):
         return np.nan
-    low, high = (-np.inf, np.inf) if dtype.kind not in "biu" else (0, 1) if dtype.kind == "b" else _limits(dtype)
+    low, high = as_dtype(dtype).limits if dtype.kind in "biu" else (-np.inf, np.inf)
     return {Op.MUL: 1, Op.MIN: high, Op.MAX: low, Op.AND: -1 if low else high}.get(op, 0)
-
-
-def _limits(dtype: np.dtype[np.generic]) -> tuple[int, int]:
-    info = np.iinfo(dtype.name)
-    return info.min, info.max
 
 
 def run(loop: Loop, args: Values) -> tuple[object, ...] | Refusal:

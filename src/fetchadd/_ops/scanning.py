@@ -13,10 +13,7 @@ _GROUP = 256
 
 
 def _sum(counts: KernelArray, part: int, length: int) -> int:
-    total = 0
-    for k in range(part * length, min((part + 1) * length, len(counts))):
-        total += counts[k]
-    return total
+    return sum(counts[k] for k in range(part * length, min((part + 1) * length, len(counts))))
 
 
 def _spread(counts: KernelArray, part: int, length: int, total: int) -> int:

@@ -5,6 +5,7 @@ aarch64: the Large System Extensions of Armv8.1, in the Arm Architecture Referen
 """
 
 from dataclasses import replace
+from functools import partial
 
 from fetchadd._model.atomics import BITWISE, Op
 from fetchadd._model.dtypes import BOOL, INTEGERS
@@ -12,14 +13,14 @@ from fetchadd._model.memory import ACQUIRING, RELEASING, Order, Space
 from fetchadd._targets.rules import Method, Query, Rule, Target, emulated, native
 
 _ONE_THREAD = "a work-group runs on one thread, so an ordinary load and store are enough"
-_LOCAL_LIMIT = 256 << 10
+_cpu = partial(Target, _local_limit=256 << 10, _subtracts=True, _has_heap=True, _runs_groups_in_loops=True)
 
 
 def _x86_spelling(query: Query) -> dict[str, str]:
     return {"op": query.op.rstrip("_")}
 
 
-X86_64 = Target(
+X86_64 = _cpu(
     "x86-64",
     "cpu",
     (
@@ -37,10 +38,6 @@ X86_64 = Target(
         Rule(emulated("lock cmpxchg")),
     ),
     _x86_spelling,
-    _local_limit=_LOCAL_LIMIT,
-    _subtracts=True,
-    _has_heap=True,
-    _runs_groups_in_loops=True,
 )
 
 
@@ -53,7 +50,7 @@ def _arm_spelling(query: Query) -> dict[str, str]:
     }
 
 
-AARCH64 = Target(
+AARCH64 = _cpu(
     "aarch64",
     "cpu",
     (
@@ -70,10 +67,6 @@ AARCH64 = Target(
         Rule(emulated("cas{order}{size}")),
     ),
     _arm_spelling,
-    _local_limit=_LOCAL_LIMIT,
-    _subtracts=True,
-    _has_heap=True,
-    _runs_groups_in_loops=True,
 )
 
 # Armv8.0 has only the exclusive load and store, from which LLVM makes a loop for each operation.

@@ -55,11 +55,9 @@ class BufferQueue(Queue):
 
     def _reserve(self, size: int) -> tuple[Block, object]:
         size += -size % (1 << size.bit_length() - 3)  # a few sizes for each power of two
-        self.enter()
-        try:
+        self._process.check()
+        with self._lock:
             block = self._pool[size].pop() if self._pool[size] else self._fresh(size)
-        finally:
-            self.leave(None)
         return block, _Lease(self, block)
 
     def _fresh(self, size: int) -> Block:

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -27,16 +26,11 @@ _NEVER = np.iinfo(np.int64).max
 class Coding:
     codes: HostArray  # -1 for a missing key
     firsts: HostArray  # the row where each code first appears
-    find_keys: Callable[[], HostArray]
-
-    @cached_property
-    def keys(self) -> HostArray:
-        """For each code, something that NumPy sorts as the keys are sorted."""
-        return self.find_keys()
+    find_keys: Callable[[], HostArray]  # for each code, something that NumPy sorts as the keys are sorted
 
     def ranks(self) -> HostArray:
         ranks = np.empty(len(self.firsts), np.int64)
-        ranks[np.argsort(self.keys, kind="stable")] = np.arange(len(ranks))
+        ranks[np.argsort(self.find_keys(), kind="stable")] = np.arange(len(ranks))
         return ranks
 
 
@@ -164,7 +158,7 @@ def _of_categories(name: str, column: Categories) -> Coding:
     entries = {key: code_of[each] for key, each in entries.items()}
     for piece, dictionary, start in zip(column.pieces, column.dictionaries, starts, strict=False):
         _translate.launch(len(piece.data), codes[start:], piece, entries[id(dictionary)])
-    return Coding(codes, firsts[used], lambda: used if column.is_ordered else together.keys[used])
+    return Coding(codes, firsts[used], lambda: used if column.is_ordered else together.find_keys()[used])
 
 
 def _length(column: Column) -> int:
