@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Const, Expr, Memory
-from fetchadd._ir.rewrite import accesses, contains, escapes, expressions, find, nodes, results, walk, writes
+from fetchadd._ir.rewrite import accesses, contains, escapes, expressions, find, nodes, reached, results, walk, writes
 from fetchadd._model.atomics import Op
 
 # Repeating one of these with the same operands changes nothing more.
@@ -29,13 +29,7 @@ def _poll(loop: s.Loop) -> s.Statement | None:
         return made + [each for each in branches if statement in inside[each] and not isinstance(statement, s.Access)]
 
     def sources(statement: s.Statement) -> set[s.Statement]:
-        found: set[s.Statement] = set()
-        pending = inputs(statement)
-        while pending:
-            if (each := pending.pop()) not in found:
-                found.add(each)
-                pending += inputs(each)
-        return found
+        return set(reached(inputs(statement), inputs))
 
     branches, exits = [each for each in walk(loop.body) if isinstance(each, s.If | s.For)], escapes(loop.body)
     inside = {each: set(walk([each])) - {each} for each in branches}

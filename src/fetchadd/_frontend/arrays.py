@@ -91,10 +91,8 @@ def assign(context: Context, target: View | Records, value: Value, op: str = "",
     if isinstance(value, View) and value.is_small and value.ndim == target.ndim and 1 not in value.shape:
         problem = "the lengths of these arrays differ, so they cannot be broadcast"
         shape = tuple(v.same_length(context, a, b, problem) for a, b in zip(shape, value.shape, strict=True))
-    operand, is_wanted = (
-        reader(context, value, shape),
-        where and reader(context, readable(context, target, where), shape),
-    )
+    operand = reader(context, value, shape)
+    is_wanted = where and reader(context, readable(context, target, where), shape)
 
     def new(at: Indices) -> Result:
         if not op:  # one array is cast to another's type as by `astype`

@@ -9,7 +9,7 @@ from fetchadd._frontend.calls import Calls
 from fetchadd._frontend.expressions import OPERATORS, special_name
 from fetchadd._frontend.indexing import Slice
 from fetchadd._frontend.lists import Growing
-from fetchadd._frontend.values import Listed, Rejected, Result, Structure, Value, describe
+from fetchadd._frontend.values import Listed, Rejected, Structure, Value, describe
 from fetchadd._frontend.views import Records, View
 
 
@@ -85,16 +85,13 @@ class Assignments(Calls):
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Name):
-            return self.augment(node, self.visit_name(target), lambda new: self.bind(target.id, new))
+            return self.augment(node, self.surely(self.look_up(target.id)), lambda new: self.bind(target.id, new))
         owner, key = self.parts_of(target)
         if isinstance(owner, View | Records):
             return self.augment_part(node, owner, key)
         old = self.attribute(owner, target.attr) if isinstance(target, ast.Attribute) else self.subscript(owner, key)
         key = self.freeze(key)
         return self.augment(node, self.surely(old), lambda new: self.put(target, owner, key, new))
-
-    def visit_name(self, name: ast.Name) -> Result:
-        return self.surely(self.look_up(name.id))
 
     def augment(self, node: ast.AugAssign, old: Value, keep: Callable[[Value], None]) -> None:
         """Updates a whole value in place if it can be changed, and otherwise has a new one kept."""

@@ -96,9 +96,8 @@ def attribute(context: Context, owner: Value, name: str) -> Result:
         known = {each: partial(Method, method, owner, each) for each, method in objects.DICT_METHODS.items()}
     elif isinstance(owner, Structure):
         known = {each: partial(objects.get_field, context, owner, each) for each in owner.fields}
-        known |= (
-            {name: found} if name not in known and (found := objects.member(context, owner, owner.kind, name)) else {}
-        )
+        if name not in known and (found := objects.member(context, owner, owner.kind, name)):
+            return found()
     elif isinstance(owner, tuple) and hasattr(owner, "_fields"):
         if name in owner._fields:
             return owner[owner._fields.index(name)]

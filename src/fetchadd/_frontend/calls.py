@@ -255,7 +255,8 @@ class Calls(Expressions):
             function = Function(function.node, source.Pinned(function.text.file, (), at), function.outer)
         numba_helper = helper or (self.frame.helper if not own or module.endswith(".sequences") else None)
         if source.is_generator(function.node):
-            return Generated(function, self.freeze_all(values), numba_helper, self.loop)
+            frozen = {key: self.freeze(value) for key, value in values.items()}
+            return Generated(function, frozen, numba_helper, self.loop)
         frame = self.new_frame(function, numba_helper)
         declared = helper and numba_rules.declared(self, helper, [*values.values()])
         for (key, value), kind in zip([*values.items()], declared.args if declared else (), strict=False):
@@ -263,9 +264,6 @@ class Calls(Expressions):
         result = self.within(frame, lambda: self.enter(values))
         result = numba_rules.converted(self, result, declared.return_type) if declared else result
         return numba_rules.as_python(self, result) if helper and not self.in_numba else result
-
-    def freeze_all(self, values: dict[str, Value]) -> dict[str, Value]:
-        return {name: self.freeze(value) for name, value in values.items()}
 
     def new_frame(self, function: Function, helper: Dispatcher | None) -> Frame:
         frame = Frame.of(function, self.frame.depth + 1, helper)

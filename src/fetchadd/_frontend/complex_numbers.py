@@ -42,14 +42,14 @@ def element_of(context: Context, *values: Value) -> Element:
     return Element((_part_type if is_pair else n.common_type)(context, *values).dtype, is_pair)
 
 
-def static_element(context: Context, dtype: Value, argument: str = "dtype") -> Element:
+def static_element(context: Context, dtype: Value) -> Element:
     if dtype is float or dtype is complex:
         return Element(context.dialect.float, dtype is complex)
     if isinstance(dtype, type | str | np.dtype):
         for element in (Element(FLOAT32, True), Element(FLOAT64, True)):
             if dtype in (element.numpy, element.numpy.type):
                 return element
-    return Element(static_dtype(dtype, argument))
+    return Element(static_dtype(dtype, "dtype"))
 
 
 def _part_type(context: Context, *values: Value) -> Type:

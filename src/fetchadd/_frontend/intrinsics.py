@@ -83,8 +83,7 @@ def _each(context: Context, function: Value, *values: Value) -> Result:
 
 def _from_cells(context: Context, shape: Value, function: Value) -> View:
     def cell(at: Indices) -> Result:
-        numbers = (each.value if isinstance(each.value, int) else Scalar(each.value, Strength.WEAK) for each in at)
-        return context.apply(function, *numbers)
+        return context.apply(function, *(each.number for each in at))
 
     return formulas.from_cells(context, making.shape_of(context, shape), cell)
 

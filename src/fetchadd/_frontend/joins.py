@@ -279,23 +279,19 @@ def same_types(a: Value, b: Value) -> bool:
     if isinstance(a, Growing) and isinstance(b, Growing):
         return a.head is b.head
     if isinstance(a, View) and isinstance(b, View):
-        kinds = [
-            (
-                (each.storage.head, type(each.storage), each.element, len(getattr(each.storage, "options", ()))),
-                [
-                    str(length) if isinstance(length, int) else length in each.storage.own_lengths
-                    for length in each.shape
-                ],
-            )
-            for each in (a, b)
-        ]
-        return kinds[0] == kinds[1]
+        return _kind_of_array(a) == _kind_of_array(b)
     if isinstance(a, Complex) and isinstance(b, Complex):
         return same_types(a.real, b.real)
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         types = [[each.dtype for each in mixed_numbers.variables(number)] for number in (a, b)]
         return a.strength is b.strength and types[0] == types[1]
     return not (isinstance(a, Dynamic) or isinstance(b, Dynamic))
+
+
+def _kind_of_array(holder: View) -> object:
+    storage = holder.storage
+    lengths = [str(each) if isinstance(each, int) else each in storage.own_lengths for each in holder.shape]
+    return storage.head, type(storage), holder.element, len(getattr(storage, "options", ())), lengths
 
 
 def next_guess(last: Value, wanted: Value) -> Result:
@@ -352,9 +348,8 @@ def assign(context: Context, variables: Value, value: Value) -> None:
 def _own_variables(holder: Value) -> Iterator[Var]:
     """Lists the variables that a holder has for numbers."""
     if isinstance(holder, tuple | Complex):
-        yield from (
-            each for part in (holder if isinstance(holder, tuple) else c.split(holder)) for each in _own_variables(part)
-        )
+        for part in holder if isinstance(holder, tuple) else c.split(holder):
+            yield from _own_variables(part)
     elif isinstance(holder, Maybe):
         yield from _own_variables((holder.present, holder.value))
     elif isinstance(holder, Scalar):

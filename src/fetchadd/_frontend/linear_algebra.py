@@ -66,13 +66,9 @@ def _dot(context: Context, a: Value, b: Value) -> Result:
     return matmul(context, a, b) if a.ndim and b.ndim else arrays.arithmetic(context, "multiply", a, b)
 
 
-def _floating(context: Context, element: Element) -> Element:
-    return element if element.dtype.is_float else Element(context.dialect.float)
-
-
 def _norm(context: Context, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Result:
     def norm(terms: Terms) -> Result:
-        element, get = _floating(context, terms.element), terms.get
+        element, get = terms.floating, terms.get
         usual = (None, "fro") if len(terms.shape) == 2 else (None, 2, 1, math.inf) if len(terms.shape) == 1 else (None,)
         if not is_static(ord) or ord not in usual:
             raise Rejected(f"this norm cannot have ord={describe(ord)}", f"Use one of {usual}.", "ord")

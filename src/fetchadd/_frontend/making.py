@@ -20,7 +20,6 @@ from fetchadd._frontend.values import (
     Rejected,
     Result,
     Scalar,
-    Strength,
     Value,
     describe,
     is_number,
@@ -100,14 +99,10 @@ def _eye(context: Context, N: Value, M: Value = None, k: Value = 0, dtype: Value
     offset = context.freeze(k)
 
     def cell(at: Indices) -> Result:
-        row, column = (_number(each) for each in at)
+        row, column = (each.number for each in at)
         return n.compare(context, "eq", n.arithmetic(context, "add", row, offset), column)
 
     return formulas.from_cells(context, shape_of(context, (N, N if M is None else M)), cell, _element(context, dtype))
-
-
-def _number(at: Index) -> int | Scalar:
-    return at.value if isinstance(at.value, int) else Scalar(at.value, Strength.WEAK)
 
 
 def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
@@ -115,10 +110,8 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
     if not (1 <= len(bounds) <= 3 and all(map(is_number, bounds)) and bounds[2:] != (0,)):
         raise Rejected("arange takes a stop, or a start, a stop and a step that is not zero", "Give numbers.")
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    element, compute = (
-        _element(context, dtype) or c.element_of(context, np.int64(0), *bounds),
-        partial(n.arithmetic, context),
-    )
+    element = _element(context, dtype) or c.element_of(context, np.int64(0), *bounds)
+    compute = partial(n.arithmetic, context)
     if is_static(bounds):
         start, stop, step = map(known_number, (start, stop, step))
         count: Value = max(math.ceil(min((stop - start) / step, 1e18)), 0)
@@ -136,7 +129,7 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
         count = Scalar(context.code.let(span if step == 1 else range_length(first, last, stride, context.code.let)))
 
     def cell(at: Indices) -> Result:
-        return compute("add", compute("multiply", c.cast(context, _number(at[0]), Element(INT64)), step), start)
+        return compute("add", compute("multiply", c.cast(context, at[0].number, Element(INT64)), step), start)
 
     return formulas.from_cells(context, shape_of(context, count), cell, element)
 

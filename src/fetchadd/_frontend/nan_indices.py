@@ -6,7 +6,7 @@ from operator import or_
 from fetchadd._frontend.context import Context
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import FALSE, Apply, Expr, Var, select
-from fetchadd._ir.rewrite import accesses, assigned, find, nodes, with_bodies
+from fetchadd._ir.rewrite import accesses, assigned, find, nodes, reached, with_bodies
 from fetchadd._model.dtypes import BOOL, INT64
 
 
@@ -52,11 +52,7 @@ def _reached(assignments: list[s.Assign], start: set[Var]) -> set[Var]:
     for each in (each for each in assignments if each.result.dtype.is_integer):
         for node in nodes(each.value):
             users.setdefault(node, []).append(each.result)
-    found, pending = set(), list(start)
-    while pending:
-        found.add(variable := pending.pop())
-        pending += users.pop(variable, ())
-    return found
+    return set(reached(start, lambda each: users.get(each, ())))
 
 
 def _disguises(context: Context, step: s.Assign, suspects: set[Var]) -> bool:

@@ -24,7 +24,6 @@ from fetchadd._frontend.values import (
     known_number,
 )
 from fetchadd._ir.expressions import TRUE, Apply, Expr, const, select
-from fetchadd._ir.statements import Require
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64, DType
 
@@ -190,15 +189,9 @@ def to_python_int(context: Context, value: Value, dtype: DType = INT64) -> Expr:
         return cast(context, value, dtype)
     real = cast(context, value, dtypes.accumulator(type_of(context, value).dtype))
     fault = select(abs(real) < math.inf, const(0), select(real.ne(real), _NAN, _INFINITY))
-    guard = context.guard(
-        True,
-        error=ValueError,
-        errors=((_INFINITY, OverflowError),),
-        problem="cannot convert float {} to integer",
-        advice="Test the value first, as with math.isfinite.",
-        spell=("", "NaN", "infinity").__getitem__,
-    )
-    context.code.emit(Require(fault, 0, 0, guard, at=context.code.at))
+    problem, advice = "cannot convert float {} to integer", "Test the value first, as with math.isfinite."
+    errors, spell = ((_INFINITY, OverflowError),), ("", "NaN", "infinity").__getitem__
+    context.require_range(fault, 0, 0, error=ValueError, errors=errors, problem=problem, advice=advice, spell=spell)
     checked = len(context.conversions)
     whole = cast(context, value, dtype)
     while len(context.conversions) > checked:

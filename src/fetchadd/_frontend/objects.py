@@ -122,11 +122,9 @@ def member(context: Context, owner: Value, kind: type, name: str) -> Callable[[]
         return partial(Method, found.__func__, kind, name)
     if isinstance(found, cached_property):
         return partial(context.apply, found.func, owner)
-    return (
-        partial(context.apply, found.fget, owner)
-        if isinstance(found, property)
-        else partial(context.static, kind, name)
-    )
+    if isinstance(found, property):
+        return partial(context.apply, found.fget, owner)
+    return partial(context.static, kind, name)
 
 
 def key_of(key: Value) -> str:

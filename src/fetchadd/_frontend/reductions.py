@@ -26,6 +26,10 @@ class Terms:
     ) -> None:
         self.context, self.shape, self.element, self.get, self.brief = context, shape, element, get, brief
 
+    @property
+    def floating(self) -> Element:
+        return self.element if self.element.dtype.is_float else Element(self.context.dialect.float)
+
     def fold(self, start: Sequence[Value], step: Callable[..., Sequence[Value]]) -> Sequence[Value]:
         """`step` takes the state so far and then the indices, and returns the next state."""
         state = start if self.brief else arrays.accumulators(self.context, start)
@@ -103,8 +107,7 @@ def _total(op: str, terms: Terms, dtype: Element | None) -> Result:
 
 
 def _mean(terms: Terms, dtype: Element | None) -> Result:
-    context, own = terms.context, terms.element
-    result = dtype or (own if own.dtype.is_float else Element(context.dialect.float))
+    context, result = terms.context, dtype or terms.floating
     total = terms.total(result._replace(dtype=accumulator(result.dtype)))
     return c.cast(context, c.arithmetic(context, "divide", total, v.size_of(context, terms.shape)), result)
 

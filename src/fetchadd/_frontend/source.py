@@ -11,7 +11,7 @@ import sys
 import warnings
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -102,8 +102,9 @@ def _match(code: CodeType, text: Text) -> Definition | None:
         if sum(map(len, text.lines[node.lineno - 1 : node.end_lineno])) > SOURCE_LIMIT:
             problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
             raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
-        if _is_rewritten(code) or _fingerprint(_recompile(node, code)) == _fingerprint(code):
-            return node
+        with warnings.catch_warnings(action="ignore"):
+            if _is_rewritten(code) or _fingerprint(compiled(node, code, code.co_freevars)) == _fingerprint(code):
+                return node
     return None
 
 
@@ -155,16 +156,16 @@ def _parse(text: str) -> ast.Module:
     return ast.parse(text)
 
 
-def _recompile(node: Definition, like: CodeType) -> CodeType:
-    module = _parse(f"def outer({', '.join(like.co_freevars)}): pass")
+def compiled(node: Definition, like: CodeType, free: Collection[str] = ()) -> CodeType:
+    """Compiles a function as if it stood in the same file, within one that has the `free` names."""
+    module = _parse(f"def outer({', '.join(free)}): pass")
     outer = module.body[0]
     assert isinstance(outer, ast.FunctionDef)
     outer.body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
-    if isinstance(node, ast.FunctionDef) and node.name not in like.co_freevars:
+    if isinstance(node, ast.FunctionDef) and node.name not in free:
         outer.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
-    code: CodeType
-    with warnings.catch_warnings(action="ignore"):
-        code = compile(module, "", "exec", like.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in ("module", "outer"):  # a function's code comes after that of any lambda among its defaults
         code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
     return code

@@ -28,6 +28,11 @@ class Index(NamedTuple):
     guard: s.Guard | None = None
     sure: bool = True  # otherwise it is in range only if earlier checks passed, and on a GPU a failure may go on
 
+    @property
+    def number(self) -> int | Scalar:
+        """As a kernel's code has it."""
+        return self.value if isinstance(self.value, int) else Scalar(self.value, Strength.WEAK)
+
 
 Length = int | Scalar
 Indices = Sequence[Index]
@@ -111,9 +116,6 @@ class Small(Storage):
         self.shape, self.site = shape, site or context.site
         self.in_memory = self.site in context.findings.in_memory
         context.small.add(self.array)
-
-    def describe(self) -> str:
-        return f"an array of the shape {self.shape}"
 
     def fill(self, context: Context, cells: list[Value]) -> None:
         """Sets its elements to numbers of its own type, which will not change."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fetchadd._functions.compiler import differentiating, from_cells, is_constant, refuse, stored, with_slope_of
-from fetchadd._functions.linear import floating, matrix, swap_if
+from fetchadd._functions.linear import floating, matrix, squared, swap_if
 from fetchadd._functions.table import provides
 from fetchadd._language.intrinsic import Array, Scalar
 
@@ -29,10 +29,6 @@ class SVDResult(NamedTuple):
 class EighResult(NamedTuple):
     eigenvalues: Array
     eigenvectors: Array
-
-
-def _squared(x: Array) -> Array:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
 
 
 def _adjoint(a: Array) -> Array:
@@ -72,7 +68,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     for j in range(len(a)):
         rest = factor.dtype.type(a[j, j]).real
         for k in range(j):
-            rest -= _squared(factor[j, k])
+            rest -= squared(factor[j, k])
         if not rest > 0:
             raise np.linalg.LinAlgError("the matrix is not positive definite")
         factor[j, j] = root = np.sqrt(rest)
@@ -104,7 +100,7 @@ def _triangulate(r: Array) -> Array:
         shrink = 1 / scale
         for i in range(k, m):
             normal[i] = r[i, k] * shrink
-            total += _squared(normal[i])
+            total += squared(normal[i])
             r[i, k] = 0
         is_empty = total == 0
         length, phase = np.sqrt(np.where(is_empty, 1, total)), _phase(normal[k])
@@ -133,8 +129,8 @@ def qr(a: Array, mode: str = "reduced") -> Array:
 def _rotation(first: Scalar, second: Scalar, between: Scalar) -> tuple[Scalar, Scalar]:
     """Finds the cosine and the sine that make [[first, between], [conj(between), second]] diagonal."""
     gap, twice = second - first, between + between
-    side = abs(gap) + np.sqrt(gap * gap + _squared(twice)) + np.finfo(gap.dtype).tiny ** 0.4  # never zero
-    shrink = 1 / np.sqrt(side * side + _squared(twice))
+    side = abs(gap) + np.sqrt(gap * gap + squared(twice)) + np.finfo(gap.dtype).tiny ** 0.4  # never zero
+    shrink = 1 / np.sqrt(side * side + squared(twice))
     return side * shrink, twice * np.copysign(shrink, gap)
 
 
@@ -163,7 +159,7 @@ def _sort_columns(keys: Array, *matrices: Array) -> None:
 def _orthogonalize(b: Array, v: Array) -> Array:
     """Rotates pairs of columns until no error in their products would show beside the whole. Returns their squares."""
     n, squares = b.shape[1], stored(np.zeros(b.shape[1], b.real.dtype))
-    tolerance, sweeps = _squared(b).sum() * np.finfo(squares.dtype).eps ** 2 * max(len(b) / 4, 1), 0
+    tolerance, sweeps = squared(b).sum() * np.finfo(squares.dtype).eps ** 2 * max(len(b) / 4, 1), 0
     if not tolerance < np.inf:
         raise np.linalg.LinAlgError("the matrix holds NaN or infinity")
     while True:
@@ -171,7 +167,7 @@ def _orthogonalize(b: Array, v: Array) -> Array:
         for q in range(n):
             squares[q] = _column_product(b, q, q).real
             for p in range(q):
-                is_done &= bool(_squared(_column_product(b, p, q)) <= tolerance * (squares[p] + squares[q]))
+                is_done &= bool(squared(_column_product(b, p, q)) <= tolerance * (squares[p] + squares[q]))
         if is_done | (sweeps == _MOST_SWEEPS):
             return squares
         for p in range(n - 1):
@@ -252,12 +248,12 @@ def singular_values(x: Array) -> Array:
 
 def _diagonalize(b: Array, v: Array) -> None:
     n, sweeps = len(b), 0
-    tolerance = _squared(b).sum() * np.finfo(b.real.dtype).eps ** 2 / 16
+    tolerance = squared(b).sum() * np.finfo(b.real.dtype).eps ** 2 / 16
     while sweeps < _MOST_SWEEPS:
         rest = b.real.dtype.type(0)
         for p in range(n - 1):
             for q in range(p + 1, n):
-                rest += _squared(b[p, q])
+                rest += squared(b[p, q])
         if not rest > tolerance:
             return
         for p in range(n - 1):
@@ -283,7 +279,7 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult:
     whole = stored(from_cells(half.shape, entry))
     scale = _scale(_largest(whole))
     b, v = stored(_held(whole) * (1 / scale)), stored(np.eye(len(whole), dtype=whole.dtype))
-    spoilt = _squared(b).sum() * 0  # NaN if any element is not finite
+    spoilt = squared(b).sum() * 0  # NaN if any element is not finite
     _diagonalize(b, v)
     values = stored(np.diagonal(b).real * scale + spoilt)
     _sort_columns(values, v)
@@ -326,7 +322,7 @@ def least_squares(a: Array, b: Array, rcond: float | None = None) -> tuple[Array
     a = matrix(a, False)
     inverse, s, counts = _pseudo_inverse(a, _noise(a) if rcond is None else rcond)
     x = inverse @ b
-    residuals = np.atleast_1d(_squared(a @ x - b).sum(0))
+    residuals = np.atleast_1d(squared(a @ x - b).sum(0))
     is_overdetermined = counts.all() and a.shape[0] > a.shape[1]
     return x, residuals[: len(residuals) * int(is_overdetermined)], np.int32(counts.sum()), s
 

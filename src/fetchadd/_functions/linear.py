@@ -164,6 +164,10 @@ def matrix(a: Array, is_square: bool = True) -> Array:
     return a
 
 
+def squared(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
 def _weight(x: Scalar) -> Scalar:
     return abs(x.real) + abs(x.imag) if x.dtype.kind == "c" else abs(x)
 

@@ -16,6 +16,7 @@ from fetchadd._functions.compiler import (
     stored,
     uninitialized,
 )
+from fetchadd._functions.linear import squared
 from fetchadd._functions.shapes import axes_of, flattened, on_axis, with_length
 from fetchadd._functions.sorting import select, set_nans_aside, sort_line
 from fetchadd._functions.table import provides
@@ -79,10 +80,6 @@ def differences(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, app
     return np.diff(from_cells((*a.shape[:k], max(a.shape[k] - 1, 0), *a.shape[k + 1 :]), step), n - 1, axis)
 
 
-def _squared(x: Array) -> Array:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
 def _count(a: Array, axis: Axes) -> int:
     count = 1
     for k in axes_of(axis, a.ndim):
@@ -94,7 +91,7 @@ def _count(a: Array, axis: Axes) -> int:
 def variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     a = np.asarray(a)
     deviations = a - np.mean(a, axis, dtype, keepdims=axis is not None)
-    return _squared(deviations).sum(axis, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+    return squared(deviations).sum(axis, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
 
 
 @provides("numpy.std")
@@ -164,7 +161,7 @@ def nan_mean(a: Array, axis: Axes = None, dtype: Type = None, *, keepdims: bool 
 def nan_variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     a = np.asarray(a)
     mean = np.nanmean(a, axis, dtype, keepdims=axis is not None)
-    total = _squared(np.where(a == a, a - mean, 0)).sum(axis, keepdims=keepdims)
+    total = squared(np.where(a == a, a - mean, 0)).sum(axis, keepdims=keepdims)
     freedom = _known(a, axis, keepdims) - ddof
     return np.where(freedom > 0, total / freedom, np.nan).astype(total.dtype)
 

@@ -1,7 +1,7 @@
 """Walking and rebuilding the tree. These functions are the only ones that know every statement's fields."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from fetchadd._ir.expressions import Apply, Array, Const, Expr, Memory, Var
 from fetchadd._model.atomics import Op
 
 S = TypeVar("S", bound=s.Statement)
+T = TypeVar("T")
 
 _EXPRESSIONS: dict[type, tuple[str, ...]] = {
     s.Assign: ("value",),
@@ -78,6 +79,17 @@ def nodes(*roots: Expr) -> Iterator[Expr]:
 def all_nodes(body: Iterable[s.Statement]) -> Iterator[Expr]:
     for statement in walk(body):
         yield from nodes(*expressions(statement))
+
+
+def reached(start: Iterable[T], following: Callable[[T], Iterable[T]]) -> KeysView[T]:
+    """All that a graph leads to from `start`, that included, in the order in which it is found."""
+    found = dict.fromkeys(start)
+    pending = list(found)
+    while pending:
+        fresh = [each for each in following(pending.pop()) if each not in found]
+        found |= dict.fromkeys(fresh)
+        pending += fresh
+    return found.keys()
 
 
 def results(statement: s.Statement) -> tuple[Var, ...]:

@@ -12,8 +12,8 @@ from fetchadd._arrays.views import Foreign, Values
 from fetchadd._backends.device import Device
 from fetchadd._errors import CompileError, Error, warn
 from fetchadd._frontend.context import Findings
-from fetchadd._frontend.interface import Dialect, Example, Form, Translation
-from fetchadd._frontend.source import Text
+from fetchadd._frontend.interface import Dialect, Example, Translation
+from fetchadd._frontend.source import Text, compiled
 from fetchadd._frontend.translate import translate
 from fetchadd._frontend.values import Function
 from fetchadd._ir.statements import Options
@@ -26,7 +26,6 @@ from fetchadd._loops import words
 from fetchadd._loops.inputs import LONGEST, Inputs, Table, as_closure, is_inner_function
 from fetchadd._loops.outlining import ENDED, Outline
 from fetchadd._loops.results import Found, Outcome
-from fetchadd._loops.rewriting import compiled
 from fetchadd._loops.running import Run
 from fetchadd._loops.walker import LoopWalker
 from fetchadd._loops.ways import Ways
@@ -51,10 +50,8 @@ class Body(Launcher):
 
     def __init__(self, outline: Outline, around: FunctionType, text: Text, options: Options) -> None:
         code = compiled(outline.definition, around.__code__).replace(co_name=around.__name__)
-        self._outline, self._kernel = (
-            outline,
-            Function(outline.definition, text, FunctionType(code, around.__globals__)),
-        )
+        self._outline = outline
+        self._kernel = Function(outline.definition, text, FunctionType(code, around.__globals__))
         super().__init__(self._kernel.outer, options)
 
     def _forget(self) -> None:
@@ -153,7 +150,7 @@ class Loop:
         if not (found := self.body._unpack(args)):
             return self._run_flat(self.body, args, args)
         flat, inputs = found
-        if problem := next(_problems(inputs.forms), ""):
+        if problem := next((form.detail for _, form in inputs.forms if form.kind == "unusable"), ""):
             return Refusal(problem)
         with inputs.written_back():
             return self._run_flat(flat, tuple(inputs.leaves.values()), args)
@@ -222,7 +219,3 @@ def _record(body: Body, leaves: Values, results: list[Foreign], device: Device, 
 
 def _read(outcome: Outcome, numbers: Values, arrays: Values, inputs: Values) -> tuple[object, ...]:
     return outcome.read(Found(numbers, arrays, inputs))
-
-
-def _problems(forms: tuple[tuple[str, Form], ...]) -> Iterator[str]:
-    yield from (form.detail for _, form in forms if form.kind == "unusable")

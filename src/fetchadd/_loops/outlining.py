@@ -127,10 +127,6 @@ class Outline:
 
         return list(visit([*self.node.body]))
 
-    @property
-    def has_loops(self) -> bool:
-        return any(isinstance(each, AnyLoop) for each in own_nodes(self.node.body))
-
     @cached_property
     def read_by_element(self) -> Names:
         """The names that it goes through, or indexes with no slice, outside the loops within it."""

@@ -30,11 +30,8 @@ class Parallel(Generic[P, T]):
             what = "a function under another decorator" if hasattr(function, "__wrapped__") else type(function).__name__
             raise TypeError(f"@parallel takes a plain Python function, not {what}; put it nearest to the def")
         update_wrapper(self, function)
-        self._plain_function, self._source, self._settings = (
-            function,
-            source.snapshot(function),
-            (options, exact, device),
-        )
+        self._plain_function, self._source = function, source.snapshot(function)
+        self._settings = options, exact, device
         self._run: Callable[P, T] | None = None
 
     def __repr__(self) -> str:

@@ -1,14 +1,13 @@
 """Compiles a function again, with each of its loops offered to a `Loop` before Python runs it."""
 
-import __future__
-
 import ast
 from collections.abc import Callable
 from copy import copy
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 
 import numpy as np
 
+from fetchadd._frontend.source import compiled
 from fetchadd._frontend.values import Unbound
 from fetchadd._loops.names import SCOPES, AnyLoop, Liveness, bound, captured, own_nodes, parameters, used
 from fetchadd._loops.outlining import BROKEN, ENDED, PREFIX, Outline, Scope, at, is_literal, statements
@@ -51,21 +50,6 @@ def rewritten(function: FunctionType, node: ast.FunctionDef, attempt_of: Callabl
     made = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
     return made
-
-
-def compiled(node: ast.FunctionDef, like: CodeType, free: dict[str, CellType] | None = None) -> CodeType:
-    """Compiles a function as if it stood in the same file, within one that has the `free` names."""
-    free = free or {}
-    (outer,) = statements(
-        f"def outer({', '.join(free)}): {'pass' if node.name in free else f'global {node.name}'}", node
-    )
-    assert isinstance(outer, ast.FunctionDef)
-    outer.body.append(node)
-    flags = like.co_flags & __future__.annotations.compiler_flag
-    code: CodeType = compile(ast.Module([outer], []), like.co_filename, "exec", flags, dont_inherit=True)
-    for _ in ("module", "outer"):
-        code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
-    return code
 
 
 class _Rewriter:

@@ -23,24 +23,17 @@ def as_rows(program: s.Program) -> tuple[s.Program, Expr] | None:
     """If the kernel divides its position by a width: the same for a launch over rows of that width, and the width."""
     known, changing = definitions(program.body), assigned(program.body)
 
-    def origin(expr: Expr) -> Expr:
-        return origin(known[expr]) if isinstance(expr, Var) and expr in known else expr
-
     def divisor(node: Apply) -> Expr | None:
         if node.op not in ("floor_divide", "remainder"):
             return None
-        position, width = map(origin, node.args)
+        position, width = (_origin(each, known) for each in node.args)
         fixed = isinstance(width, Const | Layout) or (isinstance(width, Var) and width not in changing)
         return width if fixed and isinstance(position, Position) and position.kind == "global_id" else None
 
     def name(width: Expr | None) -> object:
-        return (
-            width.bits
-            if isinstance(width, Const)
-            else (width.array, width.axis)
-            if isinstance(width, Layout)
-            else width
-        )
+        if isinstance(width, Layout):
+            return width.array, width.axis
+        return width.bits if isinstance(width, Const) else width
 
     everything = list(all_nodes(program.body))
     divisions = [(node, width) for node in everything if isinstance(node, Apply) and (width := divisor(node))]
@@ -66,11 +59,8 @@ def loop_as_axis(program: s.Program, combinable: Container[Array]) -> tuple[s.Pr
     if not isinstance(loop, s.For) or not all(isinstance(each, s.Assign | s.Load | s.Require) for each in before):
         return None
     known, changing = definitions(program.body), assigned(program.body)
-
-    def origin(expr: Expr) -> Expr:
-        return origin(known[expr]) if isinstance(expr, Var) and expr in known else expr
-
-    start, width, updates = origin(loop.start), origin(loop.stop), list(filter(writes, accesses(loop.body)))
+    start, width = _origin(loop.start, known), _origin(loop.stop, known)
+    updates = list(filter(writes, accesses(loop.body)))
     fixed = isinstance(width, Const | Layout) or (isinstance(width, Var) and width not in changing)
     if not (fixed and isinstance(start, Const) and not start.bits) or escapes(loop.body) or declared_arrays(loop.body):
         return None
@@ -78,7 +68,7 @@ def loop_as_axis(program: s.Program, combinable: Container[Array]) -> tuple[s.Pr
     if carried or any(isinstance(node, Position) and node.axis for node in all_nodes(program.body)):
         return None
     along = [
-        each.place.array in combinable and origin(each.place.indices[-1]) is loop.counter
+        each.place.array in combinable and _origin(each.place.indices[-1], known) is loop.counter
         for each in updates
         if each.place.indices
     ]
@@ -86,3 +76,7 @@ def loop_as_axis(program: s.Program, combinable: Container[Array]) -> tuple[s.Pr
         return None
     body = (*before, s.Assign(loop.counter, Position("global_id", 1)), *loop.body)
     return replace(program, body=body), width
+
+
+def _origin(expr: Expr, known: dict[Var, Expr]) -> Expr:
+    return _origin(known[expr], known) if isinstance(expr, Var) and expr in known else expr

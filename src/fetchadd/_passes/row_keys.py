@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var
-from fetchadd._ir.rewrite import accesses, assigned, definitions, expressions, find, nodes, written_arrays
+from fetchadd._ir.rewrite import accesses, assigned, definitions, expressions, find, nodes, reached, written_arrays
 from fetchadd._passes.maths.inlining import LIBRARY
 
 
@@ -51,13 +51,9 @@ def row_key(body: s.Body, arrays: Collection[Array]) -> Expr | None:
 
 def key_variables(body: s.Body, arrays: Collection[Array]) -> set[Expr]:
     """Finds all that goes into those indices, which the kernel must then compute exactly as the key does."""
-    found: set[Expr] = set()
-    sources = {each.result: each for each in find(body, s.Assign) + find(body, s.Load)}
-    pending = [each.place.indices[0] for each in accesses(body) if each.place.array in arrays]
-    while pending:
-        found.update(fresh := set(nodes(pending.pop())) - found)
-        pending += [value for node in fresh if node in sources for value in expressions(sources[node])]
-    return found
+    sources: dict[Expr, s.Statement] = {each.result: each for each in find(body, s.Assign) + find(body, s.Load)}
+    indices = nodes(*(each.place.indices[0] for each in accesses(body) if each.place.array in arrays))
+    return set(reached(indices, lambda node: nodes(*expressions(sources[node])) if node in sources else ()))
 
 
 class Keyed(NamedTuple):

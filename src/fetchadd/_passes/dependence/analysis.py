@@ -9,7 +9,7 @@ from typing import cast
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Memory, Position
-from fetchadd._ir.rewrite import all_nodes
+from fetchadd._ir.rewrite import all_nodes, reached
 from fetchadd._model.dtypes import INT64
 from fetchadd._passes.dependence.constraints import System, Unknowns, WorkItem, origins, rising
 from fetchadd._passes.dependence.elimination import refute
@@ -213,21 +213,13 @@ def _differences(first: WorkItem, second: WorkItem, known: System) -> Iterator[P
 def _follows_data(touch: Touch) -> bool:
     """Whether no position can be told from its indices or conditions, so that a proof is not worth trying."""
 
-    def mentions_position(term: Term) -> bool:
-        pending, seen = [term], set()
-        while pending:
-            if (each := pending.pop()).op in IDS or each.op == "carried":
-                return True
-            if each not in seen and each.op not in ("load", "unknown") and not each.dtype.is_float:
-                seen.add(each)
-                pending += each.args
-        return False
+    def operands(term: Term) -> tuple[Term, ...]:
+        return () if term.op in ("load", "unknown") or term.dtype.is_float else term.args
 
-    from_data = any(each.op in ("load", "unknown") and not each.uniform for each in parts(*touch.indices))
-    pins = [
-        condition for condition, _ in touch.facts if any(each.op in ("eq", "ne", "cast") for each in parts(condition))
-    ]
-    return from_data and not any(map(mentions_position, (*touch.indices, *pins)))
+    if not touch.is_indirect:
+        return False
+    pins = [test for test, _ in touch.facts if any(each.op in ("eq", "ne", "cast") for each in parts(test))]
+    return not any(each.op in IDS or each.op == "carried" for each in reached((*touch.indices, *pins), operands))
 
 
 def _pointer_arrays(touch: Touch) -> set[Array]:

@@ -88,8 +88,8 @@ class WorkItem:
         self.conditions |= conditions or set()
         return conditions is not None
 
-    def _excludes(self, claim: System, case: System = System()) -> Conditions | None:
-        system = self._known & case & claim
+    def _excludes(self, claim: System) -> Conditions | None:
+        system = self._known & claim
         return refute(self._symbols, system.zeros, system.naturals)
 
     def _index(self, touch: Touch, axis: int, spread: int) -> Polynomial:

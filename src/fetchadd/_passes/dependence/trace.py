@@ -11,7 +11,7 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Memory, Position, Var, range_length
 from fetchadd._ir.rewrite import all_nodes, assigned, dominating, escapes, results, writes, written_arrays
 from fetchadd._model.dtypes import BOOL, INT64
-from fetchadd._passes.dependence.terms import IDS, Fact, Term, Terms
+from fetchadd._passes.dependence.terms import IDS, Fact, Term, Terms, parts
 
 Facts = tuple[Fact, ...]
 
@@ -48,6 +48,11 @@ class Touch(NamedTuple):
     @property
     def writes(self) -> bool:
         return writes(self.access)
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether an index comes from an array."""
+        return any(each.op in ("load", "unknown") and not each.uniform for each in parts(*self.indices))
 
     def may_wrap(self, axis: int) -> bool:
         """Whether a negative index counts from the end."""

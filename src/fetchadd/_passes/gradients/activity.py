@@ -6,7 +6,7 @@ from dataclasses import replace
 from fetchadd._errors import CompileError
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Position, Var
-from fetchadd._ir.rewrite import accesses, expressions, nodes, results, rewrite, walk, writes, written_arrays
+from fetchadd._ir.rewrite import accesses, expressions, nodes, reached, results, rewrite, walk, writes, written_arrays
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.dtypes import BOOL
 from fetchadd._model.memory import Order, Scope
@@ -105,8 +105,4 @@ def _reached(edges: list[tuple[Thing, Thing]], start: Iterable[Thing]) -> set[Th
     following: dict[Thing, list[Thing]] = {}
     for source, result in edges:
         following.setdefault(source, []).append(result)
-    found, pending = set(), list(start)
-    while pending:
-        found.add(each := pending.pop())
-        pending += following.pop(each, ())
-    return found
+    return set(reached(start, lambda each: following.get(each, ())))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Apply, Array, Expr, Memory, Position, Var, const, unravel
+from fetchadd._ir.expressions import Apply, Array, Memory, Position, Var, const, unravel
 from fetchadd._ir.rewrite import accesses, find, rewrite, substitute, writes
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import EXTREMES, Op
@@ -15,6 +15,7 @@ from fetchadd._passes.emulation import unshare
 from fetchadd._passes.gradients.activity import Thing, active, relevant_code
 from fetchadd._passes.gradients.pruning import pruned
 from fetchadd._passes.gradients.reversal import Reversal, cleared_as_reached
+from fetchadd._passes.positions import with_positions
 
 
 class Adjoint:
@@ -99,15 +100,8 @@ class Adjoint:
 
     def _in_pieces(self, body: s.Body) -> s.Body:
         code, (start, *size), item = Builder(), self.piece, Position("global_id")
-        ids = [code.let(each) for each in unravel(code.let(start + item), tuple(size))]
-
-        def change(node: Expr) -> Expr | None:
-            if not isinstance(node, Position) or node.kind == "piece":
-                return item if isinstance(node, Position) else None
-            is_id = node.kind == "global_id"
-            return (ids if is_id else size)[node.axis] if node.axis < len(size) else const(not is_id)
-
-        return (*code.body, *substitute(body, change))
+        ids = tuple(code.let(each) for each in unravel(code.let(start + item), tuple(size)))
+        return (*code.body, *with_positions(body, {"piece": (item,), "global_id": ids, "global_size": tuple(size)}))
 
     def _program(self, body: s.Body, *more: Var) -> s.Program:
         body = substitute(body, lambda node: node.args[0] if isinstance(node, Apply) and node.op == "sloped" else None)

@@ -86,18 +86,8 @@ RULES: dict[str, Rule] = {
     "erfc": lambda g, y, a: (-g * _bell(a),),
     **dict.fromkeys(("minimum", "maximum", "fmin", "fmax"), _extreme),
 }
-LINEAR = {
-    "add",
-    "subtract",
-    "negative",
-    "sloped",
-    "select",
-    "minimum",
-    "maximum",
-    "fmin",
-    "fmax",
-}  # no factor can be infinite
 CHOOSING = {"select", "minimum", "maximum", "fmin", "fmax"}  # an operand may play no part
+LINEAR = CHOOSING | {"add", "subtract", "negative", "sloped"}  # no factor can be infinite
 
 
 def digamma(code: Builder, x: Expr) -> Expr:

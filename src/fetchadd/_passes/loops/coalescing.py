@@ -5,26 +5,25 @@ while the other's value is still needed.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Var
-from fetchadd._ir.rewrite import always_runs, expressions, find, nodes, results
-
-Graph = Mapping[Var, list[Var]]
+from fetchadd._ir.rewrite import always_runs, expressions, find, nodes, reached, results
 
 
 def coalesced(body: s.Body, state: Collection[Var], heads: Collection[Var]) -> dict[Var, Var]:
     """Takes variables to those that can stand for them. `heads`, which have values before the loop, stay apart."""
-    sources: Graph = defaultdict(list)
-    takers: Graph = defaultdict(list)
+    sources: dict[Var, list[Var]] = defaultdict(list)
+    takers: dict[Var, list[Var]] = defaultdict(list)
     for each in find(body, s.Assign):
         for operand in each.value.args[-2:] if isinstance(each.value, Apply) else (each.value,):
             if isinstance(operand, Var) and operand.dtype is each.result.dtype:
                 sources[each.result].append(operand)
                 takers[operand].append(each.result)
     roots = [*heads, *(each for each in state if each not in heads)]
-    webs = {root: [e for e in _reached(takers, root) if e in _reached(sources, root)] for root in roots}
+    feeding = {root: reached([root], sources.__getitem__) for root in roots}
+    webs = {root: [e for e in reached([root], takers.__getitem__) if e in feeding[root]] for root in roots}
     rivals = _Interference({each for web in webs.values() for each in web}, body, set(state)).rivals
     names: dict[Var, Var] = {}
     for root in (each for each in roots if each not in names):
@@ -34,15 +33,6 @@ def coalesced(body: s.Body, state: Collection[Var], heads: Collection[Var]) -> d
                 members.add(other)
         names |= dict.fromkeys(members, root)
     return {old: new for old, new in names.items() if old is not new}
-
-
-def _reached(graph: Graph, start: Var) -> dict[Var, None]:
-    found, pending = {start: None}, [start]
-    while pending:
-        fresh = [each for each in graph[pending.pop()] if each not in found]
-        found |= dict.fromkeys(fresh)
-        pending += fresh
-    return found
 
 
 def _equals(body: s.Body, at: int) -> set[Var]:

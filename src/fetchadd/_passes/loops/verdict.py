@@ -6,7 +6,6 @@ Unlike a kernel's work-items, rounds get no benefit of the doubt: any two access
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from fetchadd._errors import CompileError
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.rewrite import accesses
@@ -38,10 +37,6 @@ class Verdict(Decision):
     counting: s.Body | None = None  # the part of a round that steps the counters, if there are any
     visiting: s.Body | None = None  # the same with the reads of the cursors, where a GPU can sort those
 
-    @property
-    def refusal(self) -> CompileError | None:
-        return None
-
 
 def judge(program: s.Program, launch: Launch, state: State | None, keeps_order: bool) -> Verdict:
     """`keeps_order` says that the device can run work-items in order."""
@@ -67,9 +62,7 @@ class _Judge:
         self.found = Dependences(program, len(self.launch.grid.size), self.launch, self.verdict.symbols)
 
     def _are_apart(self, mine: list[Touch], others: list[Touch]) -> bool:
-        if (grounds := self.found.apart(mine, others)) is not None:
-            self.verdict.grounds.add(grounds)
-        return grounds is not None
+        return self.verdict.proves_apart(self.found, mine, others)
 
     def _writes(self, array: Array) -> list[Touch]:
         return [each for each in self.found.by_array[array] if each.writes]

@@ -16,7 +16,7 @@ from fetchadd._passes.dependence.analysis import Dependences, Grounds
 from fetchadd._passes.dependence.launch import Launch, Symbols
 from fetchadd._passes.dependence.polynomials import constant
 from fetchadd._passes.dependence.races import Search
-from fetchadd._passes.dependence.terms import Term, Terms, parts
+from fetchadd._passes.dependence.terms import Term, Terms
 from fetchadd._passes.dependence.trace import Touch, Trace
 from fetchadd._passes.updates import advice
 from fetchadd._passes.updates.counters import with_counter
@@ -36,6 +36,12 @@ class Decision:
     order: dict[Array, CompileError] = field(default_factory=dict)
     flags: frozenset[Array] = frozenset()  # all work-items store the same constant in these, which is no race
     meeting: list[s.Access] = field(default_factory=list)  # other plain stores that may go to one element
+
+    def proves_apart(self, found: Dependences, mine: list[Touch], others: list[Touch]) -> bool:
+        """Whether those accesses of two work-items never meet. If so, the decision now rests on that proof."""
+        if (grounds := found.apart(mine, others)) is not None:
+            self.grounds.add(grounds)
+        return grounds is not None
 
     @property
     def refusal(self) -> CompileError | None:
@@ -130,11 +136,7 @@ class _Decider:
                 self.decision.grounds.add(grounds)
                 self.decision.notes.setdefault(array, advice.own(grounds))
                 continue
-            for store in stores:
-                if (grounds := found.apart([store], writes)) is None:
-                    shared.add(store.access)
-                else:
-                    self.decision.grounds.add(grounds)
+            shared |= {each.access for each in stores if not self.decision.proves_apart(found, [each], writes)}
             self.decision.notes.setdefault(array, advice.STORED)
             if len({each.value for each in writes}) == 1 and stores[0].value and stores[0].value.uniform:
                 self.decision.flags |= {each.access.place.array for each in stores}
@@ -163,8 +165,7 @@ class _Decider:
             explicit = [each for each in writes if not each.is_plain and each.access.place not in self.made]
             loads = [each for each in touches if isinstance(each.access, s.Load)]
             for mine, others in ((stores, touches), (explicit, loads)):
-                if (grounds := found.apart(mine, others)) is not None:
-                    self.decision.grounds.add(grounds)
+                if self.decision.proves_apart(found, mine, others):
                     continue
                 if mine is stores and stores[0].access not in shared and found.apart(stores, loads) is None:
                     self.decision.notes[stores[0].array] += advice.MAY_BE_READ
@@ -183,16 +184,16 @@ class _Decider:
                 elif touch.access in shared:
                     others = [each for each in reaching if isinstance(each.access, s.Load)]
                 elif isinstance(touch.access, s.Store) and self._reads_first(touch):
-                    others = [each for each in reaching if _is_gather(each)]  # the search for races tried the rest
+                    # The search for races tried the rest.
+                    others = [each for each in reaching if isinstance(each.access, s.Load) and each.is_indirect]
                 else:
                     others = []
                 if self.on_cpu and touch.writes:  # nothing can be proved of arguments that overlap
                     others += [e for e in reaching if e.array is not array and (touch.is_plain or e.is_plain)]
                 for other in others:
-                    if (grounds := self.found.apart([touch], [other])) is None:
+                    if not self.decision.proves_apart(self.found, [touch], [other]):
                         yield touch, other
                         break
-                    self.decision.grounds.add(grounds)
 
     def _put_in_order(self, clashes: dict[Array, tuple[Touch, Touch]]) -> None:
         """One counter alone needs no more than an atomic, so that case is decided afresh."""
@@ -216,12 +217,6 @@ class _Decider:
         (fetch,) = (each for each in self.found.by_array[counter] if each.writes)
         places = [touches[each].indices for each in self.decision.meeting]
         return not all(any(_follows(index, fetch.value) for index in indices) for indices in places)
-
-
-def _is_gather(touch: Touch) -> bool:
-    """Whether it is a load whose index comes from an array."""
-    from_data = any(each.op in ("load", "unknown") and not each.uniform for each in parts(*touch.indices))
-    return from_data and isinstance(touch.access, s.Load)
 
 
 def _follows(index: Term, count: Term | None) -> bool:
