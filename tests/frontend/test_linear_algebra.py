@@ -204,3 +204,18 @@ def test_distributions(call, law):
     kernel_of("out", f"out[i] = fa.rng(1).{call}").launch(400_000, out := np.zeros(400_000))
     points = np.quantile(out, np.linspace(0.002, 0.998, 99), method="nearest")
     assert abs(np.searchsorted(np.sort(out), points, "right") / len(out) - law.cdf(points)).max() < 0.003
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.inner(2, a[0])",
+        "np.inner(a[0], 2)",
+        "np.inner(a[0, 0], a)",
+        "np.inner(a[0], a[1])",
+        "np.diff(a[0], 0, prepend=9)[:, :3]",
+        "np.linalg.eigvalsh(a[0], 'l')",
+    ],
+)
+def test_unusual_arguments(call):
+    assert_agrees(f"out[:] = {call}", 1, None, 1e-8, out=np.zeros((3, 3)), a=np.random.default_rng(0).random((3, 3, 3)))

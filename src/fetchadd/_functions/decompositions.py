@@ -271,7 +271,7 @@ def _diagonalize(b: Array, v: Array) -> None:
 
 @provides("numpy.linalg.eigh")
 def eigh(a: Array, UPLO: str = "L") -> EighResult:
-    half = np.array(matrix(a) if UPLO == "L" else _adjoint(matrix(a)), floating(a))
+    half = np.array(matrix(a) if UPLO in ("L", "l") else _adjoint(matrix(a)), floating(a))
 
     def entry(i: int, j: int) -> Scalar:
         return half[i, j] if i > j else np.conj(half[j, i]) if i < j else half.dtype.type(half[i, i].real)

@@ -32,7 +32,7 @@ def outer(a: Array, b: Array) -> Array:
 
 @provides("numpy.inner")
 def inner(a: Array, b: Array) -> Array:
-    return np.dot(a, np.transpose(b))
+    return np.dot(a, np.swapaxes(b, -1, -2) if np.ndim(a) and np.ndim(b) > 1 else b)
 
 
 @provides("numpy.vdot")

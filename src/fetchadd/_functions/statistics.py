@@ -65,12 +65,12 @@ def differences(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, app
     a = settled(a)
     if not is_constant(n):
         refuse("the order of a difference must be a constant", "Write a number.")
+    if not n:
+        return a
     if prepend is not None or append is not None:
         edge = on_axis(np.zeros(a.shape, bool), axis, slice(0, 1)).shape if a.ndim > 1 else (1,)
         ends = [end if np.ndim(end) else np.full(edge, end) for end in (prepend, a, append) if end is not None]
         a = np.concatenate(ends, axis)
-    if not n:
-        return a
     (k,) = axes_of(axis, a.ndim)
 
     def step(*at: int) -> Scalar:
