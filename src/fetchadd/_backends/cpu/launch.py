@@ -33,6 +33,7 @@ class Launch:
     ) -> None:
         self.schedule, self.strategies = schedule, schedule.variant.strategies
         self.positions, self.grid = kernel.positions, grid
+        self.size = grid.size if len(grid.size) > 1 else grid.size[0]
         self._spare: list[Storage] = []  # popping it hands it to one thread
         self.needs_storage = any(each.parameters for each in self.strategies)
         self.shapes: list[tuple[int, Shape]] = [

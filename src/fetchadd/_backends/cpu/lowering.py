@@ -121,22 +121,35 @@ class CpuLowering(InLanes):
 
     def _inverse_root(self, dtype: DType, x: str) -> str:
         """Refines an estimate `y` of 14 bits by the series for `y * (1 - e) ** -0.5`, where `e = 1 - x * y * y`."""
-        kind, bits = self.shaped(type_of(dtype)), self.lanes * dtype.bits
+        kind = self.shaped(type_of(dtype))
 
         def fma(*args: str) -> str:
             return self.call(kind, self.intrinsic("fma", dtype), *(f"{kind} {each}" for each in args))
 
         one, *terms = (self.expr(const(each, dtype)) for each in (1, 1 / 2, 3 / 8, 5 / 16))
-        if not (self.wide and bits in (256, 512) and self.machine.has("avx512vl")):
+        if not (self.wide and self.machine.has("avx512vl")):
             return self.value(f"fdiv {kind} {one}, {self.call(kind, self.intrinsic('sqrt', dtype), x)}")
-        name = f"llvm.x86.avx512.rsqrt14.p{'s' if dtype is FLOAT32 else 'd'}.{bits}"
-        y = self.call(kind, name, x, x, f"i{max(self.lanes, 8)} -1")
+        y = self._estimate(dtype, x)
         e = fma(self.value(f"fneg {kind} {self.value(f'fmul {x}, {y}')}"), y, one)
         series = terms[0] if dtype is FLOAT32 else fma(fma(terms[2], e, terms[1]), e, terms[0])
         refined = fma(self.value(f"fmul {kind} {y}, {e}"), series, y)
         # For zero and infinity the estimate is exact, and `e` is NaN.
         is_special = self.value(f"fcmp uno {kind} {e}, {e}")
         return self.value(f"select <{self.lanes} x i1> {is_special}, {kind} {y}, {kind} {refined}")
+
+    def _estimate(self, dtype: DType, x: str) -> str:
+        """Estimates the inverse roots of a vector that fills one or two registers."""
+        count = min(self.lanes, 512 // dtype.bits)
+        kind = f"<{count} x {type_of(dtype)}>"
+        name = f"llvm.x86.avx512.rsqrt14.p{'s' if dtype is FLOAT32 else 'd'}.{count * dtype.bits}"
+
+        def lanes(a: str, b: str, first: int, count: int) -> str:
+            numbers = ", ".join(f"i32 {first + k}" for k in range(count))
+            return self.value(f"shufflevector {a}, {b}, <{count} x i32> <{numbers}>")
+
+        parts = [f"{kind} {lanes(x, x, first, count)}" for first in range(0, self.lanes, count)]
+        parts = [f"{kind} {self.call(kind, name, each, each, f'i{count} -1')}" for each in parts]
+        return lanes(parts[0], parts[-1], 0, self.lanes)
 
     def special(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Fail):

@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
+from threading import get_ident
 from time import perf_counter
 from typing import NamedTuple
 
@@ -42,13 +43,10 @@ class _Pool:
         self.workers: list[threading.Thread] = []
         self.processors = processors()
         self.lock = threading.RLock()
-        self.ready, self.until = 0, 0.0  # the answer of `prepare`, and how long it stands
         self.told = 0, 0  # the patience that the threads have, and how many workers have it
 
     def prepare(self, helpers: int) -> int:
         """Returns how many workers there are to use."""
-        if perf_counter() < self.until and helpers == self.ready:
-            return helpers
         allowed = processors()
         if len(self.workers) < helpers or allowed != self.processors:
             with self.lock:
@@ -64,9 +62,7 @@ class _Pool:
             self.told = patience, len(self.workers)
             for number in range(len(self.workers) + 1):
                 self.memory[number * _RECORD + _PATIENCE] = patience
-        ready = min(helpers, len(self.workers))
-        self.ready, self.until = ready, perf_counter() + RECENT
-        return ready
+        return min(helpers, len(self.workers))
 
     def _grow(self) -> bool:
         number = len(self.workers) + 1
@@ -96,23 +92,24 @@ class Steps:
     """Spans as native code takes them. They run in one call, so that an interrupt can come only between slices."""
 
     def __init__(self, spans: Sequence[Span]) -> None:
-        self.spans, self.wanted = spans, max(span.threads for span in spans) - 1
-        self.has_slices, self.native = any(span.slices[0] for span in spans), native().run
-        self.packed: dict[tuple[int, bool], tuple[int, ...]] = {}
+        self.spans, self.native = spans, native().run
+        self.recent: tuple[int, float, tuple[object, ...]] = 0, 0.0, ()  # a thread, a time, and its call until then
 
     def run(self, task: CompiledTask, values: Values) -> bytes | None:
         """Returns any fault."""
-        address = helpers = 0
-        if self.wanted:
-            helpers, address = (pool := _pool()).prepare(self.wanted), pool.address
-        # Only the main thread runs signal handlers.
-        key = helpers, self.has_slices and threading.get_ident() == threading.main_thread().ident
-        words = self.packed.get(key) or self.packed.setdefault(key, self._words(*key))
-        fault: bytes | None = self.native(task.address, task.words, values, words, len(self.spans), address)
+        thread, until, call = self.recent
+        if thread != get_ident() or perf_counter() > until:
+            self.recent = get_ident(), perf_counter() + RECENT, (call := self._prepared())
+        fault: bytes | None = self.native(task[0], task[1], values, *call)
         return fault or None
 
-    def _words(self, helpers: int, listens: bool) -> tuple[int, ...]:
+    def _prepared(self) -> tuple[object, ...]:
+        """Gets the workers ready, and gives the last arguments of the native call."""
+        address = helpers = 0
+        if wanted := max(span.threads for span in self.spans) - 1:
+            helpers, address = (pool := _pool()).prepare(wanted), pool.address
+        listens = get_ident() == threading.main_thread().ident  # only that thread runs signal handlers
         words: list[int] = []
         for phase, first, last, chunk, threads, base, slices in self.spans:
             words += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
-        return tuple(words)
+        return tuple(words), len(self.spans), address

@@ -80,13 +80,16 @@ class Runner:
         if entry and (task := entry.task):
             if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
                 return
-            launch = entry.launch
+            launch, is_served = entry.launch, True
+            if launch:
+                is_served = launch.size == size and recent_num_threads() == entry.facts.machine.threads
+                is_served = is_served and (not launch.shapes or launch.has_shapes_of(values))
             if entry.size is not None:
                 self._expect(key, entry, repeats=size == entry.size)
                 entry.size = size
-            elif launch and launch.grid.size in (size, (size,)):
+            elif launch and launch.size == size:
                 entry.surprises = 0
-            if fault == _BUSY and (not launch or _repeats(launch, entry.facts, size, values)):
+            if fault == _BUSY and is_served:
                 claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
                 try:
                     running[claim] = get_ident(), values, () if waits else self.targets, waits
@@ -262,12 +265,6 @@ class Runner:
         if number < 0:
             return MemoryError(f"there is no memory for the kernel's {value:,} bytes of local and private arrays")
         return self.kernel.fault(number - 1, value, self.kernel.shapes(values))
-
-
-def _repeats(launch: Launch, facts: Facts, size: int | Shape, values: Values) -> bool:
-    """Tells whether another launch of its class has the same sizes, and may use as many threads."""
-    is_same = launch.grid.size == (size if type(size) is tuple else (size,)) and launch.has_shapes_of(values)
-    return is_same and recent_num_threads() == facts.machine.threads
 
 
 def runner_of(kernel: Specialization) -> Runner:

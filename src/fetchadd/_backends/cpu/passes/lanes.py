@@ -11,13 +11,11 @@ from fetchadd._backends.cpu.passes.divergence import LANE, Divergence
 from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._backends.cpu.passes.roots import with_inverse_roots
 from fetchadd._backends.cpu.passes.rows import sums_loosely
-from fetchadd._backends.cpu.passes.variant import WIDEST
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRANSCENDENTALS, TRUE, Apply, Array, Const, Expr, Memory, Var, const
 from fetchadd._ir.rewrite import (
     accesses,
-    all_nodes,
     assigned,
     bodies,
     contains,
@@ -37,7 +35,7 @@ from fetchadd._ir.rewrite import (
     with_bodies,
     written_arrays,
 )
-from fetchadd._model.dtypes import FLOAT64, INT64, UINT64
+from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.arithmetic import with_narrow_products
 from fetchadd._passes.streams import is_consecutive, is_recurrence, is_steady
@@ -79,8 +77,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     steps = Divergence(loop)
     scattered = [each for each in accesses(loop.body) if not _is_one_access(each, steps)]
     apart = len(scattered) > 2 or bool(scattered and contains(loop.body, s.Loop))
-    doubles = any(node.dtype is FLOAT64 for node in all_nodes(loop.body))
-    lanes = min(width * (2 - apart), WIDEST // (1 + doubles))
+    lanes = width * (2 - apart)
     body = _with_lane_axes(_without_repeated_loads(loop.body), own, lanes)
     loop = replace(loop, body=with_inverse_roots(body) if width == _AVX_512 else body)
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
