@@ -63,6 +63,9 @@ def without_atomicity(atomic: s.Atomic | s.Update) -> s.Body:
     update = _as_update(atomic)
     load, store = s.Load(update.result, update.place, at=atomic.at), s.Store(update.place, update.new, at=atomic.at)
     op = atomic.op if isinstance(atomic, s.Atomic) else Op.UPDATE
+    if isinstance(atomic, s.Atomic) and op is Op.COMPARE_EXCHANGE:  # whose caller branches on the same test
+        expected, new = atomic.operands
+        return load, s.If(to_bits(update.result).eq(to_bits(expected)), (replace(store, value=new),), at=atomic.at)
     return (load,) if op is Op.LOAD else (store,) if op is Op.STORE else (load, *update.body, store)
 
 

@@ -3,15 +3,17 @@
 So a proof that depends on sizes is part of the code, and a launch of a new size needs no new proof.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from fetchadd._backends.cpu.passes.intervals import Interval, Nodes, Unprovable
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import TRUE, Apply, Const, Expr, Position, Var
-from fetchadd._ir.rewrite import assigned, contains, escapes, results, size, with_bodies
+from fetchadd._ir.rewrite import assigned, contains, escapes, nodes, reached, results, size, with_bodies
 from fetchadd._model.dtypes import BOOL
 
 _LARGEST = 1200  # statements in a loop that is worth a second copy
@@ -27,6 +29,7 @@ def without_checks(code: Builder, loop: s.For, natural: Collection[Var] = ()) ->
     if size(loop.body) > _LARGEST:
         return loop.body, TRUE
     prover = _Prover(loop, natural)
+    limits = prover.value(loop.start), prover.value(loop.stop)
     (changed,) = prover.body((loop,), ())[0]
     assert isinstance(changed, s.For)
     computed: dict[Expr, Expr] = {}
@@ -37,9 +40,29 @@ def without_checks(code: Builder, loop: s.For, natural: Collection[Var] = ()) ->
         return computed.get(node, node)
 
     holds: Expr = TRUE
-    for need in [node for node in prover.nodes.made.values() if node in prover.needs]:
+    needs = [node for node in prover.nodes.made.values() if isinstance(node, Apply) and node in prover.needs]
+    # What the loop's own limits play no part in comes first, so that LLVM can move it out of the loops around.
+    for need in sorted(_not_implied(needs, *limits), key=lambda need: any(each in limits for each in nodes(need))):
         holds = compute(need) if holds is TRUE else code.let(holds & compute(need))
     return changed.body, holds
+
+
+def _not_implied(needs: list[Apply], start: Expr, stop: Expr) -> list[Apply]:
+    """Drops each comparison with a number that follows from the others, or from the loop's having a round."""
+    above: defaultdict[Expr, list[Expr]] = defaultdict(list, {start: [stop]})
+    for need in needs:
+        above[need.args[0]].append(need.args[1])
+    numbers = {each for need in needs for each in need.args if isinstance(each, Const)}
+    for lesser, greater in pairwise(sorted(numbers, key=lambda each: int(each.value))):
+        above[lesser].append(greater)
+    kept = []
+    for need in needs:
+        low, high = need.args
+        above[low].remove(high)
+        if numbers.isdisjoint(need.args) or high not in reached([low], lambda each: above[each]):
+            above[low].append(high)
+            kept.append(need)
+    return kept
 
 
 def hoist_checks(body: s.Body, copies: int = 2) -> s.Body:

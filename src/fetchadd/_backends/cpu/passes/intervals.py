@@ -90,13 +90,16 @@ class Nodes:
         least, most = min(corners), max(corners)
         if least == most:
             expr = self.leaf(const(least))
+        elif op in ("add", "subtract") and b.least == b.most:
+            expr = self._plus(a.expr, b.least if op == "add" else -b.least)
         else:
-            expr = (
-                a.expr
-                if op in ("add", "subtract") and b.least == b.most == 0
-                else self.apply(op, INT64, a.expr, b.expr)
-            )
+            expr = self.apply(op, INT64, a.expr, b.expr)
         return Bound(expr, least, most, a.needs | b.needs)
+
+    def _plus(self, expr: Expr, number: int) -> Expr:
+        if isinstance(expr, Apply) and expr.op == "add" and isinstance(expr.args[1], Const):
+            expr, number = expr.args[0], number + int(expr.args[1].value)
+        return self.apply("add", INT64, expr, self.leaf(const(number))) if number else expr
 
     def shifted(self, bound: Bound | None, by: int) -> Bound | None:
         return bound and self.combine("add", bound, self.number(by))

@@ -11,7 +11,7 @@ from fetchadd._backends.cpu.passes.checks import hoist_checks
 from fetchadd._backends.cpu.passes.groups import cut_into_regions
 from fetchadd._backends.cpu.passes.interior import Interior, interior
 from fetchadd._backends.cpu.passes.items import FIRST, LAST, STEP
-from fetchadd._backends.cpu.passes.rows import by_length, prefetches
+from fetchadd._backends.cpu.passes.rows import by_length, earlier_prefetches, prefetches
 from fetchadd._backends.cpu.passes.strategies.base import Sink, Strategy
 from fetchadd._backends.cpu.passes.unrolling import unroll
 from fetchadd._backends.cpu.passes.variant import Effort, Variant, along_row
@@ -204,11 +204,12 @@ class TaskLoops:
         def run(body: s.Body, k: Expr) -> None:
             code.emit(*self.one_item(renamed(body, assigned(body)), item(code, k)))
 
-        with code.count(-_AHEAD * bool(hints), count, hint="scalar") as k:
-            if hints:
-                with code.when(k + _AHEAD < count):
+        stages = [each for each in (hints, hints and earlier_prefetches(hints)) if each]
+        with code.count(-_AHEAD * len(stages), count, hint="scalar") as k:
+            for stage, each in enumerate(stages, 1):
+                with code.when((ahead := k + stage * _AHEAD) < count), code.when(ahead >= 0):
                     # Checked in any case, since hints skip rounds of a loop, and so may pass its `break`.
-                    run(without_failures(self._lowered(hints, strategies, checked=True)), k + _AHEAD)
+                    run(without_failures(self._lowered(each, strategies, checked=True)), ahead)
             with code.when(k >= 0):
                 run(self._lowered(body, strategies), k)
         return code.body

@@ -13,6 +13,7 @@ from fetchadd._ir.rewrite import (
     find,
     inline,
     nodes,
+    renamed,
     rewrite,
     size,
     with_bodies,
@@ -38,12 +39,19 @@ def _row_accesses(loop: s.For) -> list[s.Access]:
     ]
 
 
-def _is_looked_up(part: s.Body) -> bool:
-    """Tells whether a row's place is read by an index that was itself read, as for the nodes of a frontier."""
+def _looked_up(part: s.Body) -> list[s.Load]:
+    """Finds where a row's place is read by an index that was itself read, as for the nodes of a frontier."""
     loads = [each for each in part if isinstance(each, s.Load)]
     loaded, known = {each.result for each in loads}, definitions(part)
-    indices = [inline(index, known) or index for each in loads for index in each.place.indices]
-    return not loaded.isdisjoint(nodes(*indices))
+    return [e for e in loads if not loaded.isdisjoint(nodes(*(inline(k, known) or k for k in e.place.indices)))]
+
+
+def earlier_prefetches(hints: s.Body) -> s.Body | None:
+    """Code that fetches what `hints` would themselves have to wait for."""
+    first = _looked_up(hints)[:1]
+    part = rehearsal(hints, first) if first else None
+    hint = [s.Prefetch(replace(each.place, guards=()), False) for each in first]
+    return part and rewrite(part, lambda each: hint if each in first else None)
 
 
 def prefetches(body: s.Body) -> s.Body | None:
@@ -54,7 +62,7 @@ def prefetches(body: s.Body) -> s.Body | None:
     part = rehearsal(body, wanted, guarded=False) if wanted else None
     if (
         part is None
-        or not (any(map(writes, wanted)) or _is_looked_up(part))
+        or not (any(map(writes, wanted)) or _looked_up(part))
         or size(part) > 30
         or contains(part, s.Loop)
         or any(find(each.body, s.For) for each in find(part, s.For))
@@ -67,13 +75,15 @@ def prefetches(body: s.Body) -> s.Body | None:
         if not isinstance(each, s.For):
             return None
         code, step = Builder(), 64 // max([4, *(hint.place.array.dtype.size for hint in find(each.body, s.Prefetch))])
-        # One more line than the row would fill, since few rows start where a line does.
-        lines = ((each.stop - each.start).apply("maximum", 0) + (2 * step - 2) >> step.bit_length() - 1).apply(
-            "minimum", _MOST_LINES
-        )
-        with code.when(each.start < each.stop), code.count(0, lines, hint="scalar") as line:
-            code.assign(each.counter, (each.start + line * step).apply("minimum", each.stop - 1))
-            code.emit(*each.body)
+        with code.when(each.start < each.stop):
+            # Few rows start where a line does, so even a short one may end in the next.
+            for end in (each.start, each.stop - 1):
+                code.assign(each.counter, end)
+                code.emit(*renamed(each.body, ()))
+            lines = ((each.stop - each.start - 1 >> step.bit_length() - 1) + 1).apply("minimum", _MOST_LINES - 1)
+            with code.count(1, lines, hint="scalar") as line:
+                code.assign(each.counter, each.start + line * step)
+                code.emit(*each.body)
         return code.body
 
     return rewrite(part, change)
