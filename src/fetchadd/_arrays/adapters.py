@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from fetchadd._arrays.adapter import ADAPTER, Adapter
-from fetchadd._arrays.views import AnyArray, DeviceArray, Foreign, Owner
+from fetchadd._arrays.views import DeviceArray, Foreign, Owner
 from fetchadd._plan.tracing import formula, observe
 
 NUMPY = ADAPTER
@@ -46,7 +46,7 @@ def _loaded(module: str) -> Adapter:
     return adapter
 
 
-def belongs_to_process(array: AnyArray) -> bool:
+def belongs_to_process(array: object) -> bool:
     """Tells whether it is sure that no other process has the array's memory mapped."""
     if not isinstance(array, np.ndarray):
         return False
@@ -54,11 +54,10 @@ def belongs_to_process(array: AnyArray) -> bool:
         return True
     base = formula(getattr, array, "base")
     kind: type = observe(type, base)
-    if issubclass(kind, np.ndarray):
-        return observe(belongs_to_process, base)
-    return bool(
-        observe(getattr, base, "is_private") if kind is Owner else observe((_for_type(kind) or NUMPY).is_private, base)
-    )
+    if kind is Owner:
+        return bool(observe(getattr, base, "is_private"))
+    adapter = _for_type(kind) or NUMPY
+    return observe(belongs_to_process if issubclass(kind, np.ndarray) else adapter.is_private, base)
 
 
 def is_complex_array(value: object) -> bool:

@@ -5,11 +5,12 @@ import itertools
 import os
 import sys
 import threading
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+
+from fetchadd._model.records import record
 
 VERSION = llvm.llvm_version_info
 _STACK = 16 << 20
@@ -30,7 +31,7 @@ if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=held.acquire, after_in_parent=held.release, after_in_child=held.release)
 
 
-@dataclass(frozen=True)
+@record()
 class Machine:
     triple: str
     processor: str

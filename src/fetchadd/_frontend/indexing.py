@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,9 +19,10 @@ from fetchadd._frontend.values import Dynamic, Listed, Rejected, Result, Scalar,
 from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Const, Expr, Layout, index, select
 from fetchadd._model.dtypes import BOOL, INT64, UINT64
+from fetchadd._model.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Slice(Dynamic):
     start: Value
     stop: Value

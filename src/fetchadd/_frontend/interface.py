@@ -1,7 +1,7 @@
 """What goes into the front end and what comes out. This is quick to import, and the rest is not always needed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, Protocol, TypeGuard
 
@@ -13,6 +13,7 @@ from fetchadd._frontend.log import Log
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.statements import Program
 from fetchadd._model.dtypes import FLOAT64, DType
+from fetchadd._model.records import record
 
 Axis = tuple[str, int]  # an argument's name, and one of its axes
 Sizes = Callable[[str, int | None], int]  # an argument's extent on an axis, or with None the size of an integer
@@ -21,7 +22,7 @@ NumbaType = Any  # Numba is optional, and has no annotations
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not built into Python
 
 
-@dataclass(frozen=True)
+@record()
 class Dialect:
     """The little that the front end takes from its target."""
 
@@ -74,7 +75,7 @@ class Example(NamedTuple):
     overlap: Callable[[str, str], bool] = lambda a, b: False  # of two arguments
 
 
-@dataclass(frozen=True)
+@record()
 class Translation:
     program: Program
     constants: Constants

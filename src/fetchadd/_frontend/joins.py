@@ -44,11 +44,12 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, select
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._model.dtypes import BOOL, INT64
+from fetchadd._model.records import record
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Gap(s.Statement):
     """The end of one path. It gets its assignments later, once a name turns out to be read after the paths meet."""
 

@@ -1,6 +1,5 @@
 """Atomics, on elements and on rows."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from fetchadd._language.reference import AtomicRef
 from fetchadd._model.atomics import COMPARING, Op, orders_of, reading_part, types_of
 from fetchadd._model.dtypes import BOOL, UINT8
 from fetchadd._model.memory import Choice, Order, Scope
+from fetchadd._model.records import record
 
 C = TypeVar("C", bound=Choice)
 
@@ -28,7 +28,7 @@ REFERENCE_METHODS = {op.value: op for op in (Op.LOAD, Op.STORE, Op.EXCHANGE, Op.
 }
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Reference(Dynamic):
     """An `AtomicRef`, or one of its methods."""
 

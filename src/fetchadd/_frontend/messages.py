@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,9 +33,10 @@ from fetchadd._ir.builder import element
 from fetchadd._ir.expressions import Expr, const
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import BOOL, INT64
+from fetchadd._model.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Text(Dynamic):
     words: tuple[Expr, ...]
     read: Reader

@@ -34,11 +34,12 @@ from fetchadd._frontend.views import Records, View
 from fetchadd._ir.expressions import Expr, const, range_length, select
 from fetchadd._ir.rewrite import accesses, find, written_arrays
 from fetchadd._model.dtypes import UINT64
+from fetchadd._model.records import record
 
 Bounds = tuple[Expr, Expr]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Steps(Dynamic):
     """Counters that go up by one, the last fastest, and the item that belongs to their values."""
 

@@ -14,12 +14,12 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType
 
 from fetchadd._errors import CompileError, Source
+from fetchadd._model.records import record
 
 SOURCE_LIMIT = 200_000  # characters of one function
 
@@ -29,7 +29,7 @@ Definition = ast.FunctionDef | ast.Lambda
 _INCIDENTAL = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
 
 
-@dataclass(frozen=True)
+@record()
 class Text:
     """The lines of one file."""
 
@@ -44,7 +44,7 @@ class Text:
         return Source(self.file, node.lineno, line, len(raw[: node.col_offset].decode()), len(raw[:end].decode()))
 
 
-@dataclass(frozen=True)
+@record()
 class Pinned(Text):
     """Code whose every part is said to stand at one place of another file."""
 

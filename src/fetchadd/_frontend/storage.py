@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from fetchadd._frontend.context import Context
 from fetchadd._frontend.values import Complex, Element, Result, Scalar, Strength, Value
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Expr, Memory, const, index
+from fetchadd._model.records import record
 
 SMALL_LIMIT = 27  # elements of an array whose arithmetic is spelt out; a longer one gets loops
 FIXED_LIMIT = 256  # elements up to which a kernel is compiled for each length of an argument's axis
@@ -38,7 +38,7 @@ Length = int | Scalar
 Indices = Sequence[Index]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Mark(s.Statement):
     """For `aliasing`: an array of the compiler's is "made", "read" or "changed".
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeGuard
 
@@ -17,6 +17,7 @@ from fetchadd._frontend.source import Definition, Text
 from fetchadd._ir.expressions import Array, Expr
 from fetchadd._model import dtypes
 from fetchadd._model.dtypes import DType
+from fetchadd._model.records import record
 
 Value = object
 Result = Any  # a value whose kind its maker's arguments decide, as a sum of numbers is a number
@@ -62,7 +63,7 @@ class Dynamic:
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Scalar(Dynamic):
     """A real number."""
 
@@ -75,7 +76,7 @@ class Scalar(Dynamic):
         return f"a value of type {Type(self.expr.dtype, self.strength)}"
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Other:
     """Where paths meet, a number may have come from one on which it had another type, and it still acts as that.
 
@@ -86,7 +87,7 @@ class Other:
     value: Scalar | None = None  # unless it is a Python number that the common type holds exactly
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Complex(Dynamic):
     """Its parts have one type."""
 
@@ -103,7 +104,7 @@ class Listed(tuple[Value, ...]):
     makers: frozenset[object] | None = None  # the expressions that made it, which a change turns into a `Growing`
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Structure(Dynamic):
     """An instance of a class, or a dict. A field that the kernel changes holds a `Cell`."""
 
@@ -128,7 +129,7 @@ class Unbound:
     """What a name holds before it is assigned."""
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Maybe(Dynamic):
     """A value on some paths, and on the others `missing`, which is None or `Unbound`."""
 
@@ -148,14 +149,14 @@ class Never(Exception):
     """The code in hand always fails, as far as this pass can tell, so what follows it is not reached."""
 
 
-@dataclass(frozen=True)
+@record()
 class Builtin:
     """A function that only the compiler has."""
 
     handler: Callable[..., Value]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Method(Dynamic):
     """A function that has its first argument already."""
 
@@ -167,7 +168,7 @@ class Method(Dynamic):
         return f"the method '{self.name}'"
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Function:
     """A Python function about to be inlined. `outer` is a real function, or the frame that defined this one."""
 

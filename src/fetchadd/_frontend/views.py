@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
 from typing import cast
 
@@ -35,9 +35,10 @@ from fetchadd._frontend.values import (
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Layout, Position, Var, extent
 from fetchadd._model.dtypes import INT64
+from fetchadd._model.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class View(Dynamic):
     storage: Storage
     shape: tuple[Length, ...]
@@ -105,7 +106,7 @@ class View(Dynamic):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Records(Dynamic):
     """A record array, or one record of it: a view for each field. The first `ndim` axes of those are its own."""
 

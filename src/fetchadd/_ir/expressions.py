@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fetchadd._model.dtypes import BOOL, INT64, UINT64, DType
+from fetchadd._model.records import record
 
 
 class Memory(StrEnum):
@@ -19,7 +19,7 @@ class Memory(StrEnum):
     PRIVATE = "private"
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Array:
     name: str
     dtype: DType
@@ -112,7 +112,7 @@ class Expr:
 Operand = Expr | int | float
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Const(Expr):
     """Held as bits, so that -0.0 and each NaN stay themselves."""
 
@@ -124,7 +124,7 @@ class Const(Expr):
         return np.array(self.bits, self.dtype.unsigned.numpy).view(self.dtype.numpy)[()]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Var(Expr):
     """A typed slot of one work-item. The name is only a hint for the printer."""
 
@@ -132,14 +132,14 @@ class Var(Expr):
     dtype: DType
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Apply(Expr):
     op: str
     args: tuple[Expr, ...]
     dtype: DType
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Layout(Expr):
     """A fact about an array argument: an axis's "extent" or "stride" in elements, or the array's "address"."""
 
@@ -149,7 +149,7 @@ class Layout(Expr):
     dtype: ClassVar[DType] = INT64  # type: ignore[misc]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Position(Expr):
     """Where a work-item stands: one of `POSITIONS`, its "lane", or a kind that a back end supplies."""
 

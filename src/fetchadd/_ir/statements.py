@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from fetchadd._errors import Source
 from fetchadd._ir.expressions import Array, Expr, Var
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import DType
 from fetchadd._model.memory import Order, Scope
+from fetchadd._model.records import record
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Guard:
     """Something checked while the kernel runs. A failure reports this number and one 64-bit value."""
 
@@ -28,7 +29,7 @@ class Guard:
     spell: Callable[[int], object] = int  # makes what goes there from the value
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Place:
     """An element of an array. An axis with no guard has an index known to lie in range."""
 
@@ -38,12 +39,12 @@ class Place:
     flat: bool = False  # one index that counts elements from the array's first, whatever its strides
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Label:
     name: str
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Statement:
     at: Source | None = field(default=None, kw_only=True)
 
@@ -51,26 +52,26 @@ class Statement:
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Assign(Statement):
     result: Var
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Load(Statement):
     result: Var
     place: Place
     alignment: int = 0  # bytes, if more than the element's are known; the loads after it can then be merged with it
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Store(Statement):
     place: Place
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Prefetch(Statement):
     """A hint with no effect. The place may lie outside its array."""
 
@@ -78,19 +79,19 @@ class Prefetch(Statement):
     write: bool
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Reload(Statement):
     """A hint to read a private array again rather than reuse what was loaded from it before."""
 
     array: Array
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Pause(Statement):
     """A hint that the loop around it waits for another thread."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Atomic(Statement):
     """`results` is empty when the old value is unused. An add of several operands updates neighbours.
 
@@ -115,7 +116,7 @@ class Atomic(Statement):
         return len(self.operands) if self.op is Op.ADD else 1
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Update(Statement):
     """Atomically replaces the element with `new`, which the pure `body` computes from `result`, the old value."""
 
@@ -127,18 +128,18 @@ class Update(Statement):
     scope: Scope
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Fence(Statement):
     order: Order
     scope: Scope
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Barrier(Statement):
     scope: Scope = Scope.work_group  # or sub_group
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Collective(Statement):
     """A "shuffle", "ballot" or "sum" in which a whole sub-group takes part."""
 
@@ -147,7 +148,7 @@ class Collective(Statement):
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class If(Statement):
     condition: Expr
     body: Body
@@ -155,7 +156,7 @@ class If(Statement):
     rare: bool = False
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Block(Statement):
     """`Break(label)` goes on after this statement."""
 
@@ -163,14 +164,14 @@ class Block(Statement):
     body: Body
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Loop(Statement):
     """Repeats until a `Break` leaves it."""
 
     body: Body
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class For(Statement):
     """Counts up by one. The body assigns neither the counter nor anything that `stop` reads."""
 
@@ -181,12 +182,12 @@ class For(Statement):
     hint: str = ""  # "vector", "sums" for more vectors at a time, "unroll", or "scalar" for none
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Break(Statement):
     label: Label
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Require(Statement):
     """Fails the launch unless `low <= value <= high`."""
 
@@ -196,7 +197,7 @@ class Require(Statement):
     guard: Guard
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Fail(Statement):
     """Records that a guard failed and, if `stops`, ends the work-item."""
 
@@ -208,7 +209,7 @@ class Fail(Statement):
 Access = Load | Store | Atomic | Update
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Reducer:
     """Says that each row of an array of uint64 is a state, which the kernel steps, and that states can be merged.
 
@@ -225,7 +226,7 @@ class Reducer:
     settles: bool  # most steps change nothing, as for a maximum
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Program:
     """What one work-item does."""
 
@@ -240,7 +241,7 @@ class Program:
     reducer: Reducer | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record(slots=True)
 class Options:
     """The arguments of `@kernel`."""
 

@@ -1,7 +1,7 @@
 """The versions of one translation, which differ in what its updates in place have become."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -16,6 +16,7 @@ from fetchadd._ir.printer import show
 from fetchadd._ir.rewrite import written_arrays
 from fetchadd._ir.statements import Options
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._model.records import record
 from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
@@ -29,7 +30,7 @@ Rises = Callable[[AnyArray], bool]  # tests the pointers of a sparse matrix
 _APART: tuple[Pairs, Pairs] = frozenset(), frozenset()
 
 
-@dataclass(frozen=True)
+@record()
 class Version:
     kernel: Specialization
     decision: Decision

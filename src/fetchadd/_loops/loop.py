@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property, partial
 from types import FunctionType
 from typing import NamedTuple, cast
@@ -29,6 +28,7 @@ from fetchadd._loops.results import Found, Outcome
 from fetchadd._loops.running import Run
 from fetchadd._loops.walker import LoopWalker
 from fetchadd._loops.ways import Ways
+from fetchadd._model.records import record
 from fetchadd._plan.cache import Plans
 from fetchadd._plan.trace import under_way
 from fetchadd._plan.tracing import choose, do, once, opaque, step
@@ -81,7 +81,7 @@ class Body(Launcher):
         return self._ways[versions]
 
 
-@dataclass(frozen=True)
+@record()
 class Refusal:
     reason: str
     is_slow: bool = True  # and not by choice

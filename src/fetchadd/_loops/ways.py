@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import cast
 
@@ -23,6 +23,7 @@ from fetchadd._loops.results import Outcome
 from fetchadd._loops.steps import Steps
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Grid
+from fetchadd._model.records import record
 from fetchadd._passes.dependence.launch import Launch
 from fetchadd._passes.exact.rewriting import summed_arrays
 from fetchadd._passes.loops.chunks import Chunks, as_terms
@@ -40,7 +41,7 @@ LEAST_SHARED = 60_000
 LEAST_LAUNCH = 150_000  # of a round of a loop in order, from which the loops in it gain by launches of their own
 
 
-@dataclass(frozen=True)
+@record()
 class Way:
     """How one call runs. With no `grid`, it is in order."""
 

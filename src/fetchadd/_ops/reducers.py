@@ -1,13 +1,13 @@
 """The one table of reductions. Scatters, graphs, segments, group-by, their gradients and Dask all read it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
 
 from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import BOOL, INT64, UINT64, DType, accumulator
+from fetchadd._model.records import record
 
 
 class Gradient(Enum):
@@ -19,7 +19,7 @@ class Gradient(Enum):
     NONE = auto()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Reducer:
     """A total starts as `zero`. The atomic `op` takes a term into it, and merges two totals. `finish` comes last."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from fetchadd._ir.rewrite import accesses, find, rewrite, walk
 from fetchadd._model.atomics import EXTREMES, MOVES, Op
 from fetchadd._model.dtypes import BOOL, INT32, UINT8, DType, accumulator
 from fetchadd._model.memory import RELEASING, Order, Scope
+from fetchadd._model.records import record
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.emulation import FUNCTIONS, new_value, to_bits, without_atomicity
 
@@ -104,7 +105,7 @@ def _obstacle(access: s.Access, op: Op) -> str:
     return f"the scope {where} is system" if access.scope is Scope.system else ""
 
 
-@dataclass(frozen=True)
+@record()
 class Reduction:
     """Updates to `target`, held as partial results by the row-major number of their element, its slot.
 

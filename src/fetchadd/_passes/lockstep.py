@@ -13,6 +13,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import FALSE, TRUE, Array, Memory, Position, Var, const
 from fetchadd._ir.rewrite import (
     accesses,
+    all_nodes,
     assigned,
     contains,
     declared_arrays,
@@ -59,6 +60,8 @@ def striding_loops(body: s.Body) -> list[s.For | s.Loop]:
 
 def gains_by_lockstep(program: s.Program) -> bool:
     """Whether it has such loops, and a whole group's private arrays are small enough to keep at once."""
+    if not any(isinstance(node, Position) and node.kind in _STRIDES for node in all_nodes(program.body)):
+        return False
     private = sum(footprint(each) for each in declared_arrays(program.body) if each.memory is Memory.PRIVATE)
     return not program.in_order and private <= _MOST_PRIVATE and bool(striding_loops(program.body))
 

@@ -9,6 +9,7 @@ from fetchadd._model import dtypes
 from fetchadd._model.atomics import MOVES, Op, orders_of, types_of
 from fetchadd._model.dtypes import DType
 from fetchadd._model.memory import Order, Scope, Space
+from fetchadd._model.records import record
 
 ASPECTS = ("atomic64", "float16", "float64")
 NARROW = tuple(each for each in dtypes.ALL if each.bits < 32)  # too small for a GPU's compare-exchange
@@ -42,7 +43,7 @@ class Plan:
         return f"Plan(strategy={self.strategy!r}, instruction={self.instruction!r}, caveats={self.caveats!r})"
 
 
-@dataclass(frozen=True)
+@record()
 class Query:
     op: Op
     dtype: DType
@@ -54,7 +55,7 @@ class Query:
     coarse: bool = True  # the memory is known to be coarse-grained
 
 
-@dataclass(frozen=True)
+@record()
 class Rule:
     """A plan for the queries that match. Its instruction may hold {fields} that the target's `spelling` fills."""
 

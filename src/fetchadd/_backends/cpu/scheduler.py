@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._model.memory import Order, Scope
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction, combinable_columns
 from fetchadd._passes.ranges import SETTLING, Guess
 from fetchadd._passes.row_keys import keyed, row_key
@@ -51,7 +52,7 @@ class Facts(NamedTuple):
     repeats: bool = False  # launch after launch has the very same sizes
 
 
-@dataclass(frozen=True)
+@record()
 class CpuSchedule:
     variant: Variant
     threads: int
@@ -60,7 +61,7 @@ class CpuSchedule:
     wants_sample: bool = False
 
 
-@dataclass(frozen=True)
+@record()
 class Target:
     """An array that has atomics, or a column of it. Its reduction's operation is a load if nothing may be combined."""
 

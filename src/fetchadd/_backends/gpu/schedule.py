@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 
 from fetchadd._arrays.views import Values, bounds
@@ -18,6 +18,7 @@ from fetchadd._ir.expressions import Array, Memory
 from fetchadd._ir.rewrite import contains, declared_arrays, find, size
 from fetchadd._model.dtypes import accumulator
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._model.records import record
 from fetchadd._passes.ranges import Guess, Proof
 from fetchadd._passes.support import footprint, plan_for
 from fetchadd._plan.tracing import formula, observe, once, pinned
@@ -32,7 +33,7 @@ _TRACED = 100  # statements
 _REMEMBERED = 64  # proofs of one kernel
 
 
-@dataclass(frozen=True)
+@record()
 class Schedule:
     variant: Variant
     blocks: int

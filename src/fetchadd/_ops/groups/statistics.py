@@ -1,7 +1,7 @@
 """What is kept for each group while the rows go by. Any two such states can be merged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from fetchadd import atomic
 from fetchadd._language.core import bitcast
 from fetchadd._language.intrinsic import Scalar
 from fetchadd._model.dtypes import FLOAT64, DType
+from fetchadd._model.records import record
 from fetchadd._ops.groups.keys import ONE, ZERO, Keys, keys_of, never
 from fetchadd._ops.reducers import REDUCERS, SUM, Reducer
 
@@ -42,7 +43,7 @@ def _has_no_value(pair: State) -> Scalar:
     return pair[0] != pair[0]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Total:
     """One atomic operation on a term from each row. `term` takes the value, its position, and earlier totals."""
 
@@ -56,7 +57,7 @@ class Total:
         return self.update is atomic.add and self.zero.dtype.kind == "f"
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Statistic:
     """A state is a tuple of numbers.
 

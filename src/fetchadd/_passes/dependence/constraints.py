@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from fetchadd._ir.expressions import Array
 from fetchadd._model.dtypes import BOOL, INT64
+from fetchadd._model.records import record
 from fetchadd._passes.dependence.elimination import refute
 from fetchadd._passes.dependence.launch import Conditions, Symbols
 from fetchadd._passes.dependence.polynomials import Polynomial, constant, variable
@@ -19,7 +20,7 @@ _LARGEST_FACTOR = 1 << 31
 _MOST_CASES = 12
 
 
-@dataclass(frozen=True)
+@record()
 class System:
     """Its `zeros` are zero, and its `naturals` are not negative."""
 

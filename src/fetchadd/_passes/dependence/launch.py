@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import Any, cast
 
 from fetchadd._ir.expressions import Array, Var
 from fetchadd._model.dtypes import BOOL, DType
 from fetchadd._model.grid import Grid, Shape
+from fetchadd._model.records import record
 from fetchadd._passes.dependence.polynomials import Polynomial, variable
 from fetchadd._passes.dependence.terms import IN_PYTHON, SIZES, Term, widens
 
@@ -27,7 +28,7 @@ _HELPERS: dict[str, object] = {
 }
 
 
-@dataclass(frozen=True)
+@record()
 class Launch:
     grid: Grid
     shapes: Mapping[Array, Shape]

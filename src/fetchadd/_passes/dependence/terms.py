@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from fetchadd._model.dtypes import BOOL, INT64, DType
+from fetchadd._model.records import record
 
 SIZES = frozenset({"global_size", "group_size", "group_count"})
 IDS = frozenset({"global_id", "local_id", "group_id"})
@@ -36,7 +36,7 @@ IN_PYTHON = {
 }
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record(eq=False, slots=True)
 class Term:
     """An operation of the IR, or one of these leaves, which `detail` tells apart:
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Array, Const, Expr, Memory, Position, Var
 from fetchadd._ir.rewrite import assigned, bodies, carried, escapes, size, substitute, walk, written_arrays
 from fetchadd._model.dtypes import INT64
+from fetchadd._model.records import record
 from fetchadd._passes.dependence.launch import AnyArgument, on_host
 from fetchadd._passes.dependence.trace import Trace
 
@@ -21,7 +22,7 @@ class Sequential(Exception):
     """Says why a loop's rounds must run one after another."""
 
 
-@dataclass(frozen=True)
+@record()
 class Nest:
     """A program as what only computes, a loop, and what only stores the results."""
 

@@ -7,7 +7,7 @@ Each becomes a cell: an array with no axes, which the analyses of memory can fol
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
@@ -26,6 +26,7 @@ from fetchadd._ir.rewrite import (
 )
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import BOOL
+from fetchadd._model.records import record
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.emulation import FUNCTIONS
 from fetchadd._passes.loops.coalescing import coalesced
@@ -35,7 +36,7 @@ from fetchadd._passes.loops.selections import Selection, selections
 _OPERATIONS = {function: op for op, function in FUNCTIONS.items()} | {"sum": Op.ADD, "difference": Op.SUB}
 
 
-@dataclass(frozen=True)
+@record()
 class State:
     nest: Nest  # whose loop has cells in place of the variables
     variables: Mapping[Array, Var]  # by cell

@@ -7,7 +7,7 @@ and then, and in between updates as it reads.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
@@ -39,6 +39,7 @@ from fetchadd._ir.rewrite import (
     written_arrays,
 )
 from fetchadd._model.dtypes import INT32, INT64, UINT32
+from fetchadd._model.records import record
 from fetchadd._passes.streams import is_consecutive, streams
 
 RUN = WIDEST  # equal slots that are merged at a time
@@ -106,7 +107,7 @@ def _end_of_lanes(vector: s.For | None, start: Expr, end: Expr) -> Expr:
     return start + (end - start & -lanes)
 
 
-@dataclass(frozen=True)
+@record()
 class _Site:
     """One atomic in the loop, and the buffers that hold a batch of its updates."""
 

@@ -97,8 +97,8 @@ class Nodes:
         return Bound(expr, least, most, a.needs | b.needs)
 
     def _plus(self, expr: Expr, number: int) -> Expr:
-        if isinstance(expr, Apply) and expr.op == "add" and isinstance(expr.args[1], Const):
-            expr, number = expr.args[0], number + int(expr.args[1].value)
+        if isinstance(expr, Apply) and expr.op == "add" and isinstance(added := expr.args[1], Const):
+            expr, number = expr.args[0], number + int(added.value)
         return self.apply("add", INT64, expr, self.leaf(const(number))) if number else expr
 
     def shifted(self, bound: Bound | None, by: int) -> Bound | None:

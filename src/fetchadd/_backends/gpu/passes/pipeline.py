@@ -1,7 +1,7 @@
 """From the front end's program to a task that a GPU back end can spell."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from fetchadd._backends.gpu.passes.exchange import converge, exchange_locally
@@ -18,6 +18,7 @@ from fetchadd._ir.rewrite import assigned
 from fetchadd._ir.verifier import verify
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
+from fetchadd._model.records import record
 from fetchadd._passes.addresses import flatten_places
 from fetchadd._passes.arithmetic import expand_arithmetic, with_narrow_products
 from fetchadd._passes.combining import Reduction
@@ -45,7 +46,7 @@ class Variant(NamedTuple):
         return bool(self.tactics) and not self.group
 
 
-@dataclass(frozen=True)
+@record()
 class Task:
     """A program for a one-axis launch of groups of `threads`.
 

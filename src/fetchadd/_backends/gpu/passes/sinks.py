@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from fetchadd._backends.gpu.passes.items import BLOCK, THREAD
 from fetchadd._backends.gpu.passes.subgroups import SubGroup
@@ -14,6 +13,7 @@ from fetchadd._ir.rewrite import find, rewrite, walk
 from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT64
 from fetchadd._model.memory import Scope
+from fetchadd._model.records import record
 from fetchadd._passes.addresses import split_tuple
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import to_bits, without_atomicity
@@ -26,7 +26,7 @@ _MERGE_ROUNDS = 2
 _DELAY = 64  # updates
 
 
-@dataclass(frozen=True)
+@record()
 class _Held:
     """An update that waits in registers."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from fetchadd._ir.expressions import Array
 from fetchadd._ir.statements import Atomic
 from fetchadd._model.atomics import Op
 from fetchadd._model.grid import Shape
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.ranges import Guess, Proof
 from fetchadd._plan.symbols import value_of
@@ -42,7 +42,7 @@ class Tactic(NamedTuple):
         return self == Tactic(copies=True)
 
 
-@dataclass(frozen=True)
+@record()
 class Choice:
     tactic: Tactic
     slots: int

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fetchadd._backends.cpu.passes.costs import HANDOVER, LOCKED, UPDATE, Demand, Terms
 from fetchadd._backends.cpu.passes.strategies.base import Strategy, at_run_time
@@ -12,11 +12,12 @@ from fetchadd._ir.expressions import Array, Var
 from fetchadd._ir.rewrite import rewrite
 from fetchadd._model.atomics import Op
 from fetchadd._model.memory import Order, Scope
+from fetchadd._model.records import record
 from fetchadd._passes.emulation import new_value, to_bits
 from fetchadd._passes.ranges import SETTLING
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Atomics(Strategy):
     name = "plain atomics"
     looks_first: bool = False

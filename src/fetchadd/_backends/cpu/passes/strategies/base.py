@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from fetchadd._arrays.views import HostArray
@@ -13,6 +13,7 @@ from fetchadd._ir.expressions import Array, Expr, Var
 from fetchadd._model.dtypes import DType
 from fetchadd._model.grid import Shape
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction, column_of
 
 
@@ -69,7 +70,7 @@ def at_run_time(default: Any) -> Any:
     return field(default=default, compare=False, repr=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Strategy:
     name: ClassVar[str]
     cost: float = at_run_time(0.0)  # nanoseconds added to the launch
@@ -127,7 +128,7 @@ class Strategy:
         return [], []
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Sink(Strategy):
     """A strategy for updates that may be combined, each of which it is given as a slot and a value."""
 

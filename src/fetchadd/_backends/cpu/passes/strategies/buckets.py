@@ -5,7 +5,6 @@ A full bucket is applied under its range's lock. What is left at the end is appl
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, STREAMED, UPDATE, Demand, Terms
@@ -18,6 +17,7 @@ from fetchadd._model.atomics import Op
 from fetchadd._model.dtypes import INT32, INT64, UINT32, UINT64
 from fetchadd._model.memory import Order
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import from_bits, to_bits
 
@@ -26,7 +26,7 @@ _SORTING = 4.5  # nanoseconds to append an update and read it back
 _MOST_BUCKETS = 1024
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Buckets(Sink):
     name = "partitioning"
     exclusive: bool

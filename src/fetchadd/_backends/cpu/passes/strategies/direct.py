@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +12,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Var, select
 from fetchadd._model.memory import Order, Scope
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import to_bits, unshare, without_atomicity
 
@@ -25,7 +24,7 @@ def _cost(array: Array, demand: Demand, terms: Terms) -> float:
     return demand.applying * (4 if array.dtype.is_half else 1) + demand.misses(terms.machine, array.dtype.size)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class InOrder(Strategy):
     """Each operation happens where it stands."""
 
@@ -47,7 +46,7 @@ class InOrder(Strategy):
         return unshare(body, self.covers)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Direct(Sink):
     """Updates may be held back, so as to merge runs and fetch ahead."""
 
@@ -70,7 +69,7 @@ class Direct(Sink):
         self.reduction.commit(code, slot, value, atomically=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Unrounded(Sink):
     """For sums of halves. Each slot's total is kept in float32 too, so that no term is lost to rounding.
 

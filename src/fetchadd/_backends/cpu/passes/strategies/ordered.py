@@ -8,7 +8,7 @@ in order. A run of work-items with one row then keeps its state in registers.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from fetchadd._ir.rewrite import (
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.row_keys import Keyed, is_position, key_variables
 
@@ -41,7 +42,7 @@ _DELAY = 0.8  # what a work-item loses on average by waiting for the store of an
 _PAGE = 512  # cells between copies
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Ordered(Strategy):
     name = "rows in order"
     in_parts = True

@@ -7,7 +7,7 @@ numbers are sorted: the values are read once, by their owner.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import ARRANGING, STREAMED, Demand, Terms
@@ -18,6 +18,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Apply, Array, Expr, Layout, Memory, Var, const, extent, select
 from fetchadd._model.dtypes import INT32, INT64, UINT16, UINT32, UINT64
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.emulation import unshare
 from fetchadd._passes.row_keys import key_variables, row_key
 
@@ -47,7 +48,7 @@ def _from_start(code: Builder, index: Expr, array: Array, axis: int) -> Expr:
     return code.let(select(index < 0, index + extent(array, axis), index))
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Owners(Strategy):
     name = "row owners"
     owners: int = at_run_time(0)

@@ -7,7 +7,7 @@ running the work-items in order.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fetchadd._backends.cpu.passes.costs import Demand, Terms
@@ -19,6 +19,7 @@ from fetchadd._ir.builder import Builder
 from fetchadd._ir.expressions import Array, Expr, Var, extent, extents, ravel
 from fetchadd._ir.rewrite import accesses, assigned, rewrite
 from fetchadd._model.atomics import Op
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction
 from fetchadd._passes.emulation import without_atomicity
 from fetchadd._passes.slicing import rehearsal
@@ -35,7 +36,7 @@ def counting(body: s.Body, array: Array) -> s.Body | None:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Reservations(Strategy):
     name = "reserved ranges"
     in_parts = True

@@ -8,7 +8,7 @@ near that thread, and one that never gets a chunk costs nothing.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import Array, Expr, Memory, Var, extent, select
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.once import kept
+from fetchadd._model.records import record
 from fetchadd._passes.combining import Reduction
 
 COPIES = 4  # interleaved tables of one thread, when it has more than one
@@ -32,7 +33,7 @@ _SWEEP = 64 << 10  # slots of all tables that are worth another thread's while t
 _STATE, _OFFSET, _LOW, _SIZE = range(4)
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Tables(Sink):
     name = "private copies"
     exclusive: bool
