@@ -14,6 +14,7 @@ from fetchadd._arrays.views import AnyArray, DeviceArray, HostArray, borrow
 from fetchadd._model.dtypes import DType, as_dtype
 from fetchadd._model.grid import Shape
 from fetchadd._native.builtins import native
+from fetchadd._plan import openmp
 from fetchadd._plan.tracing import do, host_view, observe, opaque, pinned, step
 
 PLAIN = Tensor, torch.nn.Parameter
@@ -128,3 +129,4 @@ def numpy_type(dtype: torch.dtype) -> np.dtype[np.generic]:
 
 
 ADAPTER = Torch()
+openmp.offer(internals.LIBRARY, torch.get_num_threads)

@@ -14,6 +14,7 @@ from torch.utils import _python_dispatch
 __all__ = ["SingleLevelFunction", "enable_single_level_function"]
 F = TypeVar("F", bound=Callable[..., object])
 
+LIBRARY: str = torch._C.__file__  # which is linked to all the others
 AFTER_AUTOGRAD = torch._C._after_autograd_keyset
 below_autograd = torch._C._AutoDispatchBelowAutograd
 dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -17,11 +17,14 @@
   i64,         ; 13 the first unit
   %Share,      ; 14 all the units, when there are no workers
   i64,         ; 15 the first unit of the chunk that the fault came from
-  i64          ; 16 a lock for that and the fault
+  i64,         ; 16 a lock for that and the fault
+  ptr          ; 17 the %Team that stands in for the workers, or null
 }
 ; The units that a thread starts on: the next, and the one after the last. Others take from them when they run out.
 ; So a thread meets the same data in each of a series of launches, and finds it in its own cache.
 %Share = type { i64, i64 }
+; Another library's OpenMP threads: its GOMP_parallel, its omp_get_thread_num, and how many there are, or 0 after a fork.
+%Team = type { ptr, ptr, i64 }
 ; The state is 0 when idle, 1 when offered a job, and 2 while running it.
 ; Then come whether it is asleep on the lock, the lock, the job, its number, and how many nanoseconds it may spin.
 %Worker = type { i32, i32, ptr, ptr, i64, i64, [3 x i64], %Share, [6 x i64] }
@@ -281,15 +284,41 @@ done:
   ret void
 }
 
-; Wakes two more threads, so that all are awake in logarithmic time. Then takes chunks, from its own share and then
-; from the others', until none is left before the earliest fault.
-define internal void @work(ptr %job, i64 %thread) nounwind {
-entry:
+; Wakes two more threads, so that all are awake in logarithmic time, and then works.
+define internal void @start(ptr %job, i64 %thread) nounwind {
   %twice = shl i64 %thread, 1
   %left = add i64 %twice, 1
   %right = add i64 %twice, 2
   call void @wake(ptr %job, i64 %left)
   call void @wake(ptr %job, i64 %right)
+  call void @work(ptr %job, i64 %thread)
+  ret void
+}
+
+; What each thread of an OpenMP team runs.
+define internal void @member(ptr %job) nounwind {
+entry:
+  %team.at = getelementptr %Job, ptr %job, i32 0, i32 17
+  %team = load ptr, ptr %team.at
+  %number.at = getelementptr %Team, ptr %team, i32 0, i32 1
+  %number.of = load ptr, ptr %number.at
+  %number = call i32 %number.of()
+  %thread = zext i32 %number to i64
+  %helpers = call i64 @field(ptr %job, i64 5)
+  %wanted = icmp ule i64 %thread, %helpers
+  br i1 %wanted, label %join, label %done
+join:
+  %mode = call i64 @plain.floats()
+  call void @work(ptr %job, i64 %thread)
+  call void @restore.floats(i64 %mode)
+  br label %done
+done:
+  ret void
+}
+
+; Takes chunks, from its own share and then from the others', until none is left before the earliest fault.
+define internal void @work(ptr %job, i64 %thread) nounwind {
+entry:
   %helpers = call i64 @field(ptr %job, i64 5)
   %chunk = call i64 @field(ptr %job, i64 4)
   %base = call i64 @field(ptr %job, i64 6)
@@ -387,7 +416,7 @@ offered:
 run:
   %job = load ptr, ptr %job.at
   %thread = load i64, ptr %thread.at
-  call void @work(ptr %job, i64 %thread)
+  call void @start(ptr %job, i64 %thread)
   store atomic i32 0, ptr %worker release, align 4
   br label %idle
 }
@@ -398,13 +427,29 @@ entry:
   call void @deal(ptr %job)
   %helpers = call i64 @field(ptr %job, i64 5)
   %none = icmp eq i64 %helpers, 0
-  br i1 %none, label %alone, label %offer
+  br i1 %none, label %alone, label %choose
 alone:
   call void @work(ptr %job, i64 0)
   ret void
+choose:
+  %team.at = getelementptr %Job, ptr %job, i32 0, i32 17
+  %team = load ptr, ptr %team.at
+  %own = icmp eq ptr %team, null
+  br i1 %own, label %offer, label %count
+count:
+  %all = load %Team, ptr %team
+  %size.wide = extractvalue %Team %all, 2
+  %gone = icmp eq i64 %size.wide, 0
+  br i1 %gone, label %alone, label %borrow
+borrow:
+  ; The whole team, since OpenMP ends the threads that a region leaves out.
+  %parallel = extractvalue %Team %all, 0
+  %size = trunc i64 %size.wide to i32
+  call void %parallel(ptr @member, ptr %job, i32 %size, i32 0)
+  ret void
 offer:
   ; From the last, so that a worker has its offer before the one that wakes it does.
-  %left = phi i64 [%helpers, %entry], [%i, %offer]
+  %left = phi i64 [%helpers, %choose], [%i, %offer]
   %i = sub i64 %left, 1
   %worker = getelementptr %Pool, ptr %pool, i32 0, i32 3, i64 %i
   %job.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
@@ -413,7 +458,7 @@ offer:
   %others = icmp ne i64 %i, 0
   br i1 %others, label %offer, label %join
 join:
-  call void @work(ptr %job, i64 0)
+  call void @start(ptr %job, i64 0)
   %patience.at = getelementptr %Worker, ptr %pool, i32 0, i32 5
   %since = call i64 @nanoseconds()
   br label %collect
@@ -543,7 +588,7 @@ report:
   ret ptr %result
 }
 
-; run(task, words, values, steps, count, pool) runs steps until one fails, and returns as `alone` does.
+; run(task, words, values, steps, count, pool, team) runs steps until one fails, and returns as `alone` does.
 ; `steps` is a tuple of eight integers for each: its first unit, and the job's fields 2 to 8.
 ; If another launch has the pool, this thread does all the work.
 define ptr @run(ptr %self, ptr %arguments, i64 %given) nounwind {
@@ -572,6 +617,9 @@ entry:
   store i64 %address, ptr %job
   store ptr %words, ptr %words.at
   store ptr %pool, ptr %pool.at
+  %team = call i64 @integer(ptr %arguments, i64 6)
+  %team.at = getelementptr %Job, ptr %job, i32 0, i32 17
+  store i64 %team, ptr %team.at
   %error = call ptr @PyErr_Occurred()
   %fine = icmp eq ptr %error, null
   br i1 %fine, label %start, label %raise

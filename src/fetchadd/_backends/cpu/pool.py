@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fetchadd._arrays.views import Values
 from fetchadd._model.once import once
 from fetchadd._native.builtins import held_lock, native, permanent
+from fetchadd._plan.openmp import team_for
 from fetchadd._plan.settings import RECENT, THREAD_LIMIT, processors, quota
 
 _RECORD = 16  # words in the pool's header, and in each worker
@@ -105,11 +106,13 @@ class Steps:
 
     def _prepared(self) -> tuple[object, ...]:
         """Gets the workers ready, and gives the last arguments of the native call."""
-        address = helpers = 0
-        if wanted := max(span.threads for span in self.spans) - 1:
-            helpers, address = (pool := _pool()).prepare(wanted), pool.address
+        helpers, address, team = max(span.threads for span in self.spans) - 1, 0, 0
         listens = get_ident() == threading.main_thread().ident  # only that thread runs signal handlers
+        if helpers and listens and not any(span.slices[0] for span in self.spans):  # OpenMP's waits are deaf
+            team = team_for(helpers + 1)
+        if helpers:
+            helpers, address = helpers if team else _pool().prepare(helpers), _pool().address
         words: list[int] = []
         for phase, first, last, chunk, threads, base, slices in self.spans:
             words += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
-        return tuple(words), len(self.spans), address
+        return tuple(words), len(self.spans), address, team
