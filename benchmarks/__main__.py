@@ -13,7 +13,7 @@ SUITES = (
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")
 parser.add_argument("--against", metavar="COMMIT", help="time that commit's source and this tree's in turns")
-parser.add_argument("--figures", action="store_true", help="print only our own times, as JSON")
+parser.add_argument("--figures", action="store_true", help=argparse.SUPPRESS)  # how --against runs each side
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):
     parser.error(f"there is no suite {unknown.pop()!r}")

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 ROUNDS = 5
-WITH_PEERS = True  # when two commits are compared, their peers are not timed
+WITH_PEERS = True  # when two commits are compared, their peers are not timed, and they take turns
+WAITING = "waiting for a turn"
 Contestant = Callable[[], Any]
 
 
@@ -44,8 +45,10 @@ def best_times(contestants: Mapping[str, Contestant], repeats: int = 1, rounds: 
         alone = best_times({"fetchadd": contestants["fetchadd"]}, repeats, rounds)
         return dict.fromkeys(contestants, alone["fetchadd"])
     best = dict.fromkeys(contestants, float("inf"))
-    for turn in range(4 * rounds):
-        if turn >= rounds and max(best.values()) * repeats > 0.02:  # brief runs are the noisiest, so they get more
+    for turn in range((4 if WITH_PEERS else 2) * rounds):
+        if not WITH_PEERS:
+            input(WAITING + "\n")
+        elif turn >= rounds and max(best.values()) * repeats > 0.02:  # brief runs are the noisiest, so they get more
             break
         for name, run in contestants.items():
             if best[name] > 1 and best[name] != float("inf"):
