@@ -215,6 +215,16 @@ def test_distributions(call, law):
         "np.inner(a[0], a[1])",
         "np.diff(a[0], 0, prepend=9)[:, :3]",
         "np.linalg.eigvalsh(a[0], 'l')",
+        "np.take(a, a[0] > 0.5)",
+        "a[0].take(a[0, 0] > 0.5, 1)",
+        "np.median(a, (0, 2))",
+        "np.percentile(a, 30, (2, 1), keepdims=True)[:, 0]",
+        "np.average(a, (2, 0), a[1])",
+        "np.average(a, 1, a[1, 1])",
+        "np.array_equal(a[0], a[0, 0])",
+        "np.tril(a[0, 0]) + 2 * np.triu(a[0, 1], 1)",
+        "np.roll(a[0], (1, 1), 0) + np.roll(a[1], (1, 3))",
+        "np.interp(np.nan, a[0, 0, :1], a[0, 1, :1])",
     ],
 )
 def test_unusual_arguments(call):

@@ -38,5 +38,19 @@ def test_they_are_good_to_a_few_places_over_the_whole_range(monkeypatch, dtype, 
         powers = [np.power(x.astype(np.longdouble), each).astype(dtype) for each in (-1.5, -0.5)]
         expected = [1 / r, 3 / (x * r), 2 / (r * r * r), *powers, looped]
     np.testing.assert_allclose(out, expected, rtol=6 * np.finfo(dtype).eps)
+    assert (np.signbit(out) == np.signbit(expected))[:, 100:103].all()
     is_estimated = "rsqrt" in kernel.compile(out, x, size=len(x)).assembly
     assert is_estimated == bool(margin and llvm.host().has("avx512dq"))
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-27), (np.float64, 1e-207)])
+def test_a_quotient_is_finite_although_the_inverse_is_not(monkeypatch, dtype, tiny):
+    @fa.kernel(fastmath=True)
+    def coulomb(out, x, y):
+        i = fa.global_id()
+        out[i] = y[i] / (x[i] * np.sqrt(x[i]))
+
+    monkeypatch.setattr(lanes, "_MARGIN", 1e9)
+    x, y = np.full(4000, tiny, dtype), np.resize([0, tiny**0.5], 4000).astype(dtype)
+    coulomb.launch(len(x), out := np.ones_like(x), x, y)
+    np.testing.assert_allclose(out, y / x / np.sqrt(x), rtol=1e-4)

@@ -223,6 +223,8 @@ def describe(value: Value) -> str:
         return "a function"
     if value is None or isinstance(value, str | complex) or is_number(value):
         return repr(value) if not isinstance(value, int) or value.bit_length() < 200 else "a huge integer"
+    if isinstance(ufunc := getattr(value, "__self__", None), np.ufunc):
+        return f"'{ufunc.__name__}.{getattr(value, '__name__', '')}'"
     return f"'{value.__name__}'" if hasattr(value, "__name__") else f"a {type(value).__name__}"
 
 

@@ -51,6 +51,8 @@ def all_close(a: Array, b: Array, rtol: Array = 1e-05, atol: Array = 1e-08, equa
 @provides("numpy.array_equal")
 def are_equal(a1: Array, a2: Array) -> bool:
     a, b = np.asarray(a1), np.asarray(a2)
+    if a.ndim != b.ndim:
+        return False
     return a.shape == b.shape and all(a[at] == b[at] for at in np.ndindex(a.shape))
 
 

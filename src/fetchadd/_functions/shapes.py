@@ -132,13 +132,14 @@ def roll(a: Array, shift: Shape, axis: Axes = None) -> Array:
         return a
     (k,) = axes_of(axis, a.ndim)
     length = a.shape[k]
-    by = int(shift) % max(length, 1)  # type: ignore[arg-type]
+    by = int(sum(shift) if isinstance(shift, tuple) else shift) % max(length, 1)
     return from_cells(a.shape, lambda *at: a[with_length(at, k, at[k] - by + length * (at[k] < by))])
 
 
 @provides("numpy.take")
 def take(a: Array, indices: Array, axis: Axis = None) -> Array:
     picks = np.asarray(indices) if np.ndim(indices) else np.array([indices])  # since only a gather is checked here
+    picks = picks.astype(np.int64) if picks.dtype.kind == "b" else picks  # which are no mask here
     found = on_axis(flattened(a) if axis is None else np.asarray(a), axis or 0, picks)
     return found if np.ndim(indices) else on_axis(found, axis or 0, 0)
 
@@ -213,15 +214,20 @@ def evenly(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> A
     return np.where((counts == num - 1) & (num > 1), stop, points) if endpoint else points
 
 
+def _with_rows(m: Array) -> Array:
+    """A vector stands for a square with that in each row."""
+    return np.broadcast_to(m, (len(m), len(m))) if m.ndim == 1 else m
+
+
 @provides("numpy.tril")
 def lower(m: Array, k: int = 0) -> Array:
-    m = settled(m)
+    m = _with_rows(settled(m))
     return from_cells(m.shape, lambda *at: m[at] if at[-1] <= at[-2] + k else m.dtype.type(0))
 
 
 @provides("numpy.triu")
 def upper(m: Array, k: int = 0) -> Array:
-    m = settled(m)
+    m = _with_rows(settled(m))
     return from_cells(m.shape, lambda *at: m[at] if at[-1] >= at[-2] + k else m.dtype.type(0))
 
 
@@ -322,6 +328,8 @@ def mesh(*xi: Array, indexing: str = "xy") -> tuple[Array, ...]:
 
 @provides("numpy.take_along_axis")
 def take_along(arr: Array, indices: Array, axis: Axis = -1) -> Array:
+    if np.result_type(indices).kind == "b":
+        refuse("the indices are bools", "Pass integers.")
     a = flattened(arr) if axis is None else settled(arr)
     return a[with_length(np.ix_(*[np.arange(each) for each in a.shape]), axis or 0, indices)]  # type: ignore[arg-type]
 

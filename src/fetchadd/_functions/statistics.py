@@ -110,11 +110,12 @@ def spread(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 
 @provides("numpy.average")
-def average(a: Array, axis: Axis = None, weights: Array = None) -> Array:
+def average(a: Array, axis: Axes = None, weights: Array = None) -> Array:
     if weights is None:
         return np.mean(a, axis)
     a, w = np.asarray(a), np.asarray(weights) * 1.0
-    w = w if w.ndim == a.ndim else np.moveaxis(w[(None,) * (a.ndim - 1)], -1, axis)  # type: ignore[arg-type]
+    if w.ndim != a.ndim:
+        w = np.moveaxis(w[(..., *(None,) * (a.ndim - w.ndim))], axes_of(None, w.ndim), axes_of(axis, a.ndim))
     if np.any((total := w.sum(axis)) == 0):
         raise ZeroDivisionError("the weights sum to zero")
     return (a * w).sum(axis) / total
@@ -201,16 +202,17 @@ def nan_arg_maximum(a: Array, axis: Axis = None, *, keepdims: bool = False) -> A
     return _some_known(a, axis, -np.inf).argmax(axis, keepdims=keepdims)
 
 
-def _of_lines(function: Callable[[Array], Scalar], a: Array, axis: Axis, keepdims: bool) -> Array:
+def _of_lines(function: Callable[[Array], Scalar], a: Array, axis: Axes, keepdims: bool) -> Array:
     """Reduces along an axis with a function that may rearrange the floats that it is given."""
     a, dtype = settled(a), np.result_type(a, 1.0)
     if axis is None:
         found = function(stored(flattened(a), dtype))
         return np.full((1,) * a.ndim, found) if keepdims else found
-    turned = np.moveaxis(a, axis, -1)
-    results = uninitialized(turned.shape[:-1], dtype)
+    axes = axes_of(axis, a.ndim)
+    turned = np.moveaxis(a, axes, axes_of(None, a.ndim)[a.ndim - len(axes) :])
+    results = uninitialized(turned.shape[: a.ndim - len(axes)], dtype)
     for at in np.ndindex(results.shape):
-        results[at] = function(stored(turned[at], dtype))
+        results[at] = function(stored(flattened(turned[at]), dtype))
     return np.expand_dims(results, axis) if keepdims else results[()]
 
 
@@ -321,7 +323,7 @@ def interpolate(x: Array, xp: Array, fp: Array, left: Scalar = None, right: Scal
             half = count >> 1
             k, count = k + half * int(xp[k + half] <= point), count - half
         if k == last:
-            return wide(fp[last] if point == point else point)
+            return wide(fp[last] if point == point or not last else point)
         x0, y0, y1 = float(xp[k]), wide(fp[k]), wide(fp[k + 1])
         value = (y1 - y0) / (float(xp[k + 1]) - x0) * (point - x0) + y0
         return y0 if value != value and (point == x0 or (y0 == y1 and point == point)) else value

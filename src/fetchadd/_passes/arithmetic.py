@@ -105,7 +105,7 @@ def loosened(body: s.Body) -> s.Body:
             return None
         code = Builder(each.at)
         base = code.let(base)
-        inverse = code.let(base.like(1) / base.apply("sqrt"))
+        inverse = code.let(base.like(1) / code.let(base.apply("sqrt")))
         inverse = code.let(select(base.eq(-math.inf), 0, abs(inverse)))  # as `pow` has it for -inf and -0.0
         code.assign(each.result, product((inverse,) * int(-2 * exponent.value)))
         return code.body
