@@ -96,13 +96,13 @@ def uninitialized(context: Context, shape: Value, dtype: Value) -> View:
 
 
 def _eye(context: Context, N: Value, M: Value = None, k: Value = 0, dtype: Value = float) -> View:
-    offset = context.freeze(k)
+    offset, element = context.apply(int, context.freeze(k)), _element(context, float if dtype is None else dtype)
 
     def cell(at: Indices) -> Result:
         row, column = (each.number for each in at)
         return n.compare(context, "eq", n.arithmetic(context, "add", row, offset), column)
 
-    return formulas.from_cells(context, shape_of(context, (N, N if M is None else M)), cell, _element(context, dtype))
+    return formulas.from_cells(context, shape_of(context, (N, N if M is None else M)), cell, element)
 
 
 def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
@@ -127,6 +127,11 @@ def _arange(context: Context, *bounds: Value, dtype: Value = None) -> View:
         context.require(stride.ne(0), ZeroDivisionError, "the step of arange cannot be zero")
         span = (last if start == 0 else last - first).apply("maximum", 0)
         count = Scalar(context.code.let(span if step == 1 else range_length(first, last, stride, context.code.let)))
+
+    if element.dtype.is_integer and n.common_type(context, *bounds).dtype.is_float:
+        # NumPy converts the first two values, and goes on by their difference.
+        start, second = (c.cast(context, each, Element(INT64)) for each in (start, compute("add", start, step)))
+        step = compute("subtract", second, start)
 
     def cell(at: Indices) -> Result:
         return compute("add", compute("multiply", c.cast(context, at[0].number, Element(INT64)), step), start)

@@ -320,7 +320,8 @@ def rank(A: Array, tol: float | None = None) -> Scalar:
 @provides("numpy.linalg.lstsq")
 def least_squares(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Scalar, Array]:
     a = matrix(a, False)
-    inverse, s, counts = _pseudo_inverse(a, _noise(a) if rcond is None else rcond)
+    cutoff = _noise(a) if rcond is None else np.where(rcond < 0, _noise(a) / max(a.shape), rcond)
+    inverse, s, counts = _pseudo_inverse(a, cutoff)
     x = inverse @ b
     residuals = np.atleast_1d(squared(a @ x - b).sum(0))
     is_overdetermined = counts.all() and a.shape[0] > a.shape[1]

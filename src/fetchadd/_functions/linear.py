@@ -140,7 +140,7 @@ def _lined_up(operand: Array, term: str, letters: str) -> Array:
 def einsum(subscripts: str, *operands: Array, optimize: bool = False) -> Array:
     terms, kept, summed = _letters(subscripts, tuple(np.ndim(each) for each in operands))
     factors = [_lined_up(settled(operands[k]), terms[k], _joined(kept, summed)) for k in up_to(len(terms))]
-    product = factors[0]
+    product = np.asarray(factors[0], np.result_type(*factors))
     for factor in factors[1:]:
         product = product * factor
     return product.sum(up_to(len(kept) + len(summed))[len(kept) :], product.dtype) if summed else product[()]
@@ -276,9 +276,10 @@ def matrix_power(a: Array, n: int) -> Array:
     square = np.linalg.inv(a) if is_constant(n) and n < 0 else np.array(matrix(a))
     if not is_constant(n) and n < 0:
         raise ValueError("a negative power must be a constant")
-    result, left = np.eye(len(square), dtype=square.dtype), abs(n)
+    result, left, is_first = np.eye(len(square), dtype=square.dtype), abs(n), True
     while left:
         if left & 1:
-            result = result @ square
+            result = np.where(is_first, square, result @ square)  # the identity's zeros would spoil an infinity
+            is_first = False
         square, left = square @ square, left >> 1
     return result

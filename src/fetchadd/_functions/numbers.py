@@ -15,6 +15,12 @@ def _floating(x: Array) -> Array:
     return np.multiply(x, 1.0)
 
 
+def _as_floats(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """Converts to the type in which a ufunc of floats works: the smallest that holds both."""
+    kind = type(np.copysign(a, b))
+    return kind(a), kind(b)
+
+
 @provides("numpy.sinc")
 def sinc(x: Array) -> Array:
     def of_number(turns: Scalar) -> Scalar:
@@ -27,6 +33,7 @@ def sinc(x: Array) -> Array:
 @provides("numpy.logaddexp")
 def log_add_exp(x1: Array, x2: Array) -> Array:
     def of_numbers(a: Scalar, b: Scalar) -> Scalar:
+        a, b = _as_floats(a, b)
         high: Scalar = np.where(a > b, a, b)
         low: Scalar = np.where(a > b, b, a)
         return with_slope_of(high + math.log(2), (a + b) / 2) if a == b else high + np.log1p(np.exp(low - high))
@@ -37,7 +44,7 @@ def log_add_exp(x1: Array, x2: Array) -> Array:
 @provides("numpy.isclose")
 def is_close(a: Array, b: Array, rtol: Array = 1e-05, atol: Array = 1e-08, equal_nan: bool = False) -> Array:
     def of_numbers(x: Scalar, given: Scalar, rtol: Scalar, atol: Scalar) -> Scalar:
-        y = given * 1.0
+        y = given if np.result_type(given).kind == "c" else given * 1.0
         return ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y) | (equal_nan & (x != x) & (y != y))
 
     return each(of_numbers, a, b, rtol, atol)
@@ -76,7 +83,11 @@ def nan_to_number(x: Array, *, nan: float = 0.0, posinf: float | None = None, ne
 
 @provides("numpy.heaviside")
 def heaviside(x1: Array, x2: Array) -> Array:
-    return each(lambda x, at_zero: np.where(x == 0, at_zero, np.where(x != x, x, x > 0)), _floating(x1), x2)
+    def of_numbers(x: Scalar, at_zero: Scalar) -> Scalar:
+        x, at_zero = _as_floats(x, at_zero)
+        return np.where(x == 0, at_zero, np.where(x != x, x, x > 0))
+
+    return each(of_numbers, x1, x2)
 
 
 @provides("numpy.reciprocal")
@@ -86,7 +97,7 @@ def reciprocal(x: Array) -> Array:
 
 @provides("numpy.modf")
 def fraction_and_whole(x: Array) -> tuple[Array, Array]:
-    whole = np.trunc(_floating(x))
+    whole = np.trunc(each(lambda number: _as_floats(number, number)[0], x))
     return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
 
 

@@ -18,6 +18,11 @@ def axes_of(axes: Axes, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axes is None else np.lib.array_utils.normalize_axis_tuple(axes, ndim)
 
 
+def widened(count: Scalar) -> Scalar:
+    """Makes an integer Python's, so that a narrow one does not wrap."""
+    return int(count) if np.result_type(count).kind in "iu" else count
+
+
 def on_axis(a: Array, axis: int, key: Scalar) -> Array:
     """Indexes one axis."""
     return a[(ALL,) * axes_of(axis, a.ndim)[0] + (key,)]
@@ -59,7 +64,7 @@ def size(a: Array, axis: Axis = None) -> int:
 
 @provides("numpy.isscalar")
 def is_scalar(element: Array) -> bool:
-    return isinstance(element, (int, float, complex, np.generic))
+    return isinstance(element, (int, float, complex, str, np.generic))
 
 
 @provides("numpy.atleast_1d")
@@ -89,8 +94,8 @@ def swap_axes(a: Array, axis1: int, axis2: int) -> Array:
 
 
 @provides("numpy.expand_dims")
-def expand(a: Array, axis: Shape) -> Array:
-    count = np.ndim(a) + (len(axis) if isinstance(axis, tuple) else 1)
+def expand(a: Array, axis: Array) -> Array:
+    count = np.ndim(a) + (len(axis) if np.ndim(axis) else 1)
     return np.asarray(a)[tuple(None if k in axes_of(axis, count) else ALL for k in up_to(count))]
 
 
@@ -122,17 +127,17 @@ def flip_columns(m: Array) -> Array:
 
 
 @provides("numpy.roll")
-def roll(a: Array, shift: Shape, axis: Axes = None) -> Array:
+def roll(a: Array, shift: Array, axis: Array = None) -> Array:
     a = settled(a)
     if axis is None:
         return np.roll(flattened(a), shift, 0).reshape(a.shape) if a.ndim != 1 else np.roll(a, shift, 0)
-    if isinstance(axis, tuple):
+    if np.ndim(axis) and len(axis) != 1:
         for k in up_to(len(axis)):
-            a = np.roll(a, shift[k] if isinstance(shift, tuple) else shift, axis[k])
-        return a
+            a = np.roll(a, shift[k if len(shift) > 1 else 0] if np.ndim(shift) else shift, axis[k])
+        return a if len(axis) else a.copy()
     (k,) = axes_of(axis, a.ndim)
     length = a.shape[k]
-    by = int(sum(shift) if isinstance(shift, tuple) else shift) % max(length, 1)
+    by = (sum(int(each) for each in shift) if np.ndim(shift) else int(shift)) % max(length, 1)
     return from_cells(a.shape, lambda *at: a[with_length(at, k, at[k] - by + length * (at[k] < by))])
 
 
@@ -185,8 +190,8 @@ def append(arr: Array, values: Array, axis: Axis = None) -> Array:
 
 
 @provides("numpy.tile")
-def tile(A: Array, reps: Shape) -> Array:
-    times = reps if isinstance(reps, tuple) else (reps,)
+def tile(A: Array, reps: Array) -> Array:
+    times = tuple(widened(each) for each in (reps if np.ndim(reps) else (reps,)))
     a = settled(A)[(None,) * (len(times) - np.ndim(A)) + (...,)]
     times = (1,) * (a.ndim - len(times)) + times
     shape = tuple(length * each for length, each in zip(a.shape, times, strict=True))
@@ -198,6 +203,7 @@ def repeat(a: Array, repeats: Array, axis: Axis = None) -> Array:
     a = flattened(a) if axis is None else settled(a)
     (k,) = axes_of(axis or 0, a.ndim)
     if not np.ndim(repeats):
+        repeats = widened(repeats)
         shape = with_length(a.shape, k, a.shape[k] * repeats)
         return from_cells(shape, lambda *at: a[with_length(at, k, at[k] // max(repeats, 1))])
     counts = np.broadcast_to(repeats, a.shape[k])
@@ -209,7 +215,9 @@ def repeat(a: Array, repeats: Array, axis: Axis = None) -> Array:
 
 @provides("numpy.linspace")
 def evenly(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
-    counts = np.arange(num).astype(np.result_type(start, stop, 1.0))[(ALL,) + (None,) * np.ndim(start + stop)]
+    dtype = np.result_type(start, stop, 1.0)
+    start, stop = np.asarray(start, dtype)[()], np.asarray(stop, dtype)[()]
+    counts = np.arange(num := widened(num)).astype(dtype)[(ALL,) + (None,) * np.ndim(start + stop)]
     points = counts * ((stop - start) / max(num - int(endpoint), 1)) + start
     return np.where((counts == num - 1) & (num > 1), stop, points) if endpoint else points
 
@@ -222,13 +230,13 @@ def _with_rows(m: Array) -> Array:
 @provides("numpy.tril")
 def lower(m: Array, k: int = 0) -> Array:
     m = _with_rows(settled(m))
-    return from_cells(m.shape, lambda *at: m[at] if at[-1] <= at[-2] + k else m.dtype.type(0))
+    return from_cells(m.shape, lambda *at: m[at] if at[-1] <= at[-2] + widened(k) else m.dtype.type(0))
 
 
 @provides("numpy.triu")
 def upper(m: Array, k: int = 0) -> Array:
     m = _with_rows(settled(m))
-    return from_cells(m.shape, lambda *at: m[at] if at[-1] >= at[-2] + k else m.dtype.type(0))
+    return from_cells(m.shape, lambda *at: m[at] if at[-1] >= at[-2] + widened(k) else m.dtype.type(0))
 
 
 @provides("numpy.diag")
@@ -236,7 +244,7 @@ def diagonal(v: Array, k: int = 0) -> Array:
     v = settled(v)
     if v.ndim != 1:
         return np.diagonal(v, k)
-    count = len(v) + abs(k)
+    count = len(v) + abs(widened(k))
     return from_cells((count, count), lambda i, j: v[min(i, j)] if j - i == k else v.dtype.type(0))
 
 
@@ -291,6 +299,8 @@ def ravel_index(multi_index: Array, dims: Array, mode: str = "raise", order: str
 
 @provides("numpy.unravel_index")
 def unravel_index(indices: Array, shape: Array, order: str = "C") -> tuple[Array, ...]:
+    if order not in ("C", "F"):
+        refuse("this order is not known", "Use 'C' or 'F'.")
     lengths, rest, found = tuple(shape) if np.ndim(shape) else (shape,), np.asarray(indices, np.int64) + 0, ()
     if np.any((rest < 0) | (rest >= np.prod(np.array(lengths)))):
         raise ValueError("an index is out of range for this shape")
@@ -421,7 +431,9 @@ def pad(array: Array, pad_width: Array, mode: str = "constant", *, constant_valu
 
 
 @provides("numpy.logspace")
-def evenly_in_powers(start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: float = 10.0) -> Array:
+def evenly_in_powers(start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: Array = 10.0) -> Array:
+    if np.ndim(base):  # its axes come after that of the samples
+        start, stop = np.asarray(start) + np.zeros(np.shape(base), bool), np.asarray(stop)
     return base ** np.linspace(start, stop, num, endpoint)
 
 

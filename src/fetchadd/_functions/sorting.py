@@ -63,7 +63,9 @@ def _is_few(line: Array) -> bool:
 
 def _nan_last(a: Scalar, b: Scalar) -> bool:
     if a.dtype.kind == "c":
-        return bool(a.real < b.real or (a.real == b.real and a.imag < b.imag))
+        first, second = (2 * int(z.real != z.real) + int(z.imag != z.imag) for z in (a, b))
+        is_less = a.real < b.real or (not a.real > b.real and a.imag < b.imag)
+        return bool(is_less if first == second else first < second)
     return bool((a < b) | ((b != b) & (a == a)))
 
 
@@ -85,7 +87,7 @@ def _less(a: Scalar, b: Scalar) -> bool:
 
 def sort_line(line: Array) -> None:
     if not _is_few(line):
-        return merge_sort(line, set_nans_aside(line), _less)
+        return merge_sort(line, len(line) if line.dtype.kind == "c" else set_nans_aside(line), _less)
     for i, j in _network(len(line)):
         a, b = line[i], line[j]
         swaps = _nan_last(b, a)
@@ -187,7 +189,7 @@ def unique(ar: Array, *, return_counts: bool = False) -> Array:
     values = np.sort(ar, None)
     starts = np.ones(len(values), bool)
     for k in range(1, len(values)):
-        starts[k] = _nan_last(values[k - 1], values[k])
+        starts[k] = (values[k - 1] != values[k]) & (values[k - 1] == values[k - 1])
     if not return_counts:
         return compressed(values, starts)
     return compressed(values, starts), np.diff(np.append(np.flatnonzero(starts), len(values)))

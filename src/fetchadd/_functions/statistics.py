@@ -17,7 +17,7 @@ from fetchadd._functions.compiler import (
     uninitialized,
 )
 from fetchadd._functions.linear import squared
-from fetchadd._functions.shapes import axes_of, flattened, on_axis, with_length
+from fetchadd._functions.shapes import axes_of, flattened, widened, with_length
 from fetchadd._functions.sorting import select, set_nans_aside, sort_line
 from fetchadd._functions.table import provides
 from fetchadd._language.intrinsic import Array, Scalar
@@ -68,7 +68,7 @@ def differences(a: Array, n: int = 1, axis: int = -1, prepend: Array = None, app
     if not n:
         return a
     if prepend is not None or append is not None:
-        edge = on_axis(np.zeros(a.shape, bool), axis, slice(0, 1)).shape if a.ndim > 1 else (1,)
+        edge = with_length(a.shape, axis, 1)
         ends = [end if np.ndim(end) else np.full(edge, end) for end in (prepend, a, append) if end is not None]
         a = np.concatenate(ends, axis)
     (k,) = axes_of(axis, a.ndim)
@@ -91,7 +91,8 @@ def _count(a: Array, axis: Axes) -> int:
 def variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     a = np.asarray(a)
     deviations = a - np.mean(a, axis, dtype, keepdims=axis is not None)
-    return squared(deviations).sum(axis, keepdims=keepdims) / max(_count(a, axis) - ddof, 0)
+    total = squared(deviations).sum(axis, dtype, keepdims=keepdims)
+    return (total / max(_count(a, axis) - widened(ddof), 0)).astype(total.dtype)
 
 
 @provides("numpy.std")
@@ -113,7 +114,10 @@ def spread(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 def average(a: Array, axis: Axes = None, weights: Array = None) -> Array:
     if weights is None:
         return np.mean(a, axis)
-    a, w = np.asarray(a), np.asarray(weights) * 1.0
+    a = np.asarray(a)
+    w = np.asarray(weights, np.result_type(np.result_type(a, 1.0), np.asarray(weights)))
+    if w.ndim == a.ndim and w.shape != a.shape:
+        raise ValueError("weights with as many axes as the values must have their shape")
     if w.ndim != a.ndim:
         w = np.moveaxis(w[(..., *(None,) * (a.ndim - w.ndim))], axes_of(None, w.ndim), axes_of(axis, a.ndim))
     if np.any((total := w.sum(axis)) == 0):
@@ -162,7 +166,7 @@ def nan_mean(a: Array, axis: Axes = None, dtype: Type = None, *, keepdims: bool 
 def nan_variance(a: Array, axis: Axes = None, dtype: Type = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     a = np.asarray(a)
     mean = np.nanmean(a, axis, dtype, keepdims=axis is not None)
-    total = squared(np.where(a == a, a - mean, 0)).sum(axis, keepdims=keepdims)
+    total = squared(np.where(a == a, a - mean, 0)).sum(axis, dtype, keepdims=keepdims)
     freedom = _known(a, axis, keepdims) - ddof
     return np.where(freedom > 0, total / freedom, np.nan).astype(total.dtype)
 
@@ -247,6 +251,7 @@ def nan_median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 def _quantiles(a: Array, q: Array, whole: int, axis: Axis, keepdims: bool, skips_nan: bool) -> Array:
+    a = np.asarray(a, np.result_type(np.result_type(a, 1.0), (np.asarray(q) if np.ndim(q) else q) / whole))
     if np.ndim(q):
         return np.stack([_quantiles(a, one, whole, axis, keepdims, skips_nan) for one in q])
     if not 0 <= q <= whole:
@@ -268,6 +273,7 @@ for _name, _whole in {"quantile": 1, "nanquantile": 1, "percentile": 100, "nanpe
 
 @provides("scipy.special.logsumexp")
 def log_sum_exp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    a = np.asarray(a, np.result_type(a, 1.0))
     top = np.max(a, axis, keepdims=axis is not None)
     shift = np.where(np.isfinite(top), top, 0)
     found = np.log(np.exp(a - shift).sum(axis, keepdims=keepdims))
@@ -325,8 +331,10 @@ def interpolate(x: Array, xp: Array, fp: Array, left: Scalar = None, right: Scal
         if k == last:
             return wide(fp[last] if point == point or not last else point)
         x0, y0, y1 = float(xp[k]), wide(fp[k]), wide(fp[k + 1])
-        value = (y1 - y0) / (float(xp[k + 1]) - x0) * (point - x0) + y0
-        return y0 if value != value and (point == x0 or (y0 == y1 and point == point)) else value
+        slope = (y1 - y0) / (float(xp[k + 1]) - x0)
+        if (value := slope * (point - x0) + y0) == value:
+            return value
+        return y0 if point == x0 or (y0 == y1 and point == point) else slope * (point - float(xp[k + 1])) + y1
 
     return each(lambda given: np.asarray(at(given))[()], x)
 
@@ -375,7 +383,9 @@ def covariance(m: Array, y: Array = None, rowvar: bool = True, bias: bool = Fals
     parts = [np.atleast_2d(each if rowvar else np.transpose(each)) for each in (m, y) if each is not None]
     rows = np.concatenate(parts).astype(np.result_type(np.result_type(1.0), *parts))
     deviations = rows - rows.mean(1, keepdims=True)
-    found = deviations @ deviations.conj().T / max(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    found = (
+        deviations @ deviations.conj().T / max(rows.shape[1] - (int(not bias) if ddof is None else widened(ddof)), 0)
+    )
     if is_constant(len(rows)) and len(rows) == 1:
         return found[0, 0]
     if len(rows) == 1:
@@ -410,7 +420,7 @@ def histogram(
     if weights is not None and np.shape(weights) != np.shape(a):
         raise ValueError("the weights must have the shape of the values")
     values, amounts = flattened(a), None if weights is None else flattened(weights)
-    edges = stored(bins if np.ndim(bins) else _edges(values, bins, range))
+    edges = stored(bins if np.ndim(bins) else _edges(values, widened(bins), range))
     if (edges[:-1] > edges[1:]).any():
         raise ValueError("the edges must not fall")
     counts = np.zeros(max(len(edges) - 1, 0), np.int64 if amounts is None else amounts.dtype)
@@ -431,7 +441,7 @@ def _slopes(f: Array, axis: int, spacing: Array) -> Array:
         before, after = max(k - 1, 0), min(k + 1, last)
         low, high = f[with_length(at, axis, before)], f[with_length(at, axis, after)]
         if not np.ndim(spacing):
-            return f.dtype.type((high - low) / ((after - before) * spacing))
+            return f.dtype.type((high - low) / (float(after - before) * spacing))
         p, q = spacing[k] * 1.0 - spacing[before], spacing[after] * 1.0 - spacing[k]
         if after - before == 1 or p == q:
             return f.dtype.type((high - low) / (p + q))
