@@ -26,7 +26,7 @@ from fetchadd._frontend.values import (
     known_number,
     static_dtype,
 )
-from fetchadd._model.dtypes import FLOAT32, FLOAT64, accumulator
+from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT8, accumulator
 
 Formula = Callable[..., tuple[float, float]]  # one of `complex_formulas`
 
@@ -185,8 +185,13 @@ def conjugate(context: Context, x: Value) -> Result:
     return Complex(z.real, n.arithmetic(context, "negative", z.imag))
 
 
+def _numpy_conjugate(context: Context, x: Value) -> Result:
+    element = element_of(context, x)
+    return cast(context, conjugate(context, x), Element(INT8) if element.dtype is BOOL else element)
+
+
 def _angle(context: Context, z: Value, deg: Value = False) -> Result:
-    radians = context.apply(np.arctan2, imaginary_part(context, z), real_part(context, z))
+    radians = context.apply(np.arctan2, z.imag if is_complex(z) else 0, real_part(context, z))
     if not is_static(deg):
         raise Rejected(f"deg must be a constant, not {describe(deg)}", "Write True or False.", "deg")
     return n.arithmetic(context, "multiply", radians, 180 / math.pi) if deg else radians
@@ -220,7 +225,7 @@ HANDLERS: dict[Any, Handler] = {
     complex: _make,
     np.complex64: partial(_typed, Element(FLOAT32, True)),
     np.complex128: partial(_typed, Element(FLOAT64, True)),
-    np.conj: lambda context, x: _strong(context, conjugate(context, x)),
+    np.conj: _numpy_conjugate,
     np.angle: _angle,
     cmath.phase: lambda context, z: context.apply(math.atan2, *split(_python(context, z))[::-1]),
 }

@@ -273,7 +273,8 @@ def subscript(context: Context, owner: View | Records, key: Value, is_trusted: b
     if isinstance(owner, View) and isinstance(owner.storage, formulas.Indirect):
         owner = context.freeze(owner) if any(map(v.is_array, _flattened(key))) else owner
     found, gather = narrowed(context, owner, key, is_trusted=is_trusted)
-    if gather and isinstance(found, View):
+    has_array = any(isinstance(each, View | np.ndarray) for each in _flattened(key))  # even one with no axes copies
+    if isinstance(found, View) and (gather or (has_array and found.ndim)):
         return replace(formulas.from_cells(context, found.shape, partial(found.load, context)), turned=True)
     return found if any(each is ... for each in _flattened(key)) else v.settled(context, found)
 

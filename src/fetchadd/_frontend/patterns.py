@@ -6,6 +6,7 @@ from functools import partial
 
 from fetchadd._frontend.calls import Calls
 from fetchadd._frontend.lists import Growing
+from fetchadd._frontend.sequences import Steps
 from fetchadd._frontend.values import Listed, Maybe, Rejected, Value
 
 
@@ -26,7 +27,7 @@ def matches(walker: Calls, pattern: ast.pattern, subject: Value) -> Value:
         return walker.as_bool(walker.compare(ast.Eq(), subject, walker.visit(pattern.value)))
     if isinstance(pattern, ast.MatchSingleton):
         return walker.apply(isinstance, subject, bool) and walker.compare(ast.Eq(), subject, pattern.value)
-    if isinstance(pattern, ast.MatchSequence) and not isinstance(subject, Growing):
+    if isinstance(pattern, ast.MatchSequence) and not isinstance(subject, Growing | Steps | range):
         return isinstance(subject, tuple) and _sequence_matches(walker, pattern.patterns, subject)
     if isinstance(pattern, ast.MatchClass):
         return _class_matches(walker, pattern, subject)

@@ -85,20 +85,35 @@ def _to_integer(op: str, context: Context, x: Value) -> Result:
 def _round(context: Context, number: Value, ndigits: Value = None) -> Result:
     if ndigits is None:
         return _to_integer("rint", context, number)
-    rounded = _round_places(context, number, ndigits)
-    return Scalar(rounded.expr, n.type_of(context, number).strength)
+    kind, places = n.type_of(context, number), _places(context, ndigits)
+    if not kind.weak or context.in_numba:
+        return Scalar(_round_places(context, number, places).expr, kind.strength)
+    if kind.dtype.is_float:
+        return context.library("numbers.rounded_float", number, places, 10.0 ** abs(places))
+    whole = _int(context, number)
+    if places < -18:
+        raise Rejected(f"cannot round an integer to {places} digits", "Use at least -18.")
+    return whole if places >= 0 else context.library("numbers.rounded_integer", whole, 10**-places)
+
+
+def _places(context: Context, decimals: Value) -> int:
+    if abs(places := context.integer(decimals, "the number of digits")) > 308:
+        raise Rejected(f"cannot round to {places} digits", "Use at most 308.")
+    return places
 
 
 def _round_places(context: Context, a: Value, decimals: Value = 0) -> Scalar:
-    places = context.integer(decimals, "the number of digits")
-    dtype = n.type_of(context, a).dtype
-    if abs(places) > 308:
-        raise Rejected(f"cannot round to {places} digits", "Use at most 308.")
+    places, dtype = _places(context, decimals), n.type_of(context, a).dtype
+    if dtype is BOOL and not places:
+        return _floating("rint", context, _strong(context, a))
     if not dtype.is_float and places >= 0:
         return _strong(context, a)
     there, back = ("multiply", "divide") if places >= 0 else ("divide", "multiply")
     scaled = _floating("rint", context, n.arithmetic(context, there, _strong(context, a), 10.0 ** abs(places)))
-    return Scalar(n.cast(context, n.arithmetic(context, back, scaled, 10.0 ** abs(places)), dtype))
+    rounded = n.arithmetic(context, back, scaled, 10.0 ** abs(places))
+    if dtype.is_integer and dtype.bits < 64:  # so that it wraps
+        rounded = Scalar(n.cast(context, rounded, INT64))
+    return Scalar(n.cast(context, rounded, dtype))
 
 
 def _float_type(context: Context, *values: Value) -> DType:
@@ -106,7 +121,9 @@ def _float_type(context: Context, *values: Value) -> DType:
     common = n.common_type(context, *values)
     if common.dtype.is_float or common.weak:
         return common.dtype if common.dtype.is_float else context.dialect.float
-    return n.promote(context, common, Type(FLOAT16)).dtype
+    kinds = [n.type_of(context, each) for each in values]
+    kinds = [common] if any(each.weak for each in kinds) else kinds
+    return reduce(partial(n.promote, context), kinds, Type(FLOAT16)).dtype
 
 
 def _floating(op: str, context: Context, *values: Value) -> Scalar:
@@ -158,7 +175,8 @@ def _numpy(op: str, context: Context, *values: Value) -> Scalar:
 
 
 def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Result:
-    dtype = n.type_of(context, a).dtype
+    dtype, strength = n.type_of(context, a)
+    a = a if strength is Strength.STRONG else _strong(context, a)
     for op, bound in (("maximum", a_min), ("minimum", a_max)):
         if dtype.is_integer and type(bound) is int and not dtype.limits[0] <= bound <= dtype.limits[1]:
             bound = None if (bound < 0) == (op == "maximum") else bound

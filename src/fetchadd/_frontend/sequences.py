@@ -128,7 +128,8 @@ def _only_spelt_out(steps: Steps) -> Steps:
 def _enumerate(context: Context, iterable: Value, start: Value = 0) -> Result:
     if _needs_generator(iterable):
         return NotImplemented
-    inner, first = _only_spelt_out(steps_of(context, iterable)), context.freeze(start)
+    inner = _only_spelt_out(steps_of(context, iterable))
+    first = start if type(start) is int else context.freeze(context.library("sequences.as_index", start))
 
     def item(k: Expr) -> Result:
         number = Scalar(context.code.let(k - inner.loops[0][0]), Strength.WEAK)

@@ -40,7 +40,8 @@ def cosh(z: Scalar) -> Scalar:
 def tanh(z: Scalar) -> Scalar:
     sine, cosine = np.sin(z.imag), np.cos(z.imag)
     if abs(z.real) > 20:
-        return _like(z, np.copysign(1, z.real), 4 * sine * cosine * np.exp(-2 * abs(z.real)))
+        turn = np.where(np.isinf(z.real) & ~np.isfinite(z.imag), 0, 4 * sine * cosine)
+        return _like(z, np.copysign(1, z.real), turn * np.exp(-2 * abs(z.real)))
     size = np.sinh(z.real) ** 2 + cosine**2
     return _like(z, np.sinh(z.real) * np.cosh(z.real) / size, sine * cosine / size)
 
@@ -93,7 +94,8 @@ def arccosh(z: Scalar) -> Scalar:
 def arctanh(z: Scalar) -> Scalar:
     side, y = np.copysign(z.real.dtype.type(1), z.real), z.imag
     x, gap = z.real * side, np.hypot(1 - z.real * side, y)
-    return _like(z, side * np.log1p(4 * (x / gap) / gap) / 4, (np.arctan2(y, 1 + x) + np.arctan2(y, 1 - x)) / 2)
+    ratio = np.where(np.isinf(gap), 0, 4 * (x / gap) / gap)
+    return _like(z, side * np.log1p(ratio) / 4, (np.arctan2(y, 1 + x) + np.arctan2(y, 1 - x)) / 2)
 
 
 @extends(np.arctan)
@@ -103,7 +105,8 @@ def arctan(z: Scalar) -> Scalar:
 
 @extends(np.log10)
 def log10(z: Scalar) -> Scalar:
-    return np.log(z) / 2.302585092994046
+    natural = np.log(z)
+    return _like(z, natural.real / 2.302585092994046, natural.imag / 2.302585092994046)
 
 
 def _provide_in_cmath(name: str) -> None:
@@ -122,7 +125,7 @@ _provide_in_cmath("log10")
 
 @provides("cmath.rect")
 def from_polar(r: float, phi: float) -> complex:
-    return complex(r * np.cos(float(phi)), r * np.sin(float(phi)))
+    return complex(r * np.cos(float(phi)), _times(float(r), np.sin(float(phi))))
 
 
 @provides("cmath.polar")

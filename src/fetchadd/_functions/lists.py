@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fetchadd._functions.compiler import is_constant, is_generator, sample, uninitialized
-from fetchadd._functions.sequences import Key, collect
+from fetchadd._functions.sequences import Key, as_index, collect
 from fetchadd._functions.sorting import merge_sort
 from fetchadd._functions.table import at_compile_time, provides
 from fetchadd._language.intrinsic import Array, Scalar
@@ -85,6 +85,7 @@ def sliced(self: List, start: int | None, stop: int | None, step: int | None) ->
 
 
 def insert(self: List, at: int, item: Scalar) -> None:
+    at = as_index(at)
     at = max(at + len(self), 0) if at < 0 else min(at, len(self))
     self.append(item)
     for k in range(len(self) - 1, at, -1):
@@ -93,6 +94,7 @@ def insert(self: List, at: int, item: Scalar) -> None:
 
 
 def pop_at(self: List, at: int) -> Scalar:
+    at = as_index(at)
     item = self[at]
     for k in range(at + len(self) if at < 0 else at, len(self) - 1):
         self[k] = self[k + 1]
@@ -190,7 +192,7 @@ def make_heap(heap: List) -> None:
 def _place(a: Array, lo: int, hi: int | None, is_after: Callable[[Scalar], bool]) -> int:
     if lo < 0 or (hi is not None and hi > len(a)):
         raise ValueError("lo and hi must lie within the sequence")
-    end = len(a) if hi is None else hi
+    lo, end = as_index(lo), len(a) if hi is None or hi == -1 else as_index(hi)
     while lo < end:
         middle = (lo + end) >> 1
         lo, end = (middle + 1, end) if is_after(a[middle]) else (lo, middle)

@@ -8,7 +8,7 @@ from fetchadd import atomic
 from fetchadd._functions.compiler import each, with_slope_of
 from fetchadd._functions.table import provides
 from fetchadd._language.core import leading_zeros, popcount
-from fetchadd._language.intrinsic import Array, Scalar
+from fetchadd._language.intrinsic import Array, Scalar, fma
 
 
 def _floating(x: Array) -> Array:
@@ -45,7 +45,9 @@ def log_add_exp(x1: Array, x2: Array) -> Array:
 def is_close(a: Array, b: Array, rtol: Array = 1e-05, atol: Array = 1e-08, equal_nan: bool = False) -> Array:
     def of_numbers(x: Scalar, given: Scalar, rtol: Scalar, atol: Scalar) -> Scalar:
         y = given if np.result_type(given).kind == "c" else given * 1.0
-        return ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y) | (equal_nan & (x != x) & (y != y))
+        return (
+            ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y) | (bool(equal_nan) & (x != x) & (y != y))
+        )
 
     return each(of_numbers, a, b, rtol, atol)
 
@@ -66,7 +68,8 @@ def are_equal(a1: Array, a2: Array) -> bool:
 @provides("math.isclose")
 def is_near(a: float, b: float, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
     x, y = float(a), float(b)
-    return x == y or (math.isfinite(x - y) and abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol))
+    size = max(abs(x), abs(y))
+    return x == y or (size < math.inf and abs(x - y) <= max(float(rel_tol) * size, float(abs_tol)))
 
 
 @provides("numpy.nan_to_num")
@@ -76,7 +79,7 @@ def nan_to_number(x: Array, *, nan: float = 0.0, posinf: float | None = None, ne
             return a
         most = np.finfo(a.dtype).max
         finite = np.where(a > 0, most if posinf is None else posinf, -most if neginf is None else neginf)
-        return np.where(a != a, nan, np.where(np.isinf(a), a.dtype.type(finite), a))
+        return np.where(a != a, a.dtype.type(nan), np.where(np.isinf(a), a.dtype.type(finite), a))
 
     return each(of_number, np.asarray(x))
 
@@ -92,7 +95,7 @@ def heaviside(x1: Array, x2: Array) -> Array:
 
 @provides("numpy.reciprocal")
 def reciprocal(x: Array) -> Array:
-    return np.divide(1, x).astype(np.result_type(x))
+    return np.divide(1, x).astype(np.int8 if np.result_type(x).kind == "b" else np.result_type(x))
 
 
 @provides("numpy.modf")
@@ -115,6 +118,23 @@ def quotient_and_remainder(x1: Array, x2: Array) -> tuple[Array, Array]:
 @provides("numpy.around")
 def around(a: Array, decimals: int = 0) -> Array:
     return np.round(a, decimals)
+
+
+def rounded_float(x: float, places: int, scale: float) -> float:
+    """As Python's `round`, which goes by the exact value. `scale` is `10 ** abs(places)`."""
+    scaled = x * scale if places >= 0 else x / scale
+    whole = np.rint(scaled)
+    if abs(scaled - whole) == 0.5:  # which the scaling's own rounding may have made a tie
+        lost = fma(x, scale, -scaled) if places >= 0 else fma(-scaled, scale, x)
+        whole = np.rint(scaled + np.sign(lost) / 2)
+    found = whole / scale if places >= 0 else whole * scale
+    return float(found) if abs(scaled) < 2 / np.finfo(found.dtype).eps else x
+
+
+def rounded_integer(x: int, unit: int) -> int:
+    """Finds the nearest multiple of an even unit, and of two the even one."""
+    count, rest = divmod(x, unit)
+    return (count + int(rest + (count & 1) > unit // 2)) * unit
 
 
 @provides("numpy.clip")

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from fetchadd._functions.compiler import Shape, draw, refuse
+from fetchadd._functions.sequences import as_index
 from fetchadd._language.intrinsic import Array, Scalar
 
 Size = Shape | None
@@ -145,7 +146,7 @@ def permutation(rng: np.random.Generator, x: Array) -> Array:
 
 
 def choice(rng: np.random.Generator, a: Array, size: Size = None, replace: bool = True, p: Array = None) -> Array:
-    count = len(a) if np.ndim(a) else a
+    count = len(a) if np.ndim(a) else as_index(a)
     if not replace and p is not None:
         refuse("choice cannot both weigh the items and take each only once", "Draw one at a time, and zero its weight.")
     if not replace and size is not None:

@@ -12,6 +12,13 @@ Items = Iterable[Scalar]
 Key = Callable[[Scalar], Scalar] | None
 
 
+def as_index(number: Scalar) -> int:
+    """As `operator.index`, so that a narrow integer does not wrap in what follows."""
+    if np.result_type(number).kind not in "biu":
+        refuse("a position or a count must be an integer", "Convert it with int(...).")
+    return int(number)
+
+
 def each_of(iterable: Items) -> Iterator[Scalar]:
     for item in iterable:  # noqa: UP028, since `yield from` is made of this
         yield item
@@ -115,9 +122,10 @@ def first(iterator: Items, default: Scalar = ...) -> Scalar:
 
 @provides("builtins.enumerate")
 def numbered(iterable: Items, start: int = 0) -> Iterator[tuple[int, Scalar]]:
+    number = as_index(start)
     for item in iterable:
-        yield start, item
-        start += 1
+        yield number, item
+        number += 1
 
 
 @provides("builtins.reversed")
@@ -237,7 +245,7 @@ def repeating(object: Scalar, times: int | None = None) -> Iterator[Scalar]:
 @provides("itertools.islice")
 def some_of(iterable: Items, *bounds: Scalar) -> Iterator[Scalar]:
     start, stop, step = (None, bounds[0], None) if len(bounds) == 1 else (*bounds, None)[:3]
-    start, step = 0 if start is None else start, 1 if step is None else step
+    start, step = 0 if start is None else as_index(start), 1 if step is None else as_index(step)
     if start < 0 or step < 1 or (stop is not None and stop < 0):
         raise ValueError("islice takes bounds that are not negative, and a positive step")
     for k, item in enumerate(iterable) if stop is None else zip(range(max(start, stop)), iterable, strict=False):

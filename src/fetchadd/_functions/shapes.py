@@ -318,8 +318,13 @@ def run_together(parts: tuple[Array, ...]) -> Array:
 
 @provides("numpy.ix_")
 def open_grid(*args: Array) -> tuple[Array, ...]:
-    picks = [np.flatnonzero(each) if np.result_type(each).kind == "b" else np.asarray(each) for each in args]
-    return tuple(_along(picks[k], k, len(args)) for k in up_to(len(args)))
+    return tuple(_along(_as_picks(args[k]), k, len(args)) for k in up_to(len(args)))
+
+
+def _as_picks(given: Array) -> Array:
+    if not isinstance(given, np.ndarray) and is_constant(len(given)) and not len(given):
+        return np.zeros(0, int)
+    return np.flatnonzero(given) if np.result_type(given).kind == "b" else np.asarray(given)
 
 
 def _along(line: Array, axis: int, ndim: int) -> Array:

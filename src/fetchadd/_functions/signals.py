@@ -110,7 +110,7 @@ def _shifted(x: Array, axes: Axes, sign: int) -> Array:
     x = settled(x)
     for k in axes_of(axes, x.ndim):
         x = np.roll(x, sign * (x.shape[k] // 2), k)
-    return x
+    return x if axes_of(axes, x.ndim) else x.copy()
 
 
 @provides("numpy.fft.fftshift")

@@ -251,11 +251,16 @@ def nan_median(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 def _quantiles(a: Array, q: Array, whole: int, axis: Axis, keepdims: bool, skips_nan: bool) -> Array:
-    a = np.asarray(a, np.result_type(np.result_type(a, 1.0), (np.asarray(q) if np.ndim(q) else q) / whole))
+    is_end = whole == 1 and np.result_type(q).kind in "biu"  # NumPy then picks an element, and keeps its type
+    if not is_end:
+        a = np.asarray(a, np.result_type(np.result_type(a, 1.0), (np.asarray(q) if np.ndim(q) else q) / whole))
     if np.ndim(q):
-        return np.stack([_quantiles(a, one, whole, axis, keepdims, skips_nan) for one in q])
+        return np.stack([_quantiles(a, one, whole, axis, keepdims, skips_nan) for one in np.asarray(q)])
     if not 0 <= q <= whole:
         raise ValueError(f"q must be from 0 to {whole}")
+    if is_end:
+        least, greatest = (np.nanmin, np.nanmax) if skips_nan else (np.min, np.max)
+        return greatest(a, axis, keepdims=keepdims) if q else least(a, axis, keepdims=keepdims)
     return _of_lines(lambda line: _quantile(line, q / whole, skips_nan, False), a, axis, keepdims)
 
 
