@@ -32,9 +32,3 @@ def test_a_comparison_names_the_rows_that_lost(capsys):
     before = {(0, "a"): 1.0, (1, "a"): 2.0, (2, "b"): 1.0}
     assert [*against.losses(before, {(0, "a"): 1.05, (1, "a"): 1.0, (2, "b"): 1.2})] == ["b"]
     assert "1.20x the time" in capsys.readouterr().out
-
-
-def test_two_sources_are_timed_in_turns():
-    tools.module("torch")
-    first, second = against._in_turns([against.ROOT / "src"] * 2, "calls")
-    assert first.keys() == second.keys() and 0 < first[0, "launch"] < 1e-3

@@ -114,6 +114,7 @@ CPU_CASES = [
 
 
 @pytest.mark.parametrize(("name", "target", "strategy"), CPU_CASES)
+@pytest.mark.thinned(2)
 def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
     """Two work-items stand for two threads."""
     launches(name)

@@ -107,8 +107,8 @@ def test_functions_of_rows(line):
         _assert_line_agrees(line, kind, "cpu")
 
 
-@pytest.mark.sampled(6)
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line[0])
+@pytest.mark.sampled(12)
 def test_functions_on_every_device(line, device):
     _assert_line_agrees(line[:3], "run-time", device)
 

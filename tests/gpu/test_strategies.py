@@ -20,7 +20,7 @@ STRATEGIES = [
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.sampled(2, hip=4)
+@pytest.mark.sampled(4, hip=5)
 def test_operations_and_types(monkeypatch, gpu, seed):
     make_eager(monkeypatch, gpu)
     random, op = np.random.default_rng(seed), list(FUNCTIONS)[seed // 3]

@@ -32,7 +32,7 @@ def failures(suite, dtype, space, ops=tuple(Op)):
 
 @pytest.mark.parametrize("space", fa.Space)
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
-@pytest.mark.sampled(1, intel=3, pocl=3)
+@pytest.mark.sampled(1, hip=3, intel=3, pocl=3)
 def test_device(device, dtype, space):
     assert not failures(suite_for(device, dtype), dtype, space)
 
@@ -45,7 +45,7 @@ def test_emulations_in_the_interpreter(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=str)
-@pytest.mark.sampled(1, cuda=2, hip=2)
+@pytest.mark.sampled(2)
 def test_without_native_floats(gpu, dtype):
     suite, ops = suite_for(gpu, dtype, native_floats=False), (Op.ADD, Op.SUB, Op.MIN, Op.NANMAX)
     assert not failures(suite, dtype, "global", ops) + failures(suite, dtype, "local", ops)

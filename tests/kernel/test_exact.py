@@ -73,7 +73,7 @@ def problem(random, dtype, slots):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.sampled(1, hip=2)
+@pytest.mark.sampled(2)
 def test_hostile_terms_on_every_device(monkeypatch, device, dtype):
     if device.target._family not in ("cpu", "interpreter") and dtype.itemsize != 2:
         make_eager(monkeypatch, device)

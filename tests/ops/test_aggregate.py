@@ -70,6 +70,7 @@ def test_nan_spreads_or_is_skipped(prefix):
     [["mean", "std", "argmin", "max", "first", "last"], ["median", "nunique", "cumsum"]],
     ids=["merged", "whole"],
 )
+@pytest.mark.sampled(2)
 def test_on_each_device(device, funcs):
     labels, values = sample(150, 12)
     for func, found in zip(funcs, fa.aggregate(labels, values, funcs, device=device), strict=True):

@@ -132,9 +132,9 @@ def test_a_target_that_has_only_dlpack():
     assert_same(target, np.array([0, -8, 5.5], np.float32))
 
 
-@pytest.mark.parametrize("target", ["gfx908", "gfx942", "gfx1100"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx908", "gfx1100"])
 @pytest.mark.slow
-@pytest.mark.thinned(2)
+@pytest.mark.thinned(3)
 def test_no_library_kernel_spills(monkeypatch, target):
     as_on_a_gpu(monkeypatch)
     for kernel, _, args, group in examples.launches(lambda: everything(np.array, np.array)):

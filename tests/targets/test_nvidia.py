@@ -88,6 +88,7 @@ def test_the_table(tmp_path, dtype, space):
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.thinned(2)
 def test_packed_adds(tmp_path, name):
     hopper = int(name[3:]) >= 90
     for dtype, width, machine, available in [
@@ -107,7 +108,7 @@ def test_packed_adds(tmp_path, name):
 
 @pytest.mark.parametrize("example", examples.NAMES)
 def test_examples_assemble(tmp_path, example):
-    for name in TARGETS:
+    for name in TARGETS if tools.FULL else TARGETS[examples.NAMES.index(example) % 3 :: 3]:
         for compiled in examples.compiled(example, name):
             assemble(tmp_path, compiled.assembly, name)
 

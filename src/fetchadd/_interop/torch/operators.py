@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import FunctionCtx
 
 from fetchadd._arrays import torch_internals as internals
-from fetchadd._arrays.torch import has_tangent
+from fetchadd._arrays.torch import PLAIN, has_tangent
 
 Dims = Sequence[Any]  # under `torch.vmap`: the batch's axis in each argument, or None, or a list of those
 _LIBRARY = torch.library.Library("fetchadd", "FRAGMENT")
@@ -22,7 +22,7 @@ def is_plain(*tensors: Any) -> bool:
     if torch.compiler.is_compiling() or internals.is_transformed() or internals.dispatch_modes():
         return False
     for each in tensors:
-        if type(each) not in (Tensor, torch.nn.Parameter) or not each.is_cpu:
+        if type(each) not in PLAIN or not each.is_cpu:
             return False
     return not (internals.is_jit_tracing() or internals.function_modes())
 
