@@ -5,7 +5,6 @@ import pytest
 
 import fetchadd as fa
 from fetchadd._backends.cpu.passes import lanes
-from fetchadd._codegen import llvm
 
 
 def roots(out, x):
@@ -39,8 +38,6 @@ def test_they_are_good_to_a_few_places_over_the_whole_range(monkeypatch, dtype, 
         expected = [1 / r, 3 / (x * r), 2 / (r * r * r), *powers, looped]
     np.testing.assert_allclose(out, expected, rtol=6 * np.finfo(dtype).eps)
     assert (np.signbit(out) == np.signbit(expected))[:, 100:103].all()
-    is_estimated = "rsqrt" in kernel.compile(out, x, size=len(x)).assembly
-    assert is_estimated == bool(margin and llvm.host().has("avx512dq"))
 
 
 @pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-27), (np.float64, 1e-207)])

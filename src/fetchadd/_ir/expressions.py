@@ -173,7 +173,6 @@ UNARY = (
     | BIT_COUNTS
     | (TRANSCENDENTALS - {"arctan2", "hypot"})
     | {"negative", "absolute", "invert", "sqrt", "cast", "bitcast"}
-    | {"inverse_root"}  # 1 / sqrt(x), to a few units in the last place; only in the CPU's vector lanes
     | {"truncate"}  # a cast from float to integer whose operand is known to fit
 )
 BINARY = COMPARISONS | {

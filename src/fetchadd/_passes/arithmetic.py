@@ -1,18 +1,16 @@
 """Expands NumPy's arithmetic into what machines have, so that no result is left to the hardware's whim."""
 
-import math
 from collections.abc import Container, Mapping
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, const, product, select
+from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, const, select
 from fetchadd._ir.rewrite import expressions, find, nodes, rewrite, substitute, walk, with_expressions
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
 
 _LOW = 0xFFFF_FFFF
 _LOOSE = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio"}
-_INVERSE_ROOTS = (-0.5, -1.5, -2.5, -3.5)  # exponents
 _STRICT = {loose: strict for strict, loose in _LOOSE.items()}
 
 
@@ -95,22 +93,7 @@ def with_narrow_products(body: s.Body) -> s.Body:
 
 def loosened(body: s.Body) -> s.Body:
     """For `fastmath=True`. It comes before the maths functions are inlined, whose own order of operations counts."""
-    firm = _index_sources(body)
-
-    def change(each: s.Statement) -> s.Body | None:
-        if not (isinstance(each, s.Assign) and isinstance(value := each.value, Apply) and value.op == "power"):
-            return None
-        base, exponent = value.args
-        if each.result in firm or not (isinstance(exponent, Const) and exponent.value in _INVERSE_ROOTS):
-            return None
-        code = Builder(each.at)
-        base = code.let(base)
-        inverse = code.let(base.like(1) / code.let(base.apply("sqrt")))
-        inverse = code.let(select(base.eq(-math.inf), 0, abs(inverse)))  # as `pow` has it for -inf and -0.0
-        code.assign(each.result, product((inverse,) * int(-2 * exponent.value)))
-        return code.body
-
-    return _respelt(rewrite(body, change), _LOOSE)
+    return _respelt(body, _LOOSE)
 
 
 def with_firm_indices(body: s.Body) -> s.Body:

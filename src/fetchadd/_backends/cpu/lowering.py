@@ -11,7 +11,7 @@ from fetchadd._backends.cpu.vectors import InLanes
 from fetchadd._codegen.llvm import Machine, pause
 from fetchadd._codegen.lowering import type_of
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Apply, Array, Position, const
+from fetchadd._ir.expressions import Apply, Array, Position
 from fetchadd._ir.rewrite import all_nodes, find
 from fetchadd._model.dtypes import FLOAT32, DType
 from fetchadd._passes.support import footprint
@@ -88,7 +88,7 @@ class CpuLowering(InLanes):
     def _width(self) -> str:
         """Before Ice Lake, 512-bit registers slow the whole core down, which only much arithmetic repays."""
         loops = [each for each in find(self.program.body, s.For) if each.hint.startswith("lanes")]
-        heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt", "inverse_root") for node in all_nodes(loops))
+        heavy = any(isinstance(node, Apply) and node.op in ("fma", "sqrt") for node in all_nodes(loops))
         heavy = heavy or self.machine.has("avx512vbmi2")
         return f'"min-legal-vector-width"="{512 if heavy else 256}" "prefer-vector-width"="256"'
 
@@ -114,42 +114,8 @@ class CpuLowering(InLanes):
         self.leave("br label %failed")
 
     def library_call(self, op: str, dtype: DType, args: list[str]) -> str:
-        if op == "inverse_root":
-            return self._inverse_root(dtype, args[0])
         name = {"power": "pow", "gamma": "tgamma"}.get(op, op.replace("arc", "a")) + "f" * (dtype is FLOAT32)
         return self.call(type_of(dtype), name, *args, attributes="nounwind willreturn memory(none)")
-
-    def _inverse_root(self, dtype: DType, x: str) -> str:
-        """Refines an estimate `y` of 14 bits by the series for `y * (1 - e) ** -0.5`, where `e = 1 - x * y * y`."""
-        kind = self.shaped(type_of(dtype))
-
-        def fma(*args: str) -> str:
-            return self.call(kind, self.intrinsic("fma", dtype), *(f"{kind} {each}" for each in args))
-
-        one, *terms = (self.expr(const(each, dtype)) for each in (1, 1 / 2, 3 / 8, 5 / 16))
-        if not (self.wide and self.machine.has("avx512vl")):
-            return self.value(f"fdiv {kind} {one}, {self.call(kind, self.intrinsic('sqrt', dtype), x)}")
-        y = self._estimate(dtype, x)
-        e = fma(self.value(f"fneg {kind} {self.value(f'fmul {x}, {y}')}"), y, one)
-        series = terms[0] if dtype is FLOAT32 else fma(fma(terms[2], e, terms[1]), e, terms[0])
-        refined = fma(self.value(f"fmul {kind} {y}, {e}"), series, y)
-        # For zero and infinity the estimate is exact, and `e` is NaN.
-        is_special = self.value(f"fcmp uno {kind} {e}, {e}")
-        return self.value(f"select <{self.lanes} x i1> {is_special}, {kind} {y}, {kind} {refined}")
-
-    def _estimate(self, dtype: DType, x: str) -> str:
-        """Estimates the inverse roots of a vector that fills one or two registers."""
-        count = min(self.lanes, 512 // dtype.bits)
-        kind = f"<{count} x {type_of(dtype)}>"
-        name = f"llvm.x86.avx512.rsqrt14.p{'s' if dtype is FLOAT32 else 'd'}.{count * dtype.bits}"
-
-        def lanes(a: str, b: str, first: int, count: int) -> str:
-            numbers = ", ".join(f"i32 {first + k}" for k in range(count))
-            return self.value(f"shufflevector {a}, {b}, <{count} x i32> <{numbers}>")
-
-        parts = [f"{kind} {lanes(x, x, first, count)}" for first in range(0, self.lanes, count)]
-        parts = [f"{kind} {self.call(kind, name, each, each, f'i{count} -1')}" for each in parts]
-        return lanes(parts[0], parts[-1], 0, self.lanes)
 
     def special(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Fail):

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from fetchadd._backends.cpu.passes.divergence import LANE, Divergence
 from fetchadd._backends.cpu.passes.remarks import remark
-from fetchadd._backends.cpu.passes.roots import with_inverse_roots
 from fetchadd._backends.cpu.passes.rows import sums_loosely
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
@@ -41,7 +40,6 @@ from fetchadd._passes.arithmetic import with_narrow_products
 from fetchadd._passes.streams import is_consecutive, is_recurrence, is_steady
 from fetchadd._passes.support import footprint
 
-_AVX_512 = 8  # lanes of 64 bits
 _LARGEST = 900  # statements
 _PRIVATE_ROOM = 1024  # bytes of a work-item's private arrays
 _MARGIN = 0.8  # of the scalar time, which lanes must get under
@@ -50,7 +48,6 @@ _TRIPS = 12  # of a loop whose length is not known
 _CALLS = TRANSCENDENTALS | {"power", "fmod"}
 _ADDRESSING = {"add", "subtract", "select", "lt", "le", "bitwise_or"}
 _DIVISIONS = ("floor_divide", "remainder", "quotient", "rest")
-_QUOTIENTS = ("divide", "ratio", "sqrt", "inverse_root")
 _OBSTACLES = {
     "call": "calls a function that takes one number at a time; exp, log, sin, cos, tanh, sqrt and small powers do not",
     "division": "divides integers by a variable; launch over several axes, or make the divisor a constant",
@@ -78,8 +75,7 @@ def in_lanes(loop: s.For, width: int, buffers: Container[Array] = (), toll: floa
     scattered = [each for each in accesses(loop.body) if not _is_one_access(each, steps)]
     apart = len(scattered) > 2 or bool(scattered and contains(loop.body, s.Loop))
     lanes = width * (2 - apart)
-    body = _with_lane_axes(_without_repeated_loads(loop.body), own, lanes)
-    loop = replace(loop, body=with_inverse_roots(body) if width == _AVX_512 else body)
+    loop = replace(loop, body=_with_lane_axes(_without_repeated_loads(loop.body), own, lanes))
     effects = [each for each in walk(loop.body) if isinstance(each, s.Atomic | s.Update)]
     schedule = _Plan(Divergence(loop, [var for each in effects for var in results(each)]), width)
     scalar, vector = schedule.costs(loop.body)
@@ -221,7 +217,7 @@ class _Plan:
                 elif node.op in _ADDRESSING and not node.args[0].dtype.is_float:
                     cost, shared = 0.1, 0.8 * share  # most of which scalar code folds into addresses, or shares
                 else:
-                    cost, shared = (5, 2) if node.op in _QUOTIENTS else (0.5, 0.8 * share)
+                    cost, shared = (5, 2) if node.op in ("divide", "ratio", "sqrt") else (0.5, 0.8 * share)
                 cost *= 1 if varies else 0.2  # what all work-items share is often moved out of the loop, or folded
                 scalar, vector = scalar + cost, vector + (shared if varies else cost * share)
         if isinstance(each, s.Atomic | s.Update):
