@@ -32,8 +32,8 @@ class Torch(Numeric):
         if observe(internals.is_traced):
             raise TypeError("it is being traced, and the graph would leave this call out; use fetchadd.torch")
         # Asking a tensor for each field costs as much as a small launch, so native code reads what it can.
-        is_plain = _EXPORTER and value.__class__ in PLAIN and value.is_cpu
-        if is_plain and not (observe(internals.are_transforms_active) or value.is_neg()):
+        is_plain = value.__class__ in PLAIN and value.is_cpu
+        if _EXPORTER and is_plain and not (observe(internals.are_transforms_active) or value.is_neg()):
             array = host_view(native().exported, _EXPORTER, dtype, value, value.storage_offset())
             if array is not None:
                 return array
