@@ -12,7 +12,6 @@ import numpy as np
 
 from fetchadd import atomic
 from fetchadd._arrays.views import AnyArray, KernelArray
-from fetchadd._functions.sorting import merge_sort
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
@@ -181,7 +180,7 @@ def places(run: Run, found: int) -> Iterator[int]:
 
 
 def sort_distinct(source: KernelArray, destination: KernelArray, start: int, stop: int) -> None:
-    """Sorts some keys into the same places of another array. Their old places serve as scratch."""
+    """Sorts some keys into the same places of another array."""
     if stop - start <= _RANKED:
         for first in range(start, stop, _BLOCK):
             keys = np.array([source[np.uint64(min(first + k, stop - 1))] for k in range(_BLOCK)])
@@ -191,9 +190,20 @@ def sort_distinct(source: KernelArray, destination: KernelArray, start: int, sto
             for k in range(_BLOCK):
                 destination[np.uint64(ranks[k])] = keys[k]
         return
-    for k in range(start, stop):
-        destination[k] = source[k]
-    merge_sort(destination[start:stop], stop - start, lambda a, b: a < b, lambda _: source[start:stop])
+    heap, count = destination[start:stop], stop - start
+    for k in range(count):
+        heap[k] = source[start + k]
+    for step in range(count + count // 2 - 1, 0, -1):  # which first builds the heap, and then empties it
+        at, end = max(step - count, 0), min(step, count)
+        key = heap[at if step >= count else end]
+        if step < count:
+            heap[end] = heap[0]
+        while (child := 2 * at + 1) < end:
+            child += int(heap[min(child + 1, end - 1)] > heap[child])
+            if heap[child] < key:
+                break
+            heap[at], at = heap[child], child
+        heap[at] = key
 
 
 @kernel(bounds_check=False)
