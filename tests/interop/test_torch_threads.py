@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
@@ -37,6 +36,4 @@ SCRIPTS = {
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_whose_threads_run(name):
     tools.module("torch")
-    subprocess.run(
-        [sys.executable, "-W", "ignore", "-c", textwrap.dedent(START) + SCRIPTS[name]], check=True, timeout=120
-    )
+    subprocess.run([sys.executable, "-W", "ignore", "-c", START + SCRIPTS[name]], check=True, timeout=120)

@@ -128,7 +128,7 @@ def test_a_radius_of_zero_has_no_candidates():
 @pytest.mark.parametrize("count", [0, 1, 2, 128, 129, 130, 1000])
 def test_sorting(count):
     keys, found = np.random.default_rng(count).permutation(count + 3), np.zeros(count + 3, int)
-    grid.sort_distinct(keys.copy(), found, 2, count + 2)
+    grid.sort_distinct(keys, found, 2, count + 2)
     assert found.tolist() == [0, 0, *sorted(keys[2:-1]), 0]
 
 

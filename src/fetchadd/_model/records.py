@@ -1,7 +1,7 @@
 """Immutable dataclasses that are quick to define and to make.
 
-A frozen dataclass compiles six methods of its own, which for all of ours is a quarter of the time to import fetchadd,
-and is three times as slow to make. These compile only `__init__`, and mypy sees to it that no field is assigned.
+A frozen dataclass compiles six methods of its own, which slows the import, and sets each field through a call.
+These compile only `__init__`, and mypy sees to it that no field is assigned.
 """
 
 from collections.abc import Callable

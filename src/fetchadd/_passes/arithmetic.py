@@ -98,7 +98,11 @@ def loosened(body: s.Body) -> s.Body:
 
 def with_firm_indices(body: s.Body) -> s.Body:
     """What is converted to an integer stays as written: it is mostly a cell, on which an adjoint must agree."""
-    return as_written(body, firm) if (firm := _index_sources(body)) else body
+    steps = find(body, s.Assign)
+    wholes = [
+        e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
+    ]
+    return as_written(body, _float_sources(steps, wholes)) if wholes else body
 
 
 def as_written(body: s.Body, variables: Container[Expr]) -> s.Body:
@@ -122,16 +126,12 @@ def _is_from_float(value: Expr) -> bool:
     return isinstance(value, Apply) and value.op == "cast" and value.args[0].dtype.is_float
 
 
-def _index_sources(body: s.Body) -> set[Expr]:
-    """Finds the floats that integers are computed from."""
-    steps = find(body, s.Assign)
-    values = [
-        e.value for e in steps if not e.value.dtype.is_float and e.value.dtype is not BOOL and _is_from_float(e.value)
-    ]
+def _float_sources(steps: list[s.Assign], values: list[Expr]) -> set[Expr]:
+    """The floats that the values are computed from."""
     formulas: dict[Expr, list[Expr]] = {}
     for each in steps:
         formulas.setdefault(each.result, []).append(each.value)
-    found, pending = set(), values
+    found, pending = set(), list(values)
     while pending:
         for node in (each for each in nodes(pending.pop()) if each.dtype.is_float):
             found.add(node)

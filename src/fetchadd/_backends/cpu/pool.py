@@ -108,10 +108,12 @@ class Steps:
         """Gets the workers ready, and gives the last arguments of the native call."""
         helpers, address, team = max(span.threads for span in self.spans) - 1, 0, 0
         listens = get_ident() == threading.main_thread().ident  # only that thread runs signal handlers
-        if helpers and listens and not any(span.slices[0] for span in self.spans):  # OpenMP's waits are deaf
-            team = team_for(helpers + 1)
         if helpers:
-            helpers, address = helpers if team else _pool().prepare(helpers), _pool().address
+            address = _pool().address
+            if listens and not any(span.slices[0] for span in self.spans):  # OpenMP's waits are deaf
+                team = team_for(helpers + 1)
+            if not team:
+                helpers = _pool().prepare(helpers)
         words: list[int] = []
         for phase, first, last, chunk, threads, base, slices in self.spans:
             words += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))

@@ -48,10 +48,11 @@ def _looked_up(part: s.Body) -> list[s.Load]:
 
 def earlier_prefetches(hints: s.Body) -> s.Body | None:
     """Code that fetches what `hints` would themselves have to wait for."""
-    first = _looked_up(hints)[:1]
-    part = rehearsal(hints, first) if first else None
-    hint = [s.Prefetch(replace(each.place, guards=()), False) for each in first]
-    return part and rewrite(part, lambda each: hint if each in first else None)
+    load = next(iter(_looked_up(hints)), None)
+    if load is None or (part := rehearsal(hints, [load])) is None:
+        return None
+    hint = s.Prefetch(replace(load.place, guards=()), write=False)
+    return rewrite(part, lambda each: (hint,) if each is load else None)
 
 
 def prefetches(body: s.Body) -> s.Body | None:
