@@ -14,6 +14,7 @@ from benchmarks import bodies
 from benchmarks.inputs import indices, normal, scatter
 from benchmarks.timing import Row, check
 from fetchadd._backends.cpu import pool, runner, scratch
+from fetchadd._plan.settings import Threads
 
 
 class Replay(NamedTuple):
@@ -77,7 +78,8 @@ def replay(kernel: fa.Kernel, size: int, *arguments: Any, threads: int) -> Repla
             for first in starts:
                 heapq.heapreplace(clocks, clocks[0] + times[first])
 
-    with patch.object(pool.Steps, "run", in_turns), patch.object(runner, "get_num_threads", lambda: threads):
+    afresh = patch.object(runner.Runner, "_serves", return_value=False)  # a repeat would not pass through `Steps.run`
+    with patch.object(pool.Steps, "run", in_turns), patch.object(Threads, "chosen", threads), afresh:
         kernel.launch(size, *arguments)
     return Replay(sum(map(sum, shares)), sum(map(max, shares)), max(map(len, shares), default=1))
 

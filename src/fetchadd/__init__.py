@@ -6,36 +6,39 @@ The names in `__all__` are the whole public interface.
 import importlib
 from typing import TYPE_CHECKING
 
-from fetchadd import atomic, subgroup
-from fetchadd._backends.device import Device
-from fetchadd._backends.devices import device, devices
-from fetchadd._checker.finding import Finding
-from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
-from fetchadd._kernel.compiled import Compiled
-from fetchadd._kernel.kernel import Kernel, kernel
-from fetchadd._language.core import (
-    barrier,
-    bitcast,
-    fence,
-    global_id,
-    global_ids,
-    global_size,
-    group_count,
-    group_id,
-    group_size,
-    leading_zeros,
-    local_array,
-    local_id,
-    popcount,
-    private_array,
-    trailing_zeros,
-)
-from fetchadd._language.random import rng
-from fetchadd._language.reference import AtomicRef
-from fetchadd._model.memory import Order, Scope, Space
-from fetchadd._plan.settings import get_num_threads, set_num_threads
-from fetchadd._targets import target
-from fetchadd._targets.rules import Plan, Target
+from fetchadd._model.collector import uncollected as _uncollected
+
+with _uncollected():
+    from fetchadd import atomic, subgroup
+    from fetchadd._backends.device import Device
+    from fetchadd._backends.devices import device, devices
+    from fetchadd._checker.finding import Finding
+    from fetchadd._errors import CompileError, DeviceError, Error, UnsupportedError
+    from fetchadd._kernel.compiled import Compiled
+    from fetchadd._kernel.kernel import Kernel, kernel
+    from fetchadd._language.core import (
+        barrier,
+        bitcast,
+        fence,
+        global_id,
+        global_ids,
+        global_size,
+        group_count,
+        group_id,
+        group_size,
+        leading_zeros,
+        local_array,
+        local_id,
+        popcount,
+        private_array,
+        trailing_zeros,
+    )
+    from fetchadd._language.random import rng
+    from fetchadd._language.reference import AtomicRef
+    from fetchadd._model.memory import Order, Scope, Space
+    from fetchadd._plan.settings import get_num_threads, set_num_threads
+    from fetchadd._targets import target
+    from fetchadd._targets.rules import Plan, Target
 
 if TYPE_CHECKING:
     from fetchadd._kernel.steps import explain
@@ -82,7 +85,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name: str) -> object:
         for module in (module for module, names in _LAZY.items() if name in names):
-            found = getattr(importlib.import_module(f"fetchadd.{module}"), name)
+            with _uncollected():
+                found = getattr(importlib.import_module(f"fetchadd.{module}"), name)
             if module.startswith("_ops") and not isinstance(found, type):
                 found = importlib.import_module("fetchadd._interop.dispatch").public(found)
             return globals().setdefault(name, found)

@@ -140,7 +140,7 @@ def test_after_the_cpu_passes(monkeypatch, name, target, strategy):
             Launch(kernel, plan, grid, values, False),
         )
         arguments, (before, main, after), me = (
-            values + Storage(run, values).arguments,
+            values + Storage(run, values).arguments + run.counts,
             run.spans(),
             Position("global_id"),
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.cpu.passes import batches, pipeline
+from fetchadd._backends.cpu.passes import batches, overlapping, pipeline
 from tests.support import tools
 from tests.support.optimisations import IN_LANES, NO_LANES, Optimisation
 from tests.support.oracle import under_numpy
@@ -15,6 +15,7 @@ from tests.support.programs import define, kernel_of
 
 SHAPES = [(5, 75), (4, 131), (3, 40), (2, 300)]
 SPLIT = pipeline, "interior", lambda found, *rest: found is not None
+ALIGNED = batches, "aligned", lambda body, vector: body != (vector,)
 STRIPS = batches._Batch, "write", lambda code, batch, rest: any(site.first_slot for site in batch.sites.values())
 
 
@@ -96,6 +97,15 @@ def test_generated_stencils(monkeypatch, optimisation, last):
     for seed in seeds:
         assert_like_python(seed, last)
     assert len(effects) > len(seeds) // 2
+
+
+def test_generated_stencils_whose_vectors_start_on_a_cache_line(monkeypatch):
+    """Those with loops or updates are left as they are."""
+    always = [*IN_LANES, (overlapping, "_FEWEST", 2), (overlapping, "_LIGHT", 5000)]
+    effects = Optimisation(ALIGNED, patches=always).force_on(monkeypatch, fa.device("cpu"))
+    for seed in range(4000, 4300 if tools.FULL else 4010):
+        assert_like_python(seed, ["out[i, j] = t"])
+    assert len(effects) > 3
 
 
 @pytest.mark.parametrize(("strategy", "threads"), [("direct updates", 1), ("private copies", 2), ("partitioning", 2)])

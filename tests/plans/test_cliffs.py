@@ -61,7 +61,7 @@ ON_HOST = {
     ),
     "a fill value": (lambda n, out, at, x, y: fa.aggregate(at, x, "max", fill_value=n / 3), 20),
     "lists": (lambda n, out, at, x, y: fa.bincount([*range(n)], [0.5] * n), 80),
-    "a median": (lambda n, out, at, x, y: fa.aggregate(at, x, "median"), 12),
+    "a median": (lambda n, out, at, x, y: fa.aggregate(at, x, "median"), 16),
     "a running sum": (lambda n, out, at, x, y: fa.aggregate(at, x, "cumsum"), 10),
     "factorize": (lambda n, out, at, x, y: fa.factorize(at), 8),
     "unique": (lambda n, out, at, x, y: fa.unique(at, return_counts=True), 8),

@@ -8,7 +8,7 @@ from tests.support import tools
 
 
 def test_setting_the_threads(monkeypatch):
-    monkeypatch.setattr(settings._Threads, "chosen", 0)
+    monkeypatch.setattr(settings.Threads, "chosen", 0)
     assert fa.get_num_threads() == 4
     fa.set_num_threads(3)
     assert fa.get_num_threads() == 3

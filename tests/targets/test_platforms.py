@@ -70,7 +70,7 @@ def test_the_pool_orders_its_memory_on_arm():
     assert found["wake"] == ["swpal"]
     # The job is released with the offer, and a worker's results are acquired with its state.
     assert {"stlr", "ldar"} <= set(found["share"]) and found["spin"] == ["isb"]
-    assert sorted(found["run"]) == ["casa", "stlr"]
+    assert sorted(found["perform"]) == ["casa", "stlr"]
 
 
 def test_a_range_is_applied_under_an_acquired_lock_on_arm(monkeypatch):

@@ -25,7 +25,7 @@ OUTSIDERS = object()  # the entry of all code that makes atomic updates without 
 # In order of arrival: the thread, its arguments, the positions of those that are its alone, and whether it may be
 # waiting for someone else's update.
 running = _Entries()
-_NOBODY = _Entries()
+NOBODY = _Entries()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: [running.pop(each) for each in running.copy() if each is not OUTSIDERS])
 
@@ -102,7 +102,7 @@ def hold(values: Sequence[Any], targets: Sequence[int], may_wait: bool = False) 
 
 def rivals() -> object:
     """Gives the entries that a brief launch must make way for. There are none if its plan has made a claim."""
-    return _NOBODY if this_thread.trace and this_thread.trace.holds_claim else running
+    return NOBODY if this_thread.trace and this_thread.trace.holds_claim else running
 
 
 def _touches(values: Sequence[Any], targets: Sequence[int], others: Sequence[Any]) -> bool:

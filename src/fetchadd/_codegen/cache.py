@@ -58,7 +58,8 @@ def _checksum(name: str, code: bytes) -> bytes:
 @cache
 def _compiler_digest() -> str:
     digest = hashlib.sha256()
-    for folder, _, names in sorted(os.walk(Path(__file__).parent.parent)):  # `rglob` takes twice as long
+    for folder, inner, names in os.walk(Path(__file__).parent.parent):  # `rglob` takes twice as long
+        inner[:] = sorted(each for each in inner if each != "__pycache__")
         for name in sorted(each for each in names if each.endswith((".py", ".ll"))):
             with open(os.path.join(folder, name), "rb", buffering=0) as source:
                 digest.update(source.read())

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from types import CodeType, FunctionType
 
 from fetchadd._errors import CompileError, Source
@@ -67,7 +67,7 @@ def definition(function: FunctionType, earlier: Text | None) -> tuple[Definition
     code = function.__code__
     if earlier and earlier.file == code.co_filename and (node := _match(code, earlier)):
         return node, earlier
-    for each in (text := snapshot(function), *_typed_in(code)):
+    for each in chain([text := snapshot(function)], _typed_in(code)):
         if node := _match(code, each):
             return node, each
     where = f"{code.co_filename}:{code.co_firstlineno}"
@@ -92,7 +92,7 @@ def _typed_in(code: CodeType) -> Iterator[Text]:
     if shell := "IPython" in sys.modules and code.co_filename.startswith("<") and sys.modules["IPython"].get_ipython():
         cells = (each.lstrip().partition("\n") for each in reversed(shell.history_manager.input_hist_raw))
         texts += [shell.transform_cell(rest) for first, _, rest in cells if first.startswith("%%")]
-    return (Text(code.co_filename, tuple(each.splitlines(keepends=True))) for each in texts)
+    yield from (Text(code.co_filename, tuple(each.splitlines(keepends=True))) for each in texts)
 
 
 @lru_cache(maxsize=512)
@@ -103,7 +103,7 @@ def _match(code: CodeType, text: Text) -> Definition | None:
             problem = f"'{code.co_name}' is longer than the limit of {SOURCE_LIMIT:,} characters"
             raise CompileError(text.locate(node).describe(problem, "Use loops, and pass tables as arrays."))
         with warnings.catch_warnings(action="ignore"):
-            if _is_rewritten(code) or _fingerprint(compiled(node, code, code.co_freevars)) == _fingerprint(code):
+            if _is_rewritten(code) or _are_alike(compiled(node, code, code.co_freevars), code):
                 return node
     return None
 
@@ -169,6 +169,11 @@ def compiled(node: Definition, like: CodeType, free: Collection[str] = ()) -> Co
     for _ in ("module", "outer"):  # a function's code comes after that of any lambda among its defaults
         code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
     return code
+
+
+def _are_alike(a: CodeType, b: CodeType) -> bool:
+    """Compares their instructions one by one only if they are not the very same, since that is slow."""
+    return a.replace(co_flags=b.co_flags) == b or _fingerprint(a) == _fingerprint(b)
 
 
 def _fingerprint(code: CodeType) -> list[object]:

@@ -6,8 +6,10 @@ if the same reads give values with the same descriptions. Whatever cannot be des
 
 import builtins
 import dataclasses
+import hashlib
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator
@@ -26,11 +28,6 @@ from fetchadd._model.dtypes import DType
 
 _VARIANTS = 8  # of one function for the same types
 _FIXED = {"builtins", "cmath", "fetchadd", "functools", "itertools", "math", "ml_dtypes", "numpy", "_operator"}
-_OF_CODE = (
-    "co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount", "co_posonlyargcount",
-    "co_kwonlyargcount", "co_flags", "co_exceptiontable", "co_filename", "co_qualname", "co_firstlineno",
-    "co_linetable",
-)  # fmt: skip
 _SINGLETONS = (TRUE, FALSE)  # which the passes tell by identity
 
 Step = tuple[int, int, str, bool, str]  # how, from which owner, the name, whether it is watched, and what it gave
@@ -72,7 +69,7 @@ class _Describer:
         if isinstance(value, tuple):
             return f"{self(kind)}({self._all(*value)})"
         if isinstance(value, CodeType):
-            return f"code({[getattr(value, each) for each in _OF_CODE]},{self(value.co_consts)})"
+            return _digest(value)
         if isinstance(value, frozenset):  # as in `x in {1, 2}`
             return f"set({sorted(map(self, value))})"
         return self._first_seen(value) if self._is_new(value) else f"#{self.numbers[id(value)]}"
@@ -116,6 +113,13 @@ class _Describer:
         contents = (cell_contents(cell, "", MISSING) for cell in cells)
         names = module, function.__name__, self.numbers[id(function.__globals__)], "".join(lines)
         return f"def({self._all(*names, code, function.__defaults__, function.__kwdefaults__, *contents)})"
+
+
+def _digest(code: CodeType) -> str:
+    try:
+        return hashlib.sha256(marshal.dumps(code, 2)).hexdigest()  # later versions depend on what else is alive
+    except ValueError:  # someone has put an object among its constants
+        raise _Indescribable from None
 
 
 def _name(value: object) -> str:

@@ -20,7 +20,7 @@ from fetchadd._model.records import record
 from fetchadd._passes.combining import order_dependence
 from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.dependence.launch import Launch, Symbols, Test
-from fetchadd._passes.updates.decision import Decision, decide, orders_itself
+from fetchadd._passes.updates.decision import Decision, orders_itself
 from fetchadd._plan.tracing import formula, opaque
 from fetchadd._targets.rules import Target
 
@@ -184,6 +184,8 @@ class Versions:
         return Version(self._kernel(decision), decision, aliases, holds)
 
     def _decision(self, launch: Launch, on_cpu: bool) -> Decision:
+        from fetchadd._passes.updates.deciding import decide  # which the library never needs
+
         return decide(self.program, launch, on_cpu)
 
     def _first_names(self, same: Pairs) -> dict[Array, Array]:

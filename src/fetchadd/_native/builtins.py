@@ -1,4 +1,4 @@
-"""Compiles pool.ll and arguments.ll, and makes Python builtins of their functions."""
+"""Compiles the .ll files, and makes Python builtins of their functions."""
 
 import ctypes
 import re
@@ -19,14 +19,14 @@ _METH_FASTCALL = 0x80
 MIGHT_OVERLAP, UNCLASSIFIED = 1, 4  # in the last byte from `classify`
 _NUMPY_FUNCTIONS = {"new_array": 94, "set_base": 282}  # PyArray_NewFromDescr and PyArray_SetBaseObject in its C API
 _POINTER = ctypes.c_void_p
-# CPython's monotonic clock, which needs no GIL.
+# The clock of `time.perf_counter_ns`, which needs no GIL.
 _CLOCK = (
     {
-        "clock": "i32 @PyTime_MonotonicRaw(ptr)",
-        "now": "call i32 @PyTime_MonotonicRaw(ptr %at)\n  %now = load i64, ptr %at",
+        "clock": "i32 @PyTime_PerfCounterRaw(ptr)",
+        "now": "call i32 @PyTime_PerfCounterRaw(ptr %at)\n  %now = load i64, ptr %at",
     }
     if sys.version_info >= (3, 13)
-    else {"clock": "i64 @_PyTime_GetMonotonicClock()", "now": "%now = call i64 @_PyTime_GetMonotonicClock()"}
+    else {"clock": "i64 @_PyTime_GetPerfCounter()", "now": "%now = call i64 @_PyTime_GetPerfCounter()"}
 )
 # How each processor's mode for floats is read and written, and its bits that flush subnormals.
 _X86_MODE = {
@@ -45,7 +45,7 @@ class _Native(NamedTuple):
     run: Callable[..., Any]
     describe: Callable[[tuple[Any, ...]], bytes]
     classify: Callable[[Any, tuple[Any, ...], int, int, int], bytes]
-    alone: Callable[..., Any]
+    repeat: Callable[[object, object, tuple[object, ...], object, int], bytes | int]
     borrow: Callable[[tuple[int, ...], object, object, int], Any]
     exported: Callable[[int, object, object, int], Any]
     serve: Callable[[int], None]
@@ -77,7 +77,7 @@ def _builtin(name: str, address: int) -> Any:
 
 def source(machine: llvm.Machine, direct: bool = True) -> str:
     """Unless it may read objects `direct`ly, all values that it is given must be integers."""
-    text = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll"))
+    text = "".join(Path(__file__).with_name(name).read_text() for name in ("arguments.ll", "pool.ll", "launches.ll"))
     # A timed wait lasts a millisecond or more on Windows.
     windows = "windows" in machine.triple
     nap = "call i32 @SwitchToThread()" if windows else "call i32 @PyThread_acquire_lock_timed(ptr %held, i64 50, i32 0)"
@@ -85,6 +85,7 @@ def source(machine: llvm.Machine, direct: bool = True) -> str:
         _CLOCK | (_X86_MODE if "x86" in machine.triple else _ARM_MODE),
         pause=llvm.pause(machine),
         nap=nap,
+        long="i32" if windows else "i64",
         header=HEADER,
         type=HEADER - 8,
         unknown="sort" if direct else "integer",

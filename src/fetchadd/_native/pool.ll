@@ -1,4 +1,4 @@
-; The thread pool, and the CPython builtins that hand it work. builtins.py joins this to arguments.ll.
+; The thread pool. launches.ll hands it work, and builtins.py joins the files.
 
 %Job = type {
   ptr,         ; 0 task
@@ -18,7 +18,8 @@
   %Share,      ; 14 all the units, when there are no workers
   i64,         ; 15 the first unit of the chunk that the fault came from
   i64,         ; 16 a lock for that and the fault
-  ptr          ; 17 the %Team that stands in for the workers, or null
+  ptr,         ; 17 the %Team that stands in for the workers, or null
+  i64          ; 18 1 if a thread takes half of what is left of its own share at a time
 }
 ; The units that a thread starts on: the next, and the one after the last. Others take from them when they run out.
 ; So a thread meets the same data in each of a series of launches, and finds it in its own cache.
@@ -37,12 +38,7 @@ declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
-declare i64 @PyLong_AsLongLong(ptr)
-declare ptr @PyLong_FromLongLong(i64)
-declare ptr @PyErr_Occurred()
 declare i32 @PyErr_CheckSignals()
-declare i64 @PyDict_Size(ptr)
-declare ptr @PyBytes_FromStringAndSize(ptr, i64)
 
 ; Other libraries have a thread flush subnormal floats to zero, as XLA does, and a new thread inherits that.
 ; This turns it off, and returns the mode to go back to.
@@ -202,7 +198,7 @@ done:
   ret void
 }
 
-; Runs a chunk in slices, which grow eightfold while they are brief, and returns the length of the next.
+; Runs a chunk in slices, which grow 8 or 64 times while they are brief, and returns the length of the next.
 define internal i64 @sliced(ptr %job, i64 %thread, i64 %first, i64 %last, i64 %told, i64 %length) nounwind {
 entry:
   %least = call i64 @field(ptr %job, i64 7)
@@ -228,7 +224,9 @@ next:
   %long = icmp sgt i64 %took, 100000000
   %whole = icmp eq i64 %end, %stop
   %grows = and i1 %brief, %whole
-  %longer = shl i64 %units, 3
+  %instant = icmp slt i64 %took, 20000
+  %growth = select i1 %instant, i64 6, i64 3
+  %longer = shl i64 %units, %growth
   %more = call i64 @llvm.umin.i64(i64 %longer, i64 %most)
   %kept = select i1 %long, i64 %least, i64 %units
   %units.next = select i1 %grows, i64 %more, i64 %kept
@@ -326,6 +324,8 @@ entry:
   %number = add i64 %base, %thread
   %least = call i64 @field(ptr %job, i64 7)
   %deaf = icmp eq i64 %least, 0
+  %halves.at = getelementptr %Job, ptr %job, i32 0, i32 18
+  %halves = load i64, ptr %halves.at
   br label %look
 look:
   %owner = phi i64 [%thread, %entry], [%owner, %whole], [%owner, %slices], [%other, %onward]
@@ -337,7 +337,15 @@ look:
   %some = icmp ult i64 %seen, %total
   br i1 %some, label %take, label %onward
 take:
-  %first = atomicrmw add ptr %share, i64 %chunk monotonic
+  %left = sub i64 %total, %seen
+  %chunks = udiv i64 %left, %chunk
+  %half = lshr i64 %chunks, 1
+  %own = icmp eq i64 %owner, %thread
+  %eager = select i1 %own, i64 %halves, i64 0
+  %wished = mul i64 %half, %eager
+  %count = call i64 @llvm.umax.i64(i64 %wished, i64 1)
+  %units = mul i64 %count, %chunk
+  %first = atomicrmw add ptr %share, i64 %units monotonic
   %inside = icmp ult i64 %first, %total
   br i1 %inside, label %check, label %onward
 onward:
@@ -350,7 +358,7 @@ check:
   %sound = call i1 @is.wanted(ptr %job, i64 %first)
   br i1 %sound, label %run, label %onward
 run:
-  %end = add i64 %first, %chunk
+  %end = add i64 %first, %units
   %last = call i64 @llvm.umin.i64(i64 %end, i64 %total)
   %part = udiv i64 %first, %chunk
   %told = select i1 %in.parts, i64 %part, i64 %number
@@ -492,176 +500,4 @@ collected:
   br i1 %rest, label %collect, label %done
 done:
   ret void
-}
-
-define internal i64 @integer(ptr %arguments, i64 %i) nounwind {
-  %at = getelementptr ptr, ptr %arguments, i64 %i
-  %object = load ptr, ptr %at
-  %value = call i64 @PyLong_AsLongLong(ptr %object)
-  ret i64 %value
-}
-
-define internal ptr @outcome(ptr %fault) nounwind {
-entry:
-  %guard = load i64, ptr %fault
-  %passed = icmp eq i64 %guard, 0
-  br i1 %passed, label %success, label %failure
-success:
-  %zero = call ptr @PyLong_FromLongLong(i64 0)
-  ret ptr %zero
-failure:
-  %error = call ptr @PyErr_Occurred()
-  %fine = icmp eq ptr %error, null
-  br i1 %fine, label %describe, label %raise
-raise:
-  ret ptr null
-describe:
-  %record = call ptr @PyBytes_FromStringAndSize(ptr %fault, i64 16)
-  ret ptr %record
-}
-
-; alone(task, words, values, size[, running]) runs phase 0 on this thread. It returns 0, or the fault's 16 bytes.
-; The size must be one that `classify` takes. Given `running`, it keeps the GIL, and returns 1 at once unless that
-; dictionary is empty. Given the two lengths of a slice instead, it can be interrupted.
-define ptr @alone(ptr %self, ptr %arguments, i64 %given) nounwind {
-entry:
-  %job = alloca %Job, align 64
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  store [2 x i64] zeroinitializer, ptr %fault
-  %address = call i64 @integer(ptr %arguments, i64 0)
-  %task = inttoptr i64 %address to ptr
-  %count = call i64 @integer(ptr %arguments, i64 1)
-  %values.at = getelementptr ptr, ptr %arguments, i64 2
-  %size.at = getelementptr ptr, ptr %arguments, i64 3
-  %values = load ptr, ptr %values.at
-  %size = load ptr, ptr %size.at
-  %words = alloca i64, i64 %count
-  %end = call ptr @pack(ptr %values, ptr %words)
-  %axes = call {i64, i64} @axes(ptr %size, ptr %end)
-  %total = extractvalue {i64, i64} %axes, 1
-  %error = call ptr @PyErr_Occurred()
-  %fine = icmp eq ptr %error, null
-  br i1 %fine, label %choose, label %raise
-raise:
-  ret ptr null
-choose:
-  %mode = call i64 @plain.floats()
-  %keeps = icmp eq i64 %given, 5
-  br i1 %keeps, label %ask, label %long
-ask:
-  %running.at = getelementptr ptr, ptr %arguments, i64 4
-  %running = load ptr, ptr %running.at
-  %others = call i64 @PyDict_Size(ptr %running)
-  %idle = icmp eq i64 %others, 0
-  br i1 %idle, label %brief, label %busy
-busy:
-  call void @restore.floats(i64 %mode)
-  %one = call ptr @PyLong_FromLongLong(i64 1)
-  ret ptr %one
-brief:
-  call void %task(ptr %words, i64 0, i64 %total, i64 0, i64 0, ptr %fault)
-  br label %report
-long:
-  %hears = icmp eq i64 %given, 6
-  br i1 %hears, label %slices, label %whole
-whole:
-  %saved = call ptr @PyEval_SaveThread()
-  call void %task(ptr %words, i64 0, i64 %total, i64 0, i64 0, ptr %fault)
-  call void @PyEval_RestoreThread(ptr %saved)
-  br label %report
-slices:
-  %least = call i64 @integer(ptr %arguments, i64 4)
-  %most = call i64 @integer(ptr %arguments, i64 5)
-  %state = call ptr @PyEval_SaveThread()
-  %job.0 = insertvalue %Job zeroinitializer, ptr %task, 0
-  %job.1 = insertvalue %Job %job.0, ptr %words, 1
-  %job.7 = insertvalue %Job %job.1, i64 %least, 7
-  %job.8 = insertvalue %Job %job.7, i64 %most, 8
-  %job.11 = insertvalue %Job %job.8, ptr %state, 11
-  store %Job %job.11, ptr %job
-  call i64 @sliced(ptr %job, i64 0, i64 0, i64 %total, i64 0, i64 %least)
-  call void @PyEval_RestoreThread(ptr %state)
-  br label %report
-report:
-  call void @restore.floats(i64 %mode)
-  %result = call ptr @outcome(ptr %fault)
-  ret ptr %result
-}
-
-; run(task, words, values, steps, count, pool, team) runs steps until one fails, and returns as `alone` does.
-; `steps` is a tuple of eight integers for each: its first unit, and the job's fields 2 to 8.
-; If another launch has the pool, this thread does all the work.
-define ptr @run(ptr %self, ptr %arguments, i64 %given) nounwind {
-entry:
-  %job = alloca %Job, align 64
-  store %Job zeroinitializer, ptr %job
-  %words.at = getelementptr %Job, ptr %job, i32 0, i32 1
-  %phase.at = getelementptr %Job, ptr %job, i32 0, i32 2
-  %helpers.at = getelementptr %Job, ptr %job, i32 0, i32 5
-  %pool.at = getelementptr %Job, ptr %job, i32 0, i32 9
-  %fault = getelementptr %Job, ptr %job, i32 0, i32 10
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 13
-  %address = call i64 @integer(ptr %arguments, i64 0)
-  %count = call i64 @integer(ptr %arguments, i64 1)
-  %values.at = getelementptr ptr, ptr %arguments, i64 2
-  %listed.at = getelementptr ptr, ptr %arguments, i64 3
-  %values = load ptr, ptr %values.at
-  %listed = load ptr, ptr %listed.at
-  %length = call i64 @integer(ptr %arguments, i64 4)
-  %pool.address = call i64 @integer(ptr %arguments, i64 5)
-  %pool = inttoptr i64 %pool.address to ptr
-  %words = alloca i64, i64 %count
-  %steps = alloca [8 x i64], i64 %length
-  call ptr @pack(ptr %values, ptr %words)
-  call ptr @pack(ptr %listed, ptr %steps)
-  store i64 %address, ptr %job
-  store ptr %words, ptr %words.at
-  store ptr %pool, ptr %pool.at
-  %team = call i64 @integer(ptr %arguments, i64 6)
-  %team.at = getelementptr %Job, ptr %job, i32 0, i32 17
-  store i64 %team, ptr %team.at
-  %error = call ptr @PyErr_Occurred()
-  %fine = icmp eq ptr %error, null
-  br i1 %fine, label %start, label %raise
-raise:
-  ret ptr null
-start:
-  %mode = call i64 @plain.floats()
-  %saved = call ptr @PyEval_SaveThread()
-  %state.at = getelementptr %Job, ptr %job, i32 0, i32 11
-  store ptr %saved, ptr %state.at
-  %wanted = icmp ne i64 %pool.address, 0
-  br i1 %wanted, label %claim, label %ready
-claim:
-  %pair = cmpxchg ptr %pool, i64 0, i64 1 acquire monotonic
-  %claimed = extractvalue {i64, i1} %pair, 1
-  br label %ready
-ready:
-  %mine = phi i1 [false, %start], [%claimed, %claim]
-  br label %step
-step:
-  %k = phi i64 [0, %ready], [%k.next, %step]
-  %first.at = getelementptr [8 x i64], ptr %steps, i64 %k, i64 0
-  %rest.at = getelementptr [8 x i64], ptr %steps, i64 %k, i64 1
-  %first = load i64, ptr %first.at
-  %rest = load [7 x i64], ptr %rest.at
-  %asked = extractvalue [7 x i64] %rest, 3
-  %helpers = select i1 %mine, i64 %asked, i64 0
-  store i64 %first, ptr %next.at
-  store [7 x i64] %rest, ptr %phase.at
-  store i64 %helpers, ptr %helpers.at
-  call void @share(ptr %pool, ptr %job)
-  %k.next = add i64 %k, 1
-  %more = icmp ult i64 %k.next, %length
-  br i1 %more, label %step, label %finish
-finish:
-  br i1 %mine, label %release, label %report
-release:
-  store atomic i64 0, ptr %pool release, align 8
-  br label %report
-report:
-  call void @restore.floats(i64 %mode)
-  call void @PyEval_RestoreThread(ptr %saved)
-  %result = call ptr @outcome(ptr %fault)
-  ret ptr %result
 }

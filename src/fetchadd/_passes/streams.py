@@ -2,7 +2,7 @@
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import Apply, Array, Const, Expr, Memory, Var
-from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes
+from fetchadd._ir.rewrite import assigned, definitions, find, inline, nodes, transform
 
 
 def streams(loop: s.For) -> list[s.Prefetch]:
@@ -79,3 +79,11 @@ def is_consecutive(index: Expr, loop: s.For, loosely: bool = False) -> bool:
         else:
             break
     return index is loop.counter
+
+
+def at_start(value: Expr, loop: s.For) -> Expr | None:
+    """Spells a value as it is in the loop's first round, if nothing but the counter changes it."""
+    if (formula := inline(value, definitions(loop.body), 64)) is None:
+        return None
+    formula = transform(formula, lambda node: loop.start if node is loop.counter else None)
+    return formula if assigned(loop.body).keys().isdisjoint(nodes(formula)) else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 THREAD_LIMIT = 1024
-RECENT = 0.002  # seconds for which a launch that is repeated trusts what the system last said
+RECENT = 0.01  # seconds for which a launch that is repeated trusts what the system last said
 
 
 def native_floats_allowed() -> bool:
@@ -63,7 +63,7 @@ def own_cache() -> int:
     return 1 << 20
 
 
-class _Threads(threading.local):
+class Threads(threading.local):
     chosen = 0  # for the whole process
     recent, until = 0, 0.0
 
@@ -75,7 +75,7 @@ class _Threads(threading.local):
             self.in_dask |= frame.f_globals.get("__name__", "").partition(".")[0] in ("dask", "distributed")
 
 
-_threads = _Threads()
+_threads = Threads()
 
 
 def _is_loading_data() -> bool:
@@ -91,7 +91,7 @@ def set_num_threads(n: int) -> None:
     """
     if not 1 <= operator.index(n) <= THREAD_LIMIT:
         raise ValueError(f"the number of threads is {n}, but it must be from 1 to {THREAD_LIMIT}")
-    _Threads.chosen = operator.index(n)
+    Threads.chosen = operator.index(n)
 
 
 def get_num_threads() -> int:
@@ -100,8 +100,8 @@ def get_num_threads() -> int:
     Unless a number has been set, that is the cores that the process may use within its container's quota, or 1 in one
     of Dask's worker threads or a DataLoader's worker processes.
     """
-    if _Threads.chosen:
-        return _Threads.chosen
+    if Threads.chosen:
+        return Threads.chosen
     setting = os.environ.get("FETCHADD_NUM_THREADS", "").strip()
     if not setting:
         return 1 if _threads.in_dask or _is_loading_data() else min(len(processors()), quota())
@@ -112,6 +112,6 @@ def get_num_threads() -> int:
 
 def recent_num_threads() -> int:
     """As `get_num_threads`, but it asks the system only now and then, since that takes as long as a launch."""
-    if not _Threads.chosen and (now := perf_counter()) > _threads.until:
+    if not Threads.chosen and (now := perf_counter()) > _threads.until:
         _threads.recent, _threads.until = get_num_threads(), now + RECENT
-    return _Threads.chosen or _threads.recent
+    return Threads.chosen or _threads.recent

@@ -1,5 +1,6 @@
 """A schedule with one launch's exact sizes: its chunks, its scratch memory and its steps."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -21,7 +22,8 @@ from fetchadd._model.grid import Grid, Shape
 _CHUNKS_PER_THREAD = 64  # so that uneven work evens out
 _LEAST_CHUNK = 16_000  # nanoseconds, as far as the schedule can tell; vectors may take a tenth of that
 _SLICE = 4e6  # nanoseconds between looks for Ctrl-C, as far as the schedule can tell
-_KEPT = 48 << 10  # bytes of scratch memory that a launch may keep for the next like it
+SMALL_SCRATCH = 48 << 10  # bytes of scratch memory that any launch may keep for the next like it
+_KEPT, _REGULAR = 2 << 20, 4  # bytes that one may keep, after so many repeats
 UNEVEN = 1, 4096  # work-items in a slice, where the schedule cannot tell
 
 
@@ -34,7 +36,9 @@ class Launch:
         self.schedule, self.strategies = schedule, schedule.variant.strategies
         self.positions, self.grid = kernel.positions, grid
         self.size = grid.size if len(grid.size) > 1 else grid.size[0]
-        self._spare: list[Storage] = []  # popping it hands it to one thread
+        self.kept: Storage | None = None
+        self._runs = 0  # that found nothing kept
+        self.is_reusable = all(each.is_reusable for each in self.strategies)
         self.needs_storage = any(each.parameters for each in self.strategies)
         self.shapes: list[tuple[int, Shape]] = [
             (at, values[at].shape) for at in self.positions.values() if self.needs_storage
@@ -65,8 +69,10 @@ class Launch:
         self.main = Step(
             self.items * self.row, chunk * self.row, threads, in_parts, (least * self.row, most * self.row)
         )
-        if self.strategies:
-            self.main = self.strategies[0].main_step(self, (least, most)) or self.main
+        # In a brief launch of even work, starting each chunk costs more than a fair end gains.
+        self.by_halves = not (open_ended or in_parts) and schedule.time < _SLICE / 8
+        if self.strategies and (own := self.strategies[0].main_step(self, (least, most))):
+            self.main, self.by_halves = own, False
 
     def fits(self) -> bool:
         return all([each.fits(self) for each in self.strategies])  # noqa: C419
@@ -84,18 +90,28 @@ class Launch:
         self, task: CompiledTask, values: Values, instead: Callable[[Values], bytes | None] | None = None
     ) -> bytes | None:
         """Runs all its steps, or calls `instead` with the task's arguments. Returns any fault."""
-        if not (self.needs_storage or instead):
-            return self.steps.run(task, values + self.counts)
+        storage = Storage(self, values)
         try:
-            storage = self._spare.pop()
-        except IndexError:
-            storage = Storage(self, values)
-        try:
-            arguments = values + storage.arguments
+            arguments = values + storage.arguments + self.counts
             return instead(arguments) if instead else self.steps.run(task, arguments)
         finally:
-            if storage.renew():
-                self._spare[:] = [storage]
+            storage.release()
+
+    def keep_storage(self, values: Values) -> "Storage | None":
+        """Gives the memory that its repeats share, unless that is too large or cannot be used again."""
+        if (storage := self.kept) and not storage.lock[0]:
+            return storage
+        self._runs += 1
+        is_regular = self._runs >= _REGULAR  # fresh pages are slow to touch, so only then do many pay
+        if not self.is_reusable or 1 < self._runs < _REGULAR:
+            return None
+        storage = Storage(self, values, room=_KEPT if is_regular else SMALL_SCRATCH)
+        if storage.is_borrowed:
+            storage.release()
+            self.is_reusable = not is_regular
+            return None
+        self.kept = storage
+        return storage
 
     @cached_property
     def steps(self) -> Steps:
@@ -110,18 +126,19 @@ class Launch:
             for spans, steps in zip(sides, strategy.steps(self), strict=True):
                 for step in steps:
                     spans.append(Span(phase := phase + 1, 0, *step[:3], -step.in_parts, step.slices))
-        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts, self.main.slices), sides[1]
+        return sides[0], Span(0, 0, *self.main[:3], -self.main.in_parts, self.main.slices, self.by_halves), sides[1]
 
 
 class Storage:
-    """The memory of one launch. Its `arguments` follow the kernel's: each strategy's, and then the counts."""
+    """The memory of a launch. Its `arguments` are the strategies', which come between the kernel's and the counts."""
 
-    def __init__(self, launch: Launch, values: Values) -> None:
-        self._positions, self._values = launch.positions, values
+    def __init__(self, launch: Launch, values: Values, room: int = 0) -> None:
+        """Up to `room` bytes are its own, and any more are borrowed from what all launches share."""
+        self._positions, self._values, self._room = launch.positions, values, room
         self._scratch: Scratch | None = None
-        own = [(each, each.arguments(launch, self)) for each in launch.strategies if each.parameters]
-        self._renewals = [strategy.renewal(arguments) for strategy, arguments in own]
-        self.arguments = (*(each for _, arguments in own for each in arguments), *launch.counts)
+        self.lock = (ctypes.c_int64 * 1)()  # native code sets it during a repeat
+        self.arguments = tuple(each for strategy in launch.strategies for each in strategy.arguments(launch, self))
+        self.is_borrowed, self.owned = self._scratch is not None, room - self._room
         self._values = ()
 
     def address(self, array: Array) -> int:
@@ -129,18 +146,12 @@ class Storage:
         return address
 
     def scratch(self, shape: Shape, dtype: DType) -> HostArray:
-        if math.prod(shape) * dtype.size <= _KEPT:
-            return np.ndarray(shape, dtype.numpy, aligned(math.prod(shape) * dtype.size))
+        if (needed := math.prod(shape) * dtype.size) <= self._room:
+            self._room -= needed
+            return np.ndarray(shape, dtype.numpy, aligned(needed))
         self._scratch = self._scratch or Scratch()
         return self._scratch.empty(shape, dtype)
 
-    def renew(self) -> bool:
-        """Readies small memory for another launch, and tells whether it could. Large memory goes back to be shared."""
+    def release(self) -> None:
         if self._scratch:
             self._scratch.release()
-            return False
-        for renewal in self._renewals:
-            if not renewal:
-                return False
-            renewal()
-        return True

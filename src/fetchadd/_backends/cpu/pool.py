@@ -34,6 +34,16 @@ class Span(NamedTuple):
     threads: int
     base: int  # added to each thread's number; with -1 the task is told its chunk's number instead
     slices: tuple[int, int] = (0, 0)  # the fewest and the most units between looks for Ctrl-C; with 0, it never looks
+    by_halves: bool = False  # a thread takes half of what is left of its share at a time, and not one chunk
+
+
+class Prepared(NamedTuple):
+    """Steps for one thread to run. These are the last arguments of the native call."""
+
+    words: tuple[int, ...]
+    steps: int
+    pool: int = 0
+    team: int = 0
 
 
 class _Pool:
@@ -94,18 +104,21 @@ class Steps:
 
     def __init__(self, spans: Sequence[Span]) -> None:
         self.spans, self.native = spans, native().run
-        self.recent: tuple[int, float, tuple[object, ...]] = 0, 0.0, ()  # a thread, a time, and its call until then
+        self.recent: tuple[int, float, Prepared | None] = 0, 0.0, None  # a thread, a time, and its steps until then
 
     def run(self, task: CompiledTask, values: Values) -> bytes | None:
         """Returns any fault."""
-        thread, until, call = self.recent
-        if thread != get_ident() or perf_counter() > until:
-            self.recent = get_ident(), perf_counter() + RECENT, (call := self._prepared())
-        fault: bytes | None = self.native(task[0], task[1], values, *call)
+        fault: bytes | None = self.native(task[0], task[1], values, *self.prepared())
         return fault or None
 
-    def _prepared(self) -> tuple[object, ...]:
-        """Gets the workers ready, and gives the last arguments of the native call."""
+    def prepared(self) -> Prepared:
+        """Gets the workers ready, unless this thread has just done so."""
+        thread, until, found = self.recent
+        if not found or thread != get_ident() or perf_counter() > until:
+            self.recent = get_ident(), perf_counter() + RECENT, (found := self._prepare())
+        return found
+
+    def _prepare(self) -> Prepared:
         helpers, address, team = max(span.threads for span in self.spans) - 1, 0, 0
         listens = get_ident() == threading.main_thread().ident  # only that thread runs signal handlers
         if helpers:
@@ -115,6 +128,7 @@ class Steps:
             if not team:
                 helpers = _pool().prepare(helpers)
         words: list[int] = []
-        for phase, first, last, chunk, threads, base, slices in self.spans:
-            words += (first, phase, last, chunk, min(threads - 1, helpers), base, *(slices if listens else (0, 0)))
-        return tuple(words), len(self.spans), address, team
+        for phase, first, last, chunk, threads, base, slices, by_halves in self.spans:
+            words += (first, phase, last, chunk, min(threads - 1, helpers), base)
+            words += (*(slices if listens else (0, 0)), by_halves)
+        return Prepared(tuple(words), len(self.spans), address, team)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fetchadd._arrays.adapters import belongs_to_process
-from fetchadd._arrays.claims import hold, is_first, running
+from fetchadd._arrays.claims import NOBODY, hold, is_first, running
 from fetchadd._arrays.views import DeviceArray, Values
 from fetchadd._backends.cpu import pool, tasks
 from fetchadd._backends.cpu.launch import UNEVEN, Launch
@@ -21,11 +21,12 @@ from fetchadd._backends.cpu.passes.costs import PREPARING, WAKING, Cores
 from fetchadd._backends.cpu.passes.strategies.owners import Owners
 from fetchadd._backends.cpu.passes.variant import Variant
 from fetchadd._backends.cpu.pool import CompiledTask, Span, Steps
+from fetchadd._backends.cpu.repeats import DECLINED, NEVER, Repeat, Repeats, Terms
 from fetchadd._backends.cpu.scheduler import SMALL_WORK, CpuSchedule, Facts, Scheduler
 from fetchadd._backends.specialization import Specialization
 from fetchadd._model.grid import Grid, Shape
 from fetchadd._native.builtins import UNCLASSIFIED, native
-from fetchadd._plan.settings import get_num_threads, own_cache, recent_num_threads
+from fetchadd._plan.settings import Threads, get_num_threads, own_cache, recent_num_threads
 from fetchadd._plan.tracing import formula
 
 _REMEMBERED = 512  # schedules
@@ -33,7 +34,6 @@ _BRIEF = 70_000  # nanoseconds, in which it may as well keep the GIL, which spar
 _SHORT = 500_000  # if one thread is the best of two for this, it will do however many are allowed later
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
 _PATIENCE = 8  # surprises before a class is scheduled afresh
-_BUSY = 1  # from `alone`, when another launch is under way
 
 
 @dataclass(slots=True)
@@ -42,9 +42,10 @@ class _Entry:
     schedule: CpuSchedule
     task: CompiledTask | None = None
     keeps_gil: bool = False
-    slices: tuple[int, ...] = ()
+    slices: tuple[int, int] = (0, 0)
     launch: Launch | None = None  # the latest, unless one thread runs the kernel with nothing before or after it
     size: int | Shape | None = None  # the latest or (), if more threads might pay once sizes repeat
+    varies: bool = False  # that size differs from the one before
     surprises: int = 0  # launches in a row that went against `facts.repeats`
 
 
@@ -65,7 +66,8 @@ class Runner:
         self.repeating: set[bytes] = set()
         self.tasks: dict[Variant, CompiledTask] = {}
         self.samplers: dict[int, CompiledTask | None] = {}
-        self._alone = native().alone
+        self.owned = () if kernel.may_wait else self.targets
+        self.repeats, self._repeat = Repeats(kernel, self.owned), native().repeat
 
     def classify(self, size: Shape, values: Values) -> bytes:
         """Reduces a launch to its class: its sizes to a factor of two, and what may be shared."""
@@ -75,44 +77,63 @@ class Runner:
 
     def run(self, key: bytes, size: int | Shape, values: Values, rivals: object) -> None:
         """Launches with no groups, on this process's own memory. A launch like an earlier one is not scheduled."""
+        if outcome := self._repeat(self.repeats.get(key), size, values, rivals, Threads.chosen):
+            self._go_on(outcome, key, size, values)
+
+    def _go_on(self, outcome: bytes | int, key: bytes, size: int | Shape, values: Values) -> None:
+        """Finishes a launch that native code declined, or that failed or took a surprising time."""
         entry = self.schedules.get(key)
-        fault: bytes | int | None = _BUSY
-        if entry and (task := entry.task):
-            if entry.keeps_gil and not (fault := self._alone(task[0], task[1], values, size, rivals)):
-                return
-            launch, is_served = entry.launch, True
-            if launch:
-                is_served = launch.size == size and recent_num_threads() == entry.facts.machine.threads
-                is_served = is_served and (not launch.shapes or launch.has_shapes_of(values))
-            if entry.size is not None:
-                self._expect(key, entry, repeats=size == entry.size)
-                entry.size = size
-            elif launch and launch.size == size:
-                entry.surprises = 0
-            if fault == _BUSY and is_served:
-                claim, start, waits = object(), perf_counter_ns(), self.kernel.may_wait
-                try:
-                    running[claim] = get_ident(), values, () if waits else self.targets, waits
-                    if len(running) > 1 and not is_first():
-                        pass
-                    elif launch:
-                        fault = launch.run(task, values)
-                    else:
-                        fault = self._alone(task.address, task.words, values, size, *entry.slices)
-                finally:
-                    running.pop(claim, None)
-                time = perf_counter_ns() - start
-                if not fault and (time > _BRIEF or (launch and (time < WAKING or entry.facts.guess.open_ended))):
-                    self._learn(key, entry, time, entry.schedule.threads)
-            if not fault:
-                return
-        if fault != _BUSY:
-            raise self._failure(fault, values)  # type: ignore[arg-type]
-        self.launch(Grid((size,) if isinstance(size, int) else size), values, key)
+        if outcome == DECLINED and entry and entry.task:
+            claim = object()
+            try:
+                running[claim] = get_ident(), values, self.owned, self.kernel.may_wait
+                if len(running) == 1 or is_first():
+                    # It may have made way for an entry that does not matter.
+                    outcome = self._repeat(self.repeats.get(key), size, values, NOBODY, Threads.chosen)
+                    if outcome == DECLINED and self._serves(key, entry, size, values):
+                        outcome = self._run_again(key, entry, entry.task, size, values)
+            finally:
+                running.pop(claim, None)
+        if isinstance(outcome, bytes):
+            raise self._failure(outcome, values)
+        if outcome == DECLINED:
+            self.launch(Grid((size,) if isinstance(size, int) else size), values, key)
+        elif outcome and entry:
+            self._learn(key, entry, outcome, entry.schedule.threads)
+
+    def _serves(self, key: bytes, entry: _Entry, size: int | Shape, values: Values) -> bool:
+        """Tells whether an entry's latest launch will do again, and notes whether the size repeats."""
+        launch = entry.launch
+        if entry.size is not None:
+            self._expect(key, entry, repeats=size == entry.size)
+            entry.varies, entry.size = bool(entry.size) and size != entry.size, size
+        elif launch and launch.size == size:
+            entry.surprises = 0
+        if not launch:
+            return True
+        is_alike = launch.size == size and launch.has_shapes_of(values)
+        return is_alike and recent_num_threads() == entry.facts.machine.threads
+
+    def _run_again(
+        self, key: bytes, entry: _Entry, task: CompiledTask, size: int | Shape, values: Values
+    ) -> bytes | int:
+        """Runs a launch that has its claim, and leaves the next ones to native code if it can. Returns as that does."""
+        launch = entry.launch
+        repeat: Repeat | None
+        terms = Terms(entry.keeps_gil, bool(launch) or entry.size is not None, *self._usual_times(entry))
+        if not launch:
+            repeat = self.repeats.of_any_size(task, entry.slices, terms)
+        elif not (repeat := self.repeats.of_launch(key, task, launch, values, terms)):
+            start = perf_counter_ns()
+            return launch.run(task, values) or perf_counter_ns() - start
+        # Sizes that may be about to repeat are counted here, one by one.
+        if (entry.size is None or (entry.varies and not launch)) and self.schedules.get(key) is entry:
+            self.repeats[key] = repeat
+        return self._repeat(repeat, size, values, NOBODY, Threads.chosen)
 
     def launch(self, grid: Grid, values: tuple[Any, ...], key: bytes = b"") -> None:
         runner, grid, key = self._reshaped(grid, values, key)
-        with hold(values, () if self.kernel.may_wait else self.targets, self.kernel.may_wait) as alone:
+        with hold(values, self.owned, self.kernel.may_wait) as alone:
             fault = runner._run(key, runner._entry(grid, values, key, alone), grid, values)
         if fault:
             raise self._failure(fault, values)
@@ -152,6 +173,7 @@ class Runner:
         entry = _Entry(facts, schedule := self.scheduler.schedule(facts))
         if len(self.schedules) >= _REMEMBERED:
             self.schedules.clear()
+            self.repeats.clear()
         if key[-1] < UNCLASSIFIED:
             self.schedules[whole] = entry
         simple = schedule.threads == 1 and not (
@@ -167,9 +189,14 @@ class Runner:
             entry.keeps_gil = _HAS_GIL and is_brief and entry.size is None
             if open_ended and kernel.options.interruptible:  # it may be far longer another time
                 entry.slices = UNEVEN
-            if not (entry.slices and schedule.variant.rows):
-                self.schedules[key] = entry
+            if not (any(entry.slices) and schedule.variant.rows):
+                self._prefer(key, entry)
         return entry
+
+    def _prefer(self, key: bytes, entry: _Entry) -> None:
+        """Has the next launches of a class try this entry first."""
+        self.schedules[key] = entry
+        self.repeats.pop(key, None)
 
     def _task(self, variant: Variant) -> CompiledTask:
         return self.tasks.get(variant) or self.tasks.setdefault(variant, tasks.for_kernel(self.kernel, variant))
@@ -212,7 +239,8 @@ class Runner:
                 and not (key[-1] or grid.group)
                 and (entry.launch or self.schedules.get(key) is not entry)
             ):
-                entry.launch, self.schedules[key] = launch, entry
+                entry.launch = launch
+                self._prefer(key, entry)
         start, threads = perf_counter_ns(), schedule.threads
 
         def try_first(arguments: Values) -> bytes | None:
@@ -238,16 +266,25 @@ class Runner:
 
     def _learn(self, key: bytes, entry: _Entry, time: float, threads: int) -> None:
         """Schedules afresh if a launch took much more or less work than was thought."""
-        facts, schedule = entry.facts, entry.schedule
-        # On several threads, a time as short as waking them says only that there was little work.
-        is_wasted = threads > 1 and time < WAKING
-        if not (facts.guess.open_ended or (is_wasted and not schedule.variant.strategies)):
+        shortest, longest = self._usual_times(entry)
+        if shortest <= time <= longest:
             return
-        ratio = (time if is_wasted else time * threads) / (schedule.time * schedule.threads + 1)
-        is_far_off = ratio > 3 if schedule.threads == 1 else ratio < 1 / 6
-        if facts.slowness is None or is_wasted or is_far_off:
-            self.slowness[key] = (facts.slowness or 1) * ratio
-            self._drop(entry)
+        # On several threads, a time as short as waking them says only that there was little work.
+        work = time if time < WAKING else time * threads
+        self.slowness[key] = (entry.facts.slowness or 1) * work / (entry.schedule.time * entry.schedule.threads + 1)
+        self._drop(entry)
+
+    @staticmethod
+    def _usual_times(entry: _Entry) -> tuple[float, float]:
+        """Gives the shortest and the longest time in which a launch bears out its schedule."""
+        facts, schedule = entry.facts, entry.schedule
+        if not facts.guess.open_ended:
+            return WAKING if schedule.threads > 1 and not schedule.variant.strategies else 0, NEVER
+        if facts.slowness is None:
+            return NEVER, NEVER
+        if schedule.threads > 1:
+            return max(WAKING, schedule.time / 6), NEVER
+        return 0, max(3 * schedule.time, _BRIEF)
 
     def _expect(self, key: bytes, entry: _Entry, repeats: bool) -> None:
         """Schedules afresh once launches have begun, or ceased, to repeat their sizes."""
@@ -259,6 +296,7 @@ class Runner:
     def _drop(self, entry: _Entry) -> None:
         for stale in [each for each, other in self.schedules.copy().items() if other is entry]:
             self.schedules.pop(stale, None)
+            self.repeats.pop(stale, None)  # type: ignore[call-overload]
 
     def _failure(self, fault: bytes, values: tuple[Any, ...]) -> Exception:
         number, value = struct.unpack("qq", fault)

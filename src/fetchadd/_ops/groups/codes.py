@@ -10,7 +10,6 @@ from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.site import Site
 from fetchadd._language.core import global_id
 from fetchadd._model.dtypes import INT64
-from fetchadd._ops.groups.claiming import claimed
 from fetchadd._ops.groups.hashing import FEW_ROWS, Table, of_few
 from fetchadd._ops.groups.keys import NOT_A_TIME, Keys, keys_of
 from fetchadd._plan.tracing import step
@@ -28,6 +27,8 @@ def coded(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool = False)
 def _code_many(site: Site, keys: Keys, values: AnyArray, keeps_missing: bool) -> tuple[AnyArray, AnyArray]:
     codes = site.result(values.shape)
     if site.device:
+        from fetchadd._ops.groups.claiming import claimed
+
         return codes, cast(AnyArray, claimed(site, keys, values, keeps_missing, codes, len(values)))
     table = Table(keys, keeps_missing)
     for _ in table.batches(site.fetch(values), site.fetch(codes)):

@@ -16,7 +16,6 @@ from fetchadd._ops.groups.columns import is_clean
 from fetchadd._ops.groups.hashing import FEW_ROWS
 from fetchadd._ops.groups.key_columns import Coding, coding_of, items_at
 from fetchadd._ops.groups.keys import Keys, keys_of, taken
-from fetchadd._ops.groups.splitting import in_order
 from fetchadd._ops.operands import give, on_host, operands
 from fetchadd._plan.tracing import as_step, observe, opaque
 
@@ -69,6 +68,8 @@ def _of_numbers(
         others = (coded(site, *each, keeps_missing) for each in zip(kinds[1:], arrays[1:], strict=True))
         codes, firsts = combined(site, codes, firsts.shape[0], ((own, at.shape[0]) for own, at in others))
     if sort and firsts.shape[0]:
+        from fetchadd._ops.groups.splitting import in_order
+
         order: Foreign = None
         for kind, array in zip(kinds[::-1], arrays[::-1], strict=True):
             moves = in_order(site, kind, taken(site, array, firsts))[1]

@@ -15,7 +15,6 @@ from fetchadd._kernel.arguments import as_array
 from fetchadd._kernel.site import Site
 from fetchadd._model.dtypes import find_dtype
 from fetchadd._ops.drift import sums_exactly
-from fetchadd._ops.groups.along import along
 from fetchadd._ops.groups.columns import ticks
 from fetchadd._ops.groups.requests import Options, Request, request_for
 from fetchadd._ops.groups.results import finished, given, read, refuse_lost_gradient, with_nulls
@@ -102,6 +101,8 @@ def along_axis(group_idx: Foreign, a: Foreign, axis: int, options: Options) -> l
         rows := labels_along(group_idx, values.shape, axis, options)
     ):
         return None
+    from fetchadd._ops.groups.along import along
+
     column = Values([Piece(values, np.ma.getmaskarray(a) if is_masked and a.mask is not np.ma.nomask else None)])
     with suppress(FloatingPointError, MemoryError):
         finish = partial(finished, site, request.tally, request.outputs, options)

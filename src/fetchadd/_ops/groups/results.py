@@ -23,7 +23,6 @@ from fetchadd._ops.groups.requests import Options, Output, Request, request_for
 from fetchadd._ops.groups.rows import Rows, arrange, positions_along_axis
 from fetchadd._ops.groups.stepping import stepped
 from fetchadd._ops.groups.tally import Tally, in_two_rounds, scatter
-from fetchadd._ops.groups.whole import Whole
 from fetchadd._ops.operands import give, integers, operands
 from fetchadd._plan.tracing import host_array, observe, opaque, pinned
 
@@ -135,6 +134,10 @@ def _results(site: Site, request: Request, rows: Rows, options: Options) -> list
             rows = rows.checked(site)
         exact = options.exact or sums_exactly(site, rows.labels.shape[0])
         merged = _merged(site, request, rows, options, exact and request.exact) if request.merged else []
+        if len(merged) == len(request.outputs):
+            return merged
+        from fetchadd._ops.groups.whole import Whole  # with all its sorting, which most calls never need
+
         whole = Whole(site, rows, options, request.outputs[0].kind)
         return [whole.result(each) if each.name in UNMERGEABLE else merged.pop(0) for each in request.outputs]
     except (MemoryError, DeviceError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import combinations_with_replacement, product
 from typing import cast
 
@@ -13,25 +12,13 @@ from fetchadd._ir.rewrite import all_nodes, reached
 from fetchadd._model.dtypes import INT64
 from fetchadd._passes.dependence.constraints import System, Unknowns, WorkItem, origins, rising
 from fetchadd._passes.dependence.elimination import refute
-from fetchadd._passes.dependence.launch import Launch, Symbols
+from fetchadd._passes.dependence.launch import Grounds, Launch, Symbols
 from fetchadd._passes.dependence.polynomials import Polynomial
 from fetchadd._passes.dependence.terms import IDS, Term, parts, split_offset
 from fetchadd._passes.dependence.trace import Touch, Trace
 
 _BUDGET = 1500  # eliminations for one kernel, a second or so; after them, whatever is not plain to see may be shared
 Bundle = tuple[Touch, tuple[int, ...]]  # an access, and how much larger each of its indices may be
-
-
-@dataclass
-class Grounds:
-    """What some proofs rest on."""
-
-    conditions: set[Polynomial] = field(default_factory=set)
-    pointers: set[Array] = field(default_factory=set)  # which must rise
-
-    def add(self, other: Grounds) -> None:
-        self.conditions |= other.conditions
-        self.pointers |= other.pointers
 
 
 class Dependences:

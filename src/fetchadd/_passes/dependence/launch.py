@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, cast
 
@@ -26,6 +26,18 @@ _HELPERS: dict[str, object] = {
     "right_shift": lambda a, b: a >> (b if 0 <= b < 64 else 64),
     "grouped": lambda size, group: group or Grid(size).grouped().group,
 }
+
+
+@dataclass
+class Grounds:
+    """What some proofs rest on."""
+
+    conditions: set[Polynomial] = field(default_factory=set)
+    pointers: set[Array] = field(default_factory=set)  # which must rise
+
+    def add(self, other: Grounds) -> None:
+        self.conditions |= other.conditions
+        self.pointers |= other.pointers
 
 
 @record()

@@ -21,7 +21,8 @@ from fetchadd._passes.loops.indices import with_settled_indices
 from fetchadd._passes.loops.nests import Sequential
 from fetchadd._passes.loops.state import State, needs_earlier
 from fetchadd._passes.row_keys import keyed
-from fetchadd._passes.updates.decision import Decision, with_atomics, with_packed_adds
+from fetchadd._passes.updates.deciding import with_atomics, with_packed_adds
+from fetchadd._passes.updates.decision import Decision
 
 Clash = tuple[Touch, Touch]  # a write, and an access of another round that may go to its element
 

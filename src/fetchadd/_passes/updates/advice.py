@@ -2,7 +2,7 @@
 
 from fetchadd._errors import CompileError, Source
 from fetchadd._ir import statements as s
-from fetchadd._passes.dependence.analysis import Grounds
+from fetchadd._passes.dependence.launch import Grounds
 from fetchadd._passes.dependence.races import Race
 from fetchadd._passes.dependence.terms import parts, unwidened
 from fetchadd._passes.dependence.trace import Touch

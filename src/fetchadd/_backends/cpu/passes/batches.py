@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
-from fetchadd._backends.cpu.passes.lanes import in_lanes, lanes_of
+from fetchadd._backends.cpu.passes.lanes import in_lanes
+from fetchadd._backends.cpu.passes.overlapping import aligned, end_of_lanes
 from fetchadd._backends.cpu.passes.remarks import remark
 from fetchadd._backends.cpu.passes.speculation import speculated
 from fetchadd._backends.cpu.passes.strategies.base import Sink
@@ -22,7 +23,6 @@ from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRUE, Apply, Array, Expr, Memory, Var, const, select
 from fetchadd._ir.rewrite import (
-    accesses,
     all_nodes,
     assigned,
     contains,
@@ -34,13 +34,11 @@ from fetchadd._ir.rewrite import (
     rewrite,
     size,
     substitute,
-    transform,
     walk,
-    written_arrays,
 )
 from fetchadd._model.dtypes import INT32, INT64, UINT32
 from fetchadd._model.records import record
-from fetchadd._passes.streams import is_consecutive, streams
+from fetchadd._passes.streams import at_start, is_consecutive, streams
 
 RUN = WIDEST  # equal slots that are merged at a time
 _BLOCK = 1024  # work-items between two tests of the bounds, when no updates are held
@@ -86,25 +84,14 @@ def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], 
         with code.when(start >= first):
             end = code.let(last.apply("minimum", start + (BATCH if batch else _BLOCK)))
             code.assign(position, select(end < last, end, loop.stop))
-            code.assign(stop, start + (end - start & -WIDEST) if batch else _end_of_lanes(vector, start, end))
+            code.assign(stop, start + (end - start & -WIDEST) if batch else end_of_lanes(vector, start, end))
             code.emit(*test)
             with code.when((start < stop) & holds):
                 code.assign(rest, stop)
-                code.emit(*(batch.write(rest) if batch else (vector or fast,)))
+                code.emit(*(batch.write(rest) if batch else aligned(vector) if vector else (fast,)))
         with code.block("checked"):
             code.emit(replace(loop, start=rest, stop=position, hint="scalar" if nested else "cold"))
     return code.body
-
-
-def _end_of_lanes(vector: s.For | None, start: Expr, end: Expr) -> Expr:
-    """Finds how far vectors get. If work-items may as well run twice, the last vector overlaps the one before."""
-    if not vector:
-        return end
-    lanes, uses = lanes_of(vector), [each for each in accesses(vector.body) if each.place.array.memory is Memory.GLOBAL]
-    written = written_arrays(vector.body)
-    if all(isinstance(each, s.Store) or each.place.array not in written for each in uses):
-        return select(end - start < lanes, start, end)
-    return start + (end - start & -lanes)
 
 
 @record()
@@ -121,14 +108,6 @@ class _Site:
     first_slot: Expr | None  # if the others follow it, so that the batch is a strip, which is applied in vectors
 
 
-def _at_start(value: Expr, loop: s.For) -> Expr | None:
-    """Spells a value as it is in the loop's first round, if nothing but the counter changes it."""
-    if (formula := inline(value, definitions(loop.body), 64)) is None:
-        return None
-    formula = transform(formula, lambda node: loop.start if node is loop.counter else None)
-    return formula if assigned(loop.body).keys().isdisjoint(nodes(formula)) else None
-
-
 class _Batch:
     def __init__(self, loop: s.For, sinks: Mapping[Array, Sink], width: int, wide: bool) -> None:
         self.loop, self.code, self.unsampled = loop, Builder(), Var("unsampled", INT64)
@@ -140,7 +119,7 @@ class _Batch:
         along = [each for each in updates if is_consecutive(each.place.indices[0], loop)]
         # LLVM makes vectors of one row of updates by itself, but not of rows that overlap, as in a stencil's adjoint.
         overlap = len({each.place.array for each in along}) < len(along) <= _MOST_STRIPS
-        firsts = {each: _at_start(each.place.indices[0], loop) for each in along if each in loop.body}
+        firsts = {each: at_start(each.place.indices[0], loop) for each in along if each in loop.body}
         strips = {each: first for each, first in firsts.items() if first and overlap and is_plain}
         if len(updates) - len(strips) > _MOST_SITES or (len(along) == len(updates) and not strips):
             return

@@ -96,9 +96,10 @@ class Strategy:
     def arguments(self, run: Run, storage: Storage) -> list[Any]:
         return []
 
-    def renewal(self, own: Sequence[Any]) -> Callable[[], None] | None:
-        """Gives what makes its `arguments` fit for another launch of the same sizes, if anything can."""
-        return None
+    @property
+    def is_reusable(self) -> bool:
+        """Whether a launch that ends well leaves its `arguments` fit for another of the same sizes."""
+        return not self.parameters
 
     def repeated(self, body: s.Body) -> set[Expr]:
         """The variables that it computes ahead of the kernel, and relies on the kernel to compute alike."""

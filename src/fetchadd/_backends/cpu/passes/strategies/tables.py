@@ -7,9 +7,7 @@ near that thread, and one that never gets a chunk costs nothing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from fetchadd._backends.cpu.passes.items import FIRST, LAST, THREAD
 from fetchadd._backends.cpu.passes.strategies.base import Loops, Run, Sink, Step, Storage, at_run_time
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
-from fetchadd._ir.expressions import Array, Expr, Memory, Var, extent, select
+from fetchadd._ir.expressions import Array, Expr, Memory, Var, const, extent, select
 from fetchadd._model.dtypes import INT64, UINT64
 from fetchadd._model.once import kept
 from fetchadd._model.records import record
@@ -133,8 +131,9 @@ class Tables(Sink):
         patience = 2 * (COPIES * stride * dtype.size > FIRST_CACHE)
         return [tables, records, self.copies, stride * (self.copies > 1), patience]
 
-    def renewal(self, own: Sequence[Any]) -> Callable[[], None] | None:
-        return None if self.in_place else partial(own[1][:, _STATE].fill, 0)
+    @property
+    def is_reusable(self) -> bool:
+        return not self.in_place
 
     def at(self, position: Expr) -> s.Place:
         return element(self.parameters[0], position)
@@ -177,7 +176,10 @@ class Tables(Sink):
         return not self.windowed
 
     def phases(self, body: s.Body, loops: Loops) -> tuple[list[s.Body], list[s.Body]]:
-        """The merge's units are the target's slots. It gathers all tables' terms first, so as to round once."""
+        """The merge's units are the target's slots. It gathers all tables' terms first, so as to round once.
+
+        The last phase clears a thread's state, for the next launch.
+        """
         code, reduction, (_, records, copies, stride, _) = Builder(), self.reduction, self.parameters
         totals = Array("totals", reduction.dtype, 1, True, Memory.PRIVATE, (_PIECE,))
         with code.count(0, (LAST - FIRST + (_PIECE - 1)) // _PIECE, hint="scalar") as piece:
@@ -200,9 +202,10 @@ class Tables(Sink):
                 else:
                     with code.when(reduction.changes(merged)):
                         reduction.commit(code, slot, merged, atomically=not self.exclusive)
-        return [], [code.body]
+        return [], [code.body, (s.Store(element(records, FIRST, _STATE), const(0)),)]
 
     def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
         slots, tables = self.reduction.count(run.shape(self.reduction.target)), self.copies * run.main.threads
         chunk = max(_SWEEP // (1 if self.windowed else tables) // _PIECE, 1) * _PIECE
-        return [], [Step(slots, chunk, max(min(run.main.threads, slots // chunk), 1))]
+        merging = Step(slots, chunk, max(min(run.main.threads, slots // chunk), 1))
+        return [], [merging, Step(len(self._sizes(run)[0]), 1, 1)]
