@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
+from fetchadd._plan.cache import forget_plans
 from tests.standins.arrays import install_cupy
 from tests.support import tools
 
@@ -234,3 +235,16 @@ def test_times_with_a_zone_come_back_in_utc():
     pd = tools.module("pandas")
     times = pd.Series(pd.date_range("2020-01-01", periods=2, tz="Asia/Tokyo"))
     assert fa.aggregate([0, 0], times, "max")[0] == np.datetime64("2020-01-01T15:00")
+
+
+@pytest.mark.parametrize("func", ["sum", "nansum", "prod", "len"])
+def test_a_lone_total_of_many_groups_becomes_its_own_result(monkeypatch, func):
+    random = np.random.default_rng(0)
+    labels, values = random.integers(0, 50_000, 70_000), random.integers(1, 3, 70_000).astype(float)
+    expected = fa.aggregate(labels, values, func, fill_value=0)
+    monkeypatch.setattr("fetchadd._ops.groups.results._MANY_GROUPS", 1)
+    forget_plans()
+    found = fa.aggregate(labels, values, func, fill_value=0)
+    forget_plans()
+    assert found.dtype == expected.dtype and np.array_equal(found, expected)
+    assert func != "sum" or not found.flags.owndata

@@ -6,7 +6,7 @@ from fetchadd import atomic
 from fetchadd._arrays.views import AnyArray, KernelArray, merged
 from fetchadd._kernel.kernel import kernel
 from fetchadd._kernel.positions import here, launch_size
-from fetchadd._kernel.site import Site
+from fetchadd._kernel.site import HOST, Site
 from fetchadd._model.dtypes import UINT8, as_dtype
 
 
@@ -28,7 +28,20 @@ def extremes_in_place(site: Site, x: AnyArray) -> tuple[AnyArray, AnyArray]:
     return low, high
 
 
+@kernel(bounds_check=False)
+def _greatest_keys(found: KernelArray, x: KernelArray, lowest: np.integer) -> None:
+    """Both start from zero: the distance below the type's highest value, and that above its lowest."""
+    key = found.dtype.type(x[here(x.shape)] ^ lowest)
+    atomic.max(found, 0, ~key)
+    atomic.max(found, 1, key)
+
+
 def integer_extremes(site: Site, x: AnyArray) -> tuple[int, int]:
-    """Finds them, and reads them back."""
-    low, high = extremes_in_place(site, x)
-    return site.read(low), site.read(high)
+    """Finds them, and reads them back. `x` must not be empty."""
+    dtype = UINT8 if x.dtype.kind == "b" else as_dtype(x.dtype)
+    (lowest, highest), found = dtype.limits, site.zeros((2,), as_dtype(np.dtype(f"u{dtype.size}")))
+    if x.ndim > 1:
+        (x,) = merged(x, any_order=True)
+    _greatest_keys.launch(launch_size(x.shape), found, x, dtype.numpy.type(lowest), device=site.device)
+    keys = site.fetch(found)
+    return highest - HOST.read(keys, 0), lowest + HOST.read(keys, 1)

@@ -204,7 +204,7 @@ class _Job:
 
     def _demand(self, target: Target, sample: Sample | None) -> Demand:
         facts, line = self.facts, 64 / target.array.dtype.size
-        updates = touches = locked = 0.0
+        slots, updates, touches, locked = target.reduction.count(facts.shapes[target.array]), 0.0, 0.0, 0.0
         for atomic in target.atomics:
             count, op = (
                 facts.guess.updates[atomic] * facts.grid.total * min(facts.slowness or 1, 1),
@@ -213,16 +213,10 @@ class _Job:
             run = facts.guess.runs.get(atomic) or (facts.grid.size[-1] if self.rows else getattr(atomic, "width", 1))
             updates += count
             touches += count * min(1 / max(run, 1) + 1 / line, 1)
-            locked += count * (0 if op in (Op.LOAD, Op.STORE) else 0.15 if op in SETTLING else 1)
-        return Demand(
-            target.reduction.count(facts.shapes[target.array]),
-            updates,
-            touches,
-            locked,
-            sample,
-            self.ease,
-            self.scheduler.streams,
-        )
+            # Of n values in no order, about 1 + log(n) set a new record.
+            records = min(slots / (count + 1) * (1 + math.log1p(count / (slots + 1))), 1)
+            locked += count * (0 if op in (Op.LOAD, Op.STORE) else max(records, 0.15) if op in SETTLING else 1)
+        return Demand(slots, updates, touches, locked, sample, self.ease, self.scheduler.streams)
 
     def options(self, threads: int) -> Iterator[tuple[float, int, tuple[Strategy, ...]]]:
         """Each has its time, its threads and its strategies."""

@@ -22,7 +22,6 @@ _KEY, _MARK = 0, 1  # a slot's words. A mark is 0 if the slot is free, else the 
 _NEW = -2  # in place of a code
 _BLOCK, _FIRST_BATCH, _BUSY_BATCH, _LAST_BATCH = 256, 1 << 12, 1 << 17, 1 << 20
 _MISSES, _REPEATS = _BLOCK, _BLOCK + 1  # the places in a block's notes after its list
-_BY_CHANCE = 4  # repeats in a block that are listed like any other row
 _FIRST_BITS, _AHEAD, FEW_ROWS = 14, 48, 1 << 13
 
 
@@ -70,7 +69,7 @@ def _complete(codes: KernelArray, notes: KernelArray) -> None:
 
 @cache
 def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
-    """A block's notes list its rows with new keys, but few of those that repeat the last such key."""
+    """A block's notes list its rows with new keys, but not those that repeat the last such key."""
     key_of, is_left_out = key_reader(keys, keeps_missing)
 
     def enter_one(
@@ -98,7 +97,7 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
     @kernel(bounds_check=False)
     def look_up(codes: KernelArray, notes: KernelArray, slots: KernelArray, values: KernelArray, shift: int) -> None:
         start, own = global_id() * _BLOCK, notes[np.uint64(global_id())]
-        rows, missed, repeats, before = min(_BLOCK, len(values) - start), 0, 0, 0
+        rows, missed, repeats, before = min(_BLOCK, len(values) - start), 0, False, 0
         homes = private_array(_BLOCK + _AHEAD, np.uint64)
         for k in range(min(_BLOCK + _AHEAD, len(values) - start)):
             homes[k] = home_of(key_of(values, start + k), shift)
@@ -108,16 +107,14 @@ def _in_turn(keys: Keys, keeps_missing: bool) -> tuple[Kernel, Kernel, Kernel]:
             at, key = homes[k], key_of(values, start + k)
             mark = slots[at, _MARK]
             if slots[at, _KEY] != key or not mark:
-                is_repeat = (missed > 0) & (key == before)
-                repeats += is_repeat
-                if is_repeat and repeats > _BY_CHANCE:
-                    mark = _NEW + 1
+                if missed and key == before:
+                    mark, repeats = _NEW + 1, True
                 else:
                     mark = slots[_find(slots, key, at), _MARK]
                     if not mark and not is_left_out(values, start + k):
                         own[np.uint64(missed)], missed, before = k, missed + 1, key
             codes[np.uint64(start + k)] = mark - 1
-        own[_MISSES], own[_REPEATS] = missed, repeats > _BY_CHANCE
+        own[_MISSES], own[_REPEATS] = missed, repeats
 
     @kernel(bounds_check=False)
     def enter(
@@ -185,7 +182,7 @@ class Table:
 
     def enter(self, values: HostArray, codes: HostArray, base: int) -> None:
         """Finds the codes of one batch, which starts at the row `base`."""
-        state = np.array([self.count, 0])
+        state, before = np.array([self.count, 0]), self.count
         notes = np.empty((-(-len(values) // _BLOCK), _BLOCK + 2), np.int16)
         self._look_up.launch(len(notes), codes, notes, self._slots, values, 64 - self._bits)
         while True:
@@ -194,7 +191,7 @@ class Table:
             if done == len(notes):
                 break
             self._grow()
-        if notes[:, _REPEATS].any():
+        if self.count > before:
             _complete.launch(len(notes), codes, notes)
 
     def _grow(self) -> None:

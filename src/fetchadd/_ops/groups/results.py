@@ -9,7 +9,7 @@ import numpy as np
 from fetchadd._arrays.columns import Piece
 from fetchadd._arrays.frames import columns_in
 from fetchadd._arrays.torch_determinism import PRODUCTS_VARY, cannot_repeat
-from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened
+from fetchadd._arrays.views import AnyArray, Foreign, HostArray, flattened, sliced
 from fetchadd._errors import DeviceError
 from fetchadd._kernel.arguments import Where, refuse_gradient
 from fetchadd._kernel.site import Site
@@ -27,6 +27,7 @@ from fetchadd._ops.operands import give, integers, operands
 from fetchadd._plan.tracing import host_array, observe, opaque, pinned
 
 T = TypeVar("T")
+_MANY_GROUPS = 1 << 20  # for whose results fresh memory is slow to touch
 
 
 def of_arrays(group_idx: Foreign, a: Foreign, weights: Foreign, axis: int | None, options: Options) -> list[Foreign]:
@@ -161,10 +162,21 @@ def states(site: Site, tally: Tally, rows: Rows, exact: Any, finish: Callable[[S
 
 
 def finished(
-    site: Site, tally: Tally, outputs: Sequence[Output], options: Options, stored: Sequence[AnyArray], shape: Shape
+    site: Site,
+    tally: Tally,
+    outputs: Sequence[Output],
+    options: Options,
+    stored: Sequence[AnyArray],
+    shape: Shape,
+    spare: bool = False,
 ) -> list[Foreign]:
-    """Makes the results of stored states."""
-    outs = [site.result(shape, each.stored) for each in outputs]
+    """Makes the results of stored states. If those are `spare`, a lone total may become its own result."""
+    total = stored[0]
+    is_lone = len(stored) == len(outputs) == len(shape) == total.ndim == 1 and total.dtype == outputs[0].stored.numpy
+    if spare and is_lone and not site.device and shape[0] >= _MANY_GROUPS:
+        outs = [sliced(total, [slice(shape[0])])]
+    else:
+        outs = [site.result(shape, each.stored) for each in outputs]
     flat, fills = [*map(flattened, outs)], [each.fill for each in outputs]
     tally.finish.launch(flat[0].shape[0], *flat, *fills, *options.parameters(outputs), *stored, device=site.device)
     return outs
@@ -178,7 +190,8 @@ def _merged(site: Site, request: Request, rows: Rows, options: Options, exact: A
         if site.repeatable:
             cannot_repeat(PRODUCTS_VARY)
         exact = False
-    outs: list[Any] = states(site, request.tally, rows, exact, partial(finished, site, request.tally, outputs, options))
+    finish = partial(finished, site, request.tally, outputs, options, spare=True)
+    outs: list[Any] = states(site, request.tally, rows, exact, finish)
     for at, output in enumerate(request.merged if along else ()):
         if output.name in POSITIONS:
             outs[at] = positions_along_axis(site, rows, outs[at], output.fill, output.dtype)

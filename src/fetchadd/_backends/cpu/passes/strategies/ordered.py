@@ -35,7 +35,6 @@ from fetchadd._passes.dead_code import remove_dead_code
 from fetchadd._passes.row_keys import Keyed, is_position, key_variables
 
 _RUN, _BATCH = 16, 512  # work-items whose rows are compared, and filtered, at a time
-_UNROLLED = 4  # work-items in a round of the plain loop; more only take longer to compile
 _STREAM_AHEAD, _ROWS_AHEAD = 384, 24  # work-items between a prefetch and its use
 _MOST_OWNERS = 8  # each reads the keys of all its copy's work-items
 _FILTERING = 0.8  # nanoseconds for each of those
@@ -246,8 +245,8 @@ class _Walk:
             if self.strategy.fetches_ahead:
                 with code.when(first + 4 * _RUN <= self.stop), code.count(3 * _RUN, 4 * _RUN, hint="unroll") as k:
                     self._prefetch_row(first + k)
-            with code.count(0, _RUN // _UNROLLED, hint="scalar") as part, code.count(0, _UNROLLED, hint="unroll") as k:
-                self.run(self.body, first + part * _UNROLLED + k)
+            with code.count(0, _RUN, hint="unroll") as k:
+                self.run(self.body, first + k)
         with code.count(self.start + runs * _RUN, self.stop, hint="scalar") as item:
             self.run(self.body, item)
 
