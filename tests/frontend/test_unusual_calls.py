@@ -89,6 +89,10 @@ ARRAYS = {
         "np.quantile(u, [0, 0.5])",
         "np.nanquantile(x, 0)",
         "np.ix_([], [1])[0]",
+        "np.unwrap(u, period=100.0)",
+        "np.unwrap(s, period=100.0)",
+        "np.fft.irfft(f.astype(np.float16), 4)",
+        "np.hanning(4.0)",
     ],
 )
 def test_values_shape_and_type(call):
@@ -102,6 +106,15 @@ out[: r.size] = r.ravel()
     results = {"out": np.zeros(800, complex), "form": np.full(7, -1)}
     names = {"logsumexp": scipy.special.logsumexp, "bisect": bisect, "itertools": itertools}
     assert_agrees(body, 1, None, 1e-6, names, **results, **ARRAYS)
+
+
+def test_a_window_of_a_fractional_length_is_refused():
+    with pytest.raises(ValueError, match="whole number"):
+        kernel_of("a", "a[0] = np.hanning(4.5)[1]").launch(1, np.zeros(1))
+
+
+def test_the_first_power_of_a_matrix_is_that_matrix():
+    assert_agrees("p = np.linalg.matrix_power(m, 1)\np[0, 0] = 7", 1, m=ARRAYS["m"].copy())
 
 
 def test_an_order_in_lower_case_is_refused():

@@ -84,3 +84,23 @@ def test_rows_that_start_anywhere_in_a_cache_line(dtype):
         expected[offset : offset + size] = (source[:-2] + source[1:-1] * source[2:])[:size]
         kernel.launch(size, memory[offset:], source)
         assert (memory == expected).all()
+
+
+def test_a_launch_keeps_its_size_when_another_of_its_class_comes_between(monkeypatch):
+    kernel, index, serves = kernel_of("a, index", SCATTER), np.arange(4000) % 100, runner.Runner._serves
+
+    def total(size):
+        kernel.launch(size, a := np.zeros(100, np.float16), index)
+        return a.sum(dtype=float)
+
+    def interrupted(*args):
+        monkeypatch.setattr(runner.Runner, "_serves", serves)
+        answer = serves(*args)
+        with ThreadPoolExecutor(1) as other:
+            assert answer and other.submit(total, 4000).result() == 4000
+        return answer
+
+    assert [total(3000), total(3000)] == [3000, 3000]
+    monkeypatch.setattr(repeats.Repeats, "get", lambda *_: None)
+    monkeypatch.setattr(runner.Runner, "_serves", interrupted)
+    assert total(3000) == 3000 and runner.Runner._serves is serves

@@ -173,7 +173,9 @@ def compiled(node: Definition, like: CodeType, free: Collection[str] = ()) -> Co
 
 def _are_alike(a: CodeType, b: CodeType) -> bool:
     """Compares their instructions one by one only if they are not the very same, since that is slow."""
-    return a.replace(co_flags=b.co_flags) == b or _fingerprint(a) == _fingerprint(b)
+    return a.replace(co_flags=a.co_flags & ~inspect.CO_NESTED | b.co_flags & inspect.CO_NESTED) == b or _fingerprint(
+        a
+    ) == _fingerprint(b)
 
 
 def _fingerprint(code: CodeType) -> list[object]:

@@ -273,6 +273,8 @@ def log_determinant(a: Array) -> SlogdetResult:
 
 @provides("numpy.linalg.matrix_power")
 def matrix_power(a: Array, n: int) -> Array:
+    if is_constant(n) and n == 1:
+        return matrix(a)  # NumPy makes no copy
     square = np.linalg.inv(a) if is_constant(n) and n < 0 else np.array(matrix(a))
     if not is_constant(n) and n < 0:
         raise ValueError("a negative power must be a constant")

@@ -83,7 +83,8 @@ def inverse_real_fft(a: Array, n: int | None = None, axis: int = -1, norm: str |
     lines = _fitted(a, size, axis)
     for k in range(size // 2 + 1, size):
         lines[..., k] = lines[..., size - k].conj()
-    return np.moveaxis(_transformed(lines, norm, True).real, -1, axis)
+    real = np.moveaxis(_transformed(lines, norm, True).real, -1, axis)
+    return real.astype(np.float16) if np.result_type(a) == np.float16 else real
 
 
 @provides("numpy.fft.fft2")
@@ -125,6 +126,8 @@ def uncentred(x: Array, axes: Axes = None) -> Array:
 
 def _across(count: int) -> Array:
     """Gives even steps from -1 to 1, or a lone zero."""
+    if np.result_type(count).kind == "f" and count != np.floor(count):
+        raise ValueError("a window's length must be a whole number")
     return (2 * np.arange(count) + 1 - count) / max(count - 1, 1)
 
 
@@ -163,8 +166,9 @@ def unwrap(p: Array, discont: float | None = None, axis: int = -1, *, period: fl
     if np.result_type(p, period).kind != "f":
         refuse("unwrap takes floats", "Give a period such as 360.0.")
     lines, half = stored(np.moveaxis(settled(p), axis, -1), np.result_type(p, period)), period / 2
-    steps = stored(np.diff(lines))
+    given = stored(np.diff(np.moveaxis(settled(p), axis, -1)))  # narrow integers wrap here, and in `abs`
+    steps = given.astype(lines.dtype)
     wrapped = (steps + half) % period - half
     jumps = np.where((wrapped == -half) & (steps > 0), half, wrapped) - steps
-    lines[..., 1:] += np.cumsum(np.where(abs(steps) < (half if discont is None else discont), 0, jumps), -1)
+    lines[..., 1:] += np.cumsum(np.where(abs(given) < (half if discont is None else discont), 0, jumps), -1)
     return np.moveaxis(lines, -1, axis)

@@ -69,7 +69,7 @@ class _Describer:
         if isinstance(value, tuple):
             return f"{self(kind)}({self._all(*value)})"
         if isinstance(value, CodeType):
-            return _digest(value)
+            return f"code({_digest(value)},{self(value.co_consts)})"
         if isinstance(value, frozenset):  # as in `x in {1, 2}`
             return f"set({sorted(map(self, value))})"
         return self._first_seen(value) if self._is_new(value) else f"#{self.numbers[id(value)]}"
@@ -116,10 +116,8 @@ class _Describer:
 
 
 def _digest(code: CodeType) -> str:
-    try:
-        return hashlib.sha256(marshal.dumps(code, 2)).hexdigest()  # later versions depend on what else is alive
-    except ValueError:  # someone has put an object among its constants
-        raise _Indescribable from None
+    """Covers all but its constants. Later versions of `marshal` depend on what else is alive."""
+    return hashlib.sha256(marshal.dumps(code.replace(co_consts=()), 2)).hexdigest()
 
 
 def _name(value: object) -> str:

@@ -90,8 +90,9 @@ class Runner:
                 if len(running) == 1 or is_first():
                     # It may have made way for an entry that does not matter.
                     outcome = self._repeat(self.repeats.get(key), size, values, NOBODY, Threads.chosen)
-                    if outcome == DECLINED and self._serves(key, entry, size, values):
-                        outcome = self._run_again(key, entry, entry.task, size, values)
+                    launch = entry.launch  # read once, since another thread may replace it
+                    if outcome == DECLINED and self._serves(key, entry, launch, size, values):
+                        outcome = self._run_again(key, entry, entry.task, launch, size, values)
             finally:
                 running.pop(claim, None)
         if isinstance(outcome, bytes):
@@ -101,9 +102,8 @@ class Runner:
         elif outcome and entry:
             self._learn(key, entry, outcome, entry.schedule.threads)
 
-    def _serves(self, key: bytes, entry: _Entry, size: int | Shape, values: Values) -> bool:
+    def _serves(self, key: bytes, entry: _Entry, launch: Launch | None, size: int | Shape, values: Values) -> bool:
         """Tells whether an entry's latest launch will do again, and notes whether the size repeats."""
-        launch = entry.launch
         if entry.size is not None:
             self._expect(key, entry, repeats=size == entry.size)
             entry.varies, entry.size = bool(entry.size) and size != entry.size, size
@@ -115,10 +115,9 @@ class Runner:
         return is_alike and recent_num_threads() == entry.facts.machine.threads
 
     def _run_again(
-        self, key: bytes, entry: _Entry, task: CompiledTask, size: int | Shape, values: Values
+        self, key: bytes, entry: _Entry, task: CompiledTask, launch: Launch | None, size: int | Shape, values: Values
     ) -> bytes | int:
         """Runs a launch that has its claim, and leaves the next ones to native code if it can. Returns as that does."""
-        launch = entry.launch
         repeat: Repeat | None
         terms = Terms(entry.keeps_gil, bool(launch) or entry.size is not None, *self._usual_times(entry))
         if not launch:
