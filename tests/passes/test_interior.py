@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fetchadd as fa
-from fetchadd._backends.cpu.passes import batches, overlapping, pipeline
+from fetchadd._backends.cpu import lowering
+from fetchadd._backends.cpu.passes import batches, pipeline, row_ends
 from tests.support import tools
 from tests.support.optimisations import IN_LANES, NO_LANES, Optimisation
 from tests.support.oracle import under_numpy
@@ -16,6 +17,7 @@ from tests.support.programs import define, kernel_of
 SHAPES = [(5, 75), (4, 131), (3, 40), (2, 300)]
 SPLIT = pipeline, "interior", lambda found, *rest: found is not None
 ALIGNED = batches, "aligned", lambda body, vector: body != (vector,)
+MASKED = batches, "with_masked_tail", lambda body, *rest: body is not None
 STRIPS = batches._Batch, "write", lambda code, batch, rest: any(site.first_slot for site in batch.sites.values())
 
 
@@ -99,12 +101,17 @@ def test_generated_stencils(monkeypatch, optimisation, last):
     assert len(effects) > len(seeds) // 2
 
 
-def test_generated_stencils_whose_vectors_start_on_a_cache_line(monkeypatch):
+@pytest.mark.parametrize(
+    ("seen", "last"), [(ALIGNED, "out[i, j] = t"), (MASKED, "out[i, j] = 3 * out[i, j] + t")], ids=["aligned", "masked"]
+)
+def test_generated_stencils_with_vectors_fitted_to_their_rows(monkeypatch, seen, last):
     """Those with loops or updates are left as they are."""
-    always = [*IN_LANES, (overlapping, "_FEWEST", 2), (overlapping, "_LIGHT", 5000)]
-    effects = Optimisation(ALIGNED, patches=always).force_on(monkeypatch, fa.device("cpu"))
+    if seen is MASKED:
+        monkeypatch.setattr(lowering, "processor_of", lambda machine: pipeline.Processor(4, True))
+    always = [*IN_LANES, (row_ends, "_FEWEST", 2), (row_ends, "_LIGHT", 5000)]
+    effects = Optimisation(seen, patches=always).force_on(monkeypatch, fa.device("cpu"))
     for seed in range(4000, 4300 if tools.FULL else 4010):
-        assert_like_python(seed, ["out[i, j] = t"])
+        assert_like_python(seed, [last])
     assert len(effects) > 3
 
 
@@ -115,6 +122,20 @@ def test_overlapping_updates_go_in_strips(monkeypatch, strategy, threads):
     a = np.random.default_rng(0).integers(0, 99, 3001).astype(float)
     kernel_of("sums, a", body).launch(len(a), sums := np.zeros(len(a)), a)
     assert effects and (sums == np.roll(a, -1) + 2 * a + 3 * np.roll(a, 1)).all()
+
+
+@pytest.mark.parametrize("width", [1, 7, 33, 47, 63])
+def test_a_masked_tail_touches_nothing_past_its_row(monkeypatch, width):
+    Optimisation(MASKED, patches=IN_LANES).force_on(monkeypatch, fa.device("cpu"))
+    body = "i, j = fa.global_ids()\na[i, j] = a[i, j] * 2 + table[index[i, j]]"
+    a, table, index = np.ones((200, 80)), np.arange(9.0), np.full((200, 80), 1 << 40)
+    index[:, :width] = np.arange(width) % 9
+    kernel = kernel_of("a, table, index", body)
+    kernel.launch((200, width), a, table, index)
+    assert (a[:, :width] == 2 + np.arange(width) % 9).all() and (a[:, width:] == 1).all()
+    index[150, width - 1] = 9
+    with pytest.raises(IndexError, match="index 9 is out"):
+        kernel.launch((200, width), a, table, index)
 
 
 def test_a_shift_of_any_size(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 import fetchadd as fa
 from benchmarks.cores import KERNELS, replay
-from fetchadd._backends.cpu import pool, tasks
+from fetchadd._backends.cpu import pool, runner, tasks
 from tests.support.programs import kernel_of
 from tests.support.strategies import chosen, force
 
@@ -111,3 +111,22 @@ def test_a_repeated_launch_follows_its_target(monkeypatch):
     index[9] = 0
     kernel.launch(len(index), a := np.zeros(130), index)
     assert (a == np.bincount(index)).all()
+
+
+def test_a_loop_that_the_data_mostly_skips_stays_on_one_thread_through_a_burst(monkeypatch):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "2")
+    kernel = kernel_of("a, fired, index", "if fired[i]:\n    for k in range(100):\n        a[index[i, k]] += 1")
+    given = np.zeros(4000), np.zeros(4000, bool), np.zeros((4000, 100), int)
+    learn, clock = runner.Runner._learn, itertools.count(10**9, 100_000)
+    monkeypatch.setattr(runner, "perf_counter_ns", clock.__next__)
+    monkeypatch.setattr(runner.Repeats, "get", lambda *_: None)
+    monkeypatch.setattr(runner.Runner, "_serves", lambda *_: False)
+
+    def is_alone_after(*times):
+        for time in times:
+            monkeypatch.setattr(runner.Runner, "_learn", lambda *args, time=time: learn(*args[:3], time, 1))
+            kernel.launch(4000, *given)
+        return "on the caller's thread\n" in kernel.explain(4000, *given)
+
+    assert is_alone_after(5_000, 5_000) and is_alone_after(300_000, 5_000)
+    assert not is_alone_after(*[300_000] * 4)

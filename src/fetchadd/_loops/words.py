@@ -30,7 +30,7 @@ def of_way(way: Way, grid: Grid | None, values: Values) -> str:
     lines = [f"in parallel, over {' x '.join(f'{each:,}' for each in grid.size)} rounds"]
     if not way.chunks:
         launch, *strategies = describe_launch(way.kernel, grid, values).splitlines()
-        lines[0] += launch.partition("work-items")[2]
+        lines[0] += launch.partition("work-items")[2].replace("on the caller's", "though at this size on the caller's")
         lines += [f"  each row keeps the loop's order, since {way.reason}"] * way.verdict.by_rows
         return "\n".join((*lines, *(each[1:] for each in strategies)))
     state = way.chunks.chunks.state

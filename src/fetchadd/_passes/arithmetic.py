@@ -159,6 +159,30 @@ def with_quick_casts(body: s.Body) -> s.Body:
     return rewrite(body, change)
 
 
+def with_quick_remainders(body: s.Body) -> s.Body:
+    """For a processor that fuses. The C library's remainder is slow and scalar, and only huge quotients need it."""
+
+    def change(each: s.Statement) -> s.Body | None:
+        value = each.value if isinstance(each, s.Assign) else None
+        if not (isinstance(each, s.Assign) and isinstance(value, Apply) and value.dtype in (FLOAT32, FLOAT64)):
+            return None
+        if value.op not in ("fmod", "remainder", "floor_divide"):
+            return None
+        code = Builder(each.at)
+        a, b = map(code.let, value.args)
+        x, y = code.let(abs(a)), code.let(abs(b))
+        # The quotient is right or one too large. Either way, what is left fits a float, so nothing is rounded.
+        quotient = code.let((x / y).apply("trunc"))
+        left = code.let((-quotient).apply("fma", y, x))
+        rest = code.variable(select(left < 0, left + y, left).apply("copysign", a), "rest")
+        with code.when(~(quotient < (2.0**23 if a.dtype is FLOAT32 else 2.0**52)) | left.ne(left), rare=True):
+            code.assign(rest, a.apply("fmod", b))
+        code.assign(each.result, rest if value.op == "fmod" else _divide_floats(code, value.op, a, b, rest))
+        return code.body
+
+    return rewrite(body, change)
+
+
 def _cast(code: Builder, value: Expr, dtype: DType, converts_float16: bool) -> Expr:
     if value.dtype.is_half:
         value = halves.widen(code, code.let(value), converts_float16)
@@ -194,9 +218,12 @@ def _divide_integers(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
     return select(overshot, rest + b, rest) if op == "remainder" else rest
 
 
-def _divide_floats(code: Builder, op: str, a: Expr, b: Expr) -> Expr:
-    """Python's rule: the remainder is exact and has the divisor's sign, and the quotient agrees with it."""
-    rest = code.let(a.apply("fmod", b))
+def _divide_floats(code: Builder, op: str, a: Expr, b: Expr, rest: Expr | None = None) -> Expr:
+    """Python's rule: the remainder is exact and has the divisor's sign, and the quotient agrees with it.
+
+    `rest` is C's remainder, if that is at hand.
+    """
+    rest = code.let(a.apply("fmod", b)) if rest is None else rest
     overshot = code.let(rest.ne(0) & (rest < 0).ne(b < 0))
     zero = a.like(0)
     if op == "remainder":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.expressions import TRANSCENDENTALS, Apply, Array, Const, Expr, Layout, Memory, Position, Var
-from fetchadd._ir.rewrite import accesses, assigned, definitions, find, inline, nodes
+from fetchadd._ir.rewrite import accesses, assigned, contains, definitions, find, inline, nodes
 from fetchadd._model.atomics import EXTREMES, Op
 from fetchadd._model.grid import Grid, Shape
 
@@ -64,6 +64,14 @@ class Ranges:
             ]
             for loop in find(program.body, s.For)
         }
+        # A loop of updates that the data may skip is as unsure as one whose length it sets.
+        loaded = {each.result for each in find(program.body, s.Load)}
+        self.gates = {
+            each
+            for each in (find(program.body, s.If) if self.walks else ())
+            if not loaded.isdisjoint(nodes(inline(each.condition, known) or each.condition))
+            and any(contains(loop.body, s.Atomic, s.Update) for loop in find([each], s.For))
+        }
 
     def prove(self, grid: Grid | None, shapes: Mapping[Array, Shape], integers: Mapping[Var, int]) -> Proof:
         """Whatever is not given may be anything."""
@@ -104,6 +112,7 @@ class _Walker:
             elif isinstance(statement, s.Require):
                 self.check(statement.guard, statement.value, statement.low, statement.high)
             elif isinstance(statement, s.If):
+                self.guess.open_ended |= statement in self.ranges.gates
                 self.body(statement.body + statement.otherwise, times)
             elif isinstance(statement, s.Block):
                 self.body(statement.body, times)

@@ -12,6 +12,7 @@ from fetchadd._backends.cpu.passes.remarks import remarks
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.ordered import Ordered
+from fetchadd._backends.cpu.passes.strategies.tables import Tables
 from fetchadd._backends.cpu.passes.variant import Effort, Variant
 from fetchadd._backends.cpu.runner import Runner, runner_of
 from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
@@ -52,6 +53,8 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
             first, *more = strategy.words()
             if isinstance(strategy, Sink):
                 more += ["runs of equal indices are merged in vector registers"] * (atomic.at in batched)
+                if isinstance(strategy, Tables) and strategy.exclusive and not strategy.windowed:
+                    more.append("so that instruction is never run")
             elif obstacle := schedule.notes.get(strategy.array):
                 more.append(not_combined(obstacle))
             if not facts.exclusive and not kernel.may_wait and not isinstance(strategy, Atomics):
@@ -77,7 +80,7 @@ def _why_one_thread(runner: Runner, facts: Facts, schedule: CpuSchedule) -> str:
         return "they pay only once it has been launched several times in a row at this size"
     if schedule.time > PREPARING and schedule.variant.strategies:
         return "sharing its updates would cost more than they gain"
-    return "it has too little work to share out; launch more work-items at once"
+    return "it has too little work to share out; if it can be, join it with the next launch"
 
 
 def _describe_checks(kernel: Specialization, variant: Variant, task: list[s.Statement]) -> Iterator[str]:

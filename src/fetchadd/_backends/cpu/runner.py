@@ -32,6 +32,7 @@ from fetchadd._plan.tracing import formula
 _REMEMBERED = 512  # schedules
 _BRIEF = 70_000  # nanoseconds, in which it may as well keep the GIL, which spares it a claim
 _SHORT = 500_000  # if one thread is the best of two for this, it will do however many are allowed later
+_MEMORY = 1_000_000  # in which a launch that took too long is mostly forgotten
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()  # once on, it stays on
 _PATIENCE = 8  # surprises before a class is scheduled afresh
 
@@ -46,6 +47,7 @@ class _Entry:
     launch: Launch | None = None  # the latest, unless one thread runs the kernel with nothing before or after it
     size: int | Shape | None = None  # the latest or (), if more threads might pay once sizes repeat
     varies: bool = False  # that size differs from the one before
+    overruns: tuple[int, float] = (0, 0.0)  # when it last took too long, and the time of such launches, which fades
     surprises: int = 0  # launches in a row that went against `facts.repeats`
 
 
@@ -268,6 +270,11 @@ class Runner:
         shortest, longest = self._usual_times(entry)
         if shortest <= time <= longest:
             return
+        if time > longest:  # a burst, or a moment without the core, is not worth a new schedule
+            now, (then, burden) = perf_counter_ns(), entry.overruns
+            entry.overruns = now, (burden := burden * math.exp((then - now) / _MEMORY) + time)
+            if burden < _SHORT:
+                return
         # On several threads, a time as short as waking them says only that there was little work.
         work = time if time < WAKING else time * threads
         self.slowness[key] = (entry.facts.slowness or 1) * work / (entry.schedule.time * entry.schedule.threads + 1)

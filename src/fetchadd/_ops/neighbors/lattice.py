@@ -1,11 +1,13 @@
 """How space is cut into cells that are at least one radius wide. This is a few numbers for each system."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fetchadd._arrays.views import HostArray, KernelArray
+from fetchadd._model.grid import Shape
 from fetchadd._ops.operands import on_host
 
 ROUNDING = 4  # epsilons that a dot product of up to three terms may lose, with some to spare
@@ -27,20 +29,46 @@ class Lattice(NamedTuple):
 def lattice_of(
     radius: float, dims: int, box: object, periodic: ArrayLike, real: type[np.floating], systems: int
 ) -> Lattice:
-    """`real` is the type that distances are computed in."""
-    limits, radius = np.finfo(real), float(radius)
+    """`real` is the type that distances are computed in. The result's arrays must not be changed."""
+    repeats, given = on_host("periodic", periodic), None if box is None else on_host("box", box).astype(float)
+    if given is None or given.size > 9 or repeats.dtype.kind != "b":
+        return _lattice(float(radius), dims, given, repeats, real, systems)
+    return _remembered(
+        float(radius), dims, given.tobytes(), given.shape, repeats.tobytes(), repeats.shape, np.dtype(real), systems
+    )
+
+
+@lru_cache(maxsize=8)
+def _remembered(
+    radius: float,
+    dims: int,
+    box: bytes,
+    shape: Shape,
+    periodic: bytes,
+    axes: Shape,
+    real: np.dtype[np.floating],
+    systems: int,
+) -> Lattice:
+    """A simulation asks for the same one at every step, and making it takes as long as sorting thousands of points."""
+    return _lattice(
+        radius, dims, np.frombuffer(box).reshape(shape), np.frombuffer(periodic, bool).reshape(axes), real.type, systems
+    )
+
+
+def _lattice(
+    radius: float, dims: int, given: HostArray | None, repeats: HostArray, real: type[np.floating], systems: int
+) -> Lattice:
+    limits = np.finfo(real)
     least, most = 10.0 ** (limits.minexp * 3 // 20 + 3), 10.0 ** (limits.maxexp * 3 // 20 - 3)
     if not (radius == 0 or least <= radius <= most):
         raise ValueError(f"'radius' is {radius}, but it must be 0, or from {least:g} to {most:g}")
-    repeats = on_host("periodic", periodic)
     if repeats.dtype.kind not in "biu" or repeats.shape not in ((), (dims,)) or (repeats.astype(bool) != repeats).any():
         raise ValueError(f"'periodic' must be one bool, or one for each of the {dims} axes")
-    if box is None and repeats.ndim and repeats.any():
+    if given is None and repeats.ndim and repeats.any():
         raise ValueError("'periodic' has axes that repeat, which takes a 'box'")
     repeats = np.broadcast_to(repeats.astype(bool), dims)
     axes, squared, width = "xyz"[:dims], real(radius) * real(radius), radius or 1.0
     margin = 1 + 4 * ROUNDING * float(limits.eps)
-    given = None if box is None else on_host("box", box).astype(float)
     vectors = None if given is None else _as_vectors(given, dims)
     if given is None or vectors is None or not repeats.any():
         scale = np.eye(dims, dtype=real)[None] / real(width)

@@ -12,13 +12,13 @@ from dataclasses import replace
 from fetchadd._backends.cpu.passes.checks import without_checks
 from fetchadd._backends.cpu.passes.interior import Interior
 from fetchadd._backends.cpu.passes.lanes import in_lanes
-from fetchadd._backends.cpu.passes.overlapping import aligned, end_of_lanes
 from fetchadd._backends.cpu.passes.remarks import remark
+from fetchadd._backends.cpu.passes.row_ends import aligned, end_of_lanes, with_masked_tail
 from fetchadd._backends.cpu.passes.speculation import speculated
 from fetchadd._backends.cpu.passes.strategies.base import Sink
 from fetchadd._backends.cpu.passes.strategies.buckets import AHEAD, Buckets
 from fetchadd._backends.cpu.passes.strategies.tables import COPIES
-from fetchadd._backends.cpu.passes.variant import BATCH, WIDEST
+from fetchadd._backends.cpu.passes.variant import BATCH, WIDEST, Variant
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder, element
 from fetchadd._ir.expressions import TRUE, Apply, Array, Expr, Memory, Var, const, select
@@ -50,10 +50,10 @@ _SAMPLE = 64  # pairs of neighbours that show whether indices repeat
 _UNSAMPLED = 15  # batches between two looks
 
 
-def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], width: int, wide: bool) -> s.Body:
+def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], width: int, variant: Variant) -> s.Body:
     """`sinks` goes by the tables that stand for them. `width` is the lanes of a vector, or 0 to keep the items' order.
 
-    With an `inner` part, only that runs in blocks. `wide` says that a slot may need more than 32 bits.
+    With an `inner` part, only that runs in blocks.
     """
     code, start, stop = Builder(), Var("start", INT64), Var("stop", INT64)
     copy = replace(loop, start=start, stop=stop, body=inner.body if inner else loop.body)
@@ -62,9 +62,10 @@ def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], 
     with code.aside() as test:
         body, holds = without_checks(code, renewed, (start, stop))
     fast, nested = replace(renewed, body=body), contains(body, s.For, s.Loop)
-    batch = _Batch(fast, sinks, width, wide) if width else None
+    batch = _Batch(fast, sinks, width, variant.wide) if width else None
     batch = batch if batch and batch.sites else None
     vector = in_lanes(fast, width) if width and not batch else None
+    tail = with_masked_tail(fast, vector, width) if vector and variant.rank - variant.rows > 1 else None
     if not (vector or batch):
         if holds is TRUE and not inner:
             return (replace(fast, start=loop.start, stop=loop.stop),)
@@ -84,11 +85,13 @@ def in_blocks(loop: s.For, inner: Interior | None, sinks: Mapping[Array, Sink], 
         with code.when(start >= first):
             end = code.let(last.apply("minimum", start + (BATCH if batch else _BLOCK)))
             code.assign(position, select(end < last, end, loop.stop))
-            code.assign(stop, start + (end - start & -WIDEST) if batch else end_of_lanes(vector, start, end))
+            code.assign(
+                stop, start + (end - start & -WIDEST) if batch else end if tail else end_of_lanes(vector, start, end)
+            )
             code.emit(*test)
             with code.when((start < stop) & holds):
                 code.assign(rest, stop)
-                code.emit(*(batch.write(rest) if batch else aligned(vector) if vector else (fast,)))
+                code.emit(*(batch.write(rest) if batch else tail or (aligned(vector) if vector else (fast,))))
         with code.block("checked"):
             code.emit(replace(loop, start=rest, stop=position, hint="scalar" if nested else "cold"))
     return code.body

@@ -24,7 +24,7 @@ from fetchadd._model.dtypes import BOOL, INT64
 from fetchadd._model.grid import Shape
 from fetchadd._model.memory import Order
 from fetchadd._passes.addresses import flatten_places
-from fetchadd._passes.arithmetic import as_written, expand_arithmetic, with_quick_casts
+from fetchadd._passes.arithmetic import as_written, expand_arithmetic, with_quick_casts, with_quick_remainders
 from fetchadd._passes.bounds import lower_guards
 from fetchadd._passes.emulation import emulate_atomics
 from fetchadd._passes.invariants import hoist, hoist_invariants
@@ -87,7 +87,7 @@ class TaskLoops:
         if self.processor.fuses:
             body = inline_common_maths(body, self.own_maths)
         if self.effort is not Effort.LEAST and not self.variant.group:
-            body = with_quick_casts(body)
+            body = with_quick_casts(with_quick_remainders(body) if self.processor.fuses else body)
         if tuned:
             body = hoist_invariants(body)
         for strategy in strategies:
@@ -174,7 +174,7 @@ class TaskLoops:
         lanes = self.processor.lanes * (self.effort is Effort.FULL)
         return tuple(
             replace(each, hint="items") if isinstance(each, s.For) and not each.hint else each
-            for each in in_blocks(loop, inner, _sinks(strategies), lanes, self.variant.wide)
+            for each in in_blocks(loop, inner, _sinks(strategies), lanes, self.variant)
         )
 
     def over_list(self, body: s.Body, count: Expr, item: Callable[[Builder, Expr], Expr]) -> s.Body:

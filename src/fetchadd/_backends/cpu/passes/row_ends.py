@@ -1,17 +1,22 @@
-"""Where a kernel reads nothing that it writes, work-items may as well run twice, and so vectors may overlap."""
+"""Fits vectors to the ends of a row.
+
+Where a kernel reads nothing that it writes, work-items may as well run twice, so vectors overlap.
+Otherwise the last is masked.
+"""
 
 from dataclasses import replace
 
-from fetchadd._backends.cpu.passes.lanes import lanes_of
+from fetchadd._backends.cpu.passes.lanes import in_lanes, lanes_of
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import Expr, Layout, Memory, extents, ravel, select
-from fetchadd._ir.rewrite import accesses, contains, find, size, written_arrays
+from fetchadd._ir.expressions import Expr, Layout, Memory, Var, extents, ravel, select
+from fetchadd._ir.rewrite import accesses, assigned, contains, find, renamed, size, written_arrays
 from fetchadd._model.dtypes import INT64
 from fetchadd._passes.streams import at_start, is_consecutive
 
 _LINE = 64  # bytes
 _LIGHT = 100  # statements; in a longer kernel, a vector run twice costs more than stores across two lines do
+_WORTH_A_COPY = 400  # statements
 _FEWEST = 8  # vectors in a row for which one more pays
 
 
@@ -27,6 +32,23 @@ def end_of_lanes(vector: s.For | None, start: Expr, end: Expr) -> Expr:
         return end
     lanes = lanes_of(vector)
     return select(end - start < lanes, start, end) if _may_run_twice(vector) else start + (end - start & -lanes)
+
+
+def with_masked_tail(loop: s.For, vector: s.For, width: int) -> s.Body | None:
+    """Follows the whole vectors of a loop with one whose lanes past the end are idle, if that serves."""
+    if width < 4 or _may_run_twice(vector) or size(loop.body) > _WORTH_A_COPY or contains(loop.body, s.For, s.Loop):
+        return None  # vectors of two have no masks
+    code, lanes, middle = Builder(), lanes_of(vector), Var("middle", INT64)
+    copy = replace(loop, start=middle, stop=middle + lanes, body=(s.If(loop.counter < loop.stop, loop.body),))
+    (renewed,) = renamed((copy,), assigned([copy]))
+    assert isinstance(renewed, s.For)
+    if not (tail := in_lanes(renewed, width)) or lanes_of(tail) != lanes:
+        return None
+    code.assign(middle, loop.start + (loop.stop - loop.start & -lanes))
+    code.emit(replace(vector, stop=middle))
+    with code.when(middle < loop.stop):
+        code.emit(tail)
+    return code.body
 
 
 def aligned(vector: s.For) -> s.Body:
