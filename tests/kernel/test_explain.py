@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from fetchadd._backends.cpu import explain, pieces
+from fetchadd._backends.cpu.passes.pipeline import Processor
 from tests.support.programs import kernel_of
 
 INDEX = np.zeros(1 << 20, np.int64)
@@ -81,3 +83,44 @@ def test_it_says_why_a_launch_has_one_thread(monkeypatch):
     assert "since they pay only once it has been launched several times" in kernel.explain(100_000, a)
     monkeypatch.setenv("FETCHADD_NUM_THREADS", "1")
     assert "since only one is allowed" in kernel.explain(len(a), a)
+
+
+NEIGHBOURS = """
+total = np.zeros(3)
+for j in near[i, : count[i]]:
+    d = x[i] - x[j]
+    d -= side * np.round(d / side)
+    if (r2 := d @ d) < 6:
+        s6 = 1 / r2**3
+        total += 24 * s6 * (2 * s6 - 1) / r2 * d
+out[i] = total
+"""
+
+
+def test_heavy_work_on_padded_rows_runs_in_lanes(monkeypatch):
+    monkeypatch.setattr(explain, "processor_of", lambda machine: Processor(8, True))
+    random, kernel = np.random.default_rng(0), kernel_of("out, x, near, count, side", NEIGHBOURS)
+    near = (np.arange(1000)[:, None] + random.integers(1, 1000, (1000, 40))) % 1000
+    given = np.zeros((1000, 3)), random.random((1000, 3)) * 9, near, random.integers(0, 41, 1000), 9.0
+    assert "at a time in vector lanes" in kernel.explain(1000, *given)
+
+
+def test_it_says_which_sum_fastmath_would_free():
+    kernel = kernel_of("out, a", "total = 0.0\nfor k in range(a.shape[1]):\n    total += a[i, k]\nout[i] = total")
+    assert "fastmath=True may speed it up" in kernel.explain(5000, np.zeros(5000), np.zeros((5000, 50)))
+    kernel = kernel_of("out, a", "for k in range(a.shape[1]):\n    out[i, k] = a[i, k] + 1")
+    assert "fastmath" not in kernel.explain(5000, *np.zeros((2, 5000, 50)))
+
+
+def test_an_index_that_counts_tests_of_the_data_depends_on_the_data():
+    body = "n = 0\nfor k in range(a.shape[1]):\n    if a[i, k] > 0:\n        out[i, n] = k\n        n += 1"
+    said = kernel_of("out, a", body).explain(5000, *np.zeros((2, 5000, 50)))
+    assert "these depend on the data" in said and "follow from positions" not in said
+
+
+def test_long_code_in_lanes_is_not_cut_out_of_its_function(monkeypatch):
+    monkeypatch.setattr(pieces, "LONG", 10)
+    body = "x = a[i]\nfor k in range(n):\n    x = math.exp(-x) + math.sqrt(x)\na[i] = x"
+    text = kernel_of("a, n", body).compile(np.ones(50_000), 20, size=50_000, target="x86-64").llvm
+    functions = {each.partition("(")[0].rpartition("@")[2]: each for each in text.split("\ndefine ")[1:]}
+    assert [name for name, code in functions.items() if "sqrt.v" in code.partition("\n}")[0]] == ["kernel"]

@@ -130,3 +130,13 @@ def test_a_loop_that_the_data_mostly_skips_stays_on_one_thread_through_a_burst(m
 
     assert is_alone_after(5_000, 5_000) and is_alone_after(300_000, 5_000)
     assert not is_alone_after(*[300_000] * 4)
+
+
+@pytest.mark.parametrize(("items", "chunk"), [(64, 16), (48, 8), (6, 1)])
+def test_a_few_long_work_items_still_fill_vectors(monkeypatch, items, chunk):
+    monkeypatch.setenv("FETCHADD_NUM_THREADS", "2")
+    seen, run = [], pool.Steps.run
+    monkeypatch.setattr(pool.Steps, "run", lambda steps, *rest: (seen.extend(steps.spans), run(steps, *rest))[1])
+    body = "x = 0.0\nfor t in range(a.shape[1]):\n    x = 0.5 * x + a[i, t]\nout[i] = x"
+    kernel_of("out, a", body).launch(items, out := np.zeros(items), np.ones((items, 100_000)))
+    assert [(each.threads, each.chunk) for each in seen] == [(2, chunk)] and (out == 2).all()

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sized
 import numpy as np
 
 from fetchadd._arrays.views import Values
+from fetchadd._backends.backend import backend_of
 from fetchadd._backends.device import describe_launch
 from fetchadd._loops.outlining import Outline
 from fetchadd._loops.ways import Way
@@ -30,8 +31,10 @@ def of_way(way: Way, grid: Grid | None, values: Values) -> str:
     lines = [f"in parallel, over {' x '.join(f'{each:,}' for each in grid.size)} rounds"]
     if not way.chunks:
         launch, *strategies = describe_launch(way.kernel, grid, values).splitlines()
-        lines[0] += launch.partition("work-items")[2].replace("on the caller's", "though at this size on the caller's")
+        lines[0] += launch.partition("work-items")[2]
         lines += [f"  each row keeps the loop's order, since {way.reason}"] * way.verdict.by_rows
+        schedule = backend_of(way.kernel.target).explain(way.kernel, grid, values).schedule
+        lines += [each for each in schedule.splitlines() if each.startswith("  not ")]  # on threads, or in vectors
         return "\n".join((*lines, *(each[1:] for each in strategies)))
     state = way.chunks.chunks.state
     roles = {cell.name: "its last value" for cell in state.latest}

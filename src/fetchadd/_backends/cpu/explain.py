@@ -18,9 +18,21 @@ from fetchadd._backends.cpu.runner import Runner, runner_of
 from fetchadd._backends.cpu.scheduler import CpuSchedule, Facts
 from fetchadd._backends.specialization import Specialization
 from fetchadd._codegen import llvm
+from fetchadd._errors import Source
 from fetchadd._ir import statements as s
-from fetchadd._ir.expressions import Expr
-from fetchadd._ir.rewrite import accesses, assigned, bodies, expressions, nodes, results, size, walk
+from fetchadd._ir.expressions import Apply, Expr
+from fetchadd._ir.rewrite import (
+    accesses,
+    assigned,
+    bodies,
+    contains,
+    dominating,
+    expressions,
+    find,
+    nodes,
+    results,
+    walk,
+)
 from fetchadd._model.grid import Grid
 
 
@@ -37,6 +49,8 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
     lines += [heard[topic] for topic in ("edges", "batched checks") if topic in heard]
     lines += [f"{each.name}: {each.words()[0]}" for each in variant.strategies if isinstance(each, Ordered)]
     lines += _describe_checks(kernel, variant, task)
+    if variant.effort is Effort.FULL and (place := _sum_in_order(kernel.program.body)):
+        lines.append(f"the sum on line {place.line} is formed in the order written; fastmath=True may speed it up")
     if variant.effort is Effort.IN_ORDER and not kernel.program.in_order:
         cause = "copy what overlaps" if facts.overlaps else "use only relaxed atomics, with no fence and no waiting"
         lines.append(f"to let work-items run side by side, {cause}")
@@ -61,6 +75,17 @@ def explain(kernel: Specialization, grid: Grid, values: Values) -> Explanation:
                 more.append("the array itself is updated atomically, since another process may share its memory")
             notes[atomic] = "\n  ".join((f"{strategy.name}: {first}", *more))
     return Explanation(kernel, "\n  ".join(lines), notes)
+
+
+def _sum_in_order(body: s.Body) -> Source | None:
+    """Finds where an innermost loop adds to a float that it carries from round to round."""
+    for loop in (each for each in find(body, s.For) if not contains(each.body, s.For, s.Loop)):
+        carried = assigned(loop.body).keys() - dominating(loop.body)
+        for each in find(loop.body, s.Assign):
+            if isinstance(total := each.value, Apply) and total.op == "add" and total.dtype.is_float:
+                if not carried.isdisjoint(total.args):
+                    return each.at
+    return None
 
 
 def _describe_threads(runner: Runner, facts: Facts, schedule: CpuSchedule) -> str:
@@ -92,7 +117,7 @@ def _describe_checks(kernel: Specialization, variant: Variant, task: list[s.Stat
         return
     if on_data := left & _checks_of_data(kernel.program.body):
         yield f"{_lines_of(on_data)}: these depend on the data; if they are sure to pass, bounds_check=False drops them"
-    if others := left - on_data:
+    if others := {each for each in left if each.at.line not in {guard.at.line for guard in on_data}}:
         yield f"{_lines_of(others)}: these follow from positions and sizes, but were not worth proving or could not be"
 
 
@@ -103,11 +128,11 @@ def _lines_of(guards: set[s.Guard]) -> str:
 def _checks_of_data(body: s.Body) -> set[s.Guard]:
     """Finds the checks of values that come from memory, or that it decides."""
     loaded: set[Expr] = {result for each in accesses(body) for result in results(each)}
-    known = -1
+    known, changing = -1, {var for var, count in assigned(body).items() if count > 1}
     while known != (known := len(loaded)):
         for each in walk(body):
             if not loaded.isdisjoint(nodes(*expressions(each))):
-                loaded.update(assigned([each]) if isinstance(each, s.If) and size([each]) < 4 else results(each))
+                loaded.update(changing & assigned([each]).keys() if isinstance(each, s.If) else results(each))
     checked = [(each.guard, each.value) for each in walk(body) if isinstance(each, s.Require | s.Fail)]
     pairs = (pair for each in accesses(body) for pair in zip(each.place.guards, each.place.indices, strict=False))
     return {guard for guard, value in (*checked, *pairs) if guard and not loaded.isdisjoint(nodes(value))}

@@ -27,6 +27,14 @@ _KEPT, _REGULAR = 2 << 20, 4  # bytes that one may keep, after so many repeats
 UNEVEN = 1, 4096  # work-items in a slice, where the schedule cannot tell
 
 
+def _vector(items: int, threads: int, open_ended: bool) -> int:
+    """Gives the most work-items to keep together for vector lanes, such that threads still end at about one time."""
+    if open_ended:
+        return WIDEST if items >= 8 * WIDEST * threads else 1
+    fair = (lanes for lanes in (WIDEST, WIDEST // 2) if items + -items % (lanes * threads) <= 1.15 * items)
+    return next(fair, 1)
+
+
 class Launch:
     """It holds on to no array, and serves any launch with the same sizes."""
 
@@ -55,9 +63,7 @@ class Launch:
                 int(_LEAST_CHUNK * self.items / (schedule.time * threads)),
                 1,
             )
-            whole = (
-                BATCH if chunk > BATCH // 2 else WIDEST if self.items >= 8 * WIDEST * threads and not grid.group else 1
-            )
+            whole = BATCH if chunk > BATCH // 2 else 1 if grid.group else _vector(self.items, threads, open_ended)
             # A part of a row costs as much to set up as a whole one.
             row = self.counts[-1] // self.row
             chunk += -chunk % (row if row <= 4 * chunk and self.items >= 16 * row * threads else whole)
@@ -65,6 +71,8 @@ class Launch:
         if kernel.options.interruptible and (open_ended or schedule.time > _SLICE / 8):
             least = most = 1 << max(int(_SLICE * self.items / (schedule.time * threads + 1)).bit_length() - 1, 0)
             least, most = (UNEVEN[0], min(most, UNEVEN[1])) if open_ended else (least, most)
+            if not (open_ended or grid.group) and schedule.time * threads < self.items * _SLICE * 4:
+                least = max(least, WIDEST)  # or a slice would not fill a vector
             most = max(most, BATCH)
         self.main = Step(
             self.items * self.row, chunk * self.row, threads, in_parts, (least * self.row, most * self.row)

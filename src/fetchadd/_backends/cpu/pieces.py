@@ -41,7 +41,7 @@ class InPieces(Lowering):
 
     def _is_hot(self, body: s.Body) -> bool:
         """Code that has been tuned was short to begin with."""
-        return any(loop.hint == "cold" for loop in find(body, s.For))
+        return any(loop.hint.startswith(("cold", "lanes")) for loop in find(body, s.For))
 
     def _outline(self, piece: s.Body) -> None:
         """What the piece uses but does not define becomes a parameter, and where it jumps to becomes its result."""

@@ -52,7 +52,7 @@ _OBSTACLES = {
     "call": "calls a function that takes one number at a time; exp, log, sin, cos, tanh, sqrt and small powers do not",
     "division": "divides integers by a variable; launch over several axes, or make the divisor a constant",
     "atomic": "updates shared memory, which is done for one work-item at a time",
-    "stride": "has neighbouring work-items far apart in an array; they should differ in a C-ordered array's last index",
+    "stride": "has neighbouring work-items far apart in an array; vectors need them to differ in its last index",
     "gather": "picks elements by an index that is computed or loaded, which takes a load for each lane",
     "lengths": "starts a loop whose length differs between work-items, so lanes would wait for each other",
     "along": "starts a loop along a row, which is better run in vectors itself",
@@ -243,10 +243,12 @@ class _Plan:
         if isinstance(each, s.For | s.Loop):
             trips = _trips(each)
             # Lanes wait for the longest loop. One that only computes waits for its own results in scalar code too.
-            idle = 1 if each not in divergence.parting else 2.5 if accesses(each.body) else 1.2
+            # Rows that are padded to one width, as a neighbour list's are, seldom differ much in length.
+            is_padded = isinstance(each, s.For) and varies and not divergence.varies(each.start) and not escapes([each])
+            idle = 1 if each not in divergence.parting else 1.1 if is_padded else 2.5 if accesses(each.body) else 1.2
             self._lose(each, "lengths", 12 * (idle > 2))
             # LLVM may vectorise a short loop along itself, which is better than gathering across work-items.
-            along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body) else 1
+            along = 0.3 if (trips >= 8 and _is_streaming(each)) or _reads_rows(each.body, divergence) else 1
             if isinstance(each, s.For) and is_recurrence(each):  # each round waits, and lanes fill that time
                 along = _WAITING
             self._lose(each, "along", 100 * (along < 1))
@@ -288,9 +290,10 @@ def _is_streaming(loop: s.For | s.Loop) -> bool:
     )
 
 
-def _reads_rows(body: s.Body) -> bool:
-    """Wide rows that are spelt out, which LLVM packs into vectors by itself."""
+def _reads_rows(body: s.Body, divergence: Divergence) -> bool:
+    """Wide rows that are spelt out, which LLVM packs into vectors by itself. One that all lanes share costs little."""
     loads = [each.place for each in body if isinstance(each, s.Load) and each.place.array.contiguous]
+    loads = [place for place in loads if divergence.varies(*place.indices)]
     return len({at.bits for place in loads for at in place.indices[-1:] if isinstance(at, Const)}) >= 12
 
 
