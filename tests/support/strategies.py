@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fetchadd._backends.cpu import scheduler
+from fetchadd._backends.cpu import runner, scheduler
 from fetchadd._backends.cpu.passes.strategies.atomics import Atomics
 from fetchadd._backends.cpu.passes.strategies.buckets import Buckets
 from fetchadd._backends.cpu.passes.strategies.direct import Direct
@@ -21,6 +21,12 @@ def force(monkeypatch, name, threads):
         offered = offer(*arguments)
         return offered and replace(offered, cost=offered.cost - 1e12)
 
+    def learning(self, key, *rest, learn=runner.Runner._learn):
+        learn(self, key, *rest)
+        if key in self.slowness:  # which the negative cost has made negative
+            self.slowness[key] = abs(self.slowness[key])
+
+    monkeypatch.setattr(runner.Runner, "_learn", learning)
     monkeypatch.setattr(KINDS[name], "offer", cheaply)
     monkeypatch.setattr(scheduler._Job, "options", lambda job, _: options(job, min(threads, job.items)))
     monkeypatch.setattr(scheduler, "SMALL_WORK", 0)

@@ -84,7 +84,7 @@ class Reservations(Strategy):
         return [loops.over_items(part, [counts]), code.body], []
 
     def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
-        return [run.main, *self.counts.steps(run)[1]], []
+        return [run.main, self.counts.merging(run)], []
 
     def start(self, code: Builder) -> None:
         self.counts.start(code)

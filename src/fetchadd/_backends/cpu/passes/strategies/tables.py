@@ -204,8 +204,11 @@ class Tables(Sink):
                         reduction.commit(code, slot, merged, atomically=not self.exclusive)
         return [], [code.body, (s.Store(element(records, FIRST, _STATE), const(0)),)]
 
-    def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
+    def merging(self, run: Run) -> Step:
+        """Gives a step over the target's slots, for code that reads all the tables."""
         slots, tables = self.reduction.count(run.shape(self.reduction.target)), self.copies * run.main.threads
         chunk = max(_SWEEP // (1 if self.windowed else tables) // _PIECE, 1) * _PIECE
-        merging = Step(slots, chunk, max(min(run.main.threads, slots // chunk), 1))
-        return [], [merging, Step(len(self._sizes(run)[0]), 1, 1)]
+        return Step(slots, chunk, max(min(run.main.threads, slots // chunk), 1))
+
+    def steps(self, run: Run) -> tuple[list[Step], list[Step]]:
+        return [], [self.merging(run), Step(len(self._sizes(run)[0]), 1, 1)]
