@@ -83,3 +83,21 @@ out[i] = (low < c[i]) + 2 * (np.minimum(high, c[i]) >= 0) + 4 * (high != high) +
     kernel_of("out, a, b, c", body.strip()).launch(len(a), out := np.zeros(len(a), int), a, b, c, device=device)
     low, high = np.minimum(a, b), np.maximum(a, b)
     assert (out == (low < c) + 2 * (np.minimum(high, c) >= 0) + 4 * np.isnan(high)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_nan_anywhere_in_a_nest_of_extremes_decides_the_comparison(device, dtype):
+    rows = np.array([*itertools.product([np.nan, -1, 0, 2], repeat=4)], dtype)
+    body = """
+near, far = np.minimum(a[i, :2], a[i, 2:]).max(), np.maximum(a[i, :2], a[i, 2:]).min()
+running = np.maximum(a[i, 0], a[i, 1])
+for k in range(2, 3 + i % 2):
+    running, limit = np.maximum(running, a[i, k]), np.minimum(limit, a[i, k])
+out[i] = (near <= far) + 2 * (near > min(far, 1)) + 4 * (running > 0) + 8 * (limit < 0) + 16 * (limit < 1)
+"""
+    out = np.zeros(len(rows), int)
+    kernel_of("out, a, limit", body.strip()).launch(len(rows), out, rows, dtype(0.5), device=device)
+    expected, scope = np.zeros_like(out), {"np": np, "a": rows}
+    for i in range(len(rows)):
+        exec(body, scope | {"out": expected, "i": i, "limit": dtype(0.5)})
+    assert (out == expected).all()

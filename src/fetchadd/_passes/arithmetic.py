@@ -4,10 +4,11 @@ from collections.abc import Container, Mapping
 
 from fetchadd._ir import statements as s
 from fetchadd._ir.builder import Builder
-from fetchadd._ir.expressions import COMPARISONS, Apply, Const, Expr, const, select
-from fetchadd._ir.rewrite import expressions, find, nodes, rewrite, substitute, walk, with_expressions
+from fetchadd._ir.expressions import Apply, Const, Expr, const, select
+from fetchadd._ir.rewrite import find, nodes, rewrite, substitute, with_expressions
 from fetchadd._model.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from fetchadd._passes import halves
+from fetchadd._passes.extremes import with_rough_extremes
 
 _LOW = 0xFFFF_FFFF
 _LOOSE = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio"}
@@ -16,13 +17,9 @@ _STRICT = {loose: strict for strict, loose in _LOOSE.items()}
 
 def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
     """`converts_float16` says that the hardware converts between float16 and float32."""
-    compared = _only_compared(body)
 
     def change(statement: s.Statement) -> s.Body:
         code = Builder(statement.at)
-        if isinstance(statement, s.Assign) and statement in compared:
-            code.assign(statement.result, _rough_extreme(compared[statement]))
-            return code.body
 
         def expand(node: Expr) -> Expr | None:
             if not isinstance(node, Apply):
@@ -35,41 +32,7 @@ def expand_arithmetic(body: s.Body, converts_float16: bool) -> s.Body:
         changed = with_expressions(statement, expand)
         return (*code.body, changed)
 
-    return rewrite(body, change)
-
-
-def _only_compared(body: s.Body) -> dict[s.Assign, Apply]:
-    """Finds the minima and maxima of floats whose results are only compared, so that no bit of a zero or NaN shows."""
-    extremes = {
-        each: value
-        for each in find(body, s.Assign)
-        if isinstance(value := each.value, Apply) and value.op in ("minimum", "maximum")
-        if value.dtype in (FLOAT32, FLOAT64) and not any(isinstance(arg, Apply) for arg in value.args)
-    }
-    passed_on: dict[Expr, list[Expr]] = {}
-    pending: list[Expr] = []
-    for each in walk(body) if extremes else ():
-        if not isinstance(each, s.Assign):
-            pending += expressions(each)
-        elif isinstance(each.value, Apply) and each.value.op in COMPARISONS:
-            pending += [arg for arg in each.value.args if isinstance(arg, Apply)]
-        elif each in extremes or getattr(each.value, "op", "select") == "select":
-            passed_on.setdefault(each.result, []).append(each.value)
-        else:
-            pending.append(each.value)
-    shown: set[Expr] = set()
-    while pending:
-        for node in nodes(pending.pop()):
-            shown.add(node)
-            pending += passed_on.pop(node, ())
-    return {each: value for each, value in extremes.items() if each.result not in shown}
-
-
-def _rough_extreme(extreme: Apply) -> Expr:
-    """Gives any zero for a zero, and any NaN for a NaN, in three instructions."""
-    (a, b), unsigned = extreme.args, extreme.dtype.unsigned
-    chosen = select(a < b if extreme.op == "minimum" else b < a, a, b)
-    return (chosen.view(unsigned) | select(a.ne(a), const(-1, unsigned), 0)).view(a.dtype)
+    return rewrite(with_rough_extremes(body), change)
 
 
 def with_narrow_products(body: s.Body) -> s.Body:

@@ -48,11 +48,14 @@ def _looked_up(part: s.Body) -> list[s.Load]:
 
 def earlier_prefetches(hints: s.Body) -> s.Body | None:
     """Code that fetches what `hints` would themselves have to wait for."""
-    load = next(iter(_looked_up(hints)), None)
-    if load is None or (part := rehearsal(hints, [load])) is None:
+    looked_up = _looked_up(hints)
+    # A row's two bounds are often in one cache line, but not always.
+    loads = [each for each in looked_up if each.place.array is looked_up[0].place.array]
+    part = (rehearsal(hints, loads) or rehearsal(hints, loads := loads[:1])) if loads else None
+    if part is None:
         return None
-    hint = s.Prefetch(replace(load.place, guards=()), write=False)
-    return rewrite(part, lambda each: (hint,) if each is load else None)
+    fetches = {load: (s.Prefetch(replace(load.place, guards=()), write=False),) for load in loads}
+    return rewrite(part, lambda each: fetches.get(each) if isinstance(each, s.Load) else None)
 
 
 def prefetches(body: s.Body) -> s.Body | None:

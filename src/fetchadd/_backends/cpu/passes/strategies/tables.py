@@ -26,7 +26,7 @@ from fetchadd._passes.combining import Reduction
 COPIES = 4  # interleaved tables of one thread, when it has more than one
 _PADDING = 192  # bytes between tables, so that no two share a cache line or a cache set
 _PIECE = 512  # slots that are merged at a time
-_SWEEP = 64 << 10  # slots of all tables that are worth another thread's while to merge
+_SWEEP = 16 << 10  # slots of all tables that are worth another thread's while to merge, since it is still awake
 # A thread's record. Its state is 0 before its first chunk, 1 after, and 2 if its table is the target itself.
 _STATE, _OFFSET, _LOW, _SIZE = range(4)
 
