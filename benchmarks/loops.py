@@ -12,7 +12,7 @@ import numpy as np
 
 import fetchadd as fa
 from benchmarks import plain_loops as plain
-from benchmarks.timing import Row, averages, best_times, race
+from benchmarks.timing import Row, averages, best_times, give_way, race
 
 _FIRST_CALL = """
 import sys, time, numba, numpy as np, fetchadd as fa
@@ -90,12 +90,13 @@ def _overheads() -> Iterator[Row]:
 
 
 def _first_calls() -> Iterator[Row]:
-    times = {}
-    for name in ("fetchadd", "Numba"):
+    times = dict.fromkeys(("fetchadd", "Numba"), np.inf)
+    for name in [*times] * 3:
+        give_way()
         with tempfile.TemporaryDirectory() as folder:
             environment = os.environ | {"FETCHADD_CACHE_DIR": folder}
             printed = subprocess.check_output([sys.executable, "-c", _FIRST_CALL, name], env=environment)
-            times[name] = [float(each) for each in printed.split()]
+            times[name] = np.minimum(times[name], [float(each) for each in printed.split()])
     for name, ours, theirs in zip(
         ("blur, in a new process", "moments", "heat", "energy"), *times.values(), strict=True
     ):

@@ -40,16 +40,21 @@ class Row:
         return "  ".join(filter(None, (text, f"({peers})" * bool(peers), self.note)))
 
 
+def give_way() -> None:
+    """Lets the other commit have its turn, if two are being compared."""
+    if not WITH_PEERS:
+        input(WAITING + "\n")
+
+
 def best_times(contestants: Mapping[str, Contestant], repeats: int = 1, rounds: int = ROUNDS) -> dict[str, float]:
     if not WITH_PEERS and "fetchadd" in contestants and len(contestants) > 1:
         alone = best_times({"fetchadd": contestants["fetchadd"]}, repeats, rounds)
         return dict.fromkeys(contestants, alone["fetchadd"])
     best = dict.fromkeys(contestants, float("inf"))
     for turn in range((4 if WITH_PEERS else 2) * rounds):
-        if not WITH_PEERS:
-            input(WAITING + "\n")
-        elif turn >= rounds and max(best.values()) * repeats > 0.02:  # brief runs are the noisiest, so they get more
-            break
+        give_way()
+        if WITH_PEERS and turn >= rounds and max(best.values()) * repeats > 0.02:
+            break  # brief runs are the noisiest, so only they get more turns
         for name, run in contestants.items():
             if best[name] > 1 and best[name] != float("inf"):
                 continue
