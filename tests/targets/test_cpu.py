@@ -91,3 +91,15 @@ def test_queries():
     ]:
         with pytest.raises(ValueError, match=allowed):
             question()
+
+
+def test_no_gather_or_scatter_instruction_is_used():
+    """LLVM makes these of some strided loops, which then take several times as long."""
+    text = """
+define void @move(<8 x ptr> %from, <8 x ptr> %to) {
+  %all = call <8 x float> @llvm.masked.gather(<8 x ptr> align 4 %from, <8 x i1> splat (i1 true), <8 x float> poison)
+  call void @llvm.masked.scatter(<8 x float> %all, <8 x ptr> align 4 %to, <8 x i1> splat (i1 true))
+  ret void
+}"""
+    (assembly,) = llvm.emit(text, llvm.Machine("x86_64-unknown-linux-gnu", "icelake-server"), "assembly")
+    assert not re.search(rb"\bvp?(gather|scatter)", assembly)

@@ -62,7 +62,10 @@ def _target_machine(machine: Machine) -> Any:
     target = llvm.Target.from_triple(machine.triple)
     # Windows has only the linker that maps each section on its own, so there code must reach any address.
     reloc, model = ("static", "jitdefault") if "windows" in machine.triple else ("pic", "default")
-    return target.create_target_machine(machine.processor, machine.features, opt=2, reloc=reloc, codemodel=model)
+    # x86's gather and scatter instructions mostly lose to one access for each lane, on Ice Lake by far.
+    tuning = ["+prefer-no-gather", "+prefer-no-scatter"] * ("x86" in machine.triple)
+    features = ",".join(filter(None, (machine.features, *tuning)))
+    return target.create_target_machine(machine.processor, features, opt=2, reloc=reloc, codemodel=model)
 
 
 def _parse(text: str, machine: Machine) -> Any:
