@@ -1,4 +1,4 @@
-"""Whole programs over all their steps, beside Numba with `fastmath`, on threads and on one, and beside other tools."""
+"""Whole programs over all their steps, beside Numba in its best mode, and beside other tools."""
 
 import os
 from collections.abc import Iterator

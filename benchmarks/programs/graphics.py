@@ -33,8 +33,8 @@ def trace(depth, low, high, children, spheres, eye):
     depth[i, j] = nearest
 
 
-def _trace_in_numba(parallel):
-    @tuned(parallel=parallel)
+def _trace_in_numba(flags):
+    @tuned(**flags._asdict())
     def rays(size, depth, low, high, children, spheres, eye):
         ex, ey, ez = eye[0], eye[1], eye[2]
         for i in numba.prange(size[0]):
@@ -108,11 +108,11 @@ def draw(image, ends):
             error, y = error + across, y + step_y
 
 
-def _draw_in_numba(parallel):
+def _draw_in_numba(flags):
     """Each thread has a copy of the image."""
-    parts, some = numba.get_num_threads() if parallel else 1, as_loops(draw, False)
+    parts, some = numba.get_num_threads() if flags.parallel else 1, as_loops(draw, flags._replace(parallel=False))
 
-    @tuned(parallel=parallel)
+    @tuned(**flags._asdict())
     def lines(count, image, ends):
         copies = np.zeros((parts - 1, image.shape[0], image.shape[1]), image.dtype)
         for part in numba.prange(parts):

@@ -29,8 +29,8 @@ def heat(side=350, sweeps=400):
             old, new = new, old
         return old
 
-    def inside(parallel):  # Numba's users loop over the interior, and need no guard
-        return lambda size, *arrays: as_loops(relax_inside, parallel)((side - 2, side - 2), *arrays)
+    def inside(flags):  # Numba's users loop over the interior, and need no guard
+        return lambda size, *arrays: as_loops(relax_inside, flags)((side - 2, side - 2), *arrays)
 
     return beside_numba(program, {relax: inside})
 

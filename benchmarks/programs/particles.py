@@ -20,10 +20,10 @@ def attract(v, x, mass, dt):
     v[i, 2] += dt * az
 
 
-def _attract_in_numba(parallel):
+def _attract_in_numba(flags):
     """With roots in place of the power, and each coordinate in a row of its own, so that it runs in vectors."""
 
-    @tuned(parallel=parallel)
+    @tuned(**flags._asdict())
     def loop(count, v, positions, mass, dt):
         x, y, z = positions[:, 0].copy(), positions[:, 1].copy(), positions[:, 2].copy()
         for i in numba.prange(count):
@@ -171,11 +171,11 @@ def _splines(position):
     return base, f, (0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2)
 
 
-def _to_grid_in_numba(parallel):
+def _to_grid_in_numba(flags):
     """Each thread has a copy of the grid."""
-    parts = numba.get_num_threads() if parallel else 1
+    parts = numba.get_num_threads() if flags.parallel else 1
 
-    @tuned(parallel=parallel)
+    @tuned(**flags._asdict())
     def deposit(count, momentum, mass, x, v, affine, volume):
         side = len(mass)
         dx, copies = 1 / side, np.empty((parts, side, side, 3))
@@ -208,8 +208,8 @@ def _to_grid_in_numba(parallel):
     return deposit
 
 
-def _to_points_in_numba(parallel):
-    @tuned(parallel=parallel)
+def _to_points_in_numba(flags):
+    @tuned(**flags._asdict())
     def gather(count, x, v, affine, volume, speeds):
         side = len(speeds)
         for p in numba.prange(count):

@@ -15,6 +15,13 @@ from benchmarks.timing import Contestant
 tuned = partial(numba.njit, fastmath=True, error_model="numpy")
 
 
+class Flags(NamedTuple):
+    """How Numba compiles a program. `fastmath` mostly helps, but it can put short loops into slow vectors."""
+
+    parallel: bool
+    fastmath: bool
+
+
 class Program(NamedTuple):
     name: str
     contestants: Callable[[], tuple[Contestant, dict[str, Contestant]]]  # makes the data; gives ours and the peers
@@ -26,15 +33,20 @@ def launch(kernel: Any, size: Any, *arguments: Any) -> None:
 
 
 def beside_numba(
-    program: Callable[[Any], Any], by_hand: Mapping[Any, Callable[[bool], Any]] = {}, **others: Contestant
+    program: Callable[[Any], Any], by_hand: Mapping[Any, Callable[[Flags], Any]] = {}, **others: Contestant
 ) -> tuple[Contestant, dict[str, Contestant]]:
-    """`by_hand` has the kernels that `prange` would get wrong or slow: it makes each for threads, or for one."""
+    """`by_hand` has the kernels that `prange` would get wrong or slow: it makes each with given flags."""
 
-    def in_numba(parallel: bool) -> Contestant:
-        own = {kernel: make(parallel) for kernel, make in by_hand.items()}
-        return partial(program, lambda kernel, *rest: (own.get(kernel) or as_loops(kernel, parallel))(*rest))
+    def in_numba(flags: Flags) -> Contestant:
+        own = {kernel: make(flags) for kernel, make in by_hand.items()}
+        return partial(program, lambda kernel, *rest: (own.get(kernel) or as_loops(kernel, flags))(*rest))
 
-    return partial(program, launch), {"Numba loop": in_numba(False), "Numba prange": in_numba(True), **others}
+    peers = {
+        f"Numba {'prange' if parallel else 'loop'}{', fastmath' * fastmath}": in_numba(Flags(parallel, fastmath))
+        for parallel in (False, True)
+        for fastmath in (False, True)
+    }
+    return partial(program, launch), peers | others
 
 
 class _Continue(ast.NodeTransformer):
@@ -43,7 +55,7 @@ class _Continue(ast.NodeTransformer):
 
 
 @cache
-def as_loops(kernel: Any, parallel: bool) -> Any:
+def as_loops(kernel: Any, flags: Flags) -> Any:
     """The kernel as one writes it for Numba: its first line, which names the position, becomes the loops.
 
     A helper `f` gives way to `f_in_numba`, if its module has one.
@@ -66,12 +78,12 @@ def as_loops(kernel: Any, parallel: bool) -> Any:
     for name, helper in function.__globals__.items():
         if type(helper) is FunctionType:
             helper = function.__globals__.get(f"{name}_in_numba", helper)
-            scope[name] = tuned(inline="always")(FunctionType(helper.__code__, scope))
+            scope[name] = tuned(inline="always", fastmath=flags.fastmath)(FunctionType(helper.__code__, scope))
     exec(source := ast.unparse(node), scope)
     # Counting references to the arrays that helpers get would slow the threads down many times over.
-    return tuned(parallel=parallel, _nrt="np.zeros" in source)(scope[node.name])
+    return tuned(**flags._asdict(), _nrt="np.zeros" in source)(scope[node.name])
 
 
-def on_one_thread(kernel: Any) -> Callable[[bool], Any]:
+def on_one_thread(kernel: Any) -> Callable[[Flags], Any]:
     """For `by_hand`, where private copies would cost more than a second thread gains."""
-    return lambda parallel: as_loops(kernel, False)
+    return lambda flags: as_loops(kernel, flags._replace(parallel=False))

@@ -76,8 +76,8 @@ def turn(p, r, share):
     p[i] = r[i] + share * p[i]
 
 
-def _multiply_in_numba(parallel):
-    @tuned(parallel=parallel)
+def _multiply_in_numba(flags):
+    @tuned(**flags._asdict())
     def loop(count, product, totals, starts, columns, entries, p):
         dot = 0.0
         for i in numba.prange(count):
@@ -91,8 +91,8 @@ def _multiply_in_numba(parallel):
     return loop
 
 
-def _descend_in_numba(parallel):
-    @tuned(parallel=parallel)
+def _descend_in_numba(flags):
+    @tuned(**flags._asdict())
     def loop(count, x, r, totals, p, product, step):
         squares = 0.0
         for i in numba.prange(count):
