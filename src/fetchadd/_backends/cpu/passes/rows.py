@@ -49,13 +49,18 @@ def _looked_up(part: s.Body) -> list[s.Load]:
 def earlier_prefetches(hints: s.Body) -> s.Body | None:
     """Code that fetches what `hints` would themselves have to wait for."""
     looked_up = _looked_up(hints)
-    # A row's two bounds are often in one cache line, but not always.
-    loads = [each for each in looked_up if each.place.array is looked_up[0].place.array]
-    part = (rehearsal(hints, loads) or rehearsal(hints, loads := loads[:1])) if loads else None
-    if part is None:
+    if not looked_up:
         return None
-    fetches = {load: (s.Prefetch(replace(load.place, guards=()), write=False),) for load in loads}
-    return rewrite(part, lambda each: fetches.get(each) if isinstance(each, s.Load) else None)
+    # A row's two bounds are often in one cache line, but not always.
+    bounds = [each for each in looked_up if each.place.array is looked_up[0].place.array]
+    # Where one of these needs another's value, only the first can be fetched this early.
+    for loads in (bounds, bounds[:1]):
+        if part := rehearsal(hints, loads):
+            fetches: dict[s.Statement, s.Body] = {
+                load: (s.Prefetch(replace(load.place, guards=()), write=False),) for load in loads
+            }
+            return rewrite(part, fetches.get)
+    return None
 
 
 def prefetches(body: s.Body) -> s.Body | None:
